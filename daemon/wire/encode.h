@@ -1,0 +1,116 @@
+// Building a frame takes three steps: write_headers, the caller's payload, seal.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "daemon/wire/icrc.h"
+#include "daemon/wire/packet.h"
+
+namespace roced::wire {
+
+struct Route {
+  Mac source_mac{}, destination_mac{};
+  Gid source{}, destination{};
+  uint16_t source_port = 0;
+  uint8_t traffic_class = 0;
+  uint8_t hop_limit = 64;
+  uint32_t flow_label = 0;  // IPv6 only
+  uint16_t ipv4_id = 0;
+};
+
+// The UDP source port of a connection: the same from either end, and spread for ECMP.
+uint16_t source_port_for(uint32_t flow_label, Qpn one, Qpn other);
+
+// The Ethernet, IP and UDP headers of one route, prepared once.
+class Envelope {
+ public:
+  Envelope() = default;
+  explicit Envelope(const Route& route);
+
+  // Whether a packet travelled this route the other way.
+  bool is_return_path(const Packet& packet) const {
+    if (ipv4_) return packet.addresses.size() == 8 && std::memcmp(packet.addresses.data(), return_.data(), 8) == 0;
+    return std::ranges::equal(packet.addresses, return_);
+  }
+
+  // Writes the headers for `transport_bytes` from the BTH through the ICRC, and returns where the BTH goes.
+  uint8_t* write(uint8_t* frame, size_t transport_bytes) const {
+    std::memcpy(frame, bytes_.data(), bytes_.size());
+    const uint32_t udp_bytes = sizeof(Udp) + transport_bytes;
+    uint8_t* at = frame + sizeof(Ethernet);
+    if (ipv4_) {
+      auto& ip = header_at<Ipv4>(at);
+      const uint32_t sum = sum_without_length_ + sizeof(Ipv4) + udp_bytes;
+      ip.total_length = sizeof(Ipv4) + udp_bytes;
+      ip.checksum = ~(sum + (sum >> 16));
+      at += sizeof(Ipv4);
+    } else {
+      header_at<Ipv6>(at).payload_length = udp_bytes;
+      at += sizeof(Ipv6);
+    }
+    header_at<Udp>(at).length = udp_bytes;
+    return at + sizeof(Udp);
+  }
+
+ private:
+  std::array<uint8_t, 64> bytes_{};
+  std::array<uint8_t, 32> return_{};
+  uint32_t sum_without_length_ = 0;
+  bool ipv4_ = true;
+};
+
+struct Draft {
+  uint8_t* payload;
+  uint32_t frame_bytes;
+};
+
+template <class Header>
+void append(uint8_t*& at, const Header& header) {
+  std::memcpy(std::exchange(at, at + sizeof header), &header, sizeof header);
+}
+
+// Writes everything but the payload and the ICRC. `frame` has room for kMaxFrame bytes.
+[[gnu::always_inline]] inline Draft write_headers(uint8_t* frame, const Envelope& envelope, const Headers& headers,
+                                                  uint32_t payload_bytes) {
+  const OpcodeInfo opcode = info(headers.opcode);
+  const uint32_t pad = pad_for(payload_bytes);
+  const uint32_t transport_bytes = sizeof(Bth) + opcode.extension_bytes + payload_bytes + pad + kIcrcBytes;
+  uint8_t* at = envelope.write(frame, transport_bytes);
+  const auto frame_bytes = static_cast<uint32_t>(at - frame + transport_bytes);
+
+  auto& bth = header_at<Bth>(std::exchange(at, at + sizeof(Bth)));
+  bth.opcode = static_cast<uint8_t>(headers.opcode);
+  bth.flags = (headers.solicited ? Bth::kSolicited : 0) | pad << Bth::kPadShift;
+  bth.pkey = headers.pkey;
+  bth.congestion_and_qpn = value(headers.destination);
+  bth.ack_request_and_psn = (headers.ack_request ? Bth::kAckRequest : 0) | headers.psn.value();
+
+  if (opcode.has(kFeth)) append(at, Be32(headers.flush));
+  if (opcode.has(kReth) || opcode.has(kAtomicEth)) {
+    append(at, Be64(headers.address));
+    append(at, Be32(headers.rkey));
+    if (opcode.has(kReth)) {
+      append(at, Be32(headers.dma_length));
+    } else {
+      append(at, Be64(headers.operand));
+      append(at, Be64(headers.compare));
+    }
+  }
+  if (opcode.has(kAeth)) append(at, Be32(static_cast<uint32_t>(headers.syndrome) << 24 | (headers.msn & kMask24)));
+  if (opcode.has(kAtomicAckEth)) append(at, Be64(headers.operand));
+  if (opcode.has(kImmediate)) append(at, headers.immediate);
+  if (opcode.has(kIeth)) append(at, Be32(headers.rkey));
+  std::memset(at + payload_bytes, 0, 4);  // the pad; any excess lies where the ICRC goes
+  return {at, frame_bytes};
+}
+
+// Computes and stores the ICRC of a finished frame.
+inline void seal(uint8_t* frame, size_t frame_bytes) {
+  uint8_t* ip = frame + sizeof(Ethernet);
+  const size_t covered = frame_bytes - sizeof(Ethernet) - kIcrcBytes;
+  const bool ipv4 = header_at<Ethernet>(frame).type == kEtherTypeIpv4;
+  boost::endian::store_little_u32(ip + covered, ipv4 ? icrc_ipv4(ip, covered) : icrc_ipv6(ip, covered));
+}
+
+}  // namespace roced::wire

@@ -1,0 +1,133 @@
+// CRC-32 by folding with carry-less multiplication.
+//
+// ISA-L serves as the fallback and the tests' reference. These kernels exist because they mask the headers in
+// registers, where a library needs a masked copy and a second call, and because ISA-L has no 256-bit kernel for
+// processors without AVX-512.
+#include "daemon/wire/icrc_x86.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#include "daemon/wire/icrc_masks.h"
+
+#define ROCED_NARROW __attribute__((target("sse4.1,pclmul")))
+#define ROCED_WIDE __attribute__((target("avx2,pclmul,vpclmulqdq")))
+
+namespace roced::wire {
+namespace {
+
+// x^power modulo the CRC-32 polynomial, bit-reflected and placed for PCLMULQDQ.
+consteval int64_t remainder(unsigned power) {
+  uint32_t value = 0x80000000;
+  for (unsigned i = 0; i < power; i++) value = (value >> 1) ^ ((value & 1) != 0 ? 0xEDB88320 : 0);
+  return int64_t{value} << 1;
+}
+
+// The factors that carry a 16-byte block `distance` bytes forward.
+template <unsigned distance>
+ROCED_NARROW inline __m128i factors() {
+  return _mm_set_epi64x(remainder(distance * 8 - 32), remainder(distance * 8 + 32));
+}
+
+ROCED_NARROW inline __m128i load(const uint8_t* at) { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(at)); }
+
+template <unsigned distance>
+ROCED_NARROW inline __m128i fold(__m128i block, __m128i onto) {
+  const __m128i by = factors<distance>();
+  return _mm_clmulepi64_si128(block, by, 0x00) ^ _mm_clmulepi64_si128(block, by, 0x11) ^ onto;
+}
+
+// The prefix and the IPv4, UDP and BTH headers make exactly three blocks.
+ROCED_NARROW inline __m128i fold_headers(const uint8_t* ip) {
+  static_assert(kIcrcMaskIpv4.size() == 48);
+  const uint8_t* start = ip - kIcrcPrefix;
+  const uint8_t* mask = kIcrcMaskIpv4.data();
+  const __m128i first = (load(start) | load(mask)) ^ _mm_cvtsi32_si128(-1);  // the CRC's initial value
+  return fold<32>(first, fold<16>(load(start + 16) | load(mask + 16), load(start + 32) | load(mask + 32)));
+}
+
+// Loading at offset n gives a shuffle that moves bytes up by 16 - n, and at 16 + n one that moves them down by n.
+constexpr auto kShifts = [] {
+  std::array<uint8_t, 48> table{};
+  for (size_t i = 0; i < table.size(); i++) table[i] = i >= 16 && i < 32 ? i - 16 : 0x80;
+  return table;
+}();
+
+// Folds in the bytes that are left, then reduces to 32 bits by Barrett's method.
+ROCED_NARROW inline uint32_t finish(__m128i sum, const uint8_t* at, const uint8_t* end) {
+  for (; end - at >= 16; at += 16) sum = fold<16>(sum, load(at));
+  if (const ptrdiff_t rest = end - at; rest != 0) {
+    const __m128i down = load(kShifts.data() + 16 + rest);
+    const __m128i last = _mm_blendv_epi8(_mm_shuffle_epi8(sum, down), load(end - 16), down);
+    sum = fold<16>(_mm_shuffle_epi8(sum, load(kShifts.data() + rest)), last);
+  }
+  const __m128i low32 = _mm_cvtsi32_si128(-1);
+  const __m128i narrowing = _mm_set_epi64x(remainder(64), remainder(96));
+  const __m128i barrett = _mm_set_epi64x(0x1DB710641, 0x1F7011641);  // the polynomial, and x^64 divided by it
+  sum = _mm_srli_si128(sum, 8) ^ _mm_clmulepi64_si128(sum, narrowing, 0x00);
+  sum = _mm_srli_si128(sum, 4) ^ _mm_clmulepi64_si128(sum & low32, narrowing, 0x10);
+  const __m128i quotient = _mm_clmulepi64_si128(sum & low32, barrett, 0x00) & low32;
+  return ~static_cast<uint32_t>(_mm_extract_epi32(sum ^ _mm_clmulepi64_si128(quotient, barrett, 0x10), 1));
+}
+
+constexpr size_t kHeaderBytes = kIcrcMaskIpv4.size() - kIcrcPrefix;
+
+ROCED_NARROW uint32_t narrow(const uint8_t* ip, size_t length) {
+  const uint8_t *at = ip + kHeaderBytes, *end = ip + length;
+  __m128i a = fold_headers(ip);
+  if (end - at >= 112) {
+    __m128i b = load(at), c = load(at + 16), d = load(at + 32);
+    for (at += 48; end - at >= 64; at += 64) {
+      a = fold<64>(a, load(at));
+      b = fold<64>(b, load(at + 16));
+      c = fold<64>(c, load(at + 32));
+      d = fold<64>(d, load(at + 48));
+    }
+    a = fold<48>(a, fold<32>(b, fold<16>(c, d)));
+  }
+  return finish(a, at, end);
+}
+
+ROCED_WIDE inline __m256i load_wide(const uint8_t* at) {
+  return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(at));
+}
+
+template <unsigned distance>
+ROCED_WIDE inline __m256i fold_wide(__m256i blocks, __m256i onto) {
+  const __m256i by = _mm256_broadcastsi128_si256(factors<distance>());
+  return _mm256_clmulepi64_epi128(blocks, by, 0x00) ^ _mm256_clmulepi64_epi128(blocks, by, 0x11) ^ onto;
+}
+
+ROCED_WIDE uint32_t wide(const uint8_t* ip, size_t length) {
+  const uint8_t *at = ip + kHeaderBytes, *end = ip + length;
+  __m128i sum = fold_headers(ip);
+  if (end - at >= 128) {
+    __m256i a = _mm256_set_m128i(load(at), sum);
+    __m256i b = load_wide(at + 16), c = load_wide(at + 48), d = load_wide(at + 80);
+    for (at += 112; end - at >= 128; at += 128) {
+      a = fold_wide<128>(a, load_wide(at));
+      b = fold_wide<128>(b, load_wide(at + 32));
+      c = fold_wide<128>(c, load_wide(at + 64));
+      d = fold_wide<128>(d, load_wide(at + 96));
+    }
+    a = fold_wide<96>(a, fold_wide<64>(b, fold_wide<32>(c, d)));
+    sum = fold<16>(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1));
+  }
+  return finish(sum, at, end);
+}
+
+}  // namespace
+
+std::vector<IcrcKernel> x86_icrc_kernels() {
+  __builtin_cpu_init();
+  std::vector<IcrcKernel> kernels;
+  if (!__builtin_cpu_supports("pclmul") || !__builtin_cpu_supports("sse4.1")) return kernels;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq")) kernels.push_back({"vpclmulqdq", wide});
+  kernels.push_back({"pclmulqdq", narrow});
+  return kernels;
+}
+
+}  // namespace roced::wire
+#else
+std::vector<roced::wire::IcrcKernel> roced::wire::x86_icrc_kernels() { return {}; }
+#endif

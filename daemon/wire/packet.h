@@ -1,0 +1,58 @@
+// A RoCEv2 packet with its fields in host form.
+#pragma once
+
+#include <array>
+#include <cstring>
+#include <span>
+
+#include "daemon/wire/layout.h"
+#include "daemon/wire/numbers.h"
+#include "daemon/wire/opcode.h"
+#include "daemon/wire/syndrome.h"
+
+namespace roced::wire {
+
+// An IPv6 address, or an IPv4 address as ::ffff:a.b.c.d.
+struct Gid {
+  std::array<uint8_t, 16> bytes{};
+
+  static Gid from_ipv4(const std::array<uint8_t, 4>& a) {
+    return {{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xFF, 0xFF, a[0], a[1], a[2], a[3]}};
+  }
+  std::array<uint8_t, 4> ipv4() const { return {bytes[12], bytes[13], bytes[14], bytes[15]}; }
+  bool is_ipv4() const { return from_ipv4(ipv4()) == *this; }
+  bool operator==(const Gid&) const = default;
+};
+
+// The FETH's fields.
+constexpr uint32_t kFlushGlobal = 1, kFlushPersistent = 2, kFlushPlacementBits = 0x0F;
+constexpr uint32_t kFlushWholeRegion = 0x10, kFlushScopeBits = 0x30;
+
+// The BTH and its extensions. Only the fields that the opcode carries have a meaning.
+struct Headers {
+  Opcode opcode{};
+  bool solicited = false;
+  bool ack_request = false;
+  Syndrome syndrome = Syndrome::kAck;
+  uint16_t pkey = kDefaultPkey;
+  Qpn destination{};
+  Psn psn{};
+  uint32_t msn = 0;
+  uint32_t rkey = 0;  // RETH, AtomicETH or IETH
+  uint64_t address = 0;
+  uint32_t dma_length = 0;
+  uint32_t immediate = 0;  // opaque, so left in network order
+  uint32_t flush = 0;
+  uint64_t operand = 0;  // the value to swap in or add; in an atomic ACK, the value before
+  uint64_t compare = 0;
+};
+
+// Points into the frame it was parsed from.
+struct Packet : Headers {
+  std::span<const uint8_t> addresses;  // the IP source and destination, side by side
+  std::span<const uint8_t> payload;
+};
+
+constexpr uint32_t pad_for(size_t payload) { return -payload % 4; }
+
+}  // namespace roced::wire

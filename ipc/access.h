@@ -1,0 +1,18 @@
+// Access flags that <infiniband/verbs.h> lacks in the oldest release we build against, and groups of flags.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+namespace roced::ipc {
+
+constexpr uint32_t kAccessFlushGlobal = 0x100;
+constexpr uint32_t kAccessFlushPersistent = 0x200;
+constexpr uint32_t kAccessOptionalHints = 0x3FF00000;
+
+constexpr uint32_t kAccessRemoteModify = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+constexpr uint32_t kAccessRemote = kAccessRemoteModify | IBV_ACCESS_REMOTE_READ | kAccessFlushGlobal;
+constexpr uint32_t kAccessModify = kAccessRemoteModify | IBV_ACCESS_LOCAL_WRITE;
+
+}  // namespace roced::ipc

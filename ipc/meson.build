@@ -1,0 +1,6 @@
+ipc_dep = declare_dependency(
+  link_with: static_library('ipc', 'connection.cpp', 'mapping.cpp', 'socket.cpp',
+    include_directories: root, dependencies: verbs_headers, gnu_symbol_visibility: 'hidden'),
+  include_directories: root,
+  dependencies: [verbs_headers, threads],
+)

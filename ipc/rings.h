@@ -1,0 +1,170 @@
+// Layouts of the memory that a client shares with the workers. Each side computes them from the same shape.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "ipc/bounds.h"
+#include "ipc/work.h"
+
+namespace roced::ipc {
+
+// Two cache lines, because processors fetch lines in pairs.
+constexpr size_t kIsolated = 128;
+
+constexpr uint64_t round_up(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
+
+// Orders an earlier store before a later load. Each sleep handshake needs one on both sides.
+inline void full_fence() {
+#if defined(__x86_64__)
+  asm volatile("lock orl $0, -8(%%rsp)" ::: "memory", "cc");
+#else
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+}
+
+template <class Entry>
+bool is_ready(Entry& entry, uint32_t index) {
+  return std::atomic_ref(entry.sequence).load(std::memory_order_acquire) == index + 1;
+}
+
+template <class Entry>
+void publish(Entry& entry, uint32_t index) {
+  std::atomic_ref(entry.sequence).store(index + 1, std::memory_order_release);
+}
+
+struct QueueHeader {
+  alignas(kIsolated) std::atomic<uint32_t> completed;  // slots below this index may be reused
+  alignas(kIsolated) std::atomic<uint32_t> unwatched;  // set: the worker is not polling, so ring the doorbell
+};
+
+template <class Wqe>
+struct QueueView {
+  QueueHeader* header;
+  uint8_t* slots;
+  uint32_t depth;  // a power of two
+  uint32_t stride;
+
+  Wqe& at(uint32_t index) const { return *reinterpret_cast<Wqe*>(slots + size_t{index & (depth - 1)} * stride); }
+  uint8_t* body(uint32_t index) const { return reinterpret_cast<uint8_t*>(&at(index) + 1); }
+  uint32_t body_bytes() const { return stride - sizeof(Wqe); }
+};
+
+struct SegmentRing {
+  Sge* entries;
+  uint32_t size;  // a power of two
+
+  Sge& at(uint32_t index) const { return entries[index & (size - 1)]; }
+};
+
+// A QP's memory: two queue headers, the send slots, the receive slots, the segment ring.
+struct QpShape {
+  uint32_t send_depth, receive_depth, send_sges, receive_sges, max_inline;
+
+  // The smallest shape that holds what was asked for. The caller has checked the limits.
+  QpShape rounded() const {
+    QpShape shape{std::bit_ceil(send_depth), std::bit_ceil(receive_depth), std::max(send_sges, 1U),
+                  std::max(receive_sges, 1U), max_inline};
+    shape.max_inline = std::min<uint32_t>(shape.send_stride() - sizeof(SendWqe), kMaxInline);
+    return shape;
+  }
+
+  uint32_t send_stride() const {
+    return round_up(sizeof(SendWqe) + std::max<size_t>(send_sges * sizeof(Sge), max_inline), 64);
+  }
+  uint32_t receive_stride() const { return round_up(sizeof(ReceiveWqe) + receive_sges * sizeof(Sge), 64); }
+  uint32_t segment_ring_size() const { return std::max(8 * kMaxFastSegments, 4 * send_depth); }
+  size_t bytes() const { return segments_offset() + segment_ring_size() * sizeof(Sge); }
+
+  QueueView<SendWqe> send_queue(uint8_t* base) const {
+    return {reinterpret_cast<QueueHeader*>(base), base + kSendOffset, send_depth, send_stride()};
+  }
+  QueueView<ReceiveWqe> receive_queue(uint8_t* base) const {
+    return {reinterpret_cast<QueueHeader*>(base) + 1, base + receive_offset(), receive_depth, receive_stride()};
+  }
+  SegmentRing segment_ring(uint8_t* base) const {
+    return {reinterpret_cast<Sge*>(base + segments_offset()), segment_ring_size()};
+  }
+
+ private:
+  static constexpr size_t kSendOffset = 2 * sizeof(QueueHeader);
+  size_t receive_offset() const { return kSendOffset + size_t{send_depth} * send_stride(); }
+  size_t segments_offset() const { return receive_offset() + size_t{receive_depth} * receive_stride(); }
+};
+
+enum Arm : uint32_t { kArmSolicited = 1, kArmAny = 2 };
+
+struct CqHeader {
+  alignas(kIsolated) std::atomic<uint32_t> armed;  // Arm bits; the worker that clears them sends the event
+};
+
+struct LaneHeader {
+  alignas(kIsolated) std::atomic<uint32_t> consumed;
+};
+
+struct LaneView {
+  LaneHeader* header;
+  Cqe* entries;
+  uint32_t depth;  // a power of two
+
+  Cqe& at(uint32_t index) const { return entries[index & (depth - 1)]; }
+};
+
+// A CQ has one full-size lane for each worker, so that no two workers ever write to one ring.
+struct CqShape {
+  uint32_t depth, lanes;
+
+  size_t bytes() const { return lane_offset(lanes); }
+  static CqHeader& header(uint8_t* base) { return *reinterpret_cast<CqHeader*>(base); }
+  LaneView lane(uint8_t* base, uint32_t worker) const {
+    auto* header = reinterpret_cast<LaneHeader*>(base + lane_offset(worker));
+    return {header, reinterpret_cast<Cqe*>(header + 1), depth};
+  }
+
+ private:
+  size_t lane_offset(uint32_t lane) const {
+    return sizeof(CqHeader) + lane * round_up(sizeof(LaneHeader) + depth * sizeof(Cqe), kIsolated);
+  }
+};
+
+// QPs are numbered so that the low bits name a slot in the daemon; a doorbell has one bit for each.
+constexpr uint32_t kQpSlots = 16384;
+constexpr uint32_t qp_slot(uint32_t qpn) { return qpn % kQpSlots; }
+constexpr uint32_t qp_owner(uint32_t qpn, uint32_t workers) { return qp_slot(qpn) % workers; }
+
+// How one client tells one worker which QPs have new work. An idle client costs the worker one cached load.
+struct Doorbell {
+  static constexpr uint32_t kWordsPerGroup = kQpSlots / 64 / 64;
+
+  alignas(kIsolated) std::atomic<uint64_t> groups;
+  std::atomic<uint32_t> worker_asleep;
+  alignas(kIsolated) std::array<std::atomic<uint64_t>, kQpSlots / 64> words;
+
+  // Returns whether the worker must also be woken.
+  bool ring(uint32_t slot) {
+    words[slot / 64].fetch_or(1ULL << (slot % 64));
+    groups.fetch_or(1ULL << (slot / 64 / kWordsPerGroup));
+    return worker_asleep.load() != 0 && worker_asleep.exchange(0) != 0;
+  }
+
+  bool rung() const { return groups.load(std::memory_order_relaxed) != 0; }
+
+  template <class Visit>
+  void drain(Visit visit) {
+    for (uint64_t pending = groups.exchange(0); pending != 0; pending &= pending - 1) {
+      const uint32_t first = std::countr_zero(pending) * kWordsPerGroup;
+      for (uint32_t word = first; word < first + kWordsPerGroup; word++) {
+        if (words[word].load() == 0) continue;
+        for (uint64_t bits = words[word].exchange(0); bits != 0; bits &= bits - 1) {
+          visit(word * 64 + std::countr_zero(bits));
+        }
+      }
+    }
+  }
+};
+
+}  // namespace roced::ipc

@@ -1,0 +1,107 @@
+#include "ipc/socket.h"
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+
+#include "ipc/messages.h"
+
+namespace roced::ipc {
+namespace {
+
+constexpr size_t kMaxFds = kMaxWorkers + 2;
+
+struct alignas(cmsghdr) ControlBuffer {
+  std::array<char, CMSG_SPACE(kMaxFds * sizeof(int))> bytes{};
+};
+
+const char* setting(const char* name) {
+  const char* value = secure_getenv(name);
+  return value != nullptr && *value != '\0' ? value : nullptr;
+}
+
+std::vector<Fd> take_fds(msghdr& header) {
+  std::vector<Fd> fds;
+  for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr; part = CMSG_NXTHDR(&header, part)) {
+    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
+    for (size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
+      fds.emplace_back(fd);
+    }
+  }
+  return fds;
+}
+
+}  // namespace
+
+std::string default_socket_path() {
+  if (const char* path = setting("ROCED_SOCKET")) return path;
+  if (geteuid() == 0) return kSystemSocket;
+  if (const char* directory = setting("XDG_RUNTIME_DIR")) return std::string(directory) + "/roced/roced.sock";
+  return "/tmp/roced-" + std::to_string(geteuid()) + "/roced.sock";
+}
+
+std::string find_socket_path() {
+  std::string path = default_socket_path();
+  if (setting("ROCED_SOCKET") == nullptr && access(path.c_str(), F_OK) != 0 && access(kSystemSocket, F_OK) == 0) {
+    return kSystemSocket;
+  }
+  return path;
+}
+
+sockaddr_un socket_address(const std::string& path) {
+  sockaddr_un address{};
+  address.sun_family = AF_UNIX;
+  if (path.empty() || path.size() >= sizeof address.sun_path) {
+    throw Error(ENAMETOOLONG, "the socket path '" + path + "' must have 1 to 107 bytes");
+  }
+  path.copy(address.sun_path, path.size());
+  return address;
+}
+
+bool send_message(int socket, uint32_t head, std::string_view body, std::span<const int> fds) {
+  std::array<iovec, 2> parts{{{&head, sizeof head}, {const_cast<char*>(body.data()), body.size()}}};
+  msghdr header{};
+  header.msg_iov = parts.data();
+  header.msg_iovlen = parts.size();
+  ControlBuffer control;
+  if (!fds.empty()) {
+    require(fds.size() <= kMaxFds, EINVAL, "too many descriptors for one message");
+    header.msg_control = &control;
+    header.msg_controllen = CMSG_SPACE(fds.size_bytes());
+    cmsghdr* part = CMSG_FIRSTHDR(&header);
+    part->cmsg_level = SOL_SOCKET;
+    part->cmsg_type = SCM_RIGHTS;
+    part->cmsg_len = CMSG_LEN(fds.size_bytes());
+    std::memcpy(CMSG_DATA(part), fds.data(), fds.size_bytes());
+  }
+  return TEMP_FAILURE_RETRY(sendmsg(socket, &header, MSG_NOSIGNAL)) >= 0;
+}
+
+std::optional<Message> receive_message(int socket) {
+  Message message;
+  const auto buffer = std::make_unique_for_overwrite<std::array<char, kMaxMessageBytes>>();
+  std::array<iovec, 2> parts{{{&message.head, sizeof message.head}, {buffer->data(), buffer->size()}}};
+  ControlBuffer control;
+  msghdr header{};
+  header.msg_iov = parts.data();
+  header.msg_iovlen = parts.size();
+  header.msg_control = &control;
+  header.msg_controllen = sizeof control;
+  const ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket, &header, MSG_CMSG_CLOEXEC));
+  if (size < 0) return std::nullopt;
+  // If descriptors ran out, some are missing here. Whoever expects them counts them.
+  message.fds = take_fds(header);
+  if (static_cast<size_t>(size) < sizeof message.head || (header.msg_flags & MSG_TRUNC) != 0) {
+    errno = size == 0 ? ECONNRESET : EBADMSG;
+    return std::nullopt;
+  }
+  message.body.assign(buffer->data(), size - sizeof message.head);
+  return message;
+}
+
+}  // namespace roced::ipc

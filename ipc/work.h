@@ -1,0 +1,101 @@
+// Work requests and completions as they lie in shared memory.
+//
+// Every entry starts with a sequence number, written last: entry n of a queue is ready when it reads n + 1.
+// A consumer therefore polls the entry itself, and one cache line crosses cores instead of two.
+#pragma once
+
+#include <cstdint>
+
+namespace roced::ipc {
+
+enum class Op : uint8_t {
+  kSend,
+  kSendImmediate,
+  kSendInvalidate,
+  kWrite,
+  kWriteImmediate,
+  kRead,
+  kReadInvalidate,
+  kCompareSwap,
+  kFetchAdd,
+  kAtomicWrite,
+  kBind,
+  kFastRegister,
+  kInvalidate,
+  kCount,
+};
+
+struct Sge {
+  uint64_t address;
+  uint32_t length;
+  uint32_t key;
+};
+
+struct AtomicOperands {
+  uint64_t swap_or_add;
+  uint64_t compare;
+};
+
+struct BindOperands {
+  uint64_t length;
+  uint32_t region_key;
+  uint32_t access;
+};
+
+// The scatter list lies in the QP's segment ring, because it can be far longer than a queue slot.
+struct FastRegisterOperands {
+  uint32_t first_segment;
+  uint32_t segments;
+  uint32_t access;
+};
+
+// Followed in its slot by `count` SGEs, or by `count` bytes with IBV_SEND_INLINE.
+struct SendWqe {
+  uint32_t sequence;
+  Op op;
+  uint8_t flags;  // ibv_send_flags
+  uint16_t count;
+  uint64_t wr_id;
+  uint64_t address;  // the remote address, a window's start, or a fast region's iova
+  uint32_t key;      // the rkey, the key to invalidate, or the new key of a bind or fast register
+  union {
+    uint32_t immediate;  // in network order
+    uint32_t target;     // the index of the window to bind or the region to register
+  };
+  union {
+    AtomicOperands atomic;
+    BindOperands bind;
+    FastRegisterOperands fast;
+  };
+};
+static_assert(sizeof(SendWqe) + sizeof(Sge) == 64, "the common request fills one cache line");
+
+// Followed in its slot by `count` SGEs.
+struct ReceiveWqe {
+  uint32_t sequence;
+  uint32_t count;
+  uint64_t wr_id;
+};
+
+struct Completion {
+  uint64_t wr_id;
+  uint32_t qpn;
+  uint32_t byte_length;
+  uint32_t immediate;  // or the key that was invalidated
+  uint8_t status;      // ibv_wc_status
+  uint8_t opcode;      // ibv_wc_opcode
+  uint8_t flags;       // ibv_wc_flags
+};
+
+struct alignas(64) Cqe {
+  uint32_t sequence;
+  Completion completion;
+};
+
+// What the daemon writes to a client's event pipes: asynchronous events and completion channels.
+struct Event {
+  uint32_t type;    // ibv_event_type; unused on a completion channel
+  uint32_t handle;  // of the QP or CQ
+};
+
+}  // namespace roced::ipc
