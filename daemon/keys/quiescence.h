@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "ipc/bounds.h"
+#include "ipc/rings.h"
+
+namespace roced::keys {
+
+// The moment of a revocation. kNone has always passed.
+enum class Ticket : uint64_t { kNone };
+
+// Quiescent-state reclamation. A worker keeps a grant only while it handles one packet, and says between bursts
+// that it holds none. A revocation is complete once every worker has said so, or gone offline, after it.
+class Quiescence {
+ public:
+  // Stands for a caller that is not a worker.
+  static constexpr uint32_t kNoWorker = ipc::kMaxWorkers;
+
+  explicit Quiescence(uint32_t workers) : workers_(workers) {}
+
+  // A worker starts offline, and may look up keys only while it is online.
+  void go_online(uint32_t worker) {
+    // The read-modify-write orders this against begin(): either that sees this worker, or this sees its revocation.
+    seen_[worker].epoch.store(0, std::memory_order_release);
+    seen_[worker].epoch.store(epoch_.fetch_add(0, std::memory_order_acq_rel), std::memory_order_release);
+  }
+  void go_offline(uint32_t worker) { seen_[worker].epoch.store(kOffline, std::memory_order_release); }
+  void announce(uint32_t worker) {
+    const uint64_t epoch = epoch_.load(std::memory_order_acquire);
+    std::atomic<uint64_t>& seen = seen_[worker].epoch;
+    if (seen.load(std::memory_order_relaxed) != epoch) seen.store(epoch, std::memory_order_release);
+  }
+
+  // Call after changing the table.
+  Ticket begin() { return Ticket{epoch_.fetch_add(1, std::memory_order_acq_rel) + 1}; }
+  // Never waits. `self` is the calling worker, which must hold no grant.
+  bool passed(Ticket ticket, uint32_t self = kNoWorker) const;
+
+ private:
+  static constexpr uint64_t kOffline = UINT64_MAX;
+  struct alignas(ipc::kIsolated) Seen {
+    std::atomic<uint64_t> epoch{kOffline};
+  };
+
+  std::array<Seen, ipc::kMaxWorkers> seen_;
+  uint32_t workers_;
+  std::atomic<uint64_t> epoch_{1};
+};
+
+}  // namespace roced::keys
