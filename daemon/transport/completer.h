@@ -1,0 +1,21 @@
+// The completer takes responses, recovers from loss, and completes send work in order.
+#pragma once
+
+#include "daemon/transport/queue_pair.h"
+
+namespace roced::transport {
+
+void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet);
+
+// Call once the requester's deadline has come.
+void expire_deadline(Context& context, QueuePair& qp);
+
+// Completes the work at the head of the queue that is finished. Work that failed takes the QP to ERR, but only
+// once everything before it has completed (C9-209).
+Progress retire(Context& context, QueuePair& qp);
+
+inline Time ack_deadline(const Context& context, const QueuePair& qp) {
+  return qp.attributes.timeout == 0 ? kNever : context.now + Time(4096LL << qp.attributes.timeout);
+}
+
+}  // namespace roced::transport

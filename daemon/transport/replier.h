@@ -1,0 +1,17 @@
+// The replier sends what the responder owes, in PSN order: READ and atomic responses, then one ACK or NAK.
+#pragma once
+
+#include "daemon/transport/frame_sink.h"
+#include "daemon/transport/queue_pair.h"
+
+namespace roced::transport {
+
+inline bool owes_reply(const QueuePair& qp) {
+  const ResponderState& state = qp.responder;
+  return state.owed || state.fault || state.replying != state.saved_count || !qp.held.empty();
+}
+
+// Sends at most `quota` READ and atomic response packets; an ACK or NAK is not counted.
+Progress send_replies(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota);
+
+}  // namespace roced::transport

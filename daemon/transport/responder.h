@@ -1,0 +1,10 @@
+// The responder checks and executes incoming requests. It sends nothing itself, but notes what the replier owes.
+#pragma once
+
+#include "daemon/transport/queue_pair.h"
+
+namespace roced::transport {
+
+void receive_request(Context& context, QueuePair& qp, const wire::Packet& packet);
+
+}  // namespace roced::transport

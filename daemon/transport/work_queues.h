@@ -1,0 +1,99 @@
+// The worker's side of a QP's rings. A client can change its ring at any moment, so each request is copied out
+// once, and only the copy is checked and used.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "daemon/keys/key.h"
+#include "daemon/keys/quiescence.h"
+#include "ipc/rings.h"
+
+namespace roced::transport {
+
+// An SGE, with the mapping that its key had when the message began.
+struct LocalBuffer {
+  ipc::Sge sge;
+  keys::Generation generation;
+};
+
+struct SendWork {
+  ipc::SendWqe wqe;
+  // Packets are numbered by a 64-bit count whose low bits are the PSN. Work on keys alone has none.
+  uint64_t first, end;
+  uint32_t length;
+  ibv_wc_status status;  // once not success, it fails with this on reaching the head of the queue
+  keys::Ticket ticket;   // must pass before it completes
+  bool must_invalidate;
+  bool resumed;  // a READ that was asked for again from the middle
+
+  bool is_inline() const { return (wqe.flags & IBV_SEND_INLINE) != 0; }
+  uint8_t* inline_data() { return reinterpret_cast<uint8_t*>(this + 1); }
+  std::span<LocalBuffer> buffers() { return {reinterpret_cast<LocalBuffer*>(this + 1), wqe.count}; }
+};
+
+class SendQueue {
+ public:
+  SendQueue(uint8_t* memory, const ipc::QpShape& shape);
+
+  static size_t private_bytes(const ipc::QpShape& shape) { return shape.send_depth * stride_for(shape); }
+
+  uint32_t completed() const { return completed_; }
+  uint32_t fetched() const { return fetched_; }
+  SendWork& at(uint32_t index) const {
+    return *reinterpret_cast<SendWork*>(copies_.get() + (index & (ring_.depth - 1)) * stride_);
+  }
+
+  // Copies in the next request, if there is one. A malformed one comes with an error status.
+  bool fetch() {
+    if (fetched_ - completed_ == ring_.depth || !ipc::is_ready(ring_.at(fetched_), fetched_)) return false;
+    copy_in(fetched_++);
+    return true;
+  }
+  // Frees the oldest slot. The client sees that no later than the completion that follows.
+  void pop() { ring_.header->completed.store(++completed_, std::memory_order_release); }
+  void discard_up_to(uint32_t posted);
+  void copy_segments(uint32_t first, std::span<ipc::Sge> out) const;
+  ipc::QueueHeader& header() const { return *ring_.header; }
+
+ private:
+  static size_t stride_for(const ipc::QpShape& shape);
+  void copy_in(uint32_t index);
+  ibv_wc_status copy_body(uint32_t index, SendWork& work) const;
+
+  ipc::QueueView<ipc::SendWqe> ring_;
+  ipc::SegmentRing segments_;
+  uint32_t max_sges_, max_inline_;
+  size_t stride_;
+  std::unique_ptr<uint8_t[]> copies_;
+  uint32_t completed_ = 0, fetched_ = 0;
+};
+
+struct ReceiveWork {
+  uint64_t wr_id = 0;
+  uint64_t capacity = 0;
+  bool malformed = false;
+  std::span<LocalBuffer> buffers;
+};
+
+class ReceiveQueue {
+ public:
+  ReceiveQueue(uint8_t* memory, const ipc::QpShape& shape);
+
+  // Copies out the next receive, if there is one. Its buffers last until the next call.
+  bool take(ReceiveWork& work);
+  // Frees the slot of the oldest receive taken.
+  void pop() { ring_.header->completed.store(++completed_, std::memory_order_release); }
+  void discard_up_to(uint32_t posted);
+  ipc::QueueHeader& header() const { return *ring_.header; }
+
+ private:
+  ipc::QueueView<ipc::ReceiveWqe> ring_;
+  std::vector<LocalBuffer> buffers_;
+  uint32_t completed_ = 0, taken_ = 0;
+};
+
+}  // namespace roced::transport
