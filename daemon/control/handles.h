@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "daemon/control/quota.h"
+#include "daemon/keys/key.h"
+
+namespace roced::control {
+
+// A client's objects of one kind. An object that another depends on is shared with it, and cannot be removed.
+// Handles are never reused, so a late event cannot name the wrong object. Every failure throws ipc::Error.
+template <class Object>
+class Handles {
+ public:
+  using Map = std::map<uint32_t, std::shared_ptr<Object>>;
+
+  explicit Handles(const char* what) : what_(what) {}
+
+  uint32_t reserve() {
+    ipc::require(last_ != UINT32_MAX, ENOSPC, "this context has used up its handles; open the device again");
+    return ++last_;
+  }
+  void put(uint32_t handle, std::shared_ptr<Object> object) { objects_.emplace(handle, std::move(object)); }
+
+  const std::shared_ptr<Object>& at(uint32_t handle) const {
+    const auto found = objects_.find(handle);
+    if (found == objects_.end()) throw ipc::Error(ENOENT, std::string("there is no such ") + what_);
+    return found->second;
+  }
+
+  void remove(uint32_t handle) {
+    if (at(handle).use_count() > 1) throw ipc::Error(EBUSY, std::string("the ") + what_ + " is still in use");
+    objects_.erase(handle);
+  }
+
+  const Map& all() const { return objects_; }
+
+ private:
+  const char* what_;
+  Map objects_;
+  uint32_t last_ = 0;
+};
+
+struct Pd {
+  keys::PdId id;
+  uint32_t handle;
+  Quota::Charge charge;
+};
+
+}  // namespace roced::control

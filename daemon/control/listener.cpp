@@ -1,0 +1,72 @@
+#include "daemon/control/listener.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "ipc/socket.h"
+
+namespace roced::control {
+namespace {
+
+ipc::Fd open_spare() { return ipc::Fd(open("/dev/null", O_RDONLY | O_CLOEXEC)); }
+
+ipc::Fd take_lock(const std::string& path) {
+  const std::string name = path + ".lock";
+  for (;;) {
+    ipc::Fd lock(open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+    if (!lock) ipc::throw_errno("cannot listen at " + path);
+    if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
+      throw ipc::Error(EADDRINUSE, "another daemon is listening at " + path + "; choose another with --socket");
+    }
+    // A daemon that was just leaving may have unlinked the file.
+    struct stat status {};
+    if (fstat(lock.get(), &status) != 0 || status.st_nlink != 0) return lock;
+  }
+}
+
+}  // namespace
+
+Listener::Listener(std::string path) : path_(std::move(path)), spare_(open_spare()) {
+  const sockaddr_un address = ipc::socket_address(path_);
+  std::error_code ignored;
+  const std::filesystem::file_status existing = std::filesystem::symlink_status(path_, ignored);
+  if (exists(existing) && !is_socket(existing)) throw ipc::Error(EEXIST, path_ + " exists and is not a socket");
+  mkdir(std::filesystem::path(path_).parent_path().c_str(), 0755);
+  lock_ = take_lock(path_);
+  unlink(path_.c_str());
+  socket_ = ipc::Fd::checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
+  if (bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+      listen(socket_.get(), SOMAXCONN) != 0) {
+    ipc::throw_errno("cannot listen at " + path_);
+  }
+}
+
+Listener::~Listener() {
+  unlink(path_.c_str());
+  unlink((path_ + ".lock").c_str());
+}
+
+ipc::Fd Listener::accept() {
+  const auto next = [&] { return ipc::Fd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)); };
+  ipc::Fd client = next();
+  if (!client && (errno == EMFILE || errno == ENFILE)) {
+    // Left waiting, the connection would keep the socket readable for ever.
+    spare_ = ipc::Fd();
+    turn_away(next(), EMFILE, "the daemon is out of file descriptors; raise its limit (ulimit -n)");
+    spare_ = open_spare();
+  }
+  return client;
+}
+
+void turn_away(const ipc::Fd& socket, int error, std::string_view reason) {
+  // Closing a socket with an unread request in it would reset it, and lose the reply.
+  shutdown(socket.get(), SHUT_RD);
+  ipc::receive_message(socket.get());
+  ipc::send_message(socket.get(), error, reason);
+}
+
+}  // namespace roced::control

@@ -1,0 +1,43 @@
+#include "daemon/control/nic.h"
+
+#include <thread>
+
+namespace roced::control {
+
+Nic::Nic(const Config& config)
+    : idle(config.idle),
+      network(config.workers(), worker::Exchange::frames_held(config.workers())),
+      keys(config.workers(), keys::random_secret(), config.strict_keys),
+      refusal_log(config.workers() + 1),
+      recorder(keys, refusal_log.listener(config.workers())),
+      exchange(config.workers()),
+      qp_numbers(config.workers()) {
+  for (uint32_t number = 0; number < config.workers(); number++) {
+    const std::optional<unsigned> core = config.cores.empty() ? std::nullopt : std::optional(config.cores[number]);
+    workers.push_back(std::make_unique<worker::Worker>(worker::Worker::Setup{
+        number, core, idle, keys, exchange, network.queues_for(number), refusal_log.listener(number)}));
+  }
+}
+
+void Nic::await_revocation() {
+  // A running worker answers within a burst. One that takes longer may be waiting for this very core.
+  constexpr std::chrono::microseconds kSpin(20);
+  const keys::Ticket ticket = keys.quiescence().begin();
+  const transport::Time start = worker::clock_now();
+  while (!keys.quiescence().passed(ticket)) {
+    if (worker::clock_now() - start > kSpin) std::this_thread::sleep_for(kSpin);
+  }
+}
+
+std::vector<keys::Event> Nic::history(uint32_t index) {
+  std::vector<keys::Event> events;
+  events.reserve((workers.size() + 1) * keys::Journal::kDepth);
+  recorder.journal().collect(index, events);
+  for (const auto& worker : workers) {
+    worker->call([&](worker::Worker::State state) { state.context.recorder.journal().collect(index, events); });
+  }
+  std::ranges::stable_sort(events, {}, &keys::Event::time);
+  return events;
+}
+
+}  // namespace roced::control

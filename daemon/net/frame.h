@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+struct rte_mbuf;
+struct rte_mempool;
+
+namespace roced::net {
+
+constexpr uint32_t kBurst = 32;
+
+// A received frame. Whoever holds it last gives it to free_frames.
+struct Frame {
+  rte_mbuf* buffer;
+  const uint8_t* data;
+  uint32_t length;
+  uint32_t link;
+
+  std::span<const uint8_t> bytes() const { return {data, length}; }
+};
+
+// At most kBurst at a time.
+void free_frames(std::span<const Frame> frames);
+
+}  // namespace roced::net

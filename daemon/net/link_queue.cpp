@@ -1,0 +1,64 @@
+#include "daemon/net/link_queue.h"
+
+#include <rte_ethdev.h>
+
+#include <cstring>
+
+#include "daemon/wire/encode.h"
+
+namespace roced::net {
+
+void free_frames(std::span<const Frame> frames) {
+  std::array<rte_mbuf*, kBurst> buffers;
+  for (size_t i = 0; i < frames.size(); i++) buffers[i] = frames[i].buffer;
+  if (!frames.empty()) rte_pktmbuf_free_bulk(buffers.data(), frames.size());
+}
+
+LinkQueue::LinkQueue(uint32_t link, uint16_t port, uint16_t queue, rte_mempool* pool)
+    : link_(link), port_(port), queue_(queue), pool_(pool) {}
+
+uint32_t LinkQueue::receive(std::span<Frame, kBurst> frames) {
+  std::array<rte_mbuf*, kBurst> buffers;
+  const uint32_t count = rte_eth_rx_burst(port_, queue_, buffers.data(), kBurst);
+  for (uint32_t i = 0; i < count; i++) {
+    frames[i] = {buffers[i], rte_pktmbuf_mtod(buffers[i], const uint8_t*), buffers[i]->data_len, link_};
+  }
+  return count;
+}
+
+uint32_t LinkQueue::flush() {
+  const uint32_t retried = refused_count_ != 0 ? transmit(refused_.data(), refused_count_) : 0;
+  if (refused_count_ != 0) return retried;
+
+  // Sealing a batch after it is written, rather than each frame at once, lets the stores retire before the CRC
+  // loads them back.
+  const uint32_t count = std::exchange(sink_.filled, 0);
+  for (uint32_t i = 0; i < count; i++) {
+    wire::seal(sink_.buffers[i], sink_.lengths[i]);
+    buffers_[i]->pkt_len = buffers_[i]->data_len = sink_.lengths[i];
+  }
+  const uint32_t sent = transmit(buffers_.data(), count);
+  resupply(sink_.supplied == 0 ? buffers_.size() : count);
+  return retried + sent;
+}
+
+uint32_t LinkQueue::transmit(rte_mbuf** frames, uint32_t count) {
+  const uint32_t sent = rte_eth_tx_burst(port_, queue_, frames, count);
+  refused_count_ = count - sent;
+  for (uint32_t i = 0; i < refused_count_; i++) refused_[i] = frames[sent + i];
+  return sent;
+}
+
+// Replaces the first `used` buffers. If the pool is dry the sink stays empty until a later flush.
+void LinkQueue::resupply(uint32_t used) {
+  if (used == 0) return;
+  if (rte_pktmbuf_alloc_bulk(pool_, buffers_.data(), used) != 0) {
+    rte_pktmbuf_free_bulk(buffers_.data() + used, buffers_.size() - used);
+    sink_.supplied = 0;
+    return;
+  }
+  for (uint32_t i = 0; i < used; i++) sink_.buffers[i] = rte_pktmbuf_mtod(buffers_[i], uint8_t*);
+  sink_.supplied = buffers_.size();
+}
+
+}  // namespace roced::net

@@ -1,0 +1,65 @@
+#include "daemon/worker/intake.h"
+
+#include "daemon/wire/parse.h"
+
+namespace roced::worker {
+
+bool Intake::poll(std::span<net::LinkQueue> links) {
+  Burst burst;
+  bool moved = hand_off();
+  // A link that fills another worker's queue goes last next time, so that it cannot starve the rest.
+  for (size_t i = 0, link = first_link_; i < links.size() && held_ == 0; i++) {
+    const uint32_t count = links[link].receive(burst);
+    if (++link == links.size()) link = 0;
+    if (count == 0) continue;
+    moved = true;
+    const uint32_t own = exchange_.workers() == 1 ? count : sort({burst.data(), count});
+    hand_off();
+    if (held_ != 0) first_link_ = link;
+    consume({burst.data(), own});
+  }
+  for (uint32_t from = 0; from < exchange_.workers(); from++) {
+    const size_t count = from == worker_ ? 0 : exchange_.queue(from, worker_).pop(burst.data(), burst.size());
+    if (count == 0) continue;
+    moved = true;
+    for (size_t i = 0; i < count; i++) __builtin_prefetch(burst[i].buffer, 1);
+    consume({burst.data(), count});
+  }
+  return moved;
+}
+
+void Intake::consume(std::span<const net::Frame> frames) {
+  for (const net::Frame& frame : frames) scheduler_.receive(frame.link, frame.bytes());
+  net::free_frames(frames);
+}
+
+uint32_t Intake::sort(std::span<net::Frame> frames) {
+  uint32_t own = 0;
+  for (const net::Frame& frame : frames) {
+    const std::optional<wire::Qpn> destination = wire::peek_destination(frame.bytes());
+    const uint32_t owner = destination ? exchange_.owner_of(*destination) : worker_;
+    if (owner == worker_) {
+      frames[own++] = frame;
+    } else {
+      outgoing_[owner].push_back(frame);
+      held_++;
+    }
+  }
+  return own;
+}
+
+bool Intake::hand_off() {
+  const uint32_t before = held_;
+  for (uint32_t to = 0; held_ != 0 && to < outgoing_.size(); to++) {
+    auto& frames = outgoing_[to];
+    if (frames.empty()) continue;
+    const size_t taken = exchange_.queue(worker_, to).push(frames.data(), frames.size());
+    frames.erase(frames.begin(), frames.begin() + static_cast<ptrdiff_t>(taken));
+    held_ -= taken;
+    exchange_.sleeper(to).wake();
+  }
+  handed_off_ += before - held_;
+  return held_ != before;
+}
+
+}  // namespace roced::worker

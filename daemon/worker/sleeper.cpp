@@ -1,0 +1,43 @@
+#include "daemon/worker/sleeper.h"
+
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <array>
+
+namespace roced::worker {
+
+Sleeper::Sleeper()
+    : epoll_(ipc::Fd::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")), own_wake_fd_(open_wake_fd()) {}
+
+void Sleeper::wake() {
+  ipc::full_fence();
+  if (asleep_.load(std::memory_order_relaxed) && asleep_.exchange(false)) eventfd_write(own_wake_fd_.get(), 1);
+}
+
+ipc::Fd Sleeper::open_wake_fd() {
+  ipc::Fd fd = ipc::Fd::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd");
+  epoll_event event{EPOLLIN | EPOLLET, {}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd.get(), &event) != 0) ipc::throw_errno("epoll_ctl");
+  return fd;
+}
+
+void Sleeper::close_wake_fd(const ipc::Fd& fd) { epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd.get(), nullptr); }
+
+void Sleeper::announce(bool asleep) {
+  asleep_.store(asleep, std::memory_order_relaxed);
+  for (ipc::Doorbell* doorbell : doorbells_) doorbell->worker_asleep.store(asleep ? 1 : 0, std::memory_order_relaxed);
+  ipc::full_fence();
+}
+
+void Sleeper::wait(transport::Time timeout) {
+  // epoll_wait counts in milliseconds, and an RNR wait can be 10 microseconds.
+  const timespec limit{timeout.count() / 1'000'000'000, timeout.count() % 1'000'000'000};
+  pollfd watch{epoll_.get(), POLLIN, 0};
+  if (ppoll(&watch, 1, timeout == transport::kNever ? nullptr : &limit, nullptr) <= 0) return;
+  std::array<epoll_event, 64> events;
+  epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+}
+
+}  // namespace roced::worker

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "daemon/transport/context.h"
+#include "ipc/fd.h"
+#include "ipc/rings.h"
+
+namespace roced::worker {
+
+// Everything that can wake one worker, and the handshake that loses no wake-up: the worker announces sleep and then
+// looks for work once more, while a producer queues work and then looks for the announcement.
+class Sleeper {
+ public:
+  Sleeper();
+
+  // For any thread, after it has queued something for the worker.
+  void wake();
+
+  // For the control thread: an eventfd by which one client can wake the worker. Throws ipc::Error.
+  // Each client has its own, which is never read, so no client can swallow another's wake-up.
+  ipc::Fd open_wake_fd();
+  void close_wake_fd(const ipc::Fd& fd);
+
+  // The rest is for the worker.
+  void add(ipc::Doorbell& doorbell) { doorbells_.push_back(&doorbell); }
+  void remove(ipc::Doorbell& doorbell) { std::erase(doorbells_, &doorbell); }
+  const std::vector<ipc::Doorbell*>& doorbells() const { return doorbells_; }
+
+  void announce(bool asleep);
+  // Returns early if woken. A timeout of kNever has no end.
+  void wait(transport::Time timeout);
+
+ private:
+  alignas(ipc::kIsolated) std::atomic<bool> asleep_ = false;
+  ipc::Fd epoll_, own_wake_fd_;
+  std::vector<ipc::Doorbell*> doorbells_;
+};
+
+}  // namespace roced::worker
