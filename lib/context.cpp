@@ -1,0 +1,78 @@
+#include "lib/context.h"
+
+#include <unordered_set>
+
+#include "lib/memory/sharing.h"
+
+namespace roced::lib {
+namespace {
+
+std::mutex open_contexts_mutex;
+
+std::unordered_set<Context*>& open_contexts() {
+  static auto* const contexts = new std::unordered_set<Context*>;
+  return *contexts;
+}
+
+[[gnu::constructor]] void abandon_contexts_at_fork() {
+  pthread_atfork([] { open_contexts_mutex.lock(); }, [] { open_contexts_mutex.unlock(); },
+                 [] {
+                   for (Context* context : open_contexts()) context->abandon();
+                   open_contexts_mutex.unlock();
+                 });
+}
+
+}  // namespace
+
+Context::Context(Device& device) : verbs_context{}, connection_(device.socket) {
+  const ipc::Welcome& welcome = connection_.welcome();
+  ipc::require(device.number < welcome.device_count, ENODEV, "the daemon no longer has this device");
+  info_ = welcome.devices[device.number];
+
+  const ipc::Fd memory = open_own_memory();
+  const int arena = arena_fd();
+  std::vector<int> sent;
+  if (memory) sent.push_back(memory.get());
+  if (arena >= 0) sent.push_back(arena);
+  connection_.call(ipc::Open{{}, device.number, memory ? 1U : 0U, arena >= 0 ? 1U : 0U}, sent, &fds_);
+  ipc::require(fds_.size() == 2 + welcome.workers, EMFILE, "the program is out of file descriptors");
+  doorbells_ = ipc::Mapping::shared(std::exchange(fds_[0], {}).get(), welcome.workers * sizeof(ipc::Doorbell));
+
+  sz = sizeof(verbs_context);
+  context.device = &device;
+  context.cmd_fd = -1;
+  context.async_fd = fds_[1].get();
+  context.num_comp_vectors = 1;
+  context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+  for (const auto install : {install_query_ops, install_key_ops, install_cq_ops, install_post_ops, install_qp_ops}) {
+    install(*this);
+  }
+  const std::lock_guard lock(open_contexts_mutex);
+  open_contexts().insert(this);
+}
+
+Context::~Context() {
+  // Regions that the program left behind give their pages back, which must wait until the daemon has let go.
+  errno_of([&] { connection_.call(ipc::Close{}); });
+  const std::lock_guard lock(open_contexts_mutex);
+  open_contexts().erase(this);
+}
+
+void Context::abandon() {
+  inherited_ = true;
+  connection_.abandon();
+  new (&mutex) std::mutex;  // a thread that does not exist here may have held it
+}
+
+void Context::forget(void* object) {
+  std::unique_lock lock(mutex);
+  const auto node = objects_.extract(object);
+  lock.unlock();
+}
+
+ipc::Fd only_fd(std::vector<ipc::Fd>& fds) {
+  ipc::require(!fds.empty(), EMFILE, "the program is out of file descriptors");
+  return std::move(fds.front());
+}
+
+}  // namespace roced::lib

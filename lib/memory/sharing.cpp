@@ -1,0 +1,135 @@
+#include "lib/memory/sharing.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <mutex>
+#include <string_view>
+
+#include "lib/diagnostics.h"
+#include "lib/memory/fork_snapshot.h"
+#include "lib/memory/page_ledger.h"
+
+namespace roced::lib {
+namespace {
+
+struct Allocation {
+  size_t bytes;
+  Hold hold;
+};
+
+// Nothing here has a destructor that runs at exit, when other threads may still be using verbs.
+std::mutex mutex;
+PageLedger* current_ledger = nullptr;
+uint64_t forks = 0;  // a hold from before the last fork refers to the parent's ledger
+ForkSnapshot* snapshot = nullptr;
+alignas(ForkSnapshot) std::array<std::byte, sizeof(ForkSnapshot)> snapshot_storage;
+
+std::map<void*, Allocation>& allocations() {
+  static auto* const all = new std::map<void*, Allocation>;
+  return *all;
+}
+
+MemoryMode mode_from_environment() {
+  const char* value = secure_getenv("ROCED_MEMORY");
+  const std::string_view mode = value != nullptr ? value : "";
+  if (mode.empty() || mode == "auto") return MemoryMode::kAuto;
+  if (mode == "copy") return MemoryMode::kCopy;
+  if (mode == "move") return MemoryMode::kMove;
+  throw ipc::Error(EINVAL, "ROCED_MEMORY is '" + std::string(mode) + "', but must be auto, copy or move");
+}
+
+// Call with the mutex held.
+PageLedger& ledger() {
+  if (current_ledger == nullptr) current_ledger = new PageLedger(mode_from_environment());
+  return *current_ledger;
+}
+
+void before_fork() {
+  mutex.lock();
+  if (current_ledger == nullptr || !current_ledger->shares_pages()) return;
+  try {
+    snapshot = new (snapshot_storage.data()) ForkSnapshot(*current_ledger->arena());
+  } catch (const std::exception& error) {
+    tell_user(std::string("the child of this fork will share registered memory with its parent: ") + error.what());
+  }
+}
+
+void after_fork_in_parent() {
+  if (snapshot != nullptr) std::destroy_at(std::exchange(snapshot, nullptr));
+  mutex.unlock();
+}
+
+void after_fork_in_child() {
+  if (snapshot != nullptr) snapshot->adopt();
+  delete std::exchange(current_ledger, nullptr);
+  forks++;
+  after_fork_in_parent();
+}
+
+// Registered at load, so that the snapshot is taken after the program's own handlers, and adopted before them.
+[[gnu::constructor]] void watch_forks() { pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); }
+
+}  // namespace
+
+struct Hold::State {
+  Claim claim;
+  uint64_t forks;
+};
+
+Hold::Hold() = default;
+Hold::Hold(Hold&& other) noexcept = default;
+
+Hold& Hold::operator=(Hold&& other) noexcept {
+  std::swap(state_, other.state_);
+  return *this;
+}
+
+Hold::Hold(void* address, size_t length, bool writable, ipc::Range& range) {
+  const auto start = reinterpret_cast<uintptr_t>(address);
+  range.address = start;
+  range.piece_count = 0;
+  if (length == 0) return;
+  ipc::require(start + length > start && page_ceiling(start + length) > start, EINVAL,
+               "the range wraps around the address space");
+  const std::lock_guard lock(mutex);
+  require_accessible(page_floor(start), page_ceiling(start + length), writable);
+  state_ = std::make_unique<State>(State{ledger().claim(start, start + length, range), forks});
+}
+
+Hold::~Hold() {
+  if (!state_) return;
+  const std::lock_guard lock(mutex);
+  try {
+    if (state_->forks == forks) ledger().release(state_->claim);
+  } catch (const std::exception& error) {
+    debug(std::string("some deregistered pages stay shared: ") + error.what());
+  }
+}
+
+int arena_fd() {
+  const std::lock_guard lock(mutex);
+  return ledger().arena() != nullptr ? ledger().arena()->fd() : -1;
+}
+
+ipc::Fd open_own_memory() { return ipc::Fd(open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC)); }
+
+void* allocate_shared(size_t bytes) {
+  const std::lock_guard lock(mutex);
+  auto [address, claim] = ledger().allocate(bytes);
+  Allocation& allocation = allocations()[address];
+  allocation.bytes = bytes;
+  allocation.hold.state_ = std::make_unique<Hold::State>(Hold::State{std::move(claim), forks});
+  return address;
+}
+
+void free_shared(void* address) {
+  std::unique_lock lock(mutex);
+  const auto allocation = allocations().extract(address);
+  lock.unlock();
+  ipc::require(!allocation.empty(), EINVAL, "the address did not come from roced_alloc");
+  munmap(address, allocation.mapped().bytes);
+}
+
+}  // namespace roced::lib

@@ -1,0 +1,36 @@
+// This process's memory as daemons reach it. Thread-safe and fork-safe; failures throw ipc::Error.
+#pragma once
+
+#include <memory>
+
+#include "ipc/fd.h"
+#include "ipc/messages.h"
+
+namespace roced::lib {
+
+// Keeps a region's memory reachable. Destroy it only once the daemon has revoked the key.
+class Hold {
+ public:
+  Hold();
+  // Fills in the address and the pieces of `range`.
+  Hold(void* address, size_t length, bool writable, ipc::Range& range);
+  Hold(Hold&& other) noexcept;
+  Hold& operator=(Hold&& other) noexcept;
+  ~Hold();
+
+ private:
+  struct State;
+  friend void* allocate_shared(size_t bytes);
+
+  std::unique_ptr<State> state_;
+};
+
+// The arena's descriptor for a daemon to map, or -1. It stays open for the life of the process.
+int arena_fd();
+// A descriptor for a daemon to copy through. Empty if the process may not open its own memory.
+ipc::Fd open_own_memory();
+
+void* allocate_shared(size_t bytes);
+void free_shared(void* address);
+
+}  // namespace roced::lib

@@ -1,0 +1,150 @@
+// Making, changing and destroying queue pairs.
+#include "lib/qp.h"
+
+#include "lib/events.h"
+
+using namespace roced;
+using namespace roced::lib;
+
+namespace {
+
+constexpr uint64_t kSendOperations = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
+                                     IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ |
+                                     IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
+                                     IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_SEND_WITH_INV |
+                                     IBV_QP_EX_WITH_ATOMIC_WRITE;
+
+ibv_qp_cap capabilities(const ipc::QpShape& shape) {
+  return {shape.send_depth, shape.receive_depth, shape.send_sges, shape.receive_sges, shape.max_inline};
+}
+
+// ibv_qp_init_attr_ex begins with the fields of ibv_qp_init_attr.
+template <class Attributes>
+Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
+  ipc::require(wanted.qp_type == IBV_QPT_RC && wanted.srq == nullptr, EOPNOTSUPP,
+               "only RC QPs without an SRQ are supported");
+  for (const ibv_cq* cq : {wanted.send_cq, wanted.recv_cq}) {
+    ipc::require(cq != nullptr && cq->context == pd->context, EINVAL, "a QP needs CQs of its own context");
+  }
+  Context& context = Context::of(pd);
+  const ibv_qp_cap& cap = wanted.cap;
+  const ipc::CreateQp request{
+      {},
+      pd->handle,
+      wanted.send_cq->handle,
+      wanted.recv_cq->handle,
+      wanted.sq_sig_all != 0 ? 1U : 0U,
+      {cap.max_send_wr, cap.max_recv_wr, cap.max_send_sge, cap.max_recv_sge, cap.max_inline_data}};
+  std::vector<ipc::Fd> fds;
+  const ipc::QpCreated created = context.daemon().call(request, {}, &fds);
+  auto qp = std::make_shared<Qp>();
+  context.or_destroy<ipc::DestroyQp>(
+      created.handle, [&] { qp->memory = ipc::Mapping::shared(only_fd(fds).get(), created.shape.bytes()); });
+  const Bell bell{&context.doorbell(created.worker), context.wake_fd(created.worker), ipc::qp_slot(created.qpn)};
+  qp->shape = created.shape;
+  qp->signal_all = wanted.sq_sig_all != 0;
+  qp->sends.attach(qp->shape.send_queue(qp->memory.data()), bell);
+  qp->receives.attach(qp->shape.receive_queue(qp->memory.data()), bell);
+
+  ibv_qp& base = qp->qp_base;
+  base.context = pd->context;
+  base.qp_context = wanted.qp_context;
+  base.pd = pd;
+  base.send_cq = wanted.send_cq;
+  base.recv_cq = wanted.recv_cq;
+  base.handle = created.handle;
+  base.qp_num = created.qpn;
+  base.qp_type = IBV_QPT_RC;
+  wanted.cap = capabilities(qp->shape);
+  context.keep(qp);
+  const std::lock_guard lock(context.mutex);
+  return *(context.qps[base.handle] = qp.get());
+}
+
+ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
+  constexpr uint32_t kKnown = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | IBV_QP_INIT_ATTR_CREATE_FLAGS;
+  const uint32_t mask = wanted->comp_mask;
+  const bool extended = (mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
+  if ((mask & ~kKnown) != 0 || ((mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0 && wanted->create_flags != 0) ||
+      (extended && (wanted->send_ops_flags & ~kSendOperations) != 0)) {
+    return fail(EOPNOTSUPP, nullptr);
+  }
+  if ((mask & IBV_QP_INIT_ATTR_PD) == 0 || wanted->pd == nullptr || wanted->pd->context != context) {
+    return fail(EINVAL, nullptr);
+  }
+  return or_null([&] {
+    Qp& qp = create_qp(wanted->pd, *wanted);
+    qp.extended = extended;
+    if (extended) install_builder(qp);
+    return &qp.qp_base;
+  });
+}
+
+void modify_qp(Qp& qp, const ibv_qp_attr& attributes, uint32_t mask) {
+  Context& context = Context::of(&qp.qp_base);
+  const bool new_state = (mask & IBV_QP_STATE) != 0;
+  // Nothing may be posted between counting what a reset discards and the reset.
+  std::unique_lock sends(qp.sends.lock, std::defer_lock), receives(qp.receives.lock, std::defer_lock);
+  ipc::ModifyQp request{{}, qp.qp_base.handle, mask, 0, 0, attributes};
+  if (new_state && attributes.qp_state == IBV_QPS_RESET && !context.inherited()) {
+    sends.lock();
+    receives.lock();
+    request.sends_posted = qp.sends.posted();
+    request.receives_posted = qp.receives.posted();
+  }
+  context.daemon().call(request);
+  if (new_state) qp.set_state(attributes.qp_state);
+}
+
+void destroy_qp(Qp& qp) {
+  Context& context = Context::of(&qp.qp_base);
+  context.destroy<ipc::DestroyQp>(qp.qp_base.handle);
+  {
+    const std::lock_guard lock(context.mutex);
+    context.qps.erase(qp.qp_base.handle);
+  }
+  await_acknowledgements(qp.qp_base.mutex, qp.qp_base.cond, qp.qp_base.events_completed, qp.async_events);
+  context.forget(&qp);
+}
+
+}  // namespace
+
+void roced::lib::install_qp_ops(Context& context) { context.create_qp_ex = create_qp_ex; }
+
+ROCED_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
+  ROCED_FORWARD(pd, ibv_create_qp, pd, wanted);
+  return or_null([&] { return &create_qp(pd, *wanted).qp_base; });
+}
+
+ROCED_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
+  ROCED_FORWARD(qp, ibv_qp_to_qp_ex, qp);
+  return Qp::of(qp).extended ? &Qp::of(qp) : fail(EOPNOTSUPP, nullptr);
+}
+
+// Programs print little more than "failed to modify QP", and it is the call that users most often get wrong.
+ROCED_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
+  ROCED_FORWARD(qp, ibv_modify_qp, qp, attributes, mask);
+  return errno_of([&] { modify_qp(Qp::of(qp), *attributes, mask); }, (mask & IBV_QP_AV) != 0 ? tell_user : debug);
+}
+
+ROCED_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* created_with) {
+  ROCED_FORWARD(qp, ibv_query_qp, qp, attributes, mask, created_with);
+  return errno_of([&] {
+    *attributes = Context::of(qp).daemon().call(ipc::QueryQp{{}, qp->handle});
+    Qp::of(qp).set_state(attributes->qp_state);
+    if (created_with == nullptr) return;
+    *created_with = {
+        qp->qp_context, qp->send_cq, qp->recv_cq, nullptr, attributes->cap, qp->qp_type, Qp::of(qp).signal_all ? 1 : 0};
+  });
+}
+
+// Only the last byte of a WRITE is ordered after the rest.
+ROCED_EXPORT int ibv_query_qp_data_in_order(ibv_qp* qp, ibv_wr_opcode opcode, uint32_t flags) {
+  ROCED_FORWARD(qp, ibv_query_qp_data_in_order, qp, opcode, flags);
+  return 0;
+}
+
+ROCED_EXPORT int ibv_destroy_qp(ibv_qp* qp) {
+  ROCED_FORWARD(qp, ibv_destroy_qp, qp);
+  return errno_of([&] { destroy_qp(Qp::of(qp)); });
+}

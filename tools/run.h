@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace roced::tools {
+
+// Replaces this process by the command, with the devices of the daemon at `socket` visible. Returns only on failure,
+// with the shell's status for that. Throws ipc::Error.
+int run(const std::string& socket, const std::vector<std::string>& command);
+
+// Runs the command with a daemon of its own, and returns its exit status, or 128 plus the signal that ended it.
+int run_private(const std::vector<std::string>& command);
+
+}  // namespace roced::tools
