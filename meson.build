@@ -1,0 +1,27 @@
+project('roced', 'c', 'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'c_std=c11', 'buildtype=release', 'warning_level=2'],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments('-DROCED_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
+root = include_directories('.')
+# Our libibverbs must not shadow the system's for every program, so it is installed in a folder of its own.
+private_libdir = get_option('libdir') / 'roced'
+
+threads = dependency('threads')
+system_verbs = dependency('libibverbs')
+verbs_headers = system_verbs.partial_dependency(compile_args: true, includes: true)
+boost = dependency('boost')
+fmt = dependency('fmt')
+spdlog = dependency('spdlog')
+json = dependency('nlohmann_json')
+cli11 = dependency('CLI11')
+
+subdir('ipc')
+subdir('daemon')
+subdir('lib')
+subdir('tools')
+subdir('bench')
