@@ -2,7 +2,7 @@ project('roced', 'c', 'cpp',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'c_std=c11', 'buildtype=release', 'warning_level=2'],
+  default_options: ['cpp_std=c++20', 'c_std=c11', 'buildtype=release', 'b_lto=true', 'warning_level=2'],
 )
 
 cpp = meson.get_compiler('cpp')

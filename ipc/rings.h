@@ -27,6 +27,15 @@ inline void full_fence() {
 #endif
 }
 
+// For spin loops: leaves the core's resources to its other hardware thread.
+inline void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
 template <class Entry>
 bool is_ready(Entry& entry, uint32_t index) {
   return std::atomic_ref(entry.sequence).load(std::memory_order_acquire) == index + 1;

@@ -53,7 +53,10 @@ int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
       cq.patience.found_work();
       return count;
     }
-    if (!cq.patience.ran_out()) return 0;
+    if (!cq.patience.ran_out()) {
+      ipc::relax();
+      return 0;
+    }
   }
   if (!context.loss_reported && (!cq.patience.yield() || !context.daemon().daemon_gone())) return 0;
   if (!context.loss_reported.exchange(true)) tell_user("the daemon has gone, so no more work will complete");

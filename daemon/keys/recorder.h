@@ -20,7 +20,7 @@ class Recorder {
   void done(const Event& event) { journal_.record(event); }
 
   // Adds what the entry looks like now, which is the evidence for the refusal.
-  [[gnu::cold]] void refused(Event event) {
+  [[gnu::noinline]] void refused(Event event) {
     if (const std::optional<Snapshot> entry = table_.snapshot(event.key.index())) {
       event.window = is_window(entry->kind);
       event.entry_key = entry->key;

@@ -1,17 +1,14 @@
 #include "daemon/keys/table.h"
 
-#include <sys/mman.h>
-
 namespace roced::keys {
 
 Table::Table(uint32_t workers, const Secret& secret, bool strict)
-    : directory_(ipc::Mapping::anonymous(kSlots * sizeof(uint32_t))),
-      entries_(ipc::Mapping::anonymous((size_t{kShards} * kEntriesPerShard + 1) * sizeof(Entry))),
+    : directory_(ipc::Mapping::anonymous(kShards * kShardStride * sizeof(uint32_t))),
+      entries_(ipc::Mapping::anonymous((size_t{kMaxKeys} + 1) * sizeof(Entry))),
       strict_(strict),
       quiescence_(workers),
       source_(secret) {
-  // Each live key touches a different page of the directory, which would otherwise cost a TLB miss.
-  madvise(directory_.data(), directory_.size(), MADV_HUGEPAGE);
+  for (std::atomic<uint32_t>& slots : slots_) slots = kFewestSlots;
 }
 
 std::optional<Snapshot> Table::snapshot(uint32_t index) const {
@@ -23,39 +20,48 @@ std::optional<Snapshot> Table::snapshot(uint32_t index) const {
                   Span{entry->base, entry->length, entry->backing, entry->offset, entry->rights, entry->qp}};
 }
 
-// Returns 0 if the shard is full.
-uint32_t Table::take_entry(uint32_t shard) {
-  auto& [used, recycled] = shards_[shard];
-  if (recycled.empty()) return used < kEntriesPerShard ? shard * kEntriesPerShard + ++used : 0;
-  const uint32_t number = recycled.back();
-  recycled.pop_back();
-  return number;
+// Indexes that differ in their low bits still do with one bit more, so this cannot collide.
+void Table::grow(uint32_t shard) {
+  const uint32_t slots = slots_[shard].load(std::memory_order_relaxed);
+  for (uint32_t slot = 0; slot < slots; slot++) {
+    const uint32_t number = slot_for(slot * kShards + shard).load(std::memory_order_relaxed);
+    if (number != 0) slot_for(entries()[number].index, 2 * slots).store(number, std::memory_order_relaxed);
+  }
+  slots_[shard].store(2 * slots, std::memory_order_release);
 }
 
+// At least half of all candidates are taken, so the source cannot come round within 2^30 keys.
 Entry* Table::add(Kind kind, PdId pd, FastStorage* fast) {
-  while (size_ < kMaxKeys) {
-    const Key key = source_.next();
-    std::atomic<uint32_t>& slot = slot_for(key.index());
-    if (key.index() == 0 || slot.load(std::memory_order_relaxed) != 0) continue;
-    const uint32_t number = take_entry(key.index() % kShards);
-    if (number == 0) continue;
+  if (size_ == kMaxKeys) return nullptr;
+  Key key;
+  while (key.index() == 0 || slot_for(key.index()).load(std::memory_order_relaxed) != 0) key = source_.next();
 
-    Entry& entry = entries()[number];
-    entry.index = key.index();
-    entry.kind = kind;
-    entry.fast = fast;
-    entry.pd.store(pd, std::memory_order_relaxed);
-    entry.fill({});
-    entry.store(entry.load().next(State::kFree, key.tag()));
-    slot.store(number, std::memory_order_release);
-    size_++;
-    return &entry;
+  uint32_t number = ++size_;
+  if (!recycled_.empty()) {
+    number = recycled_.back();
+    recycled_.pop_back();
   }
-  return nullptr;
+  Entry& entry = entries()[number];
+  entry.index = key.index();
+  entry.kind = kind;
+  entry.fast = fast;
+  entry.pd.store(pd, std::memory_order_relaxed);
+  entry.fill({});
+  entry.store(entry.load().next(State::kFree, key.tag()));
+  slot_for(key.index()).store(number, std::memory_order_release);
+
+  const uint32_t shard = key.index() % kShards, slots = slots_[shard].load(std::memory_order_relaxed);
+  if (++linked_[shard] * 2 > slots && slots < kMostSlots) grow(shard);
+  return &entry;
+}
+
+void Table::unlink(const Entry& entry) {
+  slot_for(entry.index).store(0, std::memory_order_release);
+  linked_[entry.index % kShards]--;
 }
 
 void Table::recycle(Entry& entry) {
-  shards_[entry.index % kShards].recycled.push_back(&entry - entries());
+  recycled_.push_back(&entry - entries());
   size_--;
 }
 

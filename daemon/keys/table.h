@@ -39,9 +39,12 @@ struct Snapshot {
 
 // The keys of every region and window.
 //
-// Keys are random, so a sparse directory, addressed by the low bits of the index, leads to densely packed entries.
-// Both are cut into shards by the lowest bits. Only the control thread adds and removes entries; any thread may
-// look one up, and the rules in binding.h change one with no lock.
+// A directory, addressed by the low bits of the index, leads to densely packed entries. It is cut into shards, each
+// of which doubles on its own when it is half full, so that a few keys fit in the first-level cache and no growth
+// step is long. There are no collisions, because a new key whose slot is taken is passed over.
+//
+// Only the control thread adds and removes entries; any thread may look one up, and the rules in binding.h change
+// one with no lock.
 class Table {
  public:
   static constexpr uint32_t kMaxKeys = 2'000'000;
@@ -95,38 +98,40 @@ class Table {
   // A Free entry under a key that has not been issued before, or null if the table is full.
   Entry* add(Kind kind, PdId pd, FastStorage* fast = nullptr);
   // Makes a kInvalid entry unreachable. Recycle it after a ticket taken later has passed.
-  void unlink(const Entry& entry) { slot_for(entry.index).store(0, std::memory_order_release); }
+  void unlink(const Entry& entry);
   void recycle(Entry& entry);
 
  private:
-  static constexpr uint32_t kShards = 16, kEntriesPerShard = 1U << 17;
-  // Twice the entries, so that at least half of all new keys find their slot empty.
-  static constexpr uint32_t kSlots = 2 * kShards * kEntriesPerShard;
-
-  struct Shard {
-    uint32_t used = 0;
-    std::vector<uint32_t> recycled;
-  };
+  static constexpr uint32_t kShards = 16, kFewestSlots = 64, kMostSlots = (1U << 24) / kShards;
+  // A shard with n slots keeps them at [n, 2n) of its stretch, so readers of the outgrown ones are not disturbed.
+  // The odd extra keeps the shards out of each other's cache sets.
+  static constexpr size_t kShardStride = 2 * kMostSlots + 272;
 
   static Refusal why_dead(const Entry& entry, Word word, Key key) {
     if (entry.index != key.index() || word.state() == State::kInvalid) return Refusal::kUnknownKey;
     return word.state() == State::kValid ? Refusal::kStaleTag : Refusal::kNotValid;
   }
 
-  std::atomic<uint32_t>& slot_for(uint32_t index) const {
-    return reinterpret_cast<std::atomic<uint32_t>*>(directory_.data())[index % kSlots];
+  [[gnu::always_inline]] std::atomic<uint32_t>& slot_for(uint32_t index, uint32_t slots) const {
+    auto* directory = reinterpret_cast<std::atomic<uint32_t>*>(directory_.data());
+    return directory[index % kShards * kShardStride + slots + (index / kShards & (slots - 1))];
+  }
+  [[gnu::always_inline]] std::atomic<uint32_t>& slot_for(uint32_t index) const {
+    return slot_for(index, slots_[index % kShards].load(std::memory_order_acquire));
   }
   // An empty slot leads to entry 0, which is never used, so a lookup needs no test for it.
-  Entry& entry_for(uint32_t index) const { return entries()[slot_for(index).load(std::memory_order_acquire)]; }
+  [[gnu::always_inline]] Entry& entry_for(uint32_t index) const { return entries()[slot_for(index).load(std::memory_order_acquire)]; }
   Entry* entries() const { return reinterpret_cast<Entry*>(entries_.data()); }
-  uint32_t take_entry(uint32_t shard);
+  void grow(uint32_t shard);
 
   ipc::Mapping directory_, entries_;
+  std::array<std::atomic<uint32_t>, kShards> slots_;
   bool strict_;
   Quiescence quiescence_;
-  KeySource source_;
+  alignas(ipc::kIsolated) KeySource source_;  // from here on, the control thread's alone
   uint32_t size_ = 0;
-  std::array<Shard, kShards> shards_;
+  std::array<uint32_t, kShards> linked_{};
+  std::vector<uint32_t> recycled_;
 };
 
 }  // namespace roced::keys

@@ -32,7 +32,7 @@ uint32_t LinkQueue::flush() {
 
   // Sealing a batch after it is written, rather than each frame at once, lets the stores retire before the CRC
   // loads them back.
-  const uint32_t count = std::exchange(sink_.filled, 0);
+  const uint32_t count = sink_.clear();
   for (uint32_t i = 0; i < count; i++) {
     wire::seal(sink_.buffers[i], sink_.lengths[i]);
     buffers_[i]->pkt_len = buffers_[i]->data_len = sink_.lengths[i];

@@ -7,7 +7,7 @@
 
 namespace roced::transport {
 
-[[gnu::cold]] void record_refusal(Context& context, const QueuePair& qp, keys::Action action, keys::Refusal refusal,
+[[gnu::noinline]] void record_refusal(Context& context, const QueuePair& qp, keys::Action action, keys::Refusal refusal,
                                   keys::Access access);
 
 // Checks an access, and ties it to the mapping found, so that its later packets fail if the key is mapped anew.

@@ -100,7 +100,7 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
 
 }  // namespace
 
-Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+[[gnu::flatten]] Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   RequesterState& state = qp.requester;
   Progress progress = Progress::kIdle;
   while (quota != 0 && !state.rnr_waiting && qp.state() != IBV_QPS_ERR) {

@@ -48,13 +48,12 @@ void Scheduler::doorbell(uint32_t slot) {
   if (ScheduledQp* qp = slots_[slot]; qp != nullptr && !qp->active.is_linked()) activate(*qp);
 }
 
-void Scheduler::receive(uint32_t link, std::span<const uint8_t> frame) {
+[[gnu::flatten]] void Scheduler::receive(uint32_t link, std::span<const uint8_t> frame) {
   context_.counters.frames_received++;
-  wire::Packet packet;
-  if (const wire::Drop drop = wire::parse(frame, packet); drop != wire::Drop::kNone) return context_.drop(drop);
-  ScheduledQp* qp = slots_[ipc::qp_slot(value(packet.destination))];
-  if (qp == nullptr || qp->number != packet.destination) return context_.drop(wire::Drop::kUnknownQp);
-  if (!transport::deliver(context_, *qp, link, packet)) return;
+  if (const wire::Drop drop = wire::parse(frame, packet_); drop != wire::Drop::kNone) return context_.drop(drop);
+  ScheduledQp* qp = slots_[ipc::qp_slot(value(packet_.destination))];
+  if (qp == nullptr || qp->number != packet_.destination) return context_.drop(wire::Drop::kUnknownQp);
+  if (!transport::deliver(context_, *qp, link, packet_)) return;
   if (!qp->active.is_linked()) activate(*qp);
   qp->last_progress = context_.now;
   if (!qp->owing.is_linked() && transport::owes_reply(*qp)) owing_.push_back(*qp);

@@ -77,6 +77,7 @@ class Scheduler {
   std::vector<ScheduledQp*> slots_;
   List<&ScheduledQp::owing> owing_;
   Timers timers_;
+  wire::Packet packet_;  // reused, because clearing one for every frame costs a twentieth of the small-message rate
 };
 
 }  // namespace roced::worker
