@@ -25,3 +25,7 @@ subdir('daemon')
 subdir('lib')
 subdir('tools')
 subdir('bench')
+subdir('examples')
+if get_option('tests')
+  subdir('tests')
+endif

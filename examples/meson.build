@@ -1,0 +1,1 @@
+executable('keys', 'keys.c', dependencies: roced_verbs_dep)

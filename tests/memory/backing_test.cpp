@@ -1,0 +1,82 @@
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "daemon/memory/address_space.h"
+#include "tests/support/common.h"
+
+namespace roced::test {
+namespace {
+
+using memory::AtomicOperation;
+using memory::Backing;
+
+ipc::Fd own_memory() { return ipc::Fd::checked(open("/proc/self/mem", O_RDWR | O_CLOEXEC), "open"); }
+
+TEST_CASE("a backing of mapped, copied and borrowed segments reads and writes as one range") {
+  Random random;
+  const ipc::Fd fd = own_memory();
+  Bytes memory(300);
+  Backing whole, part;
+  whole.append_copied(fd.get(), reinterpret_cast<uint64_t>(memory.data()), 70);
+  whole.append_mapped(&memory[70], 130);
+  whole.append_copied(fd.get(), reinterpret_cast<uint64_t>(&memory[200]), 100);
+  part.append_part(whole, 0, 90);
+  part.append_part(whole, 90, 50);
+  part.append_part(whole, 140, 160);
+  CHECK(whole.mapped_bytes() == 130);
+
+  Bytes expected(300);
+  for (int round = 0; round < 2000; round++) {
+    const Backing& backing = random.one_in(2) ? whole : part;
+    const size_t offset = random.below(300), length = 1 + random.below(300 - offset);
+    Bytes data(length), back(length);
+    random.fill(data);
+    std::ranges::copy(data, &expected[offset]);
+    REQUIRE((random.one_in(2) ? backing.write(offset, data.data(), length)
+                              : backing.write_last_byte_last(offset, data.data(), length)));
+    REQUIRE_SAME(memory, expected);
+    REQUIRE(backing.read(offset, back.data(), length));
+    REQUIRE_SAME(back, data);
+  }
+  for (const size_t offset : {8, 66, 72, 75, 196, 208}) {
+    std::fill_n(&memory[offset], 8, 0);
+    CHECK(part.apply(offset, {AtomicOperation::kFetchAdd, 5, 0}) == 0);
+    CHECK(part.apply(offset, {AtomicOperation::kCompareSwap, 9, 4}) == 5);
+    CHECK(part.apply(offset, {AtomicOperation::kCompareSwap, 9, 5}) == 5);
+    CHECK(part.apply(offset, {AtomicOperation::kSwap, 1, 0}) == 9);
+  }
+}
+
+TEST_CASE("copying to memory that is gone fails") {
+  const ipc::Fd fd = own_memory();
+  Backing backing;
+  backing.append_copied(fd.get(), 4096, 8);
+  Bytes data(8);
+  CHECK_FALSE(backing.read(0, data.data(), 8));
+  CHECK_FALSE(backing.write(0, data.data(), 8));
+  CHECK_FALSE(backing.apply(0, {AtomicOperation::kFetchAdd, 1, 0}));
+}
+
+TEST_CASE("an address space takes only descriptors and pieces that cannot hurt a worker") {
+  using memory::AddressSpace;
+  AddressSpace::Usage total;
+  CHECK_THROWS_AS(AddressSpace(ipc::Fd(open("/proc/self/comm", O_RDONLY)), {}, total), ipc::Error);
+  CHECK_THROWS_AS(AddressSpace(ipc::Fd(memfd_create("mem", 0)), {}, total), ipc::Error);
+  CHECK_THROWS_AS(AddressSpace({}, ipc::Fd(memfd_create("unsealed", MFD_ALLOW_SEALING)), total), ipc::Error);
+
+  AddressSpace space({}, ipc::make_sealed_memory("arena", 1 << 20), total);
+  const auto attach = [&](ipc::Piece piece, uint32_t count = 1) { return space.attach({0, 0, count, {piece}}); };
+  CHECK_THROWS_AS(attach({4096, 1 << 20, 4096, 0}), ipc::Error);
+  CHECK_THROWS_AS(attach({4096, 0, 4096, 1}), ipc::Error);
+  CHECK_THROWS_AS(attach({4096, 0, 4096, UINT64_MAX}), ipc::Error);
+  CHECK_THROWS_AS(attach({4096, 0, 4096, 0}, 33), ipc::Error);
+  CHECK_THROWS_AS(attach({4096, 0, 0, 0}), ipc::Error);  // there is no descriptor to copy through
+  {
+    const auto first = attach({100, 0, 8192, 0}), second = attach({100, 0, 8192, 5000});
+    CHECK(total.extents == 1);
+  }
+  CHECK(total.extents == 0);
+}
+
+}  // namespace
+}  // namespace roced::test

@@ -1,0 +1,232 @@
+#include "tests/sim/sim.h"
+
+#include "daemon/keys/registration.h"
+#include "daemon/wire/parse.h"
+
+namespace roced::test {
+namespace {
+
+constexpr keys::PdId kPd{1};
+constexpr uint32_t kFirstQpn = 0x20, kTestQpn = 0x800;
+
+// Each QP has an address of its own, by which the network knows who sent a frame.
+wire::Gid address_of(uint32_t qpn) {
+  return wire::Gid::from_ipv4({192, 0, static_cast<uint8_t>(qpn >> 8), static_cast<uint8_t>(qpn)});
+}
+
+template <class Wqe>
+bool write(lib::RingWriter<Wqe>& ring, Wqe wqe, const std::vector<ipc::Sge>& sges) {
+  Wqe* slot = ring.stage();
+  if (slot == nullptr) return false;
+  wqe.sequence = slot->sequence;
+  wqe.wr_id = ring.posted();
+  if (wqe.count == 0) wqe.count = sges.size();
+  *slot = wqe;
+  std::ranges::copy(sges, reinterpret_cast<ipc::Sge*>(slot + 1));
+  ring.commit();
+  return true;
+}
+
+ipc::SendWqe signaled(Op op, uint32_t key, uint64_t address) {
+  ipc::SendWqe wqe{};
+  wqe.op = op;
+  wqe.flags = IBV_SEND_SIGNALED;
+  wqe.key = key;
+  wqe.address = address;
+  wqe.target = key >> 8;
+  return wqe;
+}
+
+}  // namespace
+
+SimQp::SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell& doorbell)
+    : worker(number % workers),
+      cq_shape_{cq_depth, workers},
+      rings_(ipc::Mapping::anonymous(kShape.bytes())),
+      cq_memory_(ipc::Mapping::anonymous(cq_shape_.bytes())),
+      cq_(cq_memory_.data(), cq_shape_, 0, *this, nullptr) {
+  qp = std::make_unique<worker::ScheduledQp>(
+      transport::QpSetup{{kPd, keys::QpId{number}}, wire::Qpn{number}, 0, false, rings_.data(), kShape, cq_, cq_, *this});
+  sends_.attach(kShape.send_queue(rings_.data()), {&doorbell, -1, number});
+  receives_.attach(kShape.receive_queue(rings_.data()), {&doorbell, -1, number});
+}
+
+bool SimQp::post(ipc::SendWqe wqe, const std::vector<ipc::Sge>& sges) { return write(sends_, wqe, sges); }
+
+bool SimQp::post(Op op, const std::vector<ipc::Sge>& local, const ipc::Sge& remote, unsigned flags) {
+  ipc::SendWqe wqe = signaled(op, remote.key, remote.address);
+  wqe.flags = flags;
+  wqe.immediate = 0x04030201;
+  wqe.atomic = {1, 0};
+  return post(wqe, local);
+}
+
+bool SimQp::post_receive(const std::vector<ipc::Sge>& sges) { return write(receives_, {}, sges); }
+
+void SimQp::bind(uint32_t key, const ipc::Sge& range, uint32_t access) {
+  ipc::SendWqe wqe = signaled(Op::kBind, key, range.address);
+  wqe.bind = {range.length, range.key, access};
+  post(wqe);
+}
+
+void SimQp::fast_register(uint32_t key, uint64_t iova, const ipc::Sge& segment) {
+  ipc::SendWqe wqe = signaled(Op::kFastRegister, key, iova);
+  wqe.fast = {segments_, 1, kAllRights};
+  kShape.segment_ring(rings_.data()).at(segments_++) = segment;
+  post(wqe);
+}
+
+std::vector<ipc::Completion> SimQp::completions() {
+  const ipc::LaneView lane = cq_shape_.lane(cq_memory_.data(), worker);
+  std::vector<ipc::Completion> found;
+  while (ipc::is_ready(lane.at(consumed_), consumed_)) found.push_back(lane.at(consumed_++).completion);
+  lane.header->consumed = consumed_;
+  return found;
+}
+
+std::vector<int> SimQp::statuses() {
+  std::vector<int> found;
+  for (const ipc::Completion& completion : completions()) found.push_back(completion.status);
+  return found;
+}
+
+Sim::Worker::Worker(Sim& sim, uint32_t number)
+    : buffers(transport::FrameSink::kCapacity * wire::kMaxFrame),
+      context{sim.table, keys::Recorder(sim.table, [&sim](const keys::Event& event) { sim.refusals.push_back(event); }),
+              number, sim.now_},
+      scheduler(context, {&sink}) {
+  for (size_t i = 0; i < sink.buffers.size(); i++) sink.buffers[i] = &buffers[i * wire::kMaxFrame];
+  sim.table.quiescence().go_online(number);
+}
+
+Sim::Sim(uint32_t workers) : table(workers, keys::Secret{1}, false) {
+  for (uint32_t number = 0; number < workers; number++) workers_.emplace_back(*this, number);
+}
+
+SimQp& Sim::add_qp(uint32_t cq_depth) {
+  const uint32_t number = kFirstQpn + qps_.size();
+  Worker& owner = workers_[number % workers_.size()];
+  SimQp& qp = qps_.try_emplace(number, number, workers_.size(), cq_depth, owner.doorbell).first->second;
+  owner.scheduler.attach(*qp.qp);
+  return qp;
+}
+
+SimQp& Sim::add_lone_qp(const Settings& settings, uint32_t cq_depth) {
+  SimQp& qp = add_qp(cq_depth);
+  connect(qp, kTestQpn, settings);
+  return qp;
+}
+
+std::pair<SimQp&, SimQp&> Sim::add_pair(const Settings& settings) {
+  SimQp& a = add_qp();
+  SimQp& b = add_qp();
+  connect(a, value(b.qp->number), settings);
+  connect(b, value(a.qp->number), settings);
+  return {a, b};
+}
+
+int Sim::modify(SimQp& qp, ibv_qp_state state, uint32_t mask, ibv_qp_attr attributes) {
+  attributes.qp_state = state;
+  std::optional<transport::Path> path;
+  if ((mask & IBV_QP_AV) != 0) path = {0, {{2}, {2, 1}, qp.inbound.destination, qp.inbound.source}};
+  const int error = transport::modify(context(qp.worker), *qp.qp, {{}, 0, mask | IBV_QP_STATE, 0, 0, attributes}, path).error;
+  scheduler(qp.worker).activate(*qp.qp);
+  return error;
+}
+
+void Sim::connect(SimQp& qp, uint32_t peer, const Settings& settings, ibv_qp_state up_to) {
+  qp.inbound = {{}, {}, address_of(peer), address_of(value(qp.qp->number))};
+  ibv_qp_attr attributes{};
+  attributes.port_num = 1;
+  attributes.qp_access_flags = settings.access;
+  attributes.path_mtu = settings.mtu;
+  attributes.dest_qp_num = peer;
+  attributes.rq_psn = attributes.sq_psn = settings.psn;
+  attributes.max_rd_atomic = attributes.max_dest_rd_atomic = settings.reads;
+  attributes.min_rnr_timer = settings.rnr_timer;
+  attributes.timeout = settings.timeout;
+  attributes.retry_cnt = settings.retries;
+  attributes.rnr_retry = settings.rnr_retries;
+  const std::map<ibv_qp_state, uint32_t> masks{
+      {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
+      {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER},
+      {IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC}};
+  for (const auto& [state, mask] : masks) {
+    if (state <= up_to) REQUIRE(modify(qp, state, mask, attributes) == 0);
+  }
+}
+
+Region& Sim::add_region(size_t bytes, uint32_t access, uint64_t iova) {
+  Region& region = regions_.emplace_back(Region{Bytes(bytes), iova});
+  region.backing.append_mapped(region.bytes.data(), bytes);
+  keys::Entry& entry = *table.add(keys::Kind::kRegion, kPd);
+  keys::change_region(entry, kPd, keys::region_span(access, iova, region.backing));
+  region.key = keys::key_of(entry).value();
+  return region;
+}
+
+uint32_t Sim::add_key(keys::Kind kind) {
+  return keys::key_of(*table.add(kind, kPd, kind == keys::Kind::kFastRegion ? &storage_.emplace_back(4) : nullptr)).value();
+}
+
+void Sim::deregister(uint32_t key) { REQUIRE(keys::close(table, *table.find(key >> 8)) == keys::Refusal::kNone); }
+
+void Sim::inject(SimQp& to, wire::Headers headers, std::span<const uint8_t> payload) {
+  headers.destination = to.qp->number;
+  inject(to.worker, encode(to.inbound, headers, payload));
+}
+
+void Sim::transmit(Bytes frame) {
+  wire::seal(frame.data(), frame.size());
+  wire::Packet packet;
+  if (wire::parse(frame, packet) != wire::Drop::kNone) FAIL("a QP sent a bad frame");
+  const Sent sent{packet, Bytes(packet.payload.begin(), packet.payload.end()), frame};
+  if (keep_sent) qps_.at(packet.addresses[2] << 8 | packet.addresses[3]).sent.push_back(sent);
+  const auto destination = qps_.find(value(packet.destination));
+  if (destination == qps_.end()) return;
+  for (const Time delay : network(sent)) workers_[destination->second.worker].arriving.emplace(now_ + delay, frame);
+}
+
+bool Sim::step(Worker& worker) {
+  worker.context.now = now_;
+  worker.sink.supplied = link_room;
+  bool worked = worker.doorbell.rung();
+  worker.doorbell.drain([&](uint32_t slot) { worker.scheduler.doorbell(slot); });
+  for (int i = 0; i < 32 && !worker.arriving.empty() && worker.arriving.begin()->first <= now_; i++) {
+    worker.scheduler.receive(0, worker.arriving.extract(worker.arriving.begin()).mapped());
+    worked = true;
+  }
+  worked |= worker.scheduler.run();
+  table.quiescence().announce(worker.context.worker);
+  const uint32_t count = worker.sink.clear();
+  for (uint32_t i = 0; i < count; i++) transmit(Bytes(worker.sink.buffers[i], worker.sink.buffers[i] + worker.sink.lengths[i]));
+  return worked || count != 0;
+}
+
+bool Sim::step() {
+  bool worked = false;
+  for (Worker& worker : workers_) {
+    if (frozen != worker.context.worker) worked |= step(worker);
+  }
+  return worked;
+}
+
+// A worker's announcement can unblock another that has already had its pass, so one quiet step is not enough.
+void Sim::settle() {
+  for (int quiet = 0; quiet < 2;) quiet = step() ? 0 : quiet + 1;
+}
+
+void Sim::advance(Time duration) {
+  const Time end = now_ + duration;
+  for (settle(); now_ < end; settle()) {
+    Time next = end;
+    for (const Worker& worker : workers_) {
+      next = std::min(next, worker.scheduler.next_deadline());
+      if (worker.scheduler.has_active()) next = std::min(next, now_ + 10us);
+      if (!worker.arriving.empty()) next = std::min(next, worker.arriving.begin()->first);
+    }
+    now_ = std::max(next, now_ + 1ns);
+  }
+}
+
+}  // namespace roced::test

@@ -1,0 +1,123 @@
+// Our transport against two witnesses that share no code with it: Soft-RoCE's recorded frames, and tshark.
+#include "daemon/wire/parse.h"
+#include "tests/sim/lone_qp.h"
+
+namespace roced::test {
+namespace {
+
+struct Recording {
+  // Frames count from 1, as in Wireshark.
+  wire::Packet operator[](size_t number) const {
+    wire::Packet packet;
+    REQUIRE(wire::parse(frames.at(number - 1), packet) == wire::Drop::kNone);
+    return packet;
+  }
+
+  void check_matches(const Sent& ours, size_t number, bool same_msn = true) const {
+    INFO("frame " << number);
+    const wire::Packet theirs = (*this)[number];
+    CHECK(ours.opcode == theirs.opcode);
+    CHECK(ours.psn == theirs.psn);
+    CHECK(ours.syndrome == theirs.syndrome);
+    CHECK(ours.ack_request == (theirs.ack_request && !info(theirs.opcode).is_response()));
+    CHECK(ours.dma_length == theirs.dma_length);
+    if (same_msn) CHECK(ours.msn == theirs.msn);
+    CHECK_SAME(ours.payload, theirs.payload);
+  }
+
+  std::vector<Bytes> frames = softroce_frames();
+};
+
+TEST_CASE("we answer Soft-RoCE's requests as Soft-RoCE did") {
+  const Recording recorded;
+  LoneQp lone({.mtu = IBV_MTU_1024, .psn = recorded[104].psn.value(), .rnr_timer = 0});
+  Region& target = lone.sim.add_region(8192, kAllRights, recorded[116].address & ~0xFFFULL);
+  const uint32_t window = lone.sim.add_key(keys::Kind::kWindow2);
+  lone.qp.bind(window, target.sge(0, 8192));
+  size_t answers = 0;
+  for (size_t number = 104; number <= 127; number++) {
+    wire::Packet packet = recorded[number];
+    if (number == 108) {
+      for (int i = 0; i < 8; i++) lone.qp.post_receive({lone.region.sge(0, 8192)});
+    }
+    if (info(packet.opcode).is_response()) {
+      lone.output();
+      REQUIRE(lone.last.size() == 1);
+      recorded.check_matches(lone.last[0], number, packet.syndrome != Syndrome::kRemoteAccess);
+      answers++;
+    } else {
+      packet.rkey = number >= 124 ? window : target.key;
+      lone.sim.inject(lone.qp, packet, packet.payload);
+    }
+  }
+  CHECK(answers == 10);
+  CHECK_SAME(target.part(recorded[116].address - target.iova + 1024, 1024), recorded[117].payload);
+}
+
+TEST_CASE("we make Soft-RoCE's requests, and take its answers") {
+  const Recording recorded;
+  LoneQp lone({.mtu = IBV_MTU_1024, .psn = recorded[62].psn.value()});
+  const uint32_t length = recorded[62].dma_length;
+  lone.qp.post(Op::kRead, {lone.region.sge(0, length)});
+  lone.output();
+  recorded.check_matches(lone.last.at(0), 62);
+  for (const size_t number : {63, 64, 65}) lone.sim.inject(lone.qp, recorded[number], recorded[number].payload);
+  CHECK(lone.qp.statuses() == Statuses{IBV_WC_SUCCESS});
+
+  // rping acknowledges the READ with a SEND, and writes back the text that it read.
+  lone.qp.post(Op::kSend, {});
+  lone.qp.post(Op::kWrite, {lone.region.sge(0, recorded[70].dma_length)});
+  lone.output();
+  REQUIRE(lone.last.size() == 4);
+  for (size_t i = 0; i < 3; i++) recorded.check_matches(lone.last[1 + i], 70 + i);
+  lone.sim.inject(lone.qp, recorded[73]);
+  CHECK(lone.qp.statuses() == Statuses(2, IBV_WC_SUCCESS));
+}
+
+TEST_CASE("tshark reads in our frames what we meant") {
+  if (shell("command -v tshark").status != 0) return skip("tshark is not installed");
+  Sim sim;
+  const auto [a, b] = sim.add_pair();
+  Region& region = sim.add_region(4096);
+  const uint32_t window = sim.add_key(keys::Kind::kWindow2);
+  b.bind(window, region.sge(0, 8));
+  std::vector<Bytes> frames;
+  sim.network = [&](const Sent& sent) {
+    frames.push_back(sent.frame);
+    return std::vector<Time>{0ns};
+  };
+  const auto run = [&](Op op, size_t length, const ipc::Sge& remote) {
+    b.post_receive({region.sge(0, 1024)});
+    a.post(op, {region.sge(0, length)}, remote);
+    sim.settle();
+  };
+  run(Op::kWriteImmediate, 301, region.sge(16, 0));
+  run(Op::kRead, 600, region.sge(32, 0));
+  run(Op::kFetchAdd, 8, region.sge(2048, 0));
+  run(Op::kSendInvalidate, 64, {0, 0, window});
+  run(Op::kWrite, 64, {0, 0, window});
+
+  const TemporaryDirectory directory;
+  write_capture(directory / "ours.pcap", frames);
+  const Output read = shell("tshark -r " + directory / "ours.pcap" +
+      " -o ip.check_checksum:TRUE -T fields -E occurrence=f -e ip.checksum.status -e infiniband.bth.opcode"
+      " -e infiniband.bth.psn -e infiniband.bth.padcnt -e infiniband.reth.va -e infiniband.reth.dmalen"
+      " -e infiniband.immdt -e infiniband.atomiceth.swapdt -e infiniband.ieth -e infiniband.aeth.syndrome"
+      " -e infiniband.aeth.msn 2>/dev/null | tr -s '\\t' ' ' | sed 's/ $//'");
+  CHECK(read.text == fmt::format("1 6 100 0 0x0000000000010010 301\n"
+                                 "1 9 101 3 01020304\n"
+                                 "1 17 101 0 31 1\n"
+                                 "1 12 102 0 0x0000000000010020 600\n"
+                                 "1 13 102 0 31 2\n"
+                                 "1 14 103 0\n"
+                                 "1 15 104 0 31 2\n"
+                                 "1 20 105 0 0x0000000000010800 1\n"
+                                 "1 18 105 0 31 3\n"
+                                 "1 23 106 0 {:08x}\n"
+                                 "1 17 106 0 31 4\n"
+                                 "1 10 107 0 0x0000000000000000 64\n"
+                                 "1 17 107 0 98 4\n", window));
+}
+
+}  // namespace
+}  // namespace roced::test

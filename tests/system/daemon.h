@@ -1,0 +1,70 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
+
+#include "tests/support/common.h"
+
+namespace roced::test {
+
+const std::string kRoced = ROCED_BUILD_DIR "/daemon/roced", kRoce = ROCED_BUILD_DIR "/tools/roce";
+const std::string kRunPair = ROCED_SOURCE_DIR "/scripts/run-pair";
+constexpr uid_t kNobody = 65534;
+
+// A daemon on a socket of its own. Devices opened after it starts, or after `use`, are its devices.
+class Daemon {
+ public:
+  explicit Daemon(const std::string& flags = "", const std::string& program = kRoced);
+  Daemon(const Daemon&) = delete;
+  Daemon& operator=(const Daemon&) = delete;
+  ~Daemon();
+
+  // Daemons that tests share. The second is null, and the test skipped, if there are not two cores.
+  static Daemon& with_one_worker();
+  static Daemon* with_workers(int count);
+
+  void use() const;
+  pid_t pid() const { return pid_; }
+  std::string socket() const { return directory_ / "roced.sock"; }
+  // Sends the signal and gives the wait status.
+  int stop(int signal);
+
+  // Runs `roce ARGUMENTS` against it.
+  Output roce(const std::string& arguments) const;
+  // A number from `roce status --json`, by its JSON pointer.
+  uint64_t count(const std::string& pointer) const;
+  std::string log() const;
+  bool logs(const std::string& text) const;
+
+ private:
+  TemporaryDirectory directory_;
+  pid_t pid_;
+};
+
+// "--cores A,B", or nothing after skipping the test.
+std::optional<std::string> two_cores();
+
+// Waits, for long enough that only a fault runs out of time.
+bool eventually(const std::function<bool()>& condition);
+
+// A forked child that runs `body` and exits with 0 if it returns true. It is killed if it is still there at the end.
+class Child {
+ public:
+  explicit Child(const std::function<bool()>& body);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child();
+
+  pid_t pid() const { return pid_; }
+  bool succeeded();
+
+ private:
+  pid_t pid_;
+};
+
+// For a child: gives up root, if it has it.
+void become_ordinary_user();
+
+}  // namespace roced::test

@@ -1,0 +1,125 @@
+#include <dlfcn.h>
+
+#include <atomic>
+#include <thread>
+
+#include "tests/system/verbs.h"
+
+namespace roced::test {
+namespace {
+
+using Catch::Contains;
+
+const std::string kLibrary = ROCED_BUILD_DIR "/lib/libibverbs.so.1";
+
+TEST_CASE("the library links no DPDK, and exports only verbs") {
+  CHECK_THAT(shell("ldd " + kLibrary).text, Contains("libibverbs-system.so") && !Contains("librte_"));
+  CHECK(shell("nm -D --defined-only " + kLibrary + " | grep -Ev ' A |ibv_|roced_'").text.empty());
+}
+
+TEST_CASE("every public export of the system's library is ours, or cannot be given an object of ours") {
+  const auto exports = [](const std::string& file) {
+    return "<(nm -D --defined-only " + file + " | awk '/@@IBVERBS_1/ { sub(/@.*/, \"\", $3); print $3 }' | LC_ALL=C sort)";
+  };
+  CHECK(shell("LC_ALL=C comm -23 " + exports(ROCED_BUILD_DIR "/lib/libibverbs-system.so") + " " + exports(kLibrary) + " | xargs").text ==
+        "ibv_copy_ah_attr_from_kern ibv_copy_path_rec_from_kern ibv_copy_path_rec_to_kern ibv_copy_qp_attr_from_kern "
+        "ibv_destroy_ah ibv_destroy_srq ibv_dofork_range ibv_dontfork_range ibv_get_sysfs_path ibv_import_device "
+        "ibv_modify_srq ibv_query_srq ibv_read_sysfs_file ibv_unimport_dm\n");
+}
+
+TEST_CASE("a program that loads the library by name, as NCCL does, finds both our symbols and the system's") {
+  Daemon::with_one_worker();
+  void* library = dlopen("libibverbs.so.1", RTLD_NOW);
+  REQUIRE(library != nullptr);
+  CHECK(dlvsym(library, "ibv_open_device", "IBVERBS_1.1") == reinterpret_cast<void*>(ibv_open_device));
+  CHECK(dlvsym(library, "verbs_register_driver_34", "IBVERBS_PRIVATE_34") != nullptr);
+  CHECK(std::string(ibv_wc_status_str(IBV_WC_REM_ACCESS_ERR)) == "remote access error");
+}
+
+TEST_CASE("a real device shows beside ours, and its calls go to the system's library") {
+  // What the kernel would show for a Soft-RoCE device. Its character device is missing, so opening it fails there.
+  const TemporaryDirectory sys;
+  REQUIRE(shell("cd " + sys / "" + " && mkdir -p class/infiniband_verbs/uverbs77 class/infiniband/rxe7 && cd class"
+                " && echo 6 >infiniband_verbs/abi_version && echo rxe7 >infiniband_verbs/uverbs77/ibdev"
+                " && echo 2 >infiniband_verbs/uverbs77/abi_version && echo 231:9999 >infiniband_verbs/uverbs77/dev"
+                " && echo '1: CA' >infiniband/rxe7/node_type && echo 0123:4567:89ab:cdef >infiniband/rxe7/node_guid").status == 0);
+  const std::string with_mock = "run -- env SYSFS_PATH=" + sys / "";
+  if (shell("SYSFS_PATH=" + sys / "" + " ibv_devices | grep rxe7").status != 0) {
+    return skip("this kernel lists RDMA devices by netlink, so a mock in sysfs is not seen");
+  }
+  const Daemon& daemon = Daemon::with_one_worker();
+  CHECK_THAT(daemon.roce(with_mock + " ibv_devices").text,
+             Contains("roced0") && Contains("roced1") && Contains("rxe7") && Contains("0123456789abcdef"));
+  CHECK(daemon.roce(with_mock + " ibv_devinfo -d rxe7").text == shell("SYSFS_PATH=" + sys / "" + " ibv_devinfo -d rxe7").text);
+}
+
+TEST_CASE_METHOD(Link, "a verb that is not implemented gives EOPNOTSUPP") {
+  const auto unsupported = [](const void* result) { return result == nullptr && std::exchange(errno, 0) == EOPNOTSUPP; };
+  ibv_context* context = target.context;
+  ibv_ah_attr address{};
+  ibv_srq_init_attr srq{};
+  ibv_cq_init_attr_ex cq{};
+  ibv_xrcd_init_attr xrcd{};
+  ibv_alloc_dm_attr memory{};
+  ibv_wc wc{};
+  ibv_grh grh{};
+  ibv_ece ece{};
+  CHECK(unsupported(ibv_create_ah(target.pd, &address)));
+  CHECK(unsupported(ibv_create_ah_from_wc(target.pd, &wc, &grh, 1)));
+  CHECK(unsupported(ibv_create_srq(target.pd, &srq)));
+  CHECK(unsupported(ibv_create_cq_ex(context, &cq)));
+  CHECK(unsupported(ibv_open_xrcd(context, &xrcd)));
+  CHECK(unsupported(ibv_alloc_dm(context, &memory)));
+  CHECK(unsupported(ibv_alloc_null_mr(target.pd)));
+  CHECK(unsupported(ibv_reg_dmabuf_mr(target.pd, 0, 1, 0, -1, 0)));
+  CHECK(unsupported(ibv_import_pd(context, 1)));
+  CHECK(unsupported(ibv_import_mr(target.pd, 1)));
+  CHECK(unsupported(ibv_import_dm(context, 1)));
+  CHECK(ibv_resize_cq(b.qp->send_cq, 10) == EOPNOTSUPP);
+  CHECK(ibv_attach_mcast(b.qp, &grh.dgid, 0) == EOPNOTSUPP);
+  CHECK(ibv_query_ece(b.qp, &ece) == EOPNOTSUPP);
+  CHECK(ibv_set_ece(b.qp, &ece) == EOPNOTSUPP);
+  CHECK(ibv_query_qp_data_in_order(b.qp, IBV_WR_RDMA_WRITE, 0) == 0);
+  // So no bind or send-with-invalidate can be posted on a QP that is not RC.
+  for (const ibv_qp_type type : {IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_RAW_PACKET, IBV_QPT_XRC_SEND}) {
+    ibv_qp_init_attr wanted{nullptr, b.qp->send_cq, b.qp->recv_cq, nullptr, {1, 1, 1, 1, 0}, type, 0};
+    CHECK(unsupported(ibv_create_qp(target.pd, &wanted)));
+  }
+}
+
+TEST_CASE_METHOD(Link, "threads share a context, a QP and a CQ") {
+  constexpr size_t kThreads = 4, kEach = 1000;
+  std::array<std::atomic<int>, kThreads * kEach> completions{};
+  std::atomic<size_t> completed = 0, posted = 0, faults = 0;
+  const auto poll = [&] {
+    ibv_wc wc{};
+    if (ibv_poll_cq(a.qp->send_cq, 1, &wc) != 1) return;
+    faults += wc.status != IBV_WC_SUCCESS ? 1 : 0;
+    completions.at(wc.wr_id)++;
+    completed++;
+  };
+  const auto work = [&](size_t thread) {
+    for (size_t i = thread * kEach; i < (thread + 1) * kEach; i++) {
+      while (posted > completed + 200) poll();
+      ibv_send_wr wr{};
+      wr.wr_id = i;
+      wr.wr.rdma = {remote.sge(2 * i, 0).addr, remote.mr->rkey};
+      posted++;
+      faults += a.post(wr, {local.sge(2 * i, 2)}) != 0 ? 1 : 0;
+      if (i % 20 != 0) continue;
+      Bytes own(3 * kPage);
+      faults += ibv_dereg_mr(initiator.adopt(own.data(), own.size()).mr) != 0 ? 1 : 0;
+      faults += ibv_destroy_cq(ibv_create_cq(initiator.context, 1, nullptr, nullptr, 0)) != 0 ? 1 : 0;
+    }
+    eventually([&] { return poll(), completed == completions.size(); });
+  };
+  std::vector<std::jthread> threads;
+  for (size_t thread = 0; thread < kThreads; thread++) threads.emplace_back(work, thread);
+  threads.clear();
+  CHECK(faults == 0);
+  CHECK(std::ranges::all_of(completions, [](const auto& count) { return count == 1; }));
+  CHECK_SAME(remote.part(0, 2 * completions.size()), local.part(0, 2 * completions.size()));
+}
+
+}  // namespace
+}  // namespace roced::test

@@ -1,0 +1,4 @@
+// Linked in place of daemon/keys/quiescence.cpp, to make a daemon that the revocation test must catch.
+#include "daemon/keys/quiescence.h"
+
+bool roced::keys::Quiescence::passed(Ticket /*ticket*/, uint32_t /*self*/) const { return true; }
