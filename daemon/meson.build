@@ -15,7 +15,7 @@ core_dep = declare_dependency(sources: files('keys/quiescence.cpp'), dependencie
 
 dpdk = dependency('libdpdk', include_type: 'system')
 net_library = static_library('net', 'net/eal.cpp', 'net/link_queue.cpp', 'net/network.cpp',
-  cpp_args: ['-Wno-volatile'], dependencies: [core_dependencies, dpdk], pic: false,
+  dependencies: [core_dependencies, dpdk], pic: false,
 )
 
 daemon_dependencies = [spdlog, json, cli11, dpdk.partial_dependency(link_args: true, links: true),

@@ -19,19 +19,26 @@ static void must(int succeeded, const char* what) {
 
 static struct ibv_qp* make_qp(struct ibv_pd* pd) {
   struct ibv_cq* cq = ibv_create_cq(pd->context, 8, NULL, NULL, 0);
-  struct ibv_qp_init_attr wanted = {.send_cq = cq, .recv_cq = cq, .cap = {8, 8, 1, 1, kBufferBytes}, .qp_type = IBV_QPT_RC};
+  struct ibv_qp_init_attr wanted = {
+      .send_cq = cq, .recv_cq = cq, .cap = {8, 8, 1, 1, kBufferBytes}, .qp_type = IBV_QPT_RC};
   struct ibv_qp* qp = ibv_create_qp(pd, &wanted);
   must(qp != NULL, "ibv_create_qp");
   return qp;
 }
 
 static void connect_qp(struct ibv_qp* qp, const struct ibv_qp* peer) {
-  struct ibv_qp_attr to = {.path_mtu = IBV_MTU_1024, .dest_qp_num = peer->qp_num, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
-                           .ah_attr = {.is_global = 1, .port_num = 1}, .port_num = 1, .timeout = 14, .retry_cnt = 7};
+  struct ibv_qp_attr to = {.path_mtu = IBV_MTU_1024,
+                           .dest_qp_num = peer->qp_num,
+                           .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
+                           .ah_attr = {.is_global = 1, .port_num = 1},
+                           .port_num = 1,
+                           .timeout = 14,
+                           .retry_cnt = 7};
   must(ibv_query_gid(peer->context, 1, 0, &to.ah_attr.grh.dgid) == 0, "ibv_query_gid");
   const int steps[] = {
       [IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-      [IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+      [IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                      IBV_QP_MIN_RNR_TIMER,
       [IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC};
   for (to.qp_state = IBV_QPS_INIT; to.qp_state <= IBV_QPS_RTS; to.qp_state++) {
     must(ibv_modify_qp(qp, &to, IBV_QP_STATE | steps[to.qp_state]) == 0, "ibv_modify_qp");
@@ -50,8 +57,12 @@ static struct ibv_wc await(const struct ibv_qp* qp) {
 static enum ibv_wc_status reply(struct ibv_qp* server, uint32_t key, const char* text) {
   struct ibv_sge data = {.addr = (uintptr_t)text, .length = strlen(text) + 1};
   struct ibv_send_wr done = {.opcode = IBV_WR_SEND_WITH_INV, .send_flags = IBV_SEND_SIGNALED, .invalidate_rkey = key};
-  struct ibv_send_wr write = {.next = &done, .sg_list = &data, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE,
-                              .send_flags = IBV_SEND_INLINE, .wr.rdma = {.remote_addr = 0, .rkey = key}};
+  struct ibv_send_wr write = {.next = &done,
+                              .sg_list = &data,
+                              .num_sge = 1,
+                              .opcode = IBV_WR_RDMA_WRITE,
+                              .send_flags = IBV_SEND_INLINE,
+                              .wr.rdma = {.remote_addr = 0, .rkey = key}};
   struct ibv_send_wr* bad = NULL;
   must(ibv_post_send(server, &write, &bad) == 0, "ibv_post_send");
   return await(server).status;
@@ -60,8 +71,8 @@ static enum ibv_wc_status reply(struct ibv_qp* server, uint32_t key, const char*
 /* The client's part: map the buffer under a fresh key, and get ready for the server's SEND. */
 static struct ibv_mr* lend(struct roced_pool* pool, struct ibv_qp* client, const struct ibv_mr* memory) {
   const struct ibv_sge buffer = {(uintptr_t)memory->addr, kBufferBytes, memory->lkey};
-  const struct roced_mapping mapping = {.sg_list = &buffer, .num_sge = 1, .iova = 0,
-                                        .access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE};
+  const struct roced_mapping mapping = {
+      .sg_list = &buffer, .num_sge = 1, .iova = 0, .access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE};
   struct ibv_mr* region = roced_pool_map(pool, client, &mapping, 0, IBV_SEND_SIGNALED);
   /* A real client would not wait, but post the SEND with the key right behind the registration. */
   must(region != NULL && await(client).status == IBV_WC_SUCCESS, "roced_pool_map");

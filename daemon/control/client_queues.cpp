@@ -84,9 +84,9 @@ ipc::CqCreated ClientQueues::serve(const ipc::CreateCq& request, Fds& fds) {
   require(request.depth >= 1 && request.depth <= ipc::kMaxCqDepth, EINVAL, "cqe must be from 1 to max_cqe");
   const ipc::CqShape shape{std::bit_ceil(request.depth), static_cast<uint32_t>(nic_.workers.size())};
   const uint32_t handle = cqs_.reserve();
-  const auto cq = std::make_shared<Cq>(cq_count_.take(), bytes_.take(shape.bytes()),
-                                       request.channel != 0 ? channels_.at(request.channel) : nullptr,
-                                       share("roced-cq", shape.bytes(), fds));
+  const std::shared_ptr<Cq> cq(new Cq{cq_count_.take(), bytes_.take(shape.bytes()),
+                                      request.channel != 0 ? channels_.at(request.channel) : nullptr,
+                                      share("roced-cq", shape.bytes(), fds)});
   cq->queue.emplace(cq->memory.data(), shape, handle, async_events_, cq->channel ? &cq->channel->pipe : nullptr);
   cqs_.put(handle, cq);
   return {handle, shape};
@@ -104,9 +104,9 @@ ipc::QpCreated ClientQueues::serve(const ipc::CreateQp& request, Fds& fds) {
   require(asked.max_inline <= ipc::kMaxInline, EINVAL, "max_inline_data is above 1024");
   const ipc::QpShape shape = asked.rounded();
   const uint32_t handle = qps_.reserve();
-  const auto qp = std::make_shared<Qp>(
+  const std::shared_ptr<Qp> qp(new Qp{
       qp_count_.take(), bytes_.take(shape.bytes() + transport::SendQueue::private_bytes(shape)), pds_.at(request.pd),
-      cqs_.at(request.send_cq), cqs_.at(request.receive_cq), share("roced-qp", shape.bytes(), fds));
+      cqs_.at(request.send_cq), cqs_.at(request.receive_cq), share("roced-qp", shape.bytes(), fds)});
   qp->state = std::make_unique<worker::ScheduledQp>(transport::QpSetup{.actor = {qp->pd->id, keys::QpId{nic_.new_id()}},
                                                                        .number = {},
                                                                        .handle = handle,

@@ -79,7 +79,8 @@ std::string dead_key_text(const Event& refused, std::span<const Event> history) 
   const std::string when = duration_text(refused.time - cause->time) + " earlier";
   if (cause->action == Action::kAllocate) return fmt::format("the key was allocated {} and maps nothing yet", when);
   const bool rebound = cause->action == Action::kBind;
-  std::string text = fmt::format("the key was {} {}", rebound ? "replaced by a bind" + on_qp(*cause) : done_text(*cause), when);
+  std::string text =
+      fmt::format("the key was {} {}", rebound ? "replaced by a bind" + on_qp(*cause) : done_text(*cause), when);
   if (refused.refusal == Refusal::kSuperseded) text += ", after this operation began";
   if (refused.refusal == Refusal::kStaleTag) text += fmt::format(", and is now {:#010x}", refused.entry_key.value());
   return text;

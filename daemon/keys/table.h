@@ -120,7 +120,9 @@ class Table {
     return slot_for(index, slots_[index % kShards].load(std::memory_order_acquire));
   }
   // An empty slot leads to entry 0, which is never used, so a lookup needs no test for it.
-  [[gnu::always_inline]] Entry& entry_for(uint32_t index) const { return entries()[slot_for(index).load(std::memory_order_acquire)]; }
+  [[gnu::always_inline]] Entry& entry_for(uint32_t index) const {
+    return entries()[slot_for(index).load(std::memory_order_acquire)];
+  }
   Entry* entries() const { return reinterpret_cast<Entry*>(entries_.data()); }
   void grow(uint32_t shard);
 

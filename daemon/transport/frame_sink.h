@@ -18,7 +18,9 @@ struct FrameSink {
   std::array<uint16_t, kCapacity> lengths{};
   uint32_t supplied = 0, filled = 0, bytes = 0;
 
-  uint32_t room() const { return std::min(supplied - filled, kLargeFrames - std::min(bytes / kLargeFrameBytes, kLargeFrames)); }
+  uint32_t room() const {
+    return std::min(supplied - filled, kLargeFrames - std::min(bytes / kLargeFrameBytes, kLargeFrames));
+  }
   // A buffer that is written but not committed is simply used again.
   uint8_t* next() const { return buffers[filled]; }
   void commit(uint32_t length) {

@@ -8,7 +8,7 @@
 namespace roced::transport {
 
 [[gnu::noinline]] void record_refusal(Context& context, const QueuePair& qp, keys::Action action, keys::Refusal refusal,
-                                  keys::Access access);
+                                      keys::Access access);
 
 // Checks an access, and ties it to the mapping found, so that its later packets fail if the key is mapped anew.
 [[gnu::always_inline]] inline keys::Grant check_access(Context& context, const QueuePair& qp, keys::Action action,

@@ -17,7 +17,7 @@ namespace roced::wire {
 namespace {
 
 // x^power modulo the CRC-32 polynomial, bit-reflected and placed for PCLMULQDQ.
-consteval int64_t remainder(unsigned power) {
+constexpr int64_t remainder(unsigned power) {
   uint32_t value = 0x80000000;
   for (unsigned i = 0; i < power; i++) value = (value >> 1) ^ ((value & 1) != 0 ? 0xEDB88320 : 0);
   return int64_t{value} << 1;
@@ -26,7 +26,8 @@ consteval int64_t remainder(unsigned power) {
 // The factors that carry a 16-byte block `distance` bytes forward.
 template <unsigned distance>
 ROCED_NARROW inline __m128i factors() {
-  return _mm_set_epi64x(remainder(distance * 8 - 32), remainder(distance * 8 + 32));
+  constexpr int64_t kHigh = remainder(distance * 8 - 32), kLow = remainder(distance * 8 + 32);
+  return _mm_set_epi64x(kHigh, kLow);
 }
 
 ROCED_NARROW inline __m128i load(const uint8_t* at) { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(at)); }
@@ -62,7 +63,8 @@ ROCED_NARROW inline uint32_t finish(__m128i sum, const uint8_t* at, const uint8_
     sum = fold<16>(_mm_shuffle_epi8(sum, load(kShifts.data() + rest)), last);
   }
   const __m128i low32 = _mm_cvtsi32_si128(-1);
-  const __m128i narrowing = _mm_set_epi64x(remainder(64), remainder(96));
+  constexpr int64_t kTo32 = remainder(64), kTo64 = remainder(96);
+  const __m128i narrowing = _mm_set_epi64x(kTo32, kTo64);
   const __m128i barrett = _mm_set_epi64x(0x1DB710641, 0x1F7011641);  // the polynomial, and x^64 divided by it
   sum = _mm_srli_si128(sum, 8) ^ _mm_clmulepi64_si128(sum, narrowing, 0x00);
   sum = _mm_srli_si128(sum, 4) ^ _mm_clmulepi64_si128(sum & low32, narrowing, 0x10);

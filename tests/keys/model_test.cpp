@@ -40,7 +40,8 @@ class Model {
   static bool legal(uint32_t access) { return (access & kPeerWrites) == 0 || (access & kLocalWrite) != 0; }
 
   bool depended_on(uint32_t index) const {
-    return std::ranges::any_of(objects, [&](auto& item) { return std::ranges::count(item.second.sources, index) != 0; });
+    return std::ranges::any_of(objects,
+                               [&](auto& item) { return std::ranges::count(item.second.sources, index) != 0; });
   }
 
   std::optional<Bytes> read(Actor actor, Key key, uint64_t address, uint64_t length, uint32_t rights, bool local) {
@@ -56,14 +57,23 @@ class Model {
   }
 
   void map(Object& object, uint8_t tag, uint64_t address, Bytes bytes, uint32_t access, std::vector<uint32_t> sources) {
-    object = {object.kind, object.pd, tag, true, ++mappings_, (access & kZeroBased) != 0 ? 0 : address,
-              std::move(bytes), access, QpId::kNone, std::move(sources)};
+    object = {object.kind,
+              object.pd,
+              tag,
+              true,
+              ++mappings_,
+              (access & kZeroBased) != 0 ? 0 : address,
+              std::move(bytes),
+              access,
+              QpId::kNone,
+              std::move(sources)};
   }
 
   bool bind(Actor actor, const Bind& request) {
     Object* window = in_pd(request.window, actor);
     if (window == nullptr || !is_window(window->kind)) return false;
-    if (window->kind == Kind::kWindow1 ? (request.access & kZeroBased) != 0 : window->valid || request.length == 0) return false;
+    if (window->kind == Kind::kWindow1 ? (request.access & kZeroBased) != 0 : window->valid || request.length == 0)
+      return false;
     if (strict_ && (request.new_key.index() != request.window || request.new_key.tag() == window->tag)) return false;
     if (request.length == 0) {
       *window = {window->kind, window->pd, request.new_key.tag()};
@@ -119,11 +129,13 @@ class Model {
 
 class Driver {
  public:
-  explicit Driver(bool strict) : table_(1, Secret{7}, strict), model_(strict) { std::iota(memory_.begin(), memory_.end(), 0); }
+  explicit Driver(bool strict) : table_(1, Secret{7}, strict), model_(strict) {
+    std::iota(memory_.begin(), memory_.end(), 0);
+  }
 
   void step() {
-    constexpr std::array kSteps{&Driver::add,  &Driver::remove,        &Driver::reregister, &Driver::bind,
-                                &Driver::bind, &Driver::fast_register, &Driver::invalidate, &Driver::access,
+    constexpr std::array kSteps{&Driver::add,    &Driver::remove,        &Driver::reregister, &Driver::bind,
+                                &Driver::bind,   &Driver::fast_register, &Driver::invalidate, &Driver::access,
                                 &Driver::access, &Driver::resume};
     (this->*(model_.objects.size() < 8 ? &Driver::add : random_.pick(kSteps)))();
   }
@@ -161,13 +173,16 @@ class Driver {
     seen_[random_.below(seen_.size())] = random_.pick(fitting);
     return random_.pick(fitting);
   }
-  Key next_key(Key key) { return {random_.one_in(12) ? key.index() + 1 : key.index(), static_cast<uint8_t>(random_.below(3))}; }
+  Key next_key(Key key) {
+    return {random_.one_in(12) ? key.index() + 1 : key.index(), static_cast<uint8_t>(random_.below(3))};
+  }
 
   // Usually inside the key's range, and otherwise just outside.
   ipc::Sge range_in(Key key) {
     const auto found = model_.objects.find(key.index());
     const uint64_t base = found != model_.objects.end() ? found->second.base : 0;
-    const uint64_t size = found != model_.objects.end() ? found->second.bytes.size() : 0, offset = random_.below(size + 1);
+    const uint64_t size = found != model_.objects.end() ? found->second.bytes.size() : 0,
+                   offset = random_.below(size + 1);
     const uint64_t length = random_.one_in(10) ? size - offset + 1 : random_.below(size - offset + 1);
     return {random_.one_in(20) ? base - 1 : base + offset, static_cast<uint32_t>(length), key.value()};
   }
@@ -197,7 +212,8 @@ class Driver {
 
   void reregister() {
     Entry* entry = table_.find(key({Kind::kRegion}).index());
-    if (entry != nullptr && entry->kind == Kind::kRegion) map_region(*entry, model_.objects.at(entry->index), actor().pd);
+    if (entry != nullptr && entry->kind == Kind::kRegion)
+      map_region(*entry, model_.objects.at(entry->index), actor().pd);
   }
 
   void remove() {
@@ -232,7 +248,8 @@ class Driver {
     const Key target = key({Kind::kFastRegion, Kind::kWindow2});
     const bool remote = random_.one_in(2);
     const Actor by = actor();
-    agree("invalidate", keys::invalidate(table_, by, target, remote ? Origin::kRemote : Origin::kLocal).refusal == Refusal::kNone,
+    agree("invalidate",
+          keys::invalidate(table_, by, target, remote ? Origin::kRemote : Origin::kLocal).refusal == Refusal::kNone,
           model_.invalidate(by, target, remote));
   }
 

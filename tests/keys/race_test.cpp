@@ -24,9 +24,8 @@ class Race {
  public:
   Race() {
     cells_backing_.append_mapped(cells_.data(), cells_.size());
-    Entry& region = *table_.add(Kind::kRegion, kPd);
-    change_region(region, kPd, region_span(kAccess, 0, cells_backing_));
-    cells_key_ = key_of(region);
+    change_region(cells_region_, kPd, region_span(kAccess, 0, cells_backing_));
+    cells_key_ = key_of(cells_region_);
     for (uint32_t worker = 0; worker < kWorkers; worker++) {
       Own& own = own_[worker];
       own.fast = key_of(*table_.add(Kind::kFastRegion, kPd, &own.storage));
@@ -47,7 +46,7 @@ class Race {
   uint32_t pins_left() {
     close(table_, *table_.find(contested_.index()));
     for (const Own& own : own_) close(table_, *table_.find(own.window1.index()));
-    return table_.find(cells_key_.index())->load().pins();
+    return cells_region_.load().pins();
   }
 
   std::atomic<uint64_t> granted = 0, refused = 0, faults = 0, deregistered = 0;
@@ -99,8 +98,12 @@ class Race {
       const uint64_t cell = uint64_t{worker} * 3, side = cell + 1 + round % 2, other_side = cell + 2 - round % 2;
       const ipc::Sge segment{cell, 1, cells_key_.value()};
       cells_[cell] = cells_[side] = kLive;
-      complete(worker, [&] { return fast_register(table_, self, worker, {own.fast.index(), own.fast, 0, kAccess, {&segment, 1}}); });
-      complete(worker, [&] { return bind(table_, self, {own.window1.index(), own.window1, cells_key_, side, 1, kAccess}); });
+      complete(worker, [&] {
+        return fast_register(table_, self, worker, {own.fast.index(), own.fast, 0, kAccess, {&segment, 1}});
+      });
+      complete(worker, [&] {
+        return bind(table_, self, {own.window1.index(), own.window1, cells_key_, side, 1, kAccess});
+      });
       cells_[other_side] = kDead;
       complete(worker, [&] { return invalidate(table_, self, own.fast, Origin::kLocal); });
       cells_[cell] = kDead;
@@ -128,13 +131,15 @@ class Race {
     table_.add(Kind::kWindow1, kPd);  // makes the shards grow under the readers
     do std::this_thread::yield();
     while (close(table_, entry) != Refusal::kNone);
-    for (const Ticket ticket = table_.quiescence().begin(); !table_.quiescence().passed(ticket);) std::this_thread::yield();
+    for (const Ticket ticket = table_.quiescence().begin(); !table_.quiescence().passed(ticket);)
+      std::this_thread::yield();
     *cell = kDead;
     table_.recycle(entry);
     deregistered++;
   }
 
   Table table_{kWorkers, random_secret(), false};
+  Entry& cells_region_ = *table_.add(Kind::kRegion, kPd);
   std::array<uint8_t, size_t{3} * kWorkers> cells_{};
   memory::Backing cells_backing_;
   Key cells_key_, contested_;

@@ -51,7 +51,8 @@ TEST_CASE_METHOD(Fixture, "the table holds its limit of keys, finds each, and th
   std::vector<Key> all;
   while (all.size() < Table::kMaxKeys) all.push_back(add_region(0));
   CHECK(table.add(Kind::kRegion, kActor.pd) == nullptr);
-  CHECK(std::ranges::all_of(all, [&](Key key) { return key.index() != 0 && refusal(key, 0x1000, 1) == Refusal::kNone; }));
+  CHECK(
+      std::ranges::all_of(all, [&](Key key) { return key.index() != 0 && refusal(key, 0x1000, 1) == Refusal::kNone; }));
 }
 
 TEST_CASE_METHOD(Fixture, "no key is issued again within 2^24 registrations") {
@@ -131,12 +132,22 @@ TEST_CASE("a refusal is traced to its cause") {
   using Catch::EndsWith;
   const Key key(0x123456, 1), next(0x123456, 2);
   std::vector<Event> history{{.time = 0ms, .key = key, .action = Action::kBind, .qpn = 0x12}};
-  Event refused{.time = 10ms, .key = key, .action = Action::kRemoteWrite, .refusal = Refusal::kNotValid, .window = true,
-                .qpn = 0x12, .address = 0x1000, .length = 72, .entry_key = next, .entry_base = 0x1000, .entry_length = 64};
+  Event refused{.time = 10ms,
+                .key = key,
+                .action = Action::kRemoteWrite,
+                .refusal = Refusal::kNotValid,
+                .window = true,
+                .qpn = 0x12,
+                .address = 0x1000,
+                .length = 72,
+                .entry_key = next,
+                .entry_base = 0x1000,
+                .entry_length = 64};
   SECTION("an invalidation, even after a later bind") {
     history.push_back({.time = 7ms, .key = key, .action = Action::kSendInvalidate, .qpn = 0x12});
-    CHECK(describe(refused, history) == "refused remote write of 72 bytes at 0x1000 with key 0x12345601 on QP 0x12: "
-                                        "the key was invalidated by a SEND on QP 0x12 3 ms earlier");
+    CHECK(describe(refused, history) ==
+          "refused remote write of 72 bytes at 0x1000 with key 0x12345601 on QP 0x12: "
+          "the key was invalidated by a SEND on QP 0x12 3 ms earlier");
     history.push_back({.time = 8ms, .key = next, .action = Action::kBind, .qpn = 0x12});
     refused.refusal = Refusal::kStaleTag;
     CHECK_THAT(describe(refused, history), EndsWith("by a SEND on QP 0x12 3 ms earlier, and is now 0x12345602"));
@@ -144,7 +155,8 @@ TEST_CASE("a refusal is traced to its cause") {
   SECTION("a rebind of a type 1 window") {
     history.push_back({.time = 8ms, .key = next, .action = Action::kBind, .qpn = 0x13});
     refused.refusal = Refusal::kStaleTag;
-    CHECK_THAT(describe(refused, history), EndsWith("the key was replaced by a bind on QP 0x13 2 ms earlier, and is now 0x12345602"));
+    CHECK_THAT(describe(refused, history),
+               EndsWith("the key was replaced by a bind on QP 0x13 2 ms earlier, and is now 0x12345602"));
   }
   SECTION("nothing that happened afterwards") {
     history.push_back({.time = 11ms, .key = key, .action = Action::kFree});
@@ -152,7 +164,8 @@ TEST_CASE("a refusal is traced to its cause") {
   }
   SECTION("a range") {
     refused.refusal = Refusal::kOutOfRange;
-    CHECK_THAT(describe(refused, history), EndsWith("the remote write ends 8 bytes past the window (64 bytes at 0x1000)"));
+    CHECK_THAT(describe(refused, history),
+               EndsWith("the remote write ends 8 bytes past the window (64 bytes at 0x1000)"));
     refused.address = 0xFFF;
     CHECK_THAT(describe(refused, history), Catch::Contains("starts 1 byte before the window"));
   }

@@ -12,8 +12,15 @@ struct LoneQp {
 
   // A request about `range`, which arrives without the QP getting a turn.
   void arrive(Opcode opcode, uint32_t psn, const ipc::Sge& range = {}, const Bytes& payload = {}) {
-    sim.inject(qp, {.opcode = opcode, .ack_request = info(opcode).has(wire::kLast), .psn = Psn(psn), .rkey = range.key,
-                    .address = range.address, .dma_length = range.length, .operand = 1}, payload);
+    sim.inject(qp,
+               {.opcode = opcode,
+                .ack_request = info(opcode).has(wire::kLast),
+                .psn = Psn(psn),
+                .rkey = range.key,
+                .address = range.address,
+                .dma_length = range.length,
+                .operand = 1},
+               payload);
   }
   void respond(Syndrome syndrome, uint32_t psn) {
     sim.inject(qp, {.opcode = Opcode::kAcknowledge, .syndrome = syndrome, .psn = Psn(psn)});
@@ -25,8 +32,11 @@ struct LoneQp {
     std::string text;
     for (last = std::exchange(qp.sent, {}); const Sent& sent : last) {
       const auto syndrome = static_cast<unsigned>(sent.syndrome);
-      const std::string what = sent.opcode != Opcode::kAcknowledge ? fmt::format("{:02x}", static_cast<unsigned>(sent.opcode))
-                               : is_ack(sent.syndrome) ? "ACK" : is_rnr(sent.syndrome) ? "RNR" : fmt::format("NAK{:02x}", syndrome);
+      const std::string what = sent.opcode != Opcode::kAcknowledge
+                                   ? fmt::format("{:02x}", static_cast<unsigned>(sent.opcode))
+                               : is_ack(sent.syndrome) ? "ACK"
+                               : is_rnr(sent.syndrome) ? "RNR"
+                                                       : fmt::format("NAK{:02x}", syndrome);
       text += fmt::format("{}{}@{}", text.empty() ? "" : " ", what, sent.psn.value());
     }
     return text;

@@ -7,8 +7,12 @@ namespace {
 class Flow {
  public:
   Flow(Sim& sim, SimQp& from, SimQp& to, Random& random)
-      : from_(from), to_(to), random_(random), local_(sim.add_region(kLanes * kLane)),
-        remote_(sim.add_region(kLanes * kLane)), counter_(sim.add_region(8)) {}
+      : from_(from),
+        to_(to),
+        random_(random),
+        local_(sim.add_region(kLanes * kLane)),
+        remote_(sim.add_region(kLanes * kLane)),
+        counter_(sim.add_region(8)) {}
 
   void post() {
     if (posted_ - completed == kLanes) return;
@@ -42,9 +46,9 @@ class Flow {
     const size_t at = completed % kLanes * kLane;
     Work& work = work_[completed++ % kLanes];
     if (work.op == Op::kFetchAdd) {
- std::memcpy(work.data.data(), &adds_, 8);
- adds_++;
- }
+      std::memcpy(work.data.data(), &adds_, 8);
+      adds_++;
+    }
     Region& target = work.op == Op::kRead || work.op == Op::kFetchAdd ? local_ : remote_;
     REQUIRE_SAME(target.part(at, work.length), work.data);
     REQUIRE(target.bytes[at + work.length] == work.after);
@@ -71,7 +75,8 @@ class Flow {
 
   std::vector<ipc::Sge> split(const Region& region, size_t at, size_t length) {
     const size_t first = random_.below(length + 1), second = random_.below(length - first + 1);
-    return {region.sge(at, first), region.sge(at + first, second), region.sge(at + first + second, length - first - second)};
+    return {region.sge(at, first), region.sge(at + first, second),
+            region.sge(at + first + second, length - first - second)};
   }
 
   SimQp &from_, &to_;
@@ -95,12 +100,15 @@ TEST_CASE("every byte arrives exactly once over a network that loses, repeats an
     sim.network = [&](const Sent&) -> std::vector<Time> {
       if (calm-- > 0 || !random.one_in(20)) return {20us};
       calm = 6;
-      const std::array<std::vector<Time>, 3> faults{{{}, {20us, 20us + random.below(300) * 1us}, {random.below(100) * 1us}}};
+      const std::array<std::vector<Time>, 3> faults{
+          {{}, {20us, 20us + random.below(300) * 1us}, {random.below(100) * 1us}}};
       return random.pick(faults);
     };
     const auto [a, b] = sim.add_pair({.mtu = static_cast<ibv_mtu>(1 + random.below(5)),
                                       .psn = static_cast<uint32_t>(0xFFFFFF - random.below(300)),
-                                      .timeout = 8, .rnr_timer = 6, .reads = static_cast<uint8_t>(1 + random.below(16))});
+                                      .timeout = 8,
+                                      .rnr_timer = 6,
+                                      .reads = static_cast<uint8_t>(1 + random.below(16))});
     Flow forth(sim, a, b, random), back(sim, b, a, random);
     while (std::min(forth.completed, back.completed) < 200) {
       REQUIRE(sim.now() < 10s);
@@ -109,8 +117,10 @@ TEST_CASE("every byte arrives exactly once over a network that loses, repeats an
         if (random.one_in(2)) flow->post_receives();
       }
       sim.advance(random.below(200) * 1us);
-      for (const auto& done : a.completions()) (done.opcode & IBV_WC_RECV) != 0 ? back.received(done) : forth.sent(done);
-      for (const auto& done : b.completions()) (done.opcode & IBV_WC_RECV) != 0 ? forth.received(done) : back.sent(done);
+      for (const auto& done : a.completions())
+        (done.opcode & IBV_WC_RECV) != 0 ? back.received(done) : forth.sent(done);
+      for (const auto& done : b.completions())
+        (done.opcode & IBV_WC_RECV) != 0 ? forth.received(done) : back.sent(done);
     }
     const transport::Counters& counters = sim.context().counters;
     timeouts += counters.timeouts;
@@ -150,10 +160,15 @@ TEST_CASE("random packets with a good ICRC harm only their own connection") {
     for (int packet = 0; packet < 12; packet++) {
       constexpr std::array kSizes{0, 8, 8, 256, 256, 300, 520};
       Bytes frame = encode(qp.inbound,
-          {.opcode = static_cast<Opcode>(random.below(32)), .syndrome = static_cast<Syndrome>(random.below(0x68)),
-           .destination = qp.qp->number, .psn = Psn(99 + random.below(5)), .rkey = region.key,
-           .address = region.iova + 8 * random.below(270), .dma_length = static_cast<uint32_t>(random.pick(kSizes)),
-           .flush = static_cast<uint32_t>(random.below(64))}, pattern(random.pick(kSizes)));
+                           {.opcode = static_cast<Opcode>(random.below(32)),
+                            .syndrome = static_cast<Syndrome>(random.below(0x68)),
+                            .destination = qp.qp->number,
+                            .psn = Psn(99 + random.below(5)),
+                            .rkey = region.key,
+                            .address = region.iova + 8 * random.below(270),
+                            .dma_length = static_cast<uint32_t>(random.pick(kSizes)),
+                            .flush = static_cast<uint32_t>(random.below(64))},
+                           pattern(random.pick(kSizes)));
       if (random.one_in(4)) random.pick(frame) = random.bits();
       if (random.one_in(2)) wire::seal(frame.data(), frame.size());
       sim.inject(0, frame);
@@ -177,8 +192,13 @@ TEST_CASE("garbage in a client's rings harms only its own QPs") {
     for (SimQp* qp : {&a, &b}) {
       // Mostly values that get past the first checks.
       for (uint32_t& word : std::span(reinterpret_cast<uint32_t*>(qp->rings().data()), 4096)) {
-        const std::array<uint32_t, 7> values{0, 0, static_cast<uint32_t>(random.below(300)), random.pick(keys),
-                                             random.pick(keys) >> 8, 0x10000, static_cast<uint32_t>(random.bits())};
+        const std::array<uint32_t, 7> values{0,
+                                             0,
+                                             static_cast<uint32_t>(random.below(300)),
+                                             random.pick(keys),
+                                             random.pick(keys) >> 8,
+                                             0x10000,
+                                             static_cast<uint32_t>(random.bits())};
         word = random.pick(values);
       }
       for (uint32_t i = 0; i < 64; i++) {

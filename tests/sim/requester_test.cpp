@@ -106,14 +106,14 @@ TEST_CASE_METHOD(LoneQp, "requester: a response beyond an unanswered READ is an 
 }
 
 TEST_CASE_METHOD(LoneQp, "requester: bad responses") {
-  const auto [op, response, bytes, status] = GENERATE(table<Op, Opcode, size_t, int>({
-      {Op::kWrite, kReadResponseOnly, 8, IBV_WC_BAD_RESP_ERR},
-      {Op::kRead, kAtomicAcknowledge, 0, IBV_WC_BAD_RESP_ERR},
-      {Op::kRead, kReadResponseLast, 8, IBV_WC_BAD_RESP_ERR},
-      {Op::kRead, kReadResponseFirst, 8, IBV_WC_BAD_RESP_ERR},
-      {Op::kFetchAdd, kReadResponseOnly, 8, IBV_WC_BAD_RESP_ERR},
-      {Op::kRead, kReadResponseOnly, 7, IBV_WC_LOC_LEN_ERR},
-      {Op::kRead, kReadResponseOnly, 9, IBV_WC_LOC_LEN_ERR}}));
+  const auto [op, response, bytes, status] =
+      GENERATE(table<Op, Opcode, size_t, int>({{Op::kWrite, kReadResponseOnly, 8, IBV_WC_BAD_RESP_ERR},
+                                               {Op::kRead, kAtomicAcknowledge, 0, IBV_WC_BAD_RESP_ERR},
+                                               {Op::kRead, kReadResponseLast, 8, IBV_WC_BAD_RESP_ERR},
+                                               {Op::kRead, kReadResponseFirst, 8, IBV_WC_BAD_RESP_ERR},
+                                               {Op::kFetchAdd, kReadResponseOnly, 8, IBV_WC_BAD_RESP_ERR},
+                                               {Op::kRead, kReadResponseOnly, 7, IBV_WC_LOC_LEN_ERR},
+                                               {Op::kRead, kReadResponseOnly, 9, IBV_WC_LOC_LEN_ERR}}));
   qp.post(op, {region.sge(0, 8)}, kRemote);
   output();
   arrive(response, 100, {}, pattern(bytes));
@@ -156,7 +156,8 @@ TEST_CASE_METHOD(LoneQp, "flush order: earlier work completes, the failing work 
   }
   SECTION("a NAK acknowledges what came before it") {
     const auto [syndrome, remote] = GENERATE(table<Syndrome, int>({{Syndrome::kInvalidRequest, IBV_WC_REM_INV_REQ_ERR},
-        {Syndrome::kRemoteAccess, IBV_WC_REM_ACCESS_ERR}, {Syndrome::kRemoteOperation, IBV_WC_REM_OP_ERR}}));
+                                                                   {Syndrome::kRemoteAccess, IBV_WC_REM_ACCESS_ERR},
+                                                                   {Syndrome::kRemoteOperation, IBV_WC_REM_OP_ERR}}));
     status = remote;
     qp.post(Op::kSend, {}, {}, 0);
     qp.post(Op::kSend, {}, {}, 0);

@@ -120,8 +120,10 @@ TEST_CASE_METHOD(LoneQp, "remote check 1: the opcode is known and fits the seque
 
 TEST_CASE("remote check 2: the QP allows the operation, whatever the key") {
   const auto [opcode, right] = GENERATE(table<Opcode, uint32_t>({{kWriteOnly, IBV_ACCESS_REMOTE_WRITE},
-      {kAtomicWrite, IBV_ACCESS_REMOTE_WRITE}, {kReadRequest, IBV_ACCESS_REMOTE_READ},
-      {kCompareSwap, IBV_ACCESS_REMOTE_ATOMIC}, {kFlush, ipc::kAccessFlushGlobal}}));
+                                                                 {kAtomicWrite, IBV_ACCESS_REMOTE_WRITE},
+                                                                 {kReadRequest, IBV_ACCESS_REMOTE_READ},
+                                                                 {kCompareSwap, IBV_ACCESS_REMOTE_ATOMIC},
+                                                                 {kFlush, ipc::kAccessFlushGlobal}}));
   LoneQp lone({.access = ipc::kAccessRemote & ~right});
   lone.arrive(opcode, 100);
   lone.check_ended("NAK61@100", {IBV_EVENT_QP_REQ_ERR});
@@ -168,8 +170,12 @@ TEST_CASE_METHOD(LoneQp, "remote check 6: an empty READ or WRITE has no key chec
 
 TEST_CASE_METHOD(LoneQp, "responder: FLUSH and ATOMIC WRITE") {
   const auto flush = [&](uint32_t psn, uint32_t feth, const ipc::Sge& range) {
-    sim.inject(qp, {.opcode = kFlush, .psn = Psn(psn), .rkey = range.key, .address = range.address,
-                    .dma_length = range.length, .flush = feth});
+    sim.inject(qp, {.opcode = kFlush,
+                    .psn = Psn(psn),
+                    .rkey = range.key,
+                    .address = range.address,
+                    .dma_length = range.length,
+                    .flush = feth});
   };
   SECTION("are answered by an empty READ response, and a duplicate only repeats that") {
     arrive(kAtomicWrite, 100, region.sge(8, 8), small);
@@ -202,7 +208,8 @@ TEST_CASE_METHOD(LoneQp, "frames that are not for the connection are dropped and
     return sim.drops(reason) == before + 1 && output().empty();
   };
   CHECK(dropped(Drop::kUnknownQp, [](auto& h, auto&) { h.destination = wire::Qpn{0}; }));
-  CHECK(dropped(Drop::kUnknownQp, [](auto& h, auto&) { h.destination = wire::Qpn{value(h.destination) + ipc::kQpSlots}; }));
+  CHECK(dropped(Drop::kUnknownQp,
+                [](auto& h, auto&) { h.destination = wire::Qpn{value(h.destination) + ipc::kQpSlots}; }));
   CHECK(dropped(Drop::kWrongTransport, [](auto& h, auto&) { h.opcode = Opcode{0x2A}; }));
   CHECK(dropped(Drop::kBadPkey, [](auto& h, auto&) { h.pkey = 0x8001; }));
   CHECK(dropped(Drop::kWrongPath, [](auto&, auto& r) { r.source.bytes[15]++; }));

@@ -45,8 +45,8 @@ SimQp::SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell
       rings_(ipc::Mapping::anonymous(kShape.bytes())),
       cq_memory_(ipc::Mapping::anonymous(cq_shape_.bytes())),
       cq_(cq_memory_.data(), cq_shape_, 0, *this, nullptr) {
-  qp = std::make_unique<worker::ScheduledQp>(
-      transport::QpSetup{{kPd, keys::QpId{number}}, wire::Qpn{number}, 0, false, rings_.data(), kShape, cq_, cq_, *this});
+  qp = std::make_unique<worker::ScheduledQp>(transport::QpSetup{
+      {kPd, keys::QpId{number}}, wire::Qpn{number}, 0, false, rings_.data(), kShape, cq_, cq_, *this});
   sends_.attach(kShape.send_queue(rings_.data()), {&doorbell, -1, number});
   receives_.attach(kShape.receive_queue(rings_.data()), {&doorbell, -1, number});
 }
@@ -129,7 +129,8 @@ int Sim::modify(SimQp& qp, ibv_qp_state state, uint32_t mask, ibv_qp_attr attrib
   attributes.qp_state = state;
   std::optional<transport::Path> path;
   if ((mask & IBV_QP_AV) != 0) path = {0, {{2}, {2, 1}, qp.inbound.destination, qp.inbound.source}};
-  const int error = transport::modify(context(qp.worker), *qp.qp, {{}, 0, mask | IBV_QP_STATE, 0, 0, attributes}, path).error;
+  const int error =
+      transport::modify(context(qp.worker), *qp.qp, {{}, 0, mask | IBV_QP_STATE, 0, 0, attributes}, path).error;
   scheduler(qp.worker).activate(*qp.qp);
   return error;
 }
@@ -149,7 +150,8 @@ void Sim::connect(SimQp& qp, uint32_t peer, const Settings& settings, ibv_qp_sta
   attributes.rnr_retry = settings.rnr_retries;
   const std::map<ibv_qp_state, uint32_t> masks{
       {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
-      {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER},
+      {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                        IBV_QP_MIN_RNR_TIMER},
       {IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC}};
   for (const auto& [state, mask] : masks) {
     if (state <= up_to) REQUIRE(modify(qp, state, mask, attributes) == 0);
@@ -166,7 +168,8 @@ Region& Sim::add_region(size_t bytes, uint32_t access, uint64_t iova) {
 }
 
 uint32_t Sim::add_key(keys::Kind kind) {
-  return keys::key_of(*table.add(kind, kPd, kind == keys::Kind::kFastRegion ? &storage_.emplace_back(4) : nullptr)).value();
+  return keys::key_of(*table.add(kind, kPd, kind == keys::Kind::kFastRegion ? &storage_.emplace_back(4) : nullptr))
+      .value();
 }
 
 void Sim::deregister(uint32_t key) { REQUIRE(keys::close(table, *table.find(key >> 8)) == keys::Refusal::kNone); }
@@ -199,7 +202,8 @@ bool Sim::step(Worker& worker) {
   worked |= worker.scheduler.run();
   table.quiescence().announce(worker.context.worker);
   const uint32_t count = worker.sink.clear();
-  for (uint32_t i = 0; i < count; i++) transmit(Bytes(worker.sink.buffers[i], worker.sink.buffers[i] + worker.sink.lengths[i]));
+  for (uint32_t i = 0; i < count; i++)
+    transmit(Bytes(worker.sink.buffers[i], worker.sink.buffers[i] + worker.sink.lengths[i]));
   return worked || count != 0;
 }
 

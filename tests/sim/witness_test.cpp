@@ -77,7 +77,8 @@ TEST_CASE("we make Soft-RoCE's requests, and take its answers") {
 TEST_CASE("tshark reads in our frames what we meant") {
   if (shell("command -v tshark").status != 0) return skip("tshark is not installed");
   Sim sim;
-  const auto [a, b] = sim.add_pair();
+  const auto pair = sim.add_pair();
+  SimQp &a = pair.first, &b = pair.second;
   Region& region = sim.add_region(4096);
   const uint32_t window = sim.add_key(keys::Kind::kWindow2);
   b.bind(window, region.sge(0, 8));
@@ -99,11 +100,12 @@ TEST_CASE("tshark reads in our frames what we meant") {
 
   const TemporaryDirectory directory;
   write_capture(directory / "ours.pcap", frames);
-  const Output read = shell("tshark -r " + directory / "ours.pcap" +
-      " -o ip.check_checksum:TRUE -T fields -E occurrence=f -e ip.checksum.status -e infiniband.bth.opcode"
-      " -e infiniband.bth.psn -e infiniband.bth.padcnt -e infiniband.reth.va -e infiniband.reth.dmalen"
-      " -e infiniband.immdt -e infiniband.atomiceth.swapdt -e infiniband.ieth -e infiniband.aeth.syndrome"
-      " -e infiniband.aeth.msn 2>/dev/null | tr -s '\\t' ' ' | sed 's/ $//'");
+  const Output read =
+      shell("tshark -r " + directory / "ours.pcap" +
+            " -o ip.check_checksum:TRUE -T fields -E occurrence=f -e ip.checksum.status -e infiniband.bth.opcode"
+            " -e infiniband.bth.psn -e infiniband.bth.padcnt -e infiniband.reth.va -e infiniband.reth.dmalen"
+            " -e infiniband.immdt -e infiniband.atomiceth.swapdt -e infiniband.ieth -e infiniband.aeth.syndrome"
+            " -e infiniband.aeth.msn 2>/dev/null | tr -s '\\t' ' ' | sed 's/ $//'");
   CHECK(read.text == fmt::format("1 6 100 0 0x0000000000010010 301\n"
                                  "1 9 101 3 01020304\n"
                                  "1 17 101 0 31 1\n"
@@ -116,7 +118,8 @@ TEST_CASE("tshark reads in our frames what we meant") {
                                  "1 23 106 0 {:08x}\n"
                                  "1 17 106 0 31 4\n"
                                  "1 10 107 0 0x0000000000000000 64\n"
-                                 "1 17 107 0 98 4\n", window));
+                                 "1 17 107 0 98 4\n",
+                                 window));
 }
 
 }  // namespace

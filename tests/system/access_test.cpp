@@ -15,8 +15,9 @@ using Catch::Contains;
 constexpr auto kOk = IBV_WC_SUCCESS;
 
 TEST_CASE_METHOD(Link, "remote checks 7 to 10") {
-  const auto [opcode, right] = GENERATE(table<ibv_wr_opcode, unsigned>(
-      {{IBV_WR_RDMA_WRITE, kRemoteWrite}, {IBV_WR_RDMA_READ, kRemoteRead}, {IBV_WR_ATOMIC_FETCH_AND_ADD, kRemoteAtomic}}));
+  const auto [opcode, right] = GENERATE(table<ibv_wr_opcode, unsigned>({{IBV_WR_RDMA_WRITE, kRemoteWrite},
+                                                                        {IBV_WR_RDMA_READ, kRemoteRead},
+                                                                        {IBV_WR_ATOMIC_FETCH_AND_ADD, kRemoteAtomic}}));
   const auto check_refused = [&, operation = opcode](const ibv_sge& range, const std::string& reason) {
     const uint64_t before = daemon.count("/key_refusals/" + reason);
     const Bytes here(local.bytes.begin(), local.bytes.end()), there(remote.bytes.begin(), remote.bytes.end());
@@ -77,7 +78,8 @@ TEST_CASE_METHOD(Link, "local buffers") {
     CHECK(b.state() == IBV_QPS_RTS);
   };
   SECTION("a bad source wins over a bad rkey") {
-    check_local_error(a.run(GENERATE(IBV_WR_SEND, IBV_WR_RDMA_WRITE), {bad_buffers.at(GENERATE_COPY(range(size_t{0}, kUnwritable)))}));
+    check_local_error(a.run(GENERATE(IBV_WR_SEND, IBV_WR_RDMA_WRITE),
+                            {bad_buffers.at(GENERATE_COPY(range(size_t{0}, kUnwritable)))}));
   }
   SECTION("a bad destination is found when the response arrives, so the atomic has run") {
     const ibv_wr_opcode opcode = GENERATE(IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD);
@@ -88,7 +90,8 @@ TEST_CASE_METHOD(Link, "local buffers") {
     CHECK(a.run(GENERATE(IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD), {bad_buffers[0]}) == IBV_WC_REM_ACCESS_ERR);
   }
   SECTION("an atomic's buffer has 8 bytes") {
-    check_local_error(a.run(IBV_WR_ATOMIC_FETCH_AND_ADD, {local.sge(0, GENERATE(7, 9))}, remote.all()), IBV_WC_LOC_LEN_ERR);
+    check_local_error(a.run(IBV_WR_ATOMIC_FETCH_AND_ADD, {local.sge(0, GENERATE(7, 9))}, remote.all()),
+                      IBV_WC_LOC_LEN_ERR);
   }
   SECTION("a receive buffer that is bad, or too small") {
     const size_t which = GENERATE_COPY(range(size_t{0}, kUnwritable + 2));
@@ -114,14 +117,16 @@ TEST_CASE("every refusal can be explained") {
   const std::string key = fmt::format("{:#010x}", window->rkey), qp = fmt::format("QP {:#x}", link.b.qp->qp_num);
 
   SECTION("roce keys lists and explains live keys") {
-    CHECK_THAT(daemon.roce("keys").text, Contains(key + "  window_2     valid") && Contains("remote_write (bound on " + qp));
+    CHECK_THAT(daemon.roce("keys").text,
+               Contains(key + "  window_2     valid") && Contains("remote_write (bound on " + qp));
     const nlohmann::json all = nlohmann::json::parse(daemon.roce("keys --json").text);
     CHECK(all.size() == 3);
     CHECK_THAT(daemon.roce("keys explain " + key).text,
                Contains("state    valid") && Contains(fmt::format("process {}, roced1, PD 1", getpid())) &&
-                   Contains(fmt::format("64 bytes at {:#x}", link.remote.all().addr)) && Contains("rights   remote_write") &&
-                   Contains("allocated") && Contains("bound on " + qp));
-    CHECK_THAT(daemon.roce("keys explain " + std::to_string(window->rkey ^ 1)).text, Contains("stale: its index now has the key " + key));
+                   Contains(fmt::format("64 bytes at {:#x}", link.remote.all().addr)) &&
+                   Contains("rights   remote_write") && Contains("allocated") && Contains("bound on " + qp));
+    CHECK_THAT(daemon.roce("keys explain " + std::to_string(window->rkey ^ 1)).text,
+               Contains("stale: its index now has the key " + key));
     CHECK_THAT(daemon.roce("keys explain 0").text, Contains("unknown") && Contains("nothing is on record"));
   }
   SECTION("a write past the window") {
@@ -158,15 +163,17 @@ TEST_CASE("every refusal can be explained") {
     CHECK(daemon.logs("a window is bound to the region"));
     const auto lines = std::ranges::count(daemon.log(), '\n') - 1;
     CHECK(lines <= 10 * (1 + (std::chrono::steady_clock::now() - start) / std::chrono::seconds(1)));
-    CHECK(eventually([&] { return ibv_dereg_mr(link.remote.mr), daemon.log().find("were not logged") != std::string::npos; }));
+    CHECK(eventually(
+        [&] { return ibv_dereg_mr(link.remote.mr), daemon.log().find("were not logged") != std::string::npos; }));
   }
   SECTION("keys are not shown to other users") {
     if (geteuid() != 0) return skip("becoming another user needs root");
     CHECK(Child([&] {
-      const ipc::Fd program(open(kRoce.c_str(), O_RDONLY));  // the user may not be able to reach it by name
-      become_ordinary_user();
-      return shell(fmt::format("/proc/self/fd/{} keys", program.get())).text.find("only root") != std::string::npos;
-    }).succeeded());
+            const ipc::Fd program(open(kRoce.c_str(), O_RDONLY));  // the user may not be able to reach it by name
+            become_ordinary_user();
+            return shell(fmt::format("/proc/self/fd/{} keys", program.get())).text.find("only root") !=
+                   std::string::npos;
+          }).succeeded());
   }
 }
 

@@ -33,27 +33,27 @@ ipc::Message ask(const ipc::Fd& socket, const Request& request) {
 TEST_CASE("a bad flag gets one line that names it") {
   const TemporaryDirectory directory;
   const std::string roced = "ROCED_SOCKET=" + directory / "s " + kRoced;
-  const auto [command, named] = GENERATE_COPY(table<std::string, std::string>({
-      {roced + " --frobnicate", "--frobnicate"},
-      {roced + " --idle nap", "nap"},
-      {roced + " --cores", "--cores"},
-      {roced + " --cores ''", "--cores"},
-      {roced + " --cores 0,x", "'x' is not a core"},
-      {roced + " --cores 0,", "'' is not a core"},
-      {roced + " --cores -1", "--cores"},
-      {roced + " --cores 3-1", "3-1 runs backwards"},
-      {roced + " --cores 0,0", "core 0 is listed twice"},
-      {roced + " --cores 0-16", "at most 16"},
-      {roced + " --cores 1023", "core 1023 is not available"},
-      {roced + " --cores 99999999999", "99999999999"},
-      {roced + " --socket /no/such/place/s", "/no/such/place/s"},
-      {roced + " --socket /" + std::string(200, 'x'), "107 bytes"},
-      {roced + " --socket /tmp", "not a socket"},
-      {kRoce, "name a command"},
-      {kRoce + " frobnicate", "frobnicate"},
-      {kRoce + " run --private", "after --"},
-      {kRoce + " keys explain 0xZZ", "0xZZ"},
-      {kRoce + " keys explain 0x100000000", "0x100000000"}}));
+  const auto [command, named] =
+      GENERATE_COPY(table<std::string, std::string>({{roced + " --frobnicate", "--frobnicate"},
+                                                     {roced + " --idle nap", "nap"},
+                                                     {roced + " --cores", "--cores"},
+                                                     {roced + " --cores ''", "--cores"},
+                                                     {roced + " --cores 0,x", "'x' is not a core"},
+                                                     {roced + " --cores 0,", "'' is not a core"},
+                                                     {roced + " --cores -1", "--cores"},
+                                                     {roced + " --cores 3-1", "3-1 runs backwards"},
+                                                     {roced + " --cores 0,0", "core 0 is listed twice"},
+                                                     {roced + " --cores 0-16", "at most 16"},
+                                                     {roced + " --cores 1023", "core 1023 is not available"},
+                                                     {roced + " --cores 99999999999", "99999999999"},
+                                                     {roced + " --socket /no/such/place/s", "/no/such/place/s"},
+                                                     {roced + " --socket /" + std::string(200, 'x'), "107 bytes"},
+                                                     {roced + " --socket /tmp", "not a socket"},
+                                                     {kRoce, "name a command"},
+                                                     {kRoce + " frobnicate", "frobnicate"},
+                                                     {kRoce + " run --private", "after --"},
+                                                     {kRoce + " keys explain 0xZZ", "0xZZ"},
+                                                     {kRoce + " keys explain 0x100000000", "0x100000000"}}));
   const Output output = shell(command);
   INFO(command);
   CHECK((output.status == 1 || output.status == 2));
@@ -92,8 +92,9 @@ TEST_CASE("a socket belongs to one live daemon, and a dead one's is taken over")
   Daemon first;
   CHECK_THAT(shell(kRoced + " --socket " + first.socket()).text, Contains("another daemon is listening"));
   first.stop(SIGKILL);
-  CHECK_THAT(shell("timeout --preserve-status 3 " + kRoced + " --socket " + first.socket() + " && echo clean exit").text,
-             Contains("ready") && Contains("clean exit"));
+  CHECK_THAT(
+      shell("timeout --preserve-status 3 " + kRoced + " --socket " + first.socket() + " && echo clean exit").text,
+      Contains("ready") && Contains("clean exit"));
   CHECK_FALSE(std::filesystem::exists(first.socket()));
 }
 
@@ -101,7 +102,7 @@ TEST_CASE("random control messages get answers, and harm nobody") {
   Random random;
   const Daemon daemon;
   Link bystander(daemon);
-  const std::array sizes{sizeof(ipc::Close),    sizeof(ipc::FreeKey),  sizeof(ipc::CreateCq),   sizeof(ipc::Open),
+  const std::array sizes{sizeof(ipc::Close),    sizeof(ipc::FreeKey),  sizeof(ipc::CreateCq), sizeof(ipc::Open),
                          sizeof(ipc::CreateQp), sizeof(ipc::ModifyQp), sizeof(ipc::Register), sizeof(ipc::Reregister)};
   int accepted = 0;
   for (int connection = 0; connection < 20; connection++) {
@@ -110,10 +111,11 @@ TEST_CASE("random control messages get answers, and harm nobody") {
     REQUIRE(ask(socket, ipc::Hello{{}, ipc::kProtocolVersion}).head == 0);
     for (int message = 0; message < 3000; message++) {
       std::array<uint32_t, 512> words{};
-      const std::array<uint32_t, 8> values{0, 0, 1, 1, 2, static_cast<uint32_t>(random.bits()),
-                                           bystander.remote.mr->handle, bystander.remote.mr->rkey};
+      const std::array<uint32_t, 8> values{
+          0, 0, 1, 1, 2, static_cast<uint32_t>(random.bits()), bystander.remote.mr->handle, bystander.remote.mr->rkey};
       for (uint32_t& word : std::span(words).first(48)) word = random.pick(values);
-      const ipc::Message reply = ask(socket, random.below(24), {reinterpret_cast<char*>(words.data()), random.pick(sizes)});
+      const ipc::Message reply =
+          ask(socket, random.below(24), {reinterpret_cast<char*>(words.data()), random.pick(sizes)});
       accepted += reply.head == 0 ? 1 : 0;
       if (message % 50 == 0) ask(socket, ipc::Open{{}, 1, 0, 0});
     }
@@ -161,7 +163,8 @@ TEST_CASE("a client that is killed under traffic has everything freed, and the o
       link.b.bind(link.target.window(IBV_MW_TYPE_2), {fast, 0, 64, kRemote});
       Bytes heap(6000);
       const Buffer copied = link.target.adopt(heap.data(), heap.size());
-      for (ibv_wc wc{};; ibv_poll_cq(link.a.qp->send_cq, 1, &wc)) link.a.post(IBV_WR_RDMA_WRITE, {link.local.sge(0, 6000)}, copied.all());
+      for (ibv_wc wc{};; ibv_poll_cq(link.a.qp->send_cq, 1, &wc))
+        link.a.post(IBV_WR_RDMA_WRITE, {link.local.sge(0, 6000)}, copied.all());
       return false;
     });
     REQUIRE(eventually([&] { return daemon.count("/workers/0/frames_received") > frames + 1000; }));
@@ -197,7 +200,11 @@ TEST_CASE_METHOD(Link, "limits and wrong addresses are refused") {
     return ibv_create_qp(target.pd, &wanted) != nullptr;
   };
   CHECK(creates({wr, wr, sge, sge, 1024}));
-  for (const ibv_qp_cap cap : {ibv_qp_cap{wr + 1, 1, 1, 1, 0}, {1, wr + 1, 1, 1, 0}, {1, 1, sge + 1, 1, 0}, {1, 1, 1, sge + 1, 0}, {1, 1, 1, 1, 1025}}) {
+  for (const ibv_qp_cap cap : {ibv_qp_cap{wr + 1, 1, 1, 1, 0},
+                               {1, wr + 1, 1, 1, 0},
+                               {1, 1, sge + 1, 1, 0},
+                               {1, 1, 1, sge + 1, 0},
+                               {1, 1, 1, 1, 1025}}) {
     CHECK_FALSE(creates(cap));
   }
   int qps = 2;

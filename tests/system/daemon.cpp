@@ -57,7 +57,9 @@ int Daemon::stop(int signal) {
   return status;
 }
 
-Output Daemon::roce(const std::string& arguments) const { return shell(kRoce + " --socket " + socket() + " " + arguments); }
+Output Daemon::roce(const std::string& arguments) const {
+  return shell(kRoce + " --socket " + socket() + " " + arguments);
+}
 
 uint64_t Daemon::count(const std::string& pointer) const {
   return nlohmann::json::parse(ipc::Connection(socket()).call(ipc::Status{})).at(nlohmann::json::json_pointer(pointer));

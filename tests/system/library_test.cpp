@@ -19,9 +19,12 @@ TEST_CASE("the library links no DPDK, and exports only verbs") {
 
 TEST_CASE("every public export of the system's library is ours, or cannot be given an object of ours") {
   const auto exports = [](const std::string& file) {
-    return "<(nm -D --defined-only " + file + " | awk '/@@IBVERBS_1/ { sub(/@.*/, \"\", $3); print $3 }' | LC_ALL=C sort)";
+    return "<(nm -D --defined-only " + file +
+           " | awk '/@@IBVERBS_1/ { sub(/@.*/, \"\", $3); print $3 }' | LC_ALL=C sort)";
   };
-  CHECK(shell("LC_ALL=C comm -23 " + exports(ROCED_BUILD_DIR "/lib/libibverbs-system.so") + " " + exports(kLibrary) + " | xargs").text ==
+  CHECK(shell("LC_ALL=C comm -23 " + exports(ROCED_BUILD_DIR "/lib/libibverbs-system.so") + " " + exports(kLibrary) +
+              " | xargs")
+            .text ==
         "ibv_copy_ah_attr_from_kern ibv_copy_path_rec_from_kern ibv_copy_path_rec_to_kern ibv_copy_qp_attr_from_kern "
         "ibv_destroy_ah ibv_destroy_srq ibv_dofork_range ibv_dontfork_range ibv_get_sysfs_path ibv_import_device "
         "ibv_modify_srq ibv_query_srq ibv_read_sysfs_file ibv_unimport_dm\n");
@@ -37,24 +40,35 @@ TEST_CASE("a program that loads the library by name, as NCCL does, finds both ou
 }
 
 TEST_CASE("a real device shows beside ours, and its calls go to the system's library") {
-  // What the kernel would show for a Soft-RoCE device. Its character device is missing, so opening it fails there.
+  // What the kernel would show for a Soft-RoCE device. Opening it fails, in the system's library.
   const TemporaryDirectory sys;
-  REQUIRE(shell("cd " + sys / "" + " && mkdir -p class/infiniband_verbs/uverbs77 class/infiniband/rxe7 && cd class"
+  REQUIRE(shell("cd " + sys / "" +
+                " && mkdir -p class/infiniband_verbs/uverbs77 class/infiniband/rxe7 && cd class"
                 " && echo 6 >infiniband_verbs/abi_version && echo rxe7 >infiniband_verbs/uverbs77/ibdev"
                 " && echo 2 >infiniband_verbs/uverbs77/abi_version && echo 231:9999 >infiniband_verbs/uverbs77/dev"
-                " && echo '1: CA' >infiniband/rxe7/node_type && echo 0123:4567:89ab:cdef >infiniband/rxe7/node_guid").status == 0);
-  const std::string with_mock = "run -- env SYSFS_PATH=" + sys / "";
-  if (shell("SYSFS_PATH=" + sys / "" + " ibv_devices | grep rxe7").status != 0) {
-    return skip("this kernel lists RDMA devices by netlink, so a mock in sysfs is not seen");
+                " && echo '1: CA' >infiniband/rxe7/node_type && echo 0123:4567:89ab:cdef >infiniband/rxe7/node_guid")
+              .status == 0);
+  // libibverbs also wants a file in /dev, which a mount namespace supplies.
+  const auto with_mock = [&](const std::string& command) {
+    return shell("SYSFS_PATH=" + sys / "" +
+                 " unshare --map-root-user --mount sh -c 'mount -t tmpfs none /dev && "
+                 "mkdir /dev/infiniband && touch /dev/infiniband/uverbs77 && " +
+                 command + "'")
+        .text;
+  };
+  if (with_mock("ibv_devices").find("rxe7") == std::string::npos) {
+    return skip("the mock device needs user namespaces, and a kernel that lists no RDMA devices of its own");
   }
-  const Daemon& daemon = Daemon::with_one_worker();
-  CHECK_THAT(daemon.roce(with_mock + " ibv_devices").text,
+  Daemon::with_one_worker();
+  CHECK_THAT(with_mock(kRoce + " run -- ibv_devices"),
              Contains("roced0") && Contains("roced1") && Contains("rxe7") && Contains("0123456789abcdef"));
-  CHECK(daemon.roce(with_mock + " ibv_devinfo -d rxe7").text == shell("SYSFS_PATH=" + sys / "" + " ibv_devinfo -d rxe7").text);
+  CHECK(with_mock(kRoce + " run -- ibv_devinfo -d rxe7") == with_mock("ibv_devinfo -d rxe7"));
 }
 
 TEST_CASE_METHOD(Link, "a verb that is not implemented gives EOPNOTSUPP") {
-  const auto unsupported = [](const void* result) { return result == nullptr && std::exchange(errno, 0) == EOPNOTSUPP; };
+  const auto unsupported = [](const void* result) {
+    return result == nullptr && std::exchange(errno, 0) == EOPNOTSUPP;
+  };
   ibv_context* context = target.context;
   ibv_ah_attr address{};
   ibv_srq_init_attr srq{};

@@ -19,7 +19,8 @@ constexpr int kReadWrite = PROT_READ | PROT_WRITE, kAnonymous = MAP_PRIVATE | MA
 
 size_t shared_bytes(const void* memory, size_t bytes) {
   size_t total = 0;
-  for (const lib::Vma& vma : lib::find_vmas(address_of(memory), address_of(memory) + bytes)) total += vma.shared ? vma.bytes() : 0;
+  for (const lib::Vma& vma : lib::find_vmas(address_of(memory), address_of(memory) + bytes))
+    total += vma.shared ? vma.bytes() : 0;
   return total;
 }
 
@@ -100,26 +101,30 @@ TEST_CASE_METHOD(Link, "any memory can be registered") {
   SECTION("a patchwork of more mappings than a region has pieces") {
     const Mapping memory = Mapping::anonymous(100 * kPage);
     for (size_t page = 1; page < 100; page += 2) {
-      REQUIRE(mmap(memory.data() + page * kPage, kPage, kReadWrite, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED);
+      REQUIRE(mmap(memory.data() + page * kPage, kPage, kReadWrite, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) !=
+              MAP_FAILED);
     }
     check_registers(*this, memory.data(), memory.size());
   }
   SECTION("read-only, for reading") {
     const Mapping memory = filled(kPage, 3);
     mprotect(memory.data(), kPage, PROT_READ);
-    CHECK(a.run(IBV_WR_RDMA_READ, {local.sge(0, kPage)}, target.adopt(memory.data(), kPage, kRemoteRead).all()) == IBV_WC_SUCCESS);
+    CHECK(a.run(IBV_WR_RDMA_READ, {local.sge(0, kPage)}, target.adopt(memory.data(), kPage, kRemoteRead).all()) ==
+          IBV_WC_SUCCESS);
     CHECK_SAME(local.part(0, kPage), pattern(kPage, 3));
   }
   SECTION("with an iova, or zero-based") {
     const std::span bytes = remote.part(100, 5000);
-    CHECK(peer_reaches(*this, {bytes, ibv_reg_mr_iova(target.pd, bytes.data(), 5000, 0xABC00001, kEverything)}, 0xABC00001));
+    CHECK(peer_reaches(*this, {bytes, ibv_reg_mr_iova(target.pd, bytes.data(), 5000, 0xABC00001, kEverything)},
+                       0xABC00001));
     CHECK(peer_reaches(*this, target.adopt(bytes.data(), 5000, kEverything | IBV_ACCESS_ZERO_BASED), 0));
   }
 }
 
 TEST_CASE_METHOD(Link, "whole pages are shared only while a region covers them") {
   const Mapping memory = filled(10 * kPage);
-  const Buffer first = target.adopt(memory.data() + 1, 6 * kPage), second = target.adopt(memory.data() + 4 * kPage, 6 * kPage);
+  const Buffer first = target.adopt(memory.data() + 1, 6 * kPage),
+               second = target.adopt(memory.data() + 4 * kPage, 6 * kPage);
   CHECK(shared_bytes(memory.data(), memory.size()) == 8 * kPage);  // the first's end pages are copied, and stay put
   CHECK(peer_reaches(*this, first));
   REQUIRE(ibv_dereg_mr(first.mr) == 0);
@@ -141,7 +146,8 @@ TEST_CASE_METHOD(Link, "random overlapping regions, on two devices, all see the 
     const size_t length = std::min(memory.size() - offset, (1 + random.below(16 * kPage / grain)) * grain);
     live.push_back((random.one_in(3) ? initiator : target).adopt(memory.data() + offset, length));
     if (const Buffer& buffer = random.pick(live); buffer.mr->context == target.context) {
-      const size_t at = random.below(buffer.bytes.size()), count = std::min(buffer.bytes.size() - at, local.bytes.size());
+      const size_t at = random.below(buffer.bytes.size()),
+                   count = std::min(buffer.bytes.size() - at, local.bytes.size());
       REQUIRE(a.run(IBV_WR_RDMA_WRITE, {local.fill(step).sge(0, count)}, buffer.sge(at, 0)) == IBV_WC_SUCCESS);
       std::ranges::copy(local.part(0, count), &expected[&buffer.bytes[at] - memory.data()]);
     }
@@ -193,37 +199,38 @@ TEST_CASE("registering loses no write of another thread") {
   SECTION("as this user") { CHECK(register_under_writers(Device(0), true, false) >= 0); }
   SECTION("as an ordinary user, also when the pages were moved before the threads began") {
     CHECK(Child([] {
-      become_ordinary_user();
-      return register_under_writers(Device(0), true, true) >= 1;
-    }).succeeded());
+            become_ordinary_user();
+            return register_under_writers(Device(0), true, true) >= 1;
+          }).succeeded());
   }
   SECTION("with ROCED_MEMORY=move, which moves every time") {
     CHECK(Child([] {
-      become_ordinary_user();
-      setenv("ROCED_MEMORY", "move", 1);
-      return register_under_writers(Device(0), false, false) == 150;
-    }).succeeded());
+            become_ordinary_user();
+            setenv("ROCED_MEMORY", "move", 1);
+            return register_under_writers(Device(0), false, false) == 150;
+          }).succeeded());
   }
   SECTION("with ROCED_MEMORY=copy, which never moves") {
     CHECK(Child([] {
-      setenv("ROCED_MEMORY", "copy", 1);
-      Link link;
-      return register_under_writers(link.target, true, true) == 0 && peer_reaches(link, link.remote);
-    }).succeeded());
+            setenv("ROCED_MEMORY", "copy", 1);
+            Link link;
+            return register_under_writers(link.target, true, true) == 0 && peer_reaches(link, link.remote);
+          }).succeeded());
   }
 }
 
 TEST_CASE("pages that are made private without a guard read as zeroes after MADV_DONTNEED") {
   Daemon::with_one_worker();
   CHECK(Child([] {
-    become_ordinary_user();
-    const Device device(0);
-    const Mapping memory = filled(4 * kPage);
-    ibv_mr* region = device.adopt(memory.data(), memory.size()).mr;
-    const std::jthread other([](const std::stop_token& stop) { eventually([&] { return stop.stop_requested(); }); });
-    const bool kept = ibv_dereg_mr(region) == 0 && std::ranges::equal(bytes_of(memory), pattern(memory.size()));
-    return kept && madvise(memory.data(), memory.size(), MADV_DONTNEED) == 0 && all_equal(bytes_of(memory), 0);
-  }).succeeded());
+          become_ordinary_user();
+          const Device device(0);
+          const Mapping memory = filled(4 * kPage);
+          ibv_mr* region = device.adopt(memory.data(), memory.size()).mr;
+          const std::jthread other(
+              [](const std::stop_token& stop) { eventually([&] { return stop.stop_requested(); }); });
+          const bool kept = ibv_dereg_mr(region) == 0 && std::ranges::equal(bytes_of(memory), pattern(memory.size()));
+          return kept && madvise(memory.data(), memory.size(), MADV_DONTNEED) == 0 && all_equal(bytes_of(memory), 0);
+        }).succeeded());
 }
 
 TEST_CASE_METHOD(Link, "a forked child gets its own copy, as of the fork") {
@@ -302,7 +309,8 @@ TEST_CASE_METHOD(Link, "roced_alloc gives memory that is shared from the start, 
   CHECK(all_equal({memory, 3 * kPage}, 0));
   const Buffer part = target.adopt(memory + 5, 100);
   CHECK(peer_reaches(*this, part));
-  CHECK_THAT(daemon.roce("keys explain --json " + std::to_string(part.mr->rkey)).text, Catch::Contains("\"mapped_bytes\": 100"));
+  CHECK_THAT(daemon.roce("keys explain --json " + std::to_string(part.mr->rkey)).text,
+             Catch::Contains("\"mapped_bytes\": 100"));
   CHECK(roced_free(memory + 1) == EINVAL);
   CHECK(roced_free(memory) == 0);
   CHECK(roced_free(memory) == EINVAL);
@@ -320,20 +328,21 @@ TEST_CASE("100,000 live regions fit in default descriptor and mapping limits") {
   constexpr size_t kRegions = 100'000;
   const Daemon daemon("", "prlimit --nofile=1024 " + kRoced);
   CHECK(Child([&] {
-    const rlimit descriptors{1024, 1024};
-    setrlimit(RLIMIT_NOFILE, &descriptors);
-    Link link(daemon);
-    // Every other page, so that each region would need mappings of its own.
-    const Mapping memory = Mapping::anonymous(2 * kRegions * kPage);
-    std::vector<Buffer> buffers;
-    for (size_t i = 0; i < kRegions; i++) buffers.push_back(link.target.adopt(memory.data() + 2 * i * kPage, kPage));
-    bool good = lib::find_vmas(0, UINTPTR_MAX).size() < 65530 && daemon.count("/objects/keys") == kRegions + 2 &&
-                std::stoi(shell("wc -l </proc/" + std::to_string(daemon.pid()) + "/maps").text) < 65530 &&
-                daemon.roce("keys | wc -l").text == "100003\n";
-    for (size_t i = 0; i < kRegions; i += 997) good &= peer_reaches(link, buffers[i]);
-    for (const Buffer& buffer : buffers) good &= ibv_dereg_mr(buffer.mr) == 0;
-    return good && shared_bytes(memory.data(), memory.size()) == 0;
-  }).succeeded());
+          const rlimit descriptors{1024, 1024};
+          setrlimit(RLIMIT_NOFILE, &descriptors);
+          Link link(daemon);
+          // Every other page, so that each region would need mappings of its own.
+          const Mapping memory = Mapping::anonymous(2 * kRegions * kPage);
+          std::vector<Buffer> buffers;
+          for (size_t i = 0; i < kRegions; i++)
+            buffers.push_back(link.target.adopt(memory.data() + 2 * i * kPage, kPage));
+          bool good = lib::find_vmas(0, UINTPTR_MAX).size() < 65530 && daemon.count("/objects/keys") == kRegions + 2 &&
+                      std::stoi(shell("wc -l </proc/" + std::to_string(daemon.pid()) + "/maps").text) < 65530 &&
+                      daemon.roce("keys | wc -l").text == "100003\n";
+          for (size_t i = 0; i < kRegions; i += 997) good &= peer_reaches(link, buffers[i]);
+          for (const Buffer& buffer : buffers) good &= ibv_dereg_mr(buffer.mr) == 0;
+          return good && shared_bytes(memory.data(), memory.size()) == 0;
+        }).succeeded());
 }
 
 }  // namespace

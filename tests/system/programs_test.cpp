@@ -28,23 +28,24 @@ TEST_CASE("ibv_devinfo -v describes both devices") {
 }
 
 TEST_CASE("stock programs finish with default settings") {
-  const auto [program, last_row] = GENERATE(table<std::string, std::string>({
-      {"ibv_rc_pingpong -g 0 -c", "1000 iters in"},
-      {"ibv_rc_pingpong -g 0 -c -e", "1000 iters in"},
-      {"ibv_rc_pingpong -g 0 -c -N -s 100000", "1000 iters in"},
-      {"ib_write_bw -a", " 8388608 "},
-      {"ib_read_bw -a", " 8388608 "},
-      {"ib_send_bw -a", " 8388608 "},
-      {"ib_read_lat", " 2       1000 "},
-      {"ib_send_lat", " 2       1000 "},
-      {"ib_atomic_bw", " 8          1000 "}}));
+  const auto [program, last_row] =
+      GENERATE(table<std::string, std::string>({{"ibv_rc_pingpong -g 0 -c", "1000 iters in"},
+                                                {"ibv_rc_pingpong -g 0 -c -e", "1000 iters in"},
+                                                {"ibv_rc_pingpong -g 0 -c -N -s 100000", "1000 iters in"},
+                                                {"ib_write_bw -a", " 8388608 "},
+                                                {"ib_read_bw -a", " 8388608 "},
+                                                {"ib_send_bw -a", " 8388608 "},
+                                                {"ib_read_lat", " 2       1000 "},
+                                                {"ib_send_lat", " 2       1000 "},
+                                                {"ib_atomic_bw", " 8          1000 "}}));
   CHECK_THAT(succeed(kPrivately + kRunPair + " " + program), Contains(last_row));
 }
 
 TEST_CASE("stock programs finish with two workers") {
   const Daemon* daemon = Daemon::with_workers(2);
   if (daemon == nullptr) return;
-  const std::string program = GENERATE("ibv_rc_pingpong -g 0 -c -e", "ib_write_bw -q 8 -b -n 500", "ib_read_bw -q 4", "ib_send_bw");
+  const std::string program =
+      GENERATE("ibv_rc_pingpong -g 0 -c -e", "ib_write_bw -q 8 -b -n 500", "ib_read_bw -q 4", "ib_send_bw");
   const Output output = daemon->roce("run -- " + kRunPair + " " + program);
   INFO(output.text);
   CHECK(output.status == 0);
@@ -53,10 +54,13 @@ TEST_CASE("stock programs finish with two workers") {
 TEST_CASE("everything works for an ordinary user") {
   const TemporaryDirectory directory;
   for (const char* folder : {"tools", "daemon", "lib"}) std::filesystem::create_directory(directory / folder);
-  succeed("cd " ROCED_BUILD_DIR " && cp -P --parents tools/roce daemon/roced lib/libibverbs.so lib/libibverbs.so.1 "
-          "lib/libibverbs-system.so " + directory / "" + " && cp " + kRunPair + " " + directory / "");
+  succeed("cd " ROCED_BUILD_DIR
+          " && cp -P --parents tools/roce daemon/roced lib/libibverbs.so lib/libibverbs.so.1 "
+          "lib/libibverbs-system.so " +
+          directory / "" + " && cp " + kRunPair + " " + directory / "");
   const std::string as_user = geteuid() == 0 ? "setpriv --reuid=65534 --regid=65534 --clear-groups " : "";
-  CHECK_THAT(succeed("cd " + directory / "" + " && " + as_user + "tools/roce run --private -- ./run-pair ibv_rc_pingpong -g 0 -c"),
+  CHECK_THAT(succeed("cd " + directory / "" + " && " + as_user +
+                     "tools/roce run --private -- ./run-pair ibv_rc_pingpong -g 0 -c"),
              Contains("1000 iters in"));
 }
 
@@ -85,20 +89,25 @@ TEST_CASE("roce-perf runs every test, from one thread and as client and server")
   if (test.ends_with("_bw")) {
     CHECK(row.at("bw_average_gbps").get<double>() == Approx(row.at("msg_rate_mpps").get<double>() * 5000 * 8 / 1000));
   } else {
-    const std::vector<double> rising{0, row.at("t_min_us"), row.at("p50_us"), row.at("p99_us"), row.at("p99_9_us"), row.at("t_max_us")};
+    const std::vector<double> rising{
+        0, row.at("t_min_us"), row.at("p50_us"), row.at("p99_us"), row.at("p99_9_us"), row.at("t_max_us")};
     CHECK(std::ranges::is_sorted(rising));
   }
 }
 
 TEST_CASE("roce-perf takes perftest's flags and prints its columns") {
   const Daemon& daemon = Daemon::with_one_worker();
-  const auto run = [&](const std::string& flags) { return succeed(kRoce + " run -- " + kRunPair + " " + kPerf + " " + flags); };
+  const auto run = [&](const std::string& flags) {
+    return succeed(kRoce + " run -- " + kRunPair + " " + kPerf + " " + flags);
+  };
   const uint64_t frames = daemon.count("/workers/0/frames_sent");
   CHECK_THAT(run("write_bw -F -c RC -x 0 -i 1 -m 256 -s 2560 -n 101 -q 3 -b -t 16 -l 5 -Q 7 -u 18 --report_gbits"),
-             Contains("#bytes     #iterations    BW peak[Gb/sec]    BW average[Gb/sec]   MsgRate[Mpps]") && Contains(" 2560       606 "));
+             Contains("#bytes     #iterations    BW peak[Gb/sec]    BW average[Gb/sec]   MsgRate[Mpps]") &&
+                 Contains(" 2560       606 "));
   CHECK(daemon.count("/workers/0/frames_sent") - frames >= 6060);
   CHECK_THAT(run("send_bw -D 0.1 -I 64 -s 64 -r 8 -b"), Contains("BW average[MB/sec]"));
-  CHECK_THAT(run("write_lat -a -n 3"), Contains("t_typical[usec]") && Contains("99.9% percentile[usec]") && Contains(" 8388608 3 "));
+  CHECK_THAT(run("write_lat -a -n 3"),
+             Contains("t_typical[usec]") && Contains("99.9% percentile[usec]") && Contains(" 8388608 3 "));
   const Output bad = shell(kPerf + " write_bw -m 300");
   CHECK(bad.status == 2);
   CHECK_THAT(bad.text, Contains("--mtu"));

@@ -102,8 +102,10 @@ TEST_CASE_METHOD(Link, "dereg_mr") {
     const ibv_sge here = local.sge(0, 8), there = remote.sge(0, 8);
     b.receive({there});
     REQUIRE(a.move_to(IBV_QPS_SQD) == 0);
-    const auto [opcode, on_target, status] = GENERATE(table<ibv_wr_opcode, bool, ibv_wc_status>(
-        {{IBV_WR_SEND, false, IBV_WC_LOC_PROT_ERR}, {IBV_WR_SEND, true, IBV_WC_REM_OP_ERR}, {IBV_WR_RDMA_WRITE, true, kRefused}}));
+    const auto [opcode, on_target, status] =
+        GENERATE(table<ibv_wr_opcode, bool, ibv_wc_status>({{IBV_WR_SEND, false, IBV_WC_LOC_PROT_ERR},
+                                                            {IBV_WR_SEND, true, IBV_WC_REM_OP_ERR},
+                                                            {IBV_WR_RDMA_WRITE, true, kRefused}}));
     a.post(opcode, {here}, there);
     REQUIRE(ibv_dereg_mr(on_target ? remote.mr : local.mr) == 0);
     REQUIRE(a.move_to(IBV_QPS_RTS) == 0);
@@ -128,7 +130,8 @@ TEST_CASE_METHOD(Link, "fast register gives a new tag, access and range") {
     Bytes heap(100);
     const Buffer small = target.adopt(heap.data(), 100, kLocalWrite);
     const uint32_t old_key = region->rkey;
-    REQUIRE(b.fast_register(region, {pages.sge(5000, 2000), small.sge(1, 99), pages.sge(3, 901)}, kLocalWrite | kRemoteWrite, 0x7000) == kOk);
+    REQUIRE(b.fast_register(region, {pages.sge(5000, 2000), small.sge(1, 99), pages.sge(3, 901)},
+                            kLocalWrite | kRemoteWrite, 0x7000) == kOk);
     CHECK((region->rkey == ibv_inc_rkey(old_key) && region->length == 3000 && address_of(region->addr) == 0x7000));
     CHECK(probe({0x7000, 3000, region->rkey}) == kOk);
     CHECK_SAME(pages.part(5000, 2000), local.part(0, 2000));
@@ -142,7 +145,8 @@ TEST_CASE_METHOD(Link, "fast register gives a new tag, access and range") {
     CHECK(ibv_dereg_mr(small.mr) == 0);
   }
   SECTION("from a page list") {
-    const std::array<uint64_t, 3> list{pages.sge(3 * kPage, 0).addr, pages.sge(0, 0).addr, pages.sge(2 * kPage, 0).addr};
+    const std::array<uint64_t, 3> list{pages.sge(3 * kPage, 0).addr, pages.sge(0, 0).addr,
+                                       pages.sge(2 * kPage, 0).addr};
     roced_page_list page_list{list.data(), 3, kPage, pages.mr->lkey, 4000, 3 * kPage - 3999};
     const roced_mapping mapping{nullptr, 0, &page_list, 0x9000, kEverything};
     CHECK(roced_post_fast_register(b.qp, region, region->rkey, &mapping, 0, 0) == EINVAL);
@@ -193,11 +197,15 @@ TEST_CASE_METHOD(Link, "a fast register that breaks a rule fails, and leaves the
   SECTION("it is in the QP's PD") {
     check_failed_on_target(b.fast_register(target.fast_region(2, ibv_alloc_pd(target.context)), {page}, kEverything));
   }
-  SECTION("the new key has its index") { check_failed_on_target(b.fast_register(region, {page}, kEverything, 0, key ^ 0x100)); }
+  SECTION("the new key has its index") {
+    check_failed_on_target(b.fast_register(region, {page}, kEverything, 0, key ^ 0x100));
+  }
   SECTION("the pages fit") {
     check_failed_on_target(b.fast_register(region, std::vector(GENERATE(3, 100'000), page), kEverything));
   }
-  SECTION("remote write comes with local write") { check_failed_on_target(b.fast_register(region, {page}, kRemoteWrite)); }
+  SECTION("remote write comes with local write") {
+    check_failed_on_target(b.fast_register(region, {page}, kRemoteWrite));
+  }
   SECTION("the range does not wrap") { check_failed_on_target(b.fast_register(region, {page}, 0, UINT64_MAX - 8)); }
   SECTION("each segment is registered memory") {
     check_failed_on_target(b.fast_register(region, {page, remote.sge(kPage, kPage + 1)}, kEverything));

@@ -20,7 +20,8 @@ class Trial {
     connect(messenger_, *revoker_);
     // A worker spends nanoseconds between checking a key and writing. Scattering each packet over hundreds of
     // system calls stretches that to a time in which a revocation can be asked for and reported.
-    for (size_t at = 0; at < kPage; at += kPage / ROCED_MAX_SEGMENTS) scattered_.push_back(guarded_.sge(at, kPage / ROCED_MAX_SEGMENTS));
+    for (size_t at = 0; at < kPage; at += kPage / ROCED_MAX_SEGMENTS)
+      scattered_.push_back(guarded_.sge(at, kPage / ROCED_MAX_SEGMENTS));
   }
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
@@ -77,7 +78,9 @@ class Trial {
     int result = 0;
     switch (how) {
       case Revocation::kDeregister: result = ibv_dereg_mr(region_); break;
-      case Revocation::kReregister: result = ibv_rereg_mr(region_, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, 0); break;
+      case Revocation::kReregister:
+        result = ibv_rereg_mr(region_, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, 0);
+        break;
       case Revocation::kDeallocate: result = ibv_dealloc_mw(window_); break;
       case Revocation::kRebind: result = revoker_->bind(window_, over(link_.remote, 0, 8)); break;
       case Revocation::kInvalidate: result = revoker_->invalidate(key); break;
@@ -113,7 +116,8 @@ TEST_CASE("no byte moves through a key once its revocation is reported") {
   const Daemon* daemon = Daemon::with_workers(2);
   if (daemon == nullptr) return;
   using enum Revocation;
-  const Revocation how = GENERATE(kDeregister, kReregister, kDeallocate, kRebind, kInvalidate, kSendInvalidate, kPoolPut);
+  const Revocation how =
+      GENERATE(kDeregister, kReregister, kDeallocate, kRebind, kInvalidate, kSendInvalidate, kPoolPut);
   INFO("revocation " << static_cast<int>(how));
   Trial trial(*daemon);
   for (int round = 0; round < 100; round++) REQUIRE(trial.run(how));

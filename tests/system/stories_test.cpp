@@ -45,7 +45,8 @@ TEST_CASE("must a bind change the tag?") {
     for (uint32_t round = 0; round < 512; round++) {
       REQUIRE(link.b.bind(window, over(link.remote, round, 1), 0xABCDEF00 | round / 2) == kOk);
       REQUIRE((window->rkey & 0xFF) == round / 2);
-      REQUIRE(link.a.run(IBV_WR_RDMA_WRITE, {link.local.sge(round, 1)}, link.remote.through(window->rkey, round, 1)) == kOk);
+      REQUIRE(link.a.run(IBV_WR_RDMA_WRITE, {link.local.sge(round, 1)}, link.remote.through(window->rkey, round, 1)) ==
+              kOk);
       REQUIRE(link.b.invalidate(window->rkey) == kOk);
     }
     CHECK_SAME(link.remote.part(0, 512), link.local.part(0, 512));
@@ -63,7 +64,8 @@ TEST_CASE("must a bind change the tag?") {
     link.b.receive();
     CHECK(link.a.sent().status == kRefused);
     CHECK(all_equal(link.remote.part(1024, 1024), 0));
-    CHECK_THAT(link.daemon.roce("keys explain " + std::to_string(window->rkey)).text, Catch::Contains("after this operation began"));
+    CHECK_THAT(link.daemon.roce("keys explain " + std::to_string(window->rkey)).text,
+               Catch::Contains("after this operation began"));
   }
   SECTION("a new packet with a repeated key cannot be told apart, so --strict-keys does not let a key repeat") {
     const Daemon strict("--strict-keys");

@@ -22,9 +22,12 @@ std::vector<ibv_sge> split(const Buffer& buffer, size_t offset, size_t length, R
   return list;
 }
 
-void compare_transfers(const Qp& a, const Qp& b, const Buffer& local, const Buffer& remote, size_t mtu, Random& random) {
-  for (const size_t length : {size_t{0}, size_t{1}, size_t{7}, mtu - 1, mtu, mtu + 1, 2 * mtu, 3 * mtu + 5, size_t{70001}}) {
-    for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ}) {
+void compare_transfers(const Qp& a, const Qp& b, const Buffer& local, const Buffer& remote, size_t mtu,
+                       Random& random) {
+  for (const size_t length :
+       {size_t{0}, size_t{1}, size_t{7}, mtu - 1, mtu, mtu + 1, 2 * mtu, 3 * mtu + 5, size_t{70001}}) {
+    for (const ibv_wr_opcode opcode :
+         {IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ}) {
       INFO("opcode " << opcode << ", length " << length);
       random.fill(local.bytes);
       random.fill(remote.bytes);
@@ -36,7 +39,8 @@ void compare_transfers(const Qp& a, const Qp& b, const Buffer& local, const Buff
 
       if (uses_receive) b.receive(split(remote, there, length + random.below(9), random));
       const bool by_inline = !read && length <= 512 && random.one_in(2);
-      REQUIRE(a.post(opcode, split(local, here, length, random), remote.sge(there, length), by_inline ? IBV_SEND_INLINE : 0) == 0);
+      REQUIRE(a.post(opcode, split(local, here, length, random), remote.sge(there, length),
+                     by_inline ? IBV_SEND_INLINE : 0) == 0);
       if (by_inline) random.fill(local.bytes);  // it has been copied already
       const ibv_wc sent = a.sent();
       REQUIRE(sent.status == IBV_WC_SUCCESS);
@@ -72,7 +76,7 @@ TEST_CASE("a message of 2 GiB arrives whole, and one byte more is refused") {
   const Buffer source = link.initiator.buffer(kSize), target = link.target.buffer(kSize);
   const std::span words(reinterpret_cast<uint64_t*>(source.bytes.data()), kSize / 8);
   for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_SEND, IBV_WR_RDMA_READ}) {
-    for (uint64_t i = opcode; uint64_t& word : words) word = i++;
+    for (uint64_t i = opcode; uint64_t & word : words) word = i++;
     if (opcode == IBV_WR_SEND) link.b.receive({target.all()});
     if (opcode == IBV_WR_RDMA_READ) connect(link.a, link.b, {IBV_MTU_256});  // half of all PSNs
     REQUIRE(link.a.run(opcode, {source.all()}, target.all()) == IBV_WC_SUCCESS);
@@ -111,8 +115,9 @@ TEST_CASE("QPs on two workers share a CQ, and frames are handed over without los
     CHECK(daemon.count(worker + "frames_handed_off") > 0);
     CHECK(daemon.count(worker + "recoveries") == 0);
   }
-  CHECK(shell("grep -h Cpus_allowed_list /proc/" + std::to_string(daemon.pid()) + "/task/*/status | cut -f2 | tail -n2 | paste -sd,").text ==
-        cores->substr(8) + "\n");
+  CHECK(shell("grep -h Cpus_allowed_list /proc/" + std::to_string(daemon.pid()) +
+              "/task/*/status | cut -f2 | tail -n2 | paste -sd,")
+            .text == cores->substr(8) + "\n");
 }
 
 TEST_CASE("atomics from QPs on two workers are atomic, on both memory paths") {
@@ -124,7 +129,8 @@ TEST_CASE("atomics from QPs on two workers are atomic, on both memory paths") {
   uint64_t on_stack = 0;
   const Buffer counter = GENERATE(false, true) ? link.target.adopt(&on_stack, 8) : link.remote;
   for (int round = 0; round < 20; round++) {
-    for (int i = 0; i < 400; i++) (i % 2 == 0 ? link.a : c).post(IBV_WR_ATOMIC_FETCH_AND_ADD, {link.local.sge(0, 8)}, counter.all());
+    for (int i = 0; i < 400; i++)
+      (i % 2 == 0 ? link.a : c).post(IBV_WR_ATOMIC_FETCH_AND_ADD, {link.local.sge(0, 8)}, counter.all());
     for (int i = 0; i < 400; i++) REQUIRE((i % 2 == 0 ? link.a : c).sent().status == IBV_WC_SUCCESS);
   }
   ibv_send_wr swap{};
@@ -147,7 +153,9 @@ TEST_CASE("a sleeping daemon loses no wake-up") {
     REQUIRE(link.a.run(IBV_WR_RDMA_WRITE, {}) == IBV_WC_SUCCESS);
   }
   // It does sleep: every thread is found waiting.
-  CHECK(eventually([&] { return shell("cut -d' ' -f3 /proc/" + std::to_string(daemon->pid()) + "/task/*/stat | sort -u").text == "S\n"; }));
+  CHECK(eventually([&] {
+    return shell("cut -d' ' -f3 /proc/" + std::to_string(daemon->pid()) + "/task/*/stat | sort -u").text == "S\n";
+  }));
 }
 
 TEST_CASE_METHOD(Link, "timers wake a sleeping daemon") {

@@ -70,7 +70,8 @@ void Qp::connect(const Qp& peer, const Path& path) const {
     must(ibv_modify_qp(qp, &to, mask | IBV_QP_STATE) == 0, "ibv_modify_qp");
   };
   step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-  step(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  step(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                        IBV_QP_MIN_RNR_TIMER);
   step(IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
@@ -149,7 +150,8 @@ ibv_wc_status Qp::bind(ibv_mw* window, const ibv_mw_bind_info& info, std::option
 ibv_wc_status Qp::fast_register(ibv_mr* region, const std::vector<ibv_sge>& list, unsigned access, uint64_t iova,
                                 std::optional<uint32_t> key) const {
   const roced_mapping mapping{list.data(), static_cast<uint32_t>(list.size()), nullptr, iova, access};
-  must(roced_post_fast_register(qp, region, key.value_or(ibv_inc_rkey(region->rkey)), &mapping, 0, IBV_SEND_SIGNALED) == 0,
+  must(roced_post_fast_register(qp, region, key.value_or(ibv_inc_rkey(region->rkey)), &mapping, 0, IBV_SEND_SIGNALED) ==
+           0,
        "roced_post_fast_register");
   const ibv_wc wc = sent();
   must(wc.opcode == ROCED_WC_FAST_REGISTER, "the opcode of a fast registration's completion");

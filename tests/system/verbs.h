@@ -28,7 +28,9 @@ struct Buffer {
   }
   ibv_sge all() const { return sge(0, bytes.size()); }
   // The same range under another key.
-  ibv_sge through(uint32_t key, size_t offset, size_t length) const { return {sge(offset, 0).addr, sge(0, length).length, key}; }
+  ibv_sge through(uint32_t key, size_t offset, size_t length) const {
+    return {sge(offset, 0).addr, sge(0, length).length, key};
+  }
   std::span<uint8_t> part(size_t offset, size_t length) const { return bytes.subspan(offset, length); }
   Buffer fill(uint32_t salt = 1) const;
 };
@@ -51,7 +53,8 @@ class Qp {
 
   // These post a signaled request, and give the errno.
   int post(ibv_send_wr wr, std::vector<ibv_sge> local = {}) const;
-  int post(ibv_wr_opcode opcode, const std::vector<ibv_sge>& local, const ibv_sge& remote = {}, unsigned flags = 0) const;
+  int post(ibv_wr_opcode opcode, const std::vector<ibv_sge>& local, const ibv_sge& remote = {},
+           unsigned flags = 0) const;
   void receive(std::vector<ibv_sge> buffers = {}) const;
 
   // These wait for the next completion.
@@ -106,7 +109,9 @@ inline ibv_mw_bind_info over(const Buffer& buffer, size_t offset, size_t length,
 
 // An initiator on roced0, connected to a target on roced1, each with two pages of memory.
 struct Link {
-  explicit Link(const Daemon& on = Daemon::with_one_worker(), const Path& path = {}) : daemon(on) { connect(a, b, path); }
+  explicit Link(const Daemon& on = Daemon::with_one_worker(), const Path& path = {}) : daemon(on) {
+    connect(a, b, path);
+  }
 
   // What a peer gets from a WRITE, or READ, on a new connection in the target's PD, which leaves `a` and `b` alone.
   ibv_wc_status probe(const ibv_sge& range, ibv_wr_opcode opcode = IBV_WR_RDMA_WRITE, ibv_pd* pd = nullptr);

@@ -64,7 +64,9 @@ TEST_CASE_METHOD(Link, "any bind") {
   }
   SECTION("the region is Valid") { check_fails({target.fast_region(), 0, 8, kRemote}); }
   SECTION("the region has MW_BIND") { check_fails(over(target.buffer(8, kLocalWrite | kRemote), 0, 8)); }
-  SECTION("the region is not zero-based") { check_fails({target.buffer(8, kEverything | IBV_ACCESS_ZERO_BASED).mr, 0, 8, kRemote}); }
+  SECTION("the region is not zero-based") {
+    check_fails({target.buffer(8, kEverything | IBV_ACCESS_ZERO_BASED).mr, 0, 8, kRemote});
+  }
   SECTION("remote write or atomic needs local write on the region, whatever the window had before") {
     const Buffer read_only = target.buffer(8, kBindable);
     REQUIRE(b.bind(window, over(read_only, 0, 8, kRemoteRead)) == kOk);
@@ -99,7 +101,8 @@ TEST_CASE_METHOD(Link, "bind type 1") {
   const uint32_t key = window->rkey;
   CHECK(key == ibv_inc_rkey(unbound));
   SECTION("the wrong type, a null region with a range, and zero-based are refused at once") {
-    ibv_mw_bind bind{0, 0, over(remote, 0, 8)}, null{0, 0, {nullptr, 0, 8, 0}}, zero{0, 0, over(remote, 0, 8, IBV_ACCESS_ZERO_BASED)};
+    ibv_mw_bind bind{0, 0, over(remote, 0, 8)}, null{0, 0, {nullptr, 0, 8, 0}},
+        zero{0, 0, over(remote, 0, 8, IBV_ACCESS_ZERO_BASED)};
     CHECK(ibv_bind_mw(b.qp, target.window(IBV_MW_TYPE_2), &bind) == EINVAL);
     CHECK(ibv_bind_mw(b.qp, window, &null) == EINVAL);
     CHECK(ibv_bind_mw(b.qp, window, &zero) == EINVAL);
@@ -117,7 +120,9 @@ TEST_CASE_METHOD(Link, "bind type 1") {
     CHECK(probe(remote.through(key, 0, 8)) == kRefused);
     return;
   }
-  SECTION("after a failed rebind the old key still works") { check_failed_on_target(b.bind(window, over(remote, 0, 3 * kPage))); }
+  SECTION("after a failed rebind the old key still works") {
+    check_failed_on_target(b.bind(window, over(remote, 0, 3 * kPage)));
+  }
   SECTION("length 0 unbinds, and releases the region") {
     REQUIRE(b.bind(window, GENERATE(false, true) ? over(remote, 0, 0) : ibv_mw_bind_info{}) == kOk);
     CHECK(probe(remote.through(key, 0, 8)) == kRefused);
@@ -156,7 +161,8 @@ TEST_CASE_METHOD(Link, "bind type 2") {
     REQUIRE(b.bind(window, over(remote, 100, 50, kRemoteWrite | IBV_ACCESS_ZERO_BASED)) == kOk);
     CHECK(write_through(*this, {10, 40, window->rkey}) == kOk);
     CHECK_SAME(remote.part(110, 40), local.part(0, 40));
-    check_access_error(IBV_WR_RDMA_WRITE, GENERATE(false, true) ? ibv_sge{11, 40, window->rkey} : remote.through(window->rkey, 100, 8));
+    check_access_error(IBV_WR_RDMA_WRITE,
+                       GENERATE(false, true) ? ibv_sge{11, 40, window->rkey} : remote.through(window->rkey, 100, 8));
   }
   SECTION("zero-based: the bind address still has to be in the region") {
     check_failed_on_target(b.bind(window, {remote.mr, 0, 8, kRemoteWrite | IBV_ACCESS_ZERO_BASED}));

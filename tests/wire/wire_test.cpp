@@ -26,7 +26,8 @@ uint32_t icrc_of(const Bytes& frame) {
 
 // The bits of each byte, counted from the IP header, that the ICRC leaves out.
 uint8_t variant_bits(bool ipv4, size_t at) {
-  const std::set<size_t> whole = ipv4 ? std::set<size_t>{1, 8, 10, 11, 26, 27, 32} : std::set<size_t>{1, 2, 3, 7, 46, 47, 52};
+  const std::set<size_t> whole =
+      ipv4 ? std::set<size_t>{1, 8, 10, 11, 26, 27, 32} : std::set<size_t>{1, 2, 3, 7, 46, 47, 52};
   return whole.contains(at) ? 0xFF : !ipv4 && at == 0 ? 0x0F : 0;
 }
 
@@ -163,9 +164,10 @@ TEST_CASE("PSNs wrap") {
 }
 
 TEST_CASE("RNR waits are those of the specification") {
-  const std::array<int, 32> microseconds{655360, 10,    20,    30,    40,    60,    80,     120,    160,    240,   320,
-                                         480,    640,   960,   1280,  1920,  2560,  3840,   5120,   7680,   10240, 15360,
-                                         20480,  30720, 40960, 61440, 81920, 122880, 163840, 245760, 327680, 491520};
+  const std::array<int, 32> microseconds{655360, 10,    20,    30,     40,     60,     80,     120,
+                                         160,    240,   320,   480,    640,    960,    1280,   1920,
+                                         2560,   3840,  5120,  7680,   10240,  15360,  20480,  30720,
+                                         40960,  61440, 81920, 122880, 163840, 245760, 327680, 491520};
   for (uint8_t code = 0; code < 32; code++) CHECK(rnr_wait(rnr_syndrome(code)).count() == microseconds[code]);
 }
 
