@@ -108,6 +108,21 @@ void destroy_cq(Context& context, Cq& cq) {
 
 }  // namespace
 
+// Entries that are ready belong to the client until it consumes them, so the others can be moved up over the gaps.
+void Cq::purge(uint32_t qpn) {
+  if (Context::of(context).inherited()) return;
+  const std::lock_guard guard(lock);
+  Lane& lane = lanes[ipc::qp_owner(qpn, lanes.size())];
+  uint32_t end = lane.consumed;
+  while (ipc::is_ready(lane.ring.at(end), end)) end++;
+  for (uint32_t index = end; index != lane.consumed;) {
+    const ipc::Completion completion = lane.ring.at(--index).completion;
+    if (completion.qpn != qpn) lane.ring.at(--end).completion = completion;
+  }
+  lane.consumed = end;
+  lane.ring.header->consumed.store(end, std::memory_order_release);
+}
+
 bool Patience::yield() {
   // A yield that finds nobody else to run takes well under this.
   constexpr std::chrono::nanoseconds kAlone(1500);

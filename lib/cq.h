@@ -26,6 +26,9 @@ struct Cq : ibv_cq {
     uint32_t consumed = 0;
   };
 
+  // Removes the completions of a QP that has been reset or destroyed, as hardware providers do.
+  void purge(uint32_t qpn);
+
   SpinLock lock;
   ipc::Mapping memory;
   std::vector<Lane> lanes;

@@ -1,6 +1,7 @@
 // Making, changing and destroying queue pairs.
 #include "lib/qp.h"
 
+#include "lib/cq.h"
 #include "lib/events.h"
 
 using namespace roced;
@@ -80,13 +81,18 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
   });
 }
 
+void purge_completions(const ibv_qp& qp) {
+  for (ibv_cq* cq : {qp.send_cq, qp.recv_cq}) static_cast<Cq*>(cq)->purge(qp.qp_num);
+}
+
 void modify_qp(Qp& qp, const ibv_qp_attr& attributes, uint32_t mask) {
   Context& context = Context::of(&qp.qp_base);
   const bool new_state = (mask & IBV_QP_STATE) != 0;
   // Nothing may be posted between counting what a reset discards and the reset.
   std::unique_lock sends(qp.sends.lock, std::defer_lock), receives(qp.receives.lock, std::defer_lock);
   ipc::ModifyQp request{{}, qp.qp_base.handle, mask, 0, 0, attributes};
-  if (new_state && attributes.qp_state == IBV_QPS_RESET && !context.inherited()) {
+  const bool reset = new_state && attributes.qp_state == IBV_QPS_RESET && !context.inherited();
+  if (reset) {
     sends.lock();
     receives.lock();
     request.sends_posted = qp.sends.posted();
@@ -94,11 +100,13 @@ void modify_qp(Qp& qp, const ibv_qp_attr& attributes, uint32_t mask) {
   }
   context.daemon().call(request);
   if (new_state) qp.set_state(attributes.qp_state);
+  if (reset) purge_completions(qp.qp_base);
 }
 
 void destroy_qp(Qp& qp) {
   Context& context = Context::of(&qp.qp_base);
   context.destroy<ipc::DestroyQp>(qp.qp_base.handle);
+  purge_completions(qp.qp_base);
   {
     const std::lock_guard lock(context.mutex);
     context.qps.erase(qp.qp_base.handle);

@@ -56,11 +56,16 @@ const Event* find_cause(const Event& refused, std::span<const Event> history) {
   const Event* cause = nullptr;
   bool current = false;  // whether the entry bore the refused key just before this event
   for (const Event& event : history) {
-    if (event.time > refused.time) break;
+    // Threads read the clock at different moments, so under traffic the cause can bear the later time.
+    if (event.time > refused.time && (cause != nullptr || !current)) break;
     if (event.refusal != Refusal::kNone) continue;
     const bool same = event.key == refused.key;
     if (makes_mapping(event.action)) {
-      if (current) cause = &event;
+      // A key that comes back is not dead for any earlier reason, except to an operation that began before.
+      const bool outlived =
+          refused.refusal == Refusal::kSuperseded && cause != nullptr && cause->action != Action::kAllocate;
+      if (same && !outlived) cause = nullptr;
+      if (current && (!same || refused.refusal == Refusal::kSuperseded)) cause = &event;
       current = same;
     } else if (current || (same && (cause == nullptr || event.action == Action::kFree))) {
       cause = &event;
@@ -76,7 +81,7 @@ std::string dead_key_text(const Event& refused, std::span<const Event> history) 
     if (refused.refusal != Refusal::kStaleTag) return std::string(reason_text(refused.refusal));
     return fmt::format("the tag is stale: the key is now {:#010x}", refused.entry_key.value());
   }
-  const std::string when = duration_text(refused.time - cause->time) + " earlier";
+  const std::string when = duration_text(std::max(refused.time, cause->time) - cause->time) + " earlier";
   if (cause->action == Action::kAllocate) return fmt::format("the key was allocated {} and maps nothing yet", when);
   const bool rebound = cause->action == Action::kBind;
   std::string text =

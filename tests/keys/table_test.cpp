@@ -158,9 +158,15 @@ TEST_CASE("a refusal is traced to its cause") {
     CHECK_THAT(describe(refused, history),
                EndsWith("the key was replaced by a bind on QP 0x13 2 ms earlier, and is now 0x12345602"));
   }
-  SECTION("nothing that happened afterwards") {
+  SECTION("a revocation that another thread timed a little later") {
+    history.insert(history.begin(), {.time = 0ms, .key = key, .action = Action::kAllocate});
+    history.push_back({.time = 10ms + 2us, .key = key, .action = Action::kFree, .window = true});
+    CHECK_THAT(describe(refused, history), EndsWith("the key was deallocated 0 us earlier"));
+  }
+  SECTION("but nothing that happened after the cause") {
+    history.push_back({.time = 9ms, .key = key, .action = Action::kLocalInvalidate, .qpn = 0x12});
     history.push_back({.time = 11ms, .key = key, .action = Action::kFree});
-    CHECK_THAT(describe(refused, history), EndsWith(std::string(reason_text(Refusal::kNotValid))));
+    CHECK_THAT(describe(refused, history), EndsWith("the key was invalidated locally on QP 0x12 1 ms earlier"));
   }
   SECTION("a range") {
     refused.refusal = Refusal::kOutOfRange;

@@ -2,6 +2,7 @@
 #include <csignal>
 #include <filesystem>
 #include <nlohmann/json.hpp>
+#include <regex>
 
 #include "tests/system/daemon.h"
 
@@ -49,6 +50,21 @@ TEST_CASE("stock programs finish with two workers") {
   const Output output = daemon->roce("run -- " + kRunPair + " " + program);
   INFO(output.text);
   CHECK(output.status == 0);
+}
+
+TEST_CASE("rdma-core's own tests of regions, windows, QPs and CQs pass") {
+  const Output found = shell("dpkg -L python3-pyverbs | grep run_tests.py | xargs dirname | tr -d '\\n'");
+  if (found.status != 0) return skip("python3-pyverbs is not installed");
+  // Debian compresses the larger files, so the suite does not run in place.
+  const TemporaryDirectory directory;
+  const std::string text =
+      succeed("cd " + directory / "" + " && cp -r " + found.text + " tests && gunzip tests/*.gz && " + kPrivately +
+              "/usr/bin/python3 tests/run_tests.py --dev roced0 --gid 0 test_mr test_qp test_qpex test_atomic test_cq "
+              "test_cq_events test_pd test_device test_fork test_relaxed_ordering");
+  // The rest skip themselves, for want of other transports and device memory.
+  std::smatch counts;
+  REQUIRE(std::regex_search(text, counts, std::regex(R"(Ran (\d+) tests[^]*OK \(skipped=(\d+)\))")));
+  CHECK(std::stoi(counts[1]) - std::stoi(counts[2]) >= 57);
 }
 
 TEST_CASE("everything works for an ordinary user") {

@@ -1,5 +1,6 @@
 #include <poll.h>
 
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <thread>
@@ -211,6 +212,37 @@ TEST_CASE_METHOD(Link, "a completion channel gives one event for each arming") {
   CHECK(ibv_destroy_qp(receiver.qp) == 0);
   CHECK(ibv_destroy_cq(cq) == 0);
   CHECK(ibv_destroy_comp_channel(channel) == 0);
+}
+
+TEST_CASE_METHOD(Link, "resetting or destroying a QP removes its completions, and no others") {
+  ibv_qp_init_attr wanted{nullptr, a.qp->send_cq, a.qp->recv_cq, nullptr, {8, 8, 1, 1, 0}, IBV_QPT_RC, 0};
+  const Qp leaving(ibv_create_qp(initiator.pd, &wanted));
+  REQUIRE((a.move_to(IBV_QPS_ERR) == 0 && leaving.move_to(IBV_QPS_ERR) == 0));
+  for (uint64_t id = 0; id < 6; id++) {
+    const Qp& qp = id % 2 == 0 ? a : leaving;
+    ibv_send_wr wr{};
+    wr.wr_id = id;
+    qp.post(wr);
+    qp.state();
+    qp.state();  // by the second command, the worker has given the QP its turn
+  }
+  REQUIRE((GENERATE(false, true) ? leaving.move_to(IBV_QPS_RESET) : ibv_destroy_qp(leaving.qp)) == 0);
+  for (const uint64_t id : {0, 2, 4}) CHECK(a.sent().wr_id == id);
+  CHECK(a.quiet());
+}
+
+TEST_CASE_METHOD(Link, "a program that spins on the last byte of a WRITE finds the rest in place") {
+  const size_t length = GENERATE(1000, 2 * kPage);
+  Bytes heap(length);  // its end takes the copied path
+  const Buffer sink = GENERATE(false, true) ? target.adopt(heap.data(), length) : remote;
+  for (int round = 1; round < 3000; round++) {
+    const uint8_t value = round % 255 + 1;
+    std::ranges::fill(local.bytes, value);
+    a.post(IBV_WR_RDMA_WRITE, {local.sge(0, length)}, sink.all());
+    REQUIRE(eventually([&] { return std::atomic_ref(sink.bytes[length - 1]).load() == value; }));
+    REQUIRE(all_equal(sink.part(0, length), value));
+    a.sent();
+  }
 }
 
 TEST_CASE_METHOD(Link, "posting") {
