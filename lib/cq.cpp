@@ -1,8 +1,6 @@
 // Completion queues and their channels.
 #include "lib/cq.h"
 
-#include <chrono>
-
 #include "lib/events.h"
 
 using namespace roced;
@@ -43,24 +41,29 @@ int drain(Cq& cq, int room, ibv_wc* out) {
   return count;
 }
 
+// What a poll that found nothing returns. Now and then it yields, and more rarely it looks whether the daemon is there.
+int poll_empty(Context& context, Cq& cq, uint32_t polls) {
+  constexpr uint32_t kYieldIfCrowded = 16, kYieldIfAlone = 2048, kLookForDaemon = 16384;
+  if (polls % (cq.yielder.crowded() ? kYieldIfCrowded : kYieldIfAlone) == 0) {
+    cq.yielder.yield();
+  } else {
+    ipc::relax();
+  }
+  if (polls % kLookForDaemon == 0 && context.daemon().daemon_gone() && !context.loss_reported.exchange(true)) {
+    tell_user("the daemon has gone, so no more work will complete");
+  }
+  return context.loss_reported.load(std::memory_order_relaxed) ? fail(ipc::kDaemonGone, -1) : 0;
+}
+
 int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
   Cq& cq = *static_cast<Cq*>(handle);
   Context& context = Context::of(handle);
   if (context.inherited()) return fail(ipc::kDaemonGone, -1);
-  {
-    const std::lock_guard lock(cq.lock);
-    if (const int count = drain(cq, room, out); count != 0) {
-      cq.patience.found_work();
-      return count;
-    }
-    if (!cq.patience.ran_out()) {
-      ipc::relax();
-      return 0;
-    }
-  }
-  if (!context.loss_reported && (!cq.patience.yield() || !context.daemon().daemon_gone())) return 0;
-  if (!context.loss_reported.exchange(true)) tell_user("the daemon has gone, so no more work will complete");
-  return fail(ipc::kDaemonGone, -1);
+  std::unique_lock lock(cq.lock);
+  const int count = drain(cq, room, out);
+  const uint32_t empty_polls = cq.empty_polls = count == 0 ? cq.empty_polls + 1 : 0;
+  lock.unlock();
+  return count != 0 ? count : poll_empty(context, cq, empty_polls);
 }
 
 int req_notify_cq(ibv_cq* handle, int solicited_only) {
@@ -121,15 +124,6 @@ void Cq::purge(uint32_t qpn) {
   }
   lane.consumed = end;
   lane.ring.header->consumed.store(end, std::memory_order_release);
-}
-
-bool Patience::yield() {
-  // A yield that finds nobody else to run takes well under this.
-  constexpr std::chrono::nanoseconds kAlone(1500);
-  const auto start = std::chrono::steady_clock::now();
-  sched_yield();
-  crowded_.store(std::chrono::steady_clock::now() - start > kAlone, std::memory_order_relaxed);
-  return yields_.fetch_add(1, std::memory_order_relaxed) % 256 == 255;
 }
 
 void roced::lib::install_cq_ops(Context& context) {

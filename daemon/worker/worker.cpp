@@ -66,7 +66,7 @@ void Worker::run() {
     context_.now = clock_now();
     if (step()) {
       last_work = context_.now;
-    } else if (idle_ == Idle::kSleep && context_.now - last_work >= kYieldAfter) {
+    } else if (idle_ == Idle::kSleep && (context_.now - last_work >= kYieldAfter || yielder_.crowded())) {
       rest(context_.now - last_work);
     }
   }
@@ -125,7 +125,7 @@ void Worker::rest(transport::Time idle_for) {
       const transport::Time deadline = scheduler_.next_deadline();
       sleeper_.wait(deadline == transport::kNever ? deadline : std::max(deadline - context_.now, transport::Time{}));
     } else {
-      sched_yield();
+      yielder_.yield();
     }
     context_.keys.quiescence().go_online(context_.worker);
   }

@@ -7,6 +7,7 @@
 
 #include "daemon/worker/idle.h"
 #include "daemon/worker/intake.h"
+#include "ipc/yielder.h"
 
 namespace roced::worker {
 
@@ -60,6 +61,7 @@ class Worker {
   Scheduler scheduler_;
   Intake intake_;
   Sleeper& sleeper_;
+  ipc::Yielder yielder_;
   boost::lockfree::spsc_queue<const std::function<void(State)>*, boost::lockfree::capacity<1>> commands_;
   sem_t command_done_{};
   bool running_ = true;
