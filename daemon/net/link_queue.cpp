@@ -9,9 +9,11 @@
 namespace roced::net {
 
 void free_frames(std::span<const Frame> frames) {
-  std::array<rte_mbuf*, kBurst> buffers;
+  if (frames.empty()) return;
+  // Every frame is one unshared buffer of the one pool, so the general rte_pktmbuf_free_bulk has nothing to add.
+  std::array<void*, kBurst> buffers;
   for (size_t i = 0; i < frames.size(); i++) buffers[i] = frames[i].buffer;
-  if (!frames.empty()) rte_pktmbuf_free_bulk(buffers.data(), frames.size());
+  rte_mempool_put_bulk(frames.front().buffer->pool, buffers.data(), frames.size());
 }
 
 LinkQueue::LinkQueue(uint32_t link, uint16_t port, uint16_t queue, rte_mempool* pool)

@@ -62,12 +62,14 @@ Progress start_next(Context& context, QueuePair& qp) {
 }
 
 // Sends the packet numbered `next`. Returns false if a local key no longer allows it.
-bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing) {
+// `op` and `single` repeat what the work says, so that a caller can pass constants.
+bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing, ipc::Op op,
+                 bool single) {
   RequesterState& state = qp.requester;
-  const OperationInfo& operation = info(work.wqe.op);
-  const auto offset = static_cast<uint32_t>((state.next - work.first) << qp.mtu_shift());
+  const OperationInfo& operation = info(op);
+  const auto offset = single ? 0 : static_cast<uint32_t>((state.next - work.first) << qp.mtu_shift());
   const uint32_t rest = work.length - offset;
-  const uint32_t payload = operation.carries_data() ? std::min(rest, qp.mtu()) : 0;
+  const uint32_t payload = !operation.carries_data() ? 0 : single ? rest : std::min(rest, qp.mtu());
   const bool last = !operation.carries_data() || payload == rest;
   const wire::Opcode opcode = operation.opcodes.pick(offset == 0, last);
   const bool uses_receive = info(opcode).operation == wire::Operation::kSend || info(opcode).has(wire::kImmediate);
@@ -93,9 +95,19 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
 
   work.resumed |= offset != 0;
   state.next = last ? work.end : state.next + 1;
+  if (last) state.sending++;
   state.high = std::max(state.high, state.next);
   if (state.deadline == kNever) state.deadline = ack_deadline(context, qp);
   return true;
+}
+
+// The commonest small messages get copies of send_packet from which the compiler has removed the table look-ups.
+bool send_next(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing) {
+  const ipc::Op op = work.wqe.op;
+  const bool single = work.end - work.first == 1;
+  if (single && op == ipc::Op::kWrite) return send_packet(context, qp, work, sink, pausing, ipc::Op::kWrite, true);
+  if (single && op == ipc::Op::kSend) return send_packet(context, qp, work, sink, pausing, ipc::Op::kSend, true);
+  return send_packet(context, qp, work, sink, pausing, op, false);
 }
 
 }  // namespace
@@ -127,7 +139,7 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
     // Whatever stops the QP after this packet, an ACK must come to start it again.
     const bool pausing = --quota == 0 || sink.room() == 1 || in_flight + 1 == kSendWindow;
     progress = Progress::kMade;
-    if (!send_packet(context, qp, work, sink, pausing)) {
+    if (!send_next(context, qp, work, sink, pausing)) {
       work.status = IBV_WC_LOC_PROT_ERR;
       retire(context, qp);
     }

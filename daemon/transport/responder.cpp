@@ -199,9 +199,8 @@ Verdict execute(Context& context, QueuePair& qp, const wire::Packet& packet, wir
 
 bool is_acknowledged(Operation operation) { return operation == Operation::kSend || operation == Operation::kWrite; }
 
-void take_expected(Context& context, QueuePair& qp, const wire::Packet& packet) {
+void take_expected(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
   ResponderState& state = qp.responder;
-  const wire::OpcodeInfo opcode = info(packet.opcode);
   const Verdict verdict = execute(context, qp, packet, opcode);
   if (verdict.kind == Verdict::kFailed) {
     state.fault = {verdict.fault, packet.psn};
@@ -256,8 +255,13 @@ void receive_request(Context& context, QueuePair& qp, const wire::Packet& packet
   ResponderState& state = qp.responder;
   if (state.fault) return context.drop(wire::Drop::kQpNotReady);
   const uint32_t ahead = packet.psn.since(state.expected);
-  if (ahead == 0) [[likely]]
-    return take_expected(context, qp, packet);
+  if (ahead == 0) [[likely]] {
+    // With a constant opcode the compiler drops the checks that cannot apply to the commonest small messages.
+    using enum wire::Opcode;
+    if (packet.opcode == kWriteOnly) return take_expected(context, qp, packet, info(kWriteOnly));
+    if (packet.opcode == kSendOnly) return take_expected(context, qp, packet, info(kSendOnly));
+    return take_expected(context, qp, packet, info(packet.opcode));
+  }
   if (ahead > wire::Psn::kHalfRange) return take_duplicate(context, qp, packet);
   // The longest READ takes exactly half of all PSNs, so its duplicate lies on the border.
   if (ahead == wire::Psn::kHalfRange && replay(qp, packet)) return;

@@ -47,6 +47,7 @@ void parse_extensions(const uint8_t* at, OpcodeInfo opcode, Packet& packet) {
     packet.rkey = reth.rkey;
     packet.dma_length = reth.length;
   }
+  if (opcode.extension_bytes == (opcode.has(kReth) ? sizeof(Reth) : 0)) return;  // as for most packets
   if (opcode.has(kAtomicEth)) {
     const auto& atomic = take<AtomicEth>(at);
     packet.address = atomic.address;
