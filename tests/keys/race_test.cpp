@@ -66,7 +66,7 @@ class Race {
     // Holding the grant across a yield gives a revocation every chance to overtake it.
     if (granted.load(std::memory_order_relaxed) % 16 == 0) std::this_thread::yield();
     uint8_t cell = 0;
-    if (!grant.backing->read(grant.offset, &cell, 1) || cell != kLive) faults++;
+    if (grant.backing == nullptr || !grant.backing->read(grant.offset, &cell, 1) || cell != kLive) faults++;
   }
 
   void read_all(uint32_t worker) {
