@@ -10,7 +10,7 @@ namespace roced::net {
 
 void free_frames(std::span<const Frame> frames) {
   if (frames.empty()) return;
-  // Every frame is one unshared buffer of the one pool, so the general rte_pktmbuf_free_bulk has nothing to add.
+  // No port scatters, so every frame is one unshared buffer of the one pool. Chains would need rte_pktmbuf_free_bulk.
   std::array<void*, kBurst> buffers;
   for (size_t i = 0; i < frames.size(); i++) buffers[i] = frames[i].buffer;
   rte_mempool_put_bulk(frames.front().buffer->pool, buffers.data(), frames.size());
