@@ -82,8 +82,8 @@ TEST_CASE("a message of 2 GiB arrives whole, and one byte more is refused") {
     if (opcode == IBV_WR_RDMA_READ) connect(link.a, link.b, {IBV_MTU_256});  // half of all PSNs
     REQUIRE(link.a.run(opcode, {source.all()}, target.all()) == IBV_WC_SUCCESS);
     REQUIRE(std::memcmp(source.bytes.data(), target.bytes.data(), kSize) == 0);
+    if (opcode == IBV_WR_SEND) CHECK(link.b.received().byte_len == kSize);
   }
-  CHECK(link.b.received().byte_len == kSize);
   CHECK(link.a.run(IBV_WR_RDMA_WRITE, {source.all(), source.sge(0, 1)}, target.all()) == IBV_WC_LOC_LEN_ERR);
 }
 
