@@ -15,4 +15,9 @@ constexpr uint32_t kAccessRemoteModify = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_RE
 constexpr uint32_t kAccessRemote = kAccessRemoteModify | IBV_ACCESS_REMOTE_READ | kAccessFlushGlobal;
 constexpr uint32_t kAccessModify = kAccessRemoteModify | IBV_ACCESS_LOCAL_WRITE;
 
+// The address by which packets and work requests name the first byte of a region or window.
+constexpr uint64_t base_address(uint32_t access, uint64_t address) {
+  return (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : address;
+}
+
 }  // namespace roced::ipc

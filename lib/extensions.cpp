@@ -1,4 +1,5 @@
 // <roced/verbs.h>, apart from the pool.
+#include "ipc/access.h"
 #include "lib/send_work.h"
 
 #pragma GCC visibility push(default)
@@ -68,7 +69,7 @@ int write_fast_register(Qp& qp, ipc::SendWqe& wqe, ibv_mr& region, uint32_t key,
   const ipc::SegmentRing ring = qp.shape.segment_ring(qp.memory.data());
   region.length = 0;
   for (uint32_t i = 0; i < count; i++) region.length += (ring.at(qp.segments_posted++) = list[i]).length;
-  region.addr = reinterpret_cast<void*>((mapping.access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : mapping.iova);
+  region.addr = reinterpret_cast<void*>(ipc::base_address(mapping.access, mapping.iova));
   region.lkey = region.rkey = key_with_tag(region.handle, key);
   return 0;
 }

@@ -26,8 +26,6 @@ class ClientQueues {
   ibv_qp_attr serve(const ipc::QueryQp& request);
   ipc::Done serve(const ipc::DestroyQp& request);
 
-  size_t qp_count() const { return qps_.all().size(); }
-  size_t cq_count() const { return cqs_.all().size(); }
   // Nothing if that QP has been destroyed.
   std::optional<wire::Qpn> number_of(keys::QpId id) const;
 

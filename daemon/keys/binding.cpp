@@ -63,8 +63,7 @@ Outcome pin_for_window(Table& table, const Actor& actor, const Bind& request, En
   if (const Refusal refusal = grant ? pin(*region, grant) : grant.refusal; refusal != Refusal::kNone) {
     return refuse_source(refusal, access);
   }
-  span = {(rights & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : request.address, request.length, grant.backing, grant.offset,
-          rights};
+  span = {ipc::base_address(rights, request.address), request.length, grant.backing, grant.offset, rights};
   return {};
 }
 

@@ -18,8 +18,6 @@ bool seize(Entry& entry, State state) {
   }
 }
 
-uint64_t base_of(uint32_t access, uint64_t iova) { return (access & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : iova; }
-
 }  // namespace
 
 Refusal check_region(uint32_t access, uint64_t iova, uint64_t length) {
@@ -27,11 +25,11 @@ Refusal check_region(uint32_t access, uint64_t iova, uint64_t length) {
   if ((access & ipc::kAccessRemoteModify) != 0 && (access & IBV_ACCESS_LOCAL_WRITE) == 0) {
     return Refusal::kWriteNeedsLocalWrite;  // C10-48
   }
-  return length > UINT64_MAX - base_of(access, iova) ? Refusal::kRangeWraps : Refusal::kNone;
+  return length > UINT64_MAX - ipc::base_address(access, iova) ? Refusal::kRangeWraps : Refusal::kNone;
 }
 
 Span region_span(uint32_t access, uint64_t iova, const memory::Backing& backing) {
-  return {base_of(access, iova), backing.length(), &backing, 0, (access & kRegionRights) | kLocalUse};
+  return {ipc::base_address(access, iova), backing.length(), &backing, 0, (access & kRegionRights) | kLocalUse};
 }
 
 Refusal change_region(Entry& entry, PdId pd, const Span& span) {

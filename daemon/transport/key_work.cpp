@@ -1,6 +1,7 @@
 #include "daemon/transport/key_work.h"
 
 #include "daemon/transport/key_access.h"
+#include "ipc/access.h"
 
 namespace roced::transport {
 namespace {
@@ -22,7 +23,7 @@ keys::Outcome record(Context& context, const QueuePair& qp, Action action, const
                            .action = action,
                            .qpn = value(qp.number),
                            .rights = asked.rights,
-                           .address = (asked.rights & IBV_ACCESS_ZERO_BASED) != 0 ? 0 : asked.address,
+                           .address = ipc::base_address(asked.rights, asked.address),
                            .length = asked.length});
   }
   return outcome;
