@@ -2,11 +2,15 @@ project('roced', 'c', 'cpp',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'c_std=c11', 'buildtype=release', 'b_lto=true', 'warning_level=2'],
+  default_options: ['cpp_std=c++20', 'c_std=c11', 'buildtype=release', 'b_lto=true', 'warning_level=2', 'unity_size=32'],
 )
 
 cpp = meson.get_compiler('cpp')
 add_project_arguments('-DROCED_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
+# GCC takes whatever lies behind a long chain of checks for cold, and makes it small and slow. That is our data path.
+if cpp.get_id() == 'gcc'
+  add_project_link_arguments('--param=hot-bb-frequency-fraction=100000000', language: 'cpp')
+endif
 root = include_directories('.')
 # Our libibverbs must not shadow the system's for every program, so it is installed in a folder of its own.
 private_libdir = get_option('libdir') / 'roced'
@@ -26,6 +30,7 @@ subdir('lib')
 subdir('tools')
 subdir('bench')
 subdir('examples')
+subdir('packaging')
 if get_option('tests')
   subdir('tests')
 endif

@@ -8,11 +8,12 @@
 #include <map>
 
 #include "bench/perf/endpoint.h"
+#include "bench/program.h"
 
 namespace roced::perf {
 namespace {
 
-constexpr uint32_t kBytes = 4096, kInFlight = 128, kCycles = 200'000, kRounds = 7;
+constexpr uint32_t kBytes = 4096, kInFlight = 128, kCycles = 64'000, kRounds = 3;
 constexpr unsigned kWritable = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
 
 Options make_options() {
@@ -152,7 +153,7 @@ class Bench {
   roced_pool* pool_ = nullptr;
 };
 
-void run() {
+void run(const Arguments& /*none*/) {
   const std::map<std::string, void (Bench::*)()> kinds{{"io_plain", &Bench::plain},
                                                        {"io_window", &Bench::windows},
                                                        {"io_fast_region", &Bench::fast_regions},
@@ -176,12 +177,4 @@ void run() {
 }  // namespace
 }  // namespace roced::perf
 
-int main() {
-  try {
-    roced::perf::run();
-    return 0;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "io-cycle: %s\n", error.what());
-    return 1;
-  }
-}
+int main(int argc, char** argv) { return roced::perf::run_program({"io-cycle"}, argc, argv, roced::perf::run); }

@@ -1,5 +1,5 @@
 // The cost of a checked key lookup, against the same check behind a map and a lock, and beside a core that binds.
-// Prints "name value" lines. Every figure is the median of rounds that alternate with its rival's.
+// Prints "name value" lines. Each figure's rounds alternate with its rival's, and their median is printed.
 #include <fmt/format.h>
 #include <infiniband/verbs.h>
 #include <sched.h>
@@ -20,7 +20,7 @@ namespace {
 constexpr Actor kActor{PdId{1}, QpId{1}};
 constexpr uint64_t kBase = 0x10000, kBytes = 1 << 20;
 constexpr uint32_t kAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_MW_BIND;
-constexpr size_t kLookupsPerRound = 1 << 21, kRounds = 41, kBurst = 32;
+constexpr size_t kLookupsPerRound = 1 << 21, kRounds = 9, kBurst = 32;
 
 // What one would write first.
 class LockedMap {
@@ -195,7 +195,7 @@ int main() {
   try {
     pin_to(0);
     compare_with_map(1000, kRounds);
-    compare_with_map(1'000'000, 7);
+    compare_with_map(1'000'000, 1);
     compare_with_churn("beside_binds", Kind::kWindow2);
     compare_with_churn("beside_fast_registers", Kind::kFastRegion);
     return 0;

@@ -1,9 +1,14 @@
-endpoint_library = static_library('endpoint', 'perf/endpoint.cpp', include_directories: root, dependencies: verbs_headers)
+endpoint_library = static_library('endpoint', 'perf/bandwidth.cpp', 'perf/endpoint.cpp', 'perf/latency.cpp',
+  include_directories: root, dependencies: verbs_headers,
+)
 
 # Linked against the system's libibverbs, like any other verbs program.
-roce_perf = executable('roce-perf',
-  'perf/bandwidth.cpp', 'perf/latency.cpp', 'perf/main.cpp', 'perf/options.cpp', 'perf/peer.cpp', 'perf/report.cpp',
-  include_directories: root, link_with: endpoint_library, dependencies: [system_verbs, cli11, fmt, json],
+setup_library = static_library('perf-setup', 'perf/options.cpp', 'perf/peer.cpp',
+  include_directories: root, dependencies: [verbs_headers, cli11, fmt, json],
+)
+
+roce_perf = executable('roce-perf', 'perf/main.cpp', 'perf/report.cpp', 'perf/round.cpp',
+  include_directories: root, link_with: [setup_library, endpoint_library], dependencies: [system_verbs, cli11, fmt, json],
   install: true,
 )
 
@@ -11,3 +16,13 @@ executable('io-cycle', 'io_cycle.cpp',
   include_directories: root, link_with: endpoint_library, dependencies: [roced_verbs_dep, fmt],
 )
 executable('key-lookup', 'key_lookup.cpp', dependencies: core_dep)
+
+bench_programs = [
+  executable('idle-qps', 'idle_qps.cpp', include_directories: root, link_with: endpoint_library, dependencies: system_verbs),
+  executable('read-beside-bulk', 'read_beside_bulk.cpp',
+    include_directories: root, link_with: endpoint_library, dependencies: [system_verbs, fmt],
+  ),
+  executable('bare-veth', 'veth/main.cpp', 'veth/packet_link.cpp', 'veth/xdp_link.cpp',
+    dependencies: [ipc_dep, dependency('libisal'), dependency('libbpf'), dependency('libxdp')],
+  ),
+]

@@ -1,71 +1,92 @@
 #include "daemon/config.h"
 
-#include <sched.h>
-
 #include <CLI/CLI.hpp>
-#include <charconv>
+#include <iostream>
 
-#include "ipc/bounds.h"
-#include "ipc/socket.h"
+#include "daemon/service/config_file.h"
+#include "daemon/service/suggest.h"
 
 namespace roced {
+namespace {
 
-std::vector<unsigned> parse_cores(const std::string& list) {
-  const auto fail = [&](const std::string& reason) {
-    return std::invalid_argument("--cores '" + list + "': " + reason);
-  };
-  const auto number = [&](std::string_view text) {
-    unsigned core = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), core);
-    if (error != std::errc() || end != text.end() || core >= CPU_SETSIZE) {
-      throw fail("'" + std::string(text) + "' is not a core number; write a list such as 0,2-3");
-    }
-    return core;
-  };
-  std::vector<unsigned> cores;
-  for (size_t start = 0; start <= list.size();) {
-    const std::string_view item = std::string_view(list).substr(start, list.find(',', start) - start);
-    const size_t dash = item.find('-');
-    const unsigned first = number(item.substr(0, dash));
-    const unsigned last = dash == std::string_view::npos ? first : number(item.substr(dash + 1));
-    if (last < first) throw fail("the range " + std::string(item) + " runs backwards");
-    for (unsigned core = first; core <= last; core++) {
-      if (std::ranges::count(cores, core) != 0) throw fail("core " + std::to_string(core) + " is listed twice");
-      cores.push_back(core);
-    }
-    start += item.size() + 1;
+using service::Assignment;
+using service::Assignments;
+using service::Setting;
+
+constexpr const char* kSystemConfig = "/etc/roced/roced.toml";
+
+void add_flag_for(CLI::App& app, const Setting& setting, Assignments& given) {
+  const auto take = [&](const std::string& text) { given.push_back({&setting, text, ""}); };
+  const std::string flag = "--" + setting.name;
+  CLI::Option* option = nullptr;
+  if (setting.type == Setting::Type::kSwitch) {
+    option = app.add_flag_function(
+        flag, [take](int64_t count) { take(count > 0 ? "true" : "false"); }, setting.help);
+  } else {
+    option = app.add_option_function<std::string>(flag, take, setting.help)->type_name(setting.value_name);
   }
-  if (cores.size() > ipc::kMaxWorkers) throw fail("at most " + std::to_string(ipc::kMaxWorkers) + " cores can be used");
-  return cores;
+  // These may come many times, and their order matters.
+  if (setting.scope != Setting::Scope::kDaemon || setting.type == Setting::Type::kRepeated) option->trigger_on_parse();
+  option->group(setting.group);
 }
 
+std::string explain_extra(const std::string& word) {
+  if (!word.starts_with("--")) return "'" + word + "' belongs to no flag";
+  std::vector<std::string> flags{"--config", "--check-config", "--help", "--version"};
+  for (const Setting& setting : service::settings()) flags.push_back("--" + setting.name);
+  const std::optional<std::string> meant = service::nearest(word.substr(0, word.find('=')), flags);
+  return "there is no flag " + word + (meant ? "; did you mean " + *meant + "?" : "");
+}
+
+// A flag replaces the key of its name, and any port among the flags replaces all the file's ports.
+Assignments merge(Assignments file, const Assignments& flags) {
+  const auto of_port = [](const Assignment& item) { return item.setting->scope != Setting::Scope::kDaemon; };
+  for (const Assignment& flag : flags) {
+    std::erase_if(file,
+                  [&](const Assignment& key) { return of_port(flag) ? of_port(key) : key.setting == flag.setting; });
+  }
+  file.insert(file.end(), flags.begin(), flags.end());
+  return file;
+}
+
+}  // namespace
+
 std::optional<Config> parse_arguments(int argc, const char* const* argv) {
-  Config config;
-  config.socket = ipc::default_socket_path();
-  std::string cores, idle = "sleep";
-  CLI::App app("Roced: an RDMA NIC made of software. Serves roced0 and roced1, joined to each other.", "roced");
+  CLI::App app("Roced: an RDMA NIC made of software. With no port, it serves roced0 and roced1, joined to each other.",
+               "roced");
+  std::string path, checked_path;
+  Assignments given;
   app.set_version_flag("--version", "roced " ROCED_VERSION);
-  app.add_option("--socket", config.socket, "The control socket; also ROCED_SOCKET")->capture_default_str();
-  const CLI::Option* cores_option = app.add_option("--cores", cores, "Pin one worker to each core, as in 0,2-3");
-  app.add_option("--idle", idle, "What a worker does without work")
-      ->check(CLI::IsMember({"sleep", "poll"}))
-      ->capture_default_str();
-  app.add_flag("--strict-keys", config.strict_keys,
-               "Fail binds and fast registrations that repeat the tag or carry foreign upper bits");
-  app.add_option("--log-level", config.log_level, "How much to write to standard error")
-      ->check(CLI::IsMember({"debug", "info", "warn", "error", "off"}))
-      ->capture_default_str();
+  const CLI::Option* named =
+      app.add_option("--config", path, "Read settings from a TOML file; flags win")->type_name("FILE");
+  const CLI::Option* check =
+      app.add_option("--check-config", checked_path,
+                     std::string("Check the settings, print them and exit; alone, it checks ") + kSystemConfig)
+          ->type_name("[FILE]")
+          ->expected(0, 1);
+  for (const Setting& setting : service::settings()) add_flag_for(app, setting, given);
   try {
-    app.parse(argc, argv);
+    app.allow_extras()->parse(argc, argv);
+    if (!app.remaining().empty()) throw CLI::ValidationError(explain_extra(app.remaining().front()));
+    if (*named && !checked_path.empty()) throw CLI::ValidationError("name one file, not two");
   } catch (const CLI::Success& request) {
     app.exit(request);
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     throw std::invalid_argument(std::string(error.what()) + " (see roced --help)");
   }
-  if (cores_option->count() != 0) config.cores = parse_cores(cores);
-  if (idle == "poll") config.idle = worker::Idle::kPoll;
-  return config;
+  if (*check && !*named) path = checked_path.empty() && given.empty() ? kSystemConfig : checked_path;
+
+  Assignments from_file = *named || !path.empty() ? service::read_config_file(path) : Assignments{};
+  // The variable is the default, and outranks the file.
+  if (const char* socket = secure_getenv("ROCED_SOCKET"); socket != nullptr && *socket != '\0') {
+    std::erase_if(from_file, [](const Assignment& key) { return key.setting->name == "socket"; });
+  }
+  const Assignments all = merge(std::move(from_file), given);
+  Config config = service::configure(all);
+  if (!*check) return config;
+  std::cout << "# These settings are valid.\n" << service::to_toml(all);
+  return std::nullopt;
 }
 
 }  // namespace roced

@@ -1,5 +1,3 @@
-#include <spdlog/async.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 
@@ -8,6 +6,10 @@
 
 #include "daemon/config.h"
 #include "daemon/control/server.h"
+#include "daemon/observe/metrics_server.h"
+#include "daemon/service/log.h"
+#include "daemon/service/privileges.h"
+#include "daemon/service/supervisor.h"
 
 namespace roced {
 namespace {
@@ -22,14 +24,6 @@ sigset_t block_stop_signals() {
   return signals;
 }
 
-// Lines go through a thread of their own, so that a standard error that nobody reads cannot stall clients.
-void start_logging(const std::string& level) {
-  spdlog::init_thread_pool(1024, 1);
-  spdlog::set_default_logger(spdlog::create_async_nb<spdlog::sinks::stderr_color_sink_mt>("roced"));
-  spdlog::set_pattern("%H:%M:%S.%e roced %^%l%$: %v");
-  spdlog::set_level(spdlog::level::from_str(level));
-}
-
 void raise_descriptor_limit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
@@ -37,15 +31,29 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+std::string describe(const control::Nic& nic, const Config& config) {
+  std::string names;
+  for (const net::Device& device : nic.network.devices()) {
+    names += (device.number == 0 ? "" : &device == &nic.network.devices().back() ? " and " : ", ") + device.name;
+  }
+  return fmt::format("{} on {} worker{}, at {}", names, config.workers(), config.workers() == 1 ? "" : "s",
+                     config.socket);
+}
+
 void serve(const Config& config) {
   const sigset_t stop_signals = block_stop_signals();
-  start_logging(config.log_level);
+  const service::Log log(config.log_level);
   raise_descriptor_limit();
-  control::Listener listener(config.socket);
+  control::Listener listener(config.socket, config.socket_access, config.user);
   control::Nic nic(config);
+  if (config.user) service::become(*config.user);
+  nic.device_tree.update();  // its files are that user's
   control::Server server(nic, listener, stop_signals);
-  spdlog::info("ready: roced0 and roced1 on {} worker{}, at {}", config.workers(), config.workers() == 1 ? "" : "s",
-               config.socket);
+  std::optional<observe::MetricsServer> metrics;
+  if (!config.metrics.empty()) metrics.emplace(server, config.metrics, config.metrics_clients);
+  service::drop_privileges(config.network);
+  const service::Supervisor supervisor(server, describe(nic, config));
+  spdlog::info("ready: {}", describe(nic, config));
   server.run();
 }
 

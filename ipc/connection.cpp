@@ -4,6 +4,9 @@
 #include <sys/socket.h>
 
 #include <cstdlib>
+#include <thread>
+
+#include "ipc/uncancellable.h"
 
 namespace roced::ipc {
 namespace {
@@ -45,14 +48,34 @@ Connection::Connection(const std::string& path)
   set_timeouts(socket_.get(), 0);
 }
 
+uint32_t Connection::device_named(const std::string& name) const {
+  std::string names;
+  for (uint32_t number = 0; number < welcome_.device_count; number++) {
+    if (name == welcome_.devices[number].name.data()) return number;
+    names.append(number == 0 ? "" : ", ").append(welcome_.devices[number].name.data());
+  }
+  throw Error(ENODEV, "there is no device '" + name + "'; the daemon has " + names);
+}
+
 bool Connection::daemon_gone() const {
   pollfd watch{socket_.get(), POLLRDHUP, 0};
   return !socket_ || poll(&watch, 1, 0) > 0;
 }
 
 Message Connection::exchange(Type type, std::string_view body, std::span<const int> fds) {
+  using namespace std::chrono_literals;
+  for (std::chrono::microseconds pause = 100us;; pause = std::min<std::chrono::microseconds>(2 * pause, 20ms)) {
+    Message reply = exchange_once(type, body, fds);
+    if (reply.head == 0) return reply;
+    if (reply.head != EINPROGRESS) throw Error(static_cast<int>(reply.head), reply.body);
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+Message Connection::exchange_once(Type type, std::string_view body, std::span<const int> fds) {
   // Tested before the lock, which a thread of the parent may have held at the fork.
   require(static_cast<bool>(socket_), kDaemonGone, "this device was opened before fork(); open it again in the child");
+  const Uncancellable uncancellable;  // or the reply would be left for the next caller
   const std::lock_guard lock(mutex_);
   std::optional<Message> reply;
   // A daemon that turns a client away says why and hangs up, so read even after a failed send.
@@ -64,7 +87,6 @@ Message Connection::exchange(Type type, std::string_view body, std::span<const i
     if (errno != EPIPE && errno != ECONNRESET) throw_errno("talking to the daemon at " + path_);
     throw Error(kDaemonGone, "the daemon at " + path_ + " has gone. Restart it, then open the device again.");
   }
-  if (reply->head != 0) throw Error(static_cast<int>(reply->head), reply->body);
   return std::move(*reply);
 }
 

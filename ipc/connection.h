@@ -20,6 +20,9 @@ class Connection {
 
   const Welcome& welcome() const { return welcome_; }
 
+  // The number of a device. The error for an unknown name lists those that there are.
+  uint32_t device_named(const std::string& name) const;
+
   template <class R>
   auto call(const R& request, std::span<const int> fds = {}, std::vector<Fd>* received = nullptr) {
     Message message = exchange(R::kType, bytes_of(request), fds);
@@ -39,6 +42,7 @@ class Connection {
   void abandon() { socket_ = Fd(); }
 
  private:
+  Message exchange_once(Type type, std::string_view body, std::span<const int> fds);
   Message exchange(Type type, std::string_view body, std::span<const int> fds);
 
   std::string path_;

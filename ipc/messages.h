@@ -1,5 +1,6 @@
 // Control messages. A request is its Type and then its struct, in one SOCK_SEQPACKET message. A reply is an errno
-// and then the Reply struct or, after a non-zero errno, a sentence that gives the reason.
+// and then the Reply struct or, after a non-zero errno, a sentence that gives the reason. EINPROGRESS says that the
+// daemon, which never waits, has begun something slow, and the request should be sent again.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -8,13 +9,15 @@
 #include <cstdint>
 
 #include "ipc/bounds.h"
+#include "ipc/faults.h"
+#include "ipc/quotas.h"
 #include "ipc/rings.h"
 
 namespace roced::ipc {
 
 // Raise this with any change to a layout in this folder. Hello and the form of an error reply never change,
 // so that any two versions can tell each other apart.
-constexpr uint32_t kProtocolVersion = 1;
+constexpr uint32_t kProtocolVersion = 3;
 constexpr size_t kMaxMessageBytes = 65536;
 
 enum class Type : uint32_t {
@@ -40,7 +43,31 @@ enum class Type : uint32_t {
   kStatus,
   kListKeys,
   kExplainKey,
+  kQueryPort,
+  kResizeCq,
+  kCreateSrq,
+  kModifySrq,
+  kDestroySrq,
+  kCreateAddress,
+  kDestroyAddress,
+  kAttachGroup,
+  kDetachGroup,
+  kSetFaults,
+  kSetLink,
+  kFailQp,
+  kResolveMac,
+  kStats,
+  kListClients,
+  kListQps,
+  kListCqs,
+  kListCmIds,
+  kSampleQps,
+  kStartCapture,
+  kStopCapture,
 };
+
+// The connection manager's requests have this type and those above it.
+constexpr uint32_t kFirstCmType = 0x100;
 
 struct Done {};
 struct Handle {
@@ -57,30 +84,49 @@ struct Request {
 struct DeviceInfo {
   std::array<char, 32> name;
   uint64_t guid;  // in network order
-  std::array<uint8_t, 16> gid;
-  uint32_t mtu;  // ibv_mtu
 };
 
 struct Welcome {
   uint32_t workers;
   uint32_t device_count;
   std::array<DeviceInfo, kMaxDevices> devices;
+  Quotas quotas;
 };
 
 struct Hello : Request<Type::kHello, Welcome> {
   uint32_t version;
 };
 
-// Sends: the client's /proc/self/mem if has_memory, then its arena if has_arena.
-// Receives: the doorbells, the asynchronous event pipe, and one eventfd for each worker.
-struct Open : Request<Type::kOpen, Done> {
-  uint32_t device, has_memory, has_arena;
+struct PortInfo {
+  uint32_t mtu;  // ibv_mtu
+  uint32_t up;
+  uint32_t ifindex;
+  std::array<char, 16> netdev;                         // empty if no kernel interface holds the addresses
+  std::array<std::array<uint8_t, 16>, kMaxGids> gids;  // an unused one is all zero
+};
+
+struct QueryPort : Request<Type::kQueryPort, PortInfo> {  // needs no open device
+  uint32_t device;
+};
+
+// Shared memory in the context's ring file: `offset` bytes into a chunk, which is mapped as a whole.
+struct Block {
+  uint64_t chunk_start, chunk_bytes, offset;
+};
+
+// Sends: the client's /proc/self/mem if has_memory, its arena if has_arena, its /proc/self/maps if has_maps.
+// Receives: the ring file, the asynchronous event pipe, and one eventfd for each worker.
+struct Open : Request<Type::kOpen, Block> {  // answers with the doorbells
+  uint32_t device, has_memory, has_arena, has_maps = 0;
+  uint64_t guard_page = 0;  // writable, at a random address, and not inherited by children; or 0
 };
 
 // Frees everything the context owns. Once it is answered no worker touches the client's memory.
 struct Close : Request<Type::kClose, Done> {};
 
-struct AllocPd : Request<Type::kAllocPd, Handle> {};
+struct AllocPd : Request<Type::kAllocPd, Handle> {
+  uint32_t parent = 0;  // if set, the new handle is another name for that PD
+};
 
 template <Type type>
 struct Destroy : Request<type, Done> {
@@ -91,6 +137,8 @@ using FreeKey = Destroy<Type::kFreeKey>;  // the handle is the key's index
 using DestroyChannel = Destroy<Type::kDestroyChannel>;
 using DestroyCq = Destroy<Type::kDestroyCq>;
 using DestroyQp = Destroy<Type::kDestroyQp>;
+using DestroySrq = Destroy<Type::kDestroySrq>;
+using DestroyAddress = Destroy<Type::kDestroyAddress>;
 
 // A stretch of a region. With extent_length 0 it is reached by copying; otherwise it lies `offset` bytes into
 // that extent of the arena.
@@ -103,6 +151,7 @@ constexpr uint32_t kMaxPieces = 32;
 struct Range {
   uint64_t address, iova;
   uint32_t piece_count;
+  uint32_t aliased;  // a piece that is copied may also be mapped for another region
   std::array<Piece, kMaxPieces> pieces;
 };
 
@@ -134,19 +183,60 @@ struct CreateChannel : Request<Type::kCreateChannel, Handle> {};  // receives th
 struct CqCreated {
   uint32_t handle;
   CqShape shape;
+  Block header, lanes;
 };
 
-struct CreateCq : Request<Type::kCreateCq, CqCreated> {  // receives the ring
-  uint32_t depth, channel;                               // channel 0 is none
+struct CreateCq : Request<Type::kCreateCq, CqCreated> {
+  uint32_t depth, channel;  // channel 0 is none
 };
+
+// The client must not poll meanwhile. Entries keep their indexes.
+struct ResizeCq : Request<Type::kResizeCq, CqCreated> {
+  uint32_t handle, depth;
+};
+
+struct SrqState {
+  uint32_t handle, limit;
+  ReceiveShape shape;
+  Block header, slots;
+};
+
+struct CreateSrq : Request<Type::kCreateSrq, SrqState> {
+  uint32_t pd;
+  ReceiveShape shape;
+};
+
+// With an empty mask it is a query. The client must not post during a resize, and entries keep their indexes.
+struct ModifySrq : Request<Type::kModifySrq, SrqState> {
+  uint32_t handle, mask, depth, limit, posted;
+};
+
+struct CreateAddress : Request<Type::kCreateAddress, Handle> {
+  uint32_t pd;
+  ibv_ah_attr attributes;
+};
+
+struct ResolveMac : Request<Type::kResolveMac, std::array<uint8_t, 6>> {
+  ibv_ah_attr attributes;
+};
+
+template <Type type>
+struct Membership : Request<type, Done> {
+  uint32_t qp;
+  std::array<uint8_t, 16> group;
+};
+using AttachGroup = Membership<Type::kAttachGroup>;
+using DetachGroup = Membership<Type::kDetachGroup>;
 
 struct QpCreated {
   uint32_t handle, qpn, worker;
   QpShape shape;
+  Block rings;
 };
 
-struct CreateQp : Request<Type::kCreateQp, QpCreated> {  // receives the rings
-  uint32_t pd, send_cq, receive_cq, signal_all;
+struct CreateQp : Request<Type::kCreateQp, QpCreated> {
+  uint32_t pd, send_cq, receive_cq, srq;  // srq 0 is none
+  uint32_t type, signal_all;              // ibv_qp_type
   QpShape shape;
 };
 
@@ -169,6 +259,20 @@ struct ListKeys : Request<Type::kListKeys, Json> {
 
 struct ExplainKey : Request<Type::kExplainKey, Json> {
   uint32_t key;
+};
+
+// All zero ends the faults.
+struct SetFaults : Request<Type::kSetFaults, Done> {
+  uint32_t device;
+  Faults faults;
+};
+
+struct SetLink : Request<Type::kSetLink, Done> {
+  uint32_t device, up;
+};
+
+struct FailQp : Request<Type::kFailQp, Done> {
+  uint32_t device, qpn;
 };
 
 }  // namespace roced::ipc

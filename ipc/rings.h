@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "ipc/bounds.h"
 #include "ipc/work.h"
@@ -46,6 +47,13 @@ void publish(Entry& entry, uint32_t index) {
   std::atomic_ref(entry.sequence).store(index + 1, std::memory_order_release);
 }
 
+// Copies the entries [first, end) to a new, zeroed ring. `bytes` is the size of an entry with its body.
+template <class View>
+void copy_entries(const View& from, const View& to, uint32_t first, uint32_t end, size_t bytes) {
+  to.at(UINT32_MAX).sequence = first;  // zero would say that this entry is ready
+  for (uint32_t index = first; index != end; index++) std::memcpy(&to.at(index), &from.at(index), bytes);
+}
+
 struct QueueHeader {
   alignas(kIsolated) std::atomic<uint32_t> completed;  // slots below this index may be reused
   alignas(kIsolated) std::atomic<uint32_t> unwatched;  // set: the worker is not polling, so ring the doorbell
@@ -70,6 +78,17 @@ struct SegmentRing {
   Sge& at(uint32_t index) const { return entries[index & (size - 1)]; }
 };
 
+// The slots of a QP's own receive queue, or of an SRQ.
+struct ReceiveShape {
+  uint32_t depth, sges;
+
+  uint32_t stride() const { return round_up(sizeof(ReceiveWqe) + sges * sizeof(Sge), 64); }
+  size_t bytes() const { return size_t{depth} * stride(); }
+  QueueView<ReceiveWqe> view(uint8_t* header, uint8_t* slots) const {
+    return {reinterpret_cast<QueueHeader*>(header), slots, depth, stride()};
+  }
+};
+
 // A QP's memory: two queue headers, the send slots, the receive slots, the segment ring.
 struct QpShape {
   uint32_t send_depth, receive_depth, send_sges, receive_sges, max_inline;
@@ -85,7 +104,6 @@ struct QpShape {
   uint32_t send_stride() const {
     return round_up(sizeof(SendWqe) + std::max<size_t>(send_sges * sizeof(Sge), max_inline), 64);
   }
-  uint32_t receive_stride() const { return round_up(sizeof(ReceiveWqe) + receive_sges * sizeof(Sge), 64); }
   uint32_t segment_ring_size() const { return std::max(8 * kMaxFastSegments, 4 * send_depth); }
   size_t bytes() const { return segments_offset() + segment_ring_size() * sizeof(Sge); }
 
@@ -93,7 +111,7 @@ struct QpShape {
     return {reinterpret_cast<QueueHeader*>(base), base + kSendOffset, send_depth, send_stride()};
   }
   QueueView<ReceiveWqe> receive_queue(uint8_t* base) const {
-    return {reinterpret_cast<QueueHeader*>(base) + 1, base + receive_offset(), receive_depth, receive_stride()};
+    return receives().view(base + sizeof(QueueHeader), base + receive_offset());
   }
   SegmentRing segment_ring(uint8_t* base) const {
     return {reinterpret_cast<Sge*>(base + segments_offset()), segment_ring_size()};
@@ -101,8 +119,9 @@ struct QpShape {
 
  private:
   static constexpr size_t kSendOffset = 2 * sizeof(QueueHeader);
+  ReceiveShape receives() const { return {receive_depth, receive_sges}; }
   size_t receive_offset() const { return kSendOffset + size_t{send_depth} * send_stride(); }
-  size_t segments_offset() const { return receive_offset() + size_t{receive_depth} * receive_stride(); }
+  size_t segments_offset() const { return receive_offset() + receives().bytes(); }
 };
 
 enum Arm : uint32_t { kArmSolicited = 1, kArmAny = 2 };
@@ -124,11 +143,11 @@ struct LaneView {
 };
 
 // A CQ has one full-size lane for each worker, so that no two workers ever write to one ring.
+// Its header lies apart, and so stays put when the CQ is resized; an SRQ's does too.
 struct CqShape {
   uint32_t depth, lanes;
 
   size_t bytes() const { return lane_offset(lanes); }
-  static CqHeader& header(uint8_t* base) { return *reinterpret_cast<CqHeader*>(base); }
   LaneView lane(uint8_t* base, uint32_t worker) const {
     auto* header = reinterpret_cast<LaneHeader*>(base + lane_offset(worker));
     return {header, reinterpret_cast<Cqe*>(header + 1), depth};
@@ -136,12 +155,12 @@ struct CqShape {
 
  private:
   size_t lane_offset(uint32_t lane) const {
-    return sizeof(CqHeader) + lane * round_up(sizeof(LaneHeader) + depth * sizeof(Cqe), kIsolated);
+    return lane * round_up(sizeof(LaneHeader) + depth * sizeof(Cqe), kIsolated);
   }
 };
 
 // QPs are numbered so that the low bits name a slot in the daemon; a doorbell has one bit for each.
-constexpr uint32_t kQpSlots = 16384;
+constexpr uint32_t kQpSlots = 1U << 17;
 constexpr uint32_t qp_slot(uint32_t qpn) { return qpn % kQpSlots; }
 constexpr uint32_t qp_owner(uint32_t qpn, uint32_t workers) { return qp_slot(qpn) % workers; }
 

@@ -49,6 +49,12 @@ struct FastRegisterOperands {
   uint32_t access;
 };
 
+struct DatagramOperands {
+  uint32_t address_handle;
+  uint32_t qpn;
+  uint32_t qkey;
+};
+
 // Followed in its slot by `count` SGEs, or by `count` bytes with IBV_SEND_INLINE.
 struct SendWqe {
   uint32_t sequence;
@@ -66,6 +72,7 @@ struct SendWqe {
     AtomicOperands atomic;
     BindOperands bind;
     FastRegisterOperands fast;
+    DatagramOperands datagram;
   };
 };
 static_assert(sizeof(SendWqe) + sizeof(Sge) == 64, "the common request fills one cache line");
@@ -81,10 +88,13 @@ struct Completion {
   uint64_t wr_id;
   uint32_t qpn;
   uint32_t byte_length;
-  uint32_t immediate;  // or the key that was invalidated
-  uint8_t status;      // ibv_wc_status
-  uint8_t opcode;      // ibv_wc_opcode
-  uint8_t flags;       // ibv_wc_flags
+  uint32_t immediate;       // or the key that was invalidated
+  uint8_t status;           // ibv_wc_status
+  uint8_t opcode;           // ibv_wc_opcode
+  uint8_t flags;            // ibv_wc_flags
+  uint8_t sl = 0;           // of a datagram: its kind of IP header
+  uint32_t source_qpn = 0;  // of a datagram
+  uint64_t time = 0;        // CLOCK_MONOTONIC, in nanoseconds
 };
 
 struct alignas(64) Cqe {
@@ -95,7 +105,7 @@ struct alignas(64) Cqe {
 // What the daemon writes to a client's event pipes: asynchronous events and completion channels.
 struct Event {
   uint32_t type;    // ibv_event_type; unused on a completion channel
-  uint32_t handle;  // of the QP or CQ
+  uint32_t handle;  // of the QP, CQ or SRQ, or the port number
 };
 
 }  // namespace roced::ipc

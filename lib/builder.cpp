@@ -29,6 +29,7 @@ void begin(ibv_qp_ex* handle, Op op, uint32_t key = 0, uint64_t address = 0, uin
   edit(handle, [&](ipc::SendWqe& wqe) {
     set_remote(wqe, key, address);
     wqe.immediate = immediate;
+    wqe.datagram.address_handle = 0;  // so that a datagram that is given no address fails
   });
 }
 
@@ -93,7 +94,10 @@ void install_builder(Qp& qp) {
   };
   qp.wr_bind_mw = [](ibv_qp_ex* q, ibv_mw* window, uint32_t key, const ibv_mw_bind_info* bind) {
     begin(q, Op::kBind);
-    edit(q, [&](ipc::SendWqe& wqe) { return set_bind(wqe, window, IBV_MW_TYPE_2, key, *bind); });
+    edit(q, [&](ipc::SendWqe& wqe) { return set_bind(Qp::of(q), wqe, window, IBV_MW_TYPE_2, key, *bind); });
+  };
+  qp.wr_set_ud_addr = [](ibv_qp_ex* q, ibv_ah* address, uint32_t qpn, uint32_t qkey) {
+    edit(q, [&](ipc::SendWqe& wqe) { return set_destination(Qp::of(q), wqe, address, qpn, qkey); });
   };
   qp.wr_set_sge_list = set_sge_list;
   qp.wr_set_sge = [](ibv_qp_ex* q, uint32_t lkey, uint64_t address, uint32_t length) {
@@ -107,7 +111,6 @@ void install_builder(Qp& qp) {
   // What only other transports can do.
   constexpr auto kUnsupported = [](ibv_qp_ex* q, auto... /*arguments*/) { Qp::of(q).building_error = EOPNOTSUPP; };
   qp.wr_send_tso = kUnsupported;
-  qp.wr_set_ud_addr = kUnsupported;
   qp.wr_set_xrc_srqn = kUnsupported;
 }
 

@@ -29,22 +29,25 @@ Context::Context(Device& device) : verbs_context{}, connection_(device.socket) {
   ipc::require(device.number < welcome.device_count, ENODEV, "the daemon no longer has this device");
   info_ = welcome.devices[device.number];
 
-  const ipc::Fd memory = open_own_memory();
+  const ipc::Fd memory = open_own_memory(), maps = open_own_maps();
   const int arena = arena_fd();
-  std::vector<int> sent;
-  if (memory) sent.push_back(memory.get());
-  if (arena >= 0) sent.push_back(arena);
-  connection_.call(ipc::Open{{}, device.number, memory ? 1U : 0U, arena >= 0 ? 1U : 0U}, sent, &fds_);
+  std::vector<int> sent{memory.get(), arena, maps.get()};
+  std::erase(sent, -1);
+  const ipc::Block doorbells = connection_.call(
+      ipc::Open{{}, device.number, memory ? 1U : 0U, arena >= 0 ? 1U : 0U, maps ? 1U : 0U, guard_page()}, sent, &fds_);
   ipc::require(fds_.size() == 2 + welcome.workers, EMFILE, "the program is out of file descriptors");
-  doorbells_ = ipc::Mapping::shared(std::exchange(fds_[0], {}).get(), welcome.workers * sizeof(ipc::Doorbell));
+  rings.open(std::move(fds_[0]));
+  doorbells_ = rings.map(doorbells);
+  last_port_ = connection_.call(ipc::QueryPort{{}, device.number});
 
   sz = sizeof(verbs_context);
   context.device = &device;
-  context.cmd_fd = -1;
+  context.cmd_fd = rings.fd();  // programs duplicate it to import the device, which is then refused properly
   context.async_fd = fds_[1].get();
   context.num_comp_vectors = 1;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;
-  for (const auto install : {install_query_ops, install_key_ops, install_cq_ops, install_post_ops, install_qp_ops}) {
+  for (const auto install : {install_query_ops, install_port_ops, install_domain_ops, install_key_ops, install_srq_ops,
+                             install_cq_ops, install_post_ops, install_qp_ops}) {
     install(*this);
   }
   const std::lock_guard lock(open_contexts_mutex);
@@ -56,6 +59,17 @@ Context::~Context() {
   errno_of([&] { connection_.call(ipc::Close{}); });
   const std::lock_guard lock(open_contexts_mutex);
   open_contexts().erase(this);
+}
+
+ipc::PortInfo Context::port() {
+  ipc::PortInfo now{};
+  const bool known = errno_of([&] {
+                       now = connection_.call(ipc::QueryPort{{}, static_cast<Device*>(context.device)->number});
+                     }) == 0;
+  const std::lock_guard lock(mutex);
+  if (known) last_port_ = now;
+  if (!known && !inherited_) last_port_.up = 0;
+  return last_port_;
 }
 
 void Context::abandon() {

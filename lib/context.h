@@ -5,9 +5,9 @@
 #include <unordered_map>
 
 #include "ipc/connection.h"
-#include "ipc/mapping.h"
 #include "lib/diagnostics.h"
 #include "lib/forward.h"
+#include "lib/ring_file.h"
 
 namespace roced::lib {
 
@@ -35,12 +35,14 @@ class Context : public verbs_context {
   }
 
   const ipc::DeviceInfo& info() const { return info_; }
+  // As it is now. Once the daemon is out of reach: as it last was, but down.
+  ipc::PortInfo port();
   ipc::Connection& daemon() { return connection_; }
   // True in a forked child, where the rings are still the parent's.
   bool inherited() const { return inherited_; }
   void abandon();
 
-  ipc::Doorbell& doorbell(uint32_t worker) const { return reinterpret_cast<ipc::Doorbell*>(doorbells_.data())[worker]; }
+  ipc::Doorbell& doorbell(uint32_t worker) const { return reinterpret_cast<ipc::Doorbell*>(doorbells_.get())[worker]; }
   int wake_fd(uint32_t worker) const { return fds_[2 + worker].get(); }
 
   // The object then lives until `forget`, or until the context is closed.
@@ -51,6 +53,12 @@ class Context : public verbs_context {
     return object.get();
   }
   void forget(void* object);
+  // For the tables below.
+  template <class Table>
+  void unlist(Table& table, uint32_t handle) {
+    const std::lock_guard lock(mutex);
+    table.erase(handle);
+  }
 
   // Asks the daemon to destroy an object. A daemon that has gone has done so already.
   template <class Request>
@@ -77,13 +85,17 @@ class Context : public verbs_context {
   // Whom events name, by handle. Guarded by `mutex`.
   std::unordered_map<uint32_t, struct Cq*> cqs;
   std::unordered_map<uint32_t, struct Qp*> qps;
-  std::atomic<bool> loss_reported = false, fatal_event_given = false;
+  std::unordered_map<uint32_t, struct Srq*> srqs;
+  std::unordered_map<uint32_t, struct Mr*> on_demand_regions;  // by key
+  RingFile rings;
+  std::atomic<bool> lost = false, fatal_event_given = false;
 
  private:
   ipc::Connection connection_;
   ipc::DeviceInfo info_{};
-  std::vector<ipc::Fd> fds_;  // as ipc::Open lists them
-  ipc::Mapping doorbells_;
+  ipc::PortInfo last_port_{};  // guarded by `mutex`
+  std::vector<ipc::Fd> fds_;   // as ipc::Open lists them
+  Block doorbells_;
   bool inherited_ = false;
   std::unordered_map<void*, std::shared_ptr<void>> objects_;
 };
@@ -91,10 +103,20 @@ class Context : public verbs_context {
 // The first descriptor of a reply. Throws ipc::Error if the process had no room for it.
 ipc::Fd only_fd(std::vector<ipc::Fd>& fds);
 
+// The caller's struct may be from an older or newer header than ours.
+template <class Struct>
+void copy_out(void* to, size_t size, const Struct& from) {
+  std::memset(to, 0, size);
+  std::memcpy(to, &from, std::min(size, sizeof from));
+}
+
 // Each fills in its own part of the function tables.
 void install_query_ops(Context& context);
+void install_port_ops(Context& context);
+void install_domain_ops(Context& context);
 void install_key_ops(Context& context);
 void install_cq_ops(Context& context);
+void install_srq_ops(Context& context);
 void install_post_ops(Context& context);
 void install_qp_ops(Context& context);
 

@@ -13,88 +13,54 @@ struct Channel : ibv_comp_channel {
   ipc::Fd pipe;
 };
 
-int drain_lane(Cq::Lane& lane, int room, ibv_wc* out) {
-  int count = 0;
-  for (; count < room && ipc::is_ready(lane.ring.at(lane.consumed), lane.consumed); count++) {
-    const ipc::Completion& completion = lane.ring.at(lane.consumed++).completion;
-    ibv_wc& wc = out[count] = {};
-    wc.wr_id = completion.wr_id;
-    wc.status = static_cast<ibv_wc_status>(completion.status);
-    wc.opcode = static_cast<ibv_wc_opcode>(completion.opcode);
-    wc.byte_len = completion.byte_length;
-    wc.imm_data = completion.immediate;
-    wc.qp_num = completion.qpn;
-    wc.wc_flags = completion.flags;
-  }
-  if (count != 0) lane.ring.header->consumed.store(lane.consumed, std::memory_order_release);
-  return count;
-}
-
-// Each poll starts at another lane, so that a busy worker cannot hide the others' completions.
-int drain(Cq& cq, int room, ibv_wc* out) {
-  int count = 0;
-  size_t lane = cq.first_lane = cq.first_lane + 1 == cq.lanes.size() ? 0 : cq.first_lane + 1;
-  for (size_t i = 0; i < cq.lanes.size(); i++) {
-    count += drain_lane(cq.lanes[lane], room - count, out + count);
-    if (++lane == cq.lanes.size()) lane = 0;
-  }
-  return count;
-}
-
-// What a poll that found nothing returns. Now and then it yields, and more rarely it looks whether the daemon is there.
-int poll_empty(Context& context, Cq& cq, uint32_t polls) {
-  constexpr uint32_t kYieldIfCrowded = 16, kYieldIfAlone = 2048, kLookForDaemon = 16384;
-  if (polls % (cq.yielder.crowded() ? kYieldIfCrowded : kYieldIfAlone) == 0) {
-    cq.yielder.yield();
-  } else {
-    ipc::relax();
-  }
-  if (polls % kLookForDaemon == 0 && context.daemon().daemon_gone() && !context.loss_reported.exchange(true)) {
-    tell_user("the daemon has gone, so no more work will complete");
-  }
-  return context.loss_reported.load(std::memory_order_relaxed) ? fail(ipc::kDaemonGone, -1) : 0;
-}
-
-int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
-  Cq& cq = *static_cast<Cq*>(handle);
-  Context& context = Context::of(handle);
-  if (context.inherited()) return fail(ipc::kDaemonGone, -1);
-  std::unique_lock lock(cq.lock);
-  const int count = drain(cq, room, out);
-  const uint32_t empty_polls = cq.empty_polls = count == 0 ? cq.empty_polls + 1 : 0;
-  lock.unlock();
-  return count != 0 ? count : poll_empty(context, cq, empty_polls);
-}
-
 int req_notify_cq(ibv_cq* handle, int solicited_only) {
   if (Context::of(handle).inherited()) return fail(ipc::kDaemonGone);
   // A read-modify-write, and so the fence that pairs with the worker's.
-  ipc::CqShape::header(static_cast<Cq*>(handle)->memory.data())
-      .armed.fetch_or(solicited_only != 0 ? ipc::kArmSolicited : ipc::kArmAny);
+  reinterpret_cast<ipc::CqHeader*>(Cq::of(handle).header.get())
+      ->armed.fetch_or(solicited_only != 0 ? ipc::kArmSolicited : ipc::kArmAny);
   return 0;
 }
 
-ibv_cq* create_cq(Context& context, int depth, void* user_context, ibv_comp_channel* channel) {
+void map_lanes(Context& context, Cq& cq, const ipc::CqCreated& created) {
+  cq.memory = context.rings.map(created.lanes);
+  cq.lanes.resize(created.shape.lanes);
+  for (uint32_t lane = 0; lane < created.shape.lanes; lane++)
+    cq.lanes[lane].ring = created.shape.lane(cq.memory.get(), lane);
+  cq.cqe = static_cast<int>(created.shape.depth);
+}
+
+Cq* create_cq(Context& context, uint32_t depth, void* user_context, ibv_comp_channel* channel, uint32_t vector) {
+  ipc::require(vector == 0, EINVAL, "the only completion vector is 0");
   ipc::require(channel == nullptr || channel->context == &context.context, EINVAL, "the channel is of another context");
-  std::vector<ipc::Fd> fds;
-  const ipc::CqCreated created = context.daemon().call(
-      ipc::CreateCq{{}, static_cast<uint32_t>(depth), channel != nullptr ? static_cast<Channel*>(channel)->handle : 0},
-      {}, &fds);
+  const ipc::CqCreated created =
+      context.daemon().call(ipc::CreateCq{{}, depth, channel != nullptr ? static_cast<Channel*>(channel)->handle : 0});
   auto cq = std::make_shared<Cq>();
-  context.or_destroy<ipc::DestroyCq>(
-      created.handle, [&] { cq->memory = ipc::Mapping::shared(only_fd(fds).get(), created.shape.bytes()); });
-  for (uint32_t lane = 0; lane < created.shape.lanes; lane++) {
-    cq->lanes.push_back({created.shape.lane(cq->memory.data(), lane)});
-  }
+  context.or_destroy<ipc::DestroyCq>(created.handle, [&] {
+    cq->header = context.rings.map(created.header);
+    map_lanes(context, *cq, created);
+  });
   cq->context = &context.context;
   cq->channel = channel;
   cq->cq_context = user_context;
   cq->handle = created.handle;
-  cq->cqe = static_cast<int>(created.shape.depth);
+  install_polling(*cq);
   context.keep(cq);
   const std::lock_guard lock(context.mutex);
   if (channel != nullptr) channel->refcnt++;
   return context.cqs[cq->handle] = cq.get();
+}
+
+ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
+  constexpr uint64_t kFields = uint64_t{IBV_WC_STANDARD_FLAGS} | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
+                               IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+  if ((wanted->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) != 0)
+    return fail(EINVAL, nullptr);
+  const uint32_t flags = (wanted->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) != 0 ? wanted->flags : 0;
+  if ((wanted->wc_flags & ~kFields) != 0 || (flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED) != 0)
+    return fail(EOPNOTSUPP, nullptr);
+  return or_null([&] {
+    return create_cq(Context::of(context), wanted->cqe, wanted->cq_context, wanted->channel, wanted->comp_vector);
+  });
 }
 
 void destroy_cq(Context& context, Cq& cq) {
@@ -127,7 +93,8 @@ void Cq::purge(uint32_t qpn) {
 }
 
 void roced::lib::install_cq_ops(Context& context) {
-  context.context.ops.poll_cq = poll_cq;
+  install_polling(context);
+  context.create_cq_ex = create_cq_ex;
   context.context.ops.req_notify_cq = req_notify_cq;
 }
 
@@ -155,11 +122,21 @@ ROCED_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
 ROCED_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int depth, void* user_context, ibv_comp_channel* channel,
                                    int vector) {
   ROCED_FORWARD(context, ibv_create_cq, context, depth, user_context, channel, vector);
-  if (vector < 0 || vector >= context->num_comp_vectors) return fail(EINVAL, nullptr);
-  return or_null([&] { return create_cq(Context::of(context), depth, user_context, channel); });
+  return or_null([&] { return create_cq(Context::of(context), depth, user_context, channel, vector)->plain(); });
+}
+
+ROCED_EXPORT int ibv_resize_cq(ibv_cq* handle, int depth) {
+  ROCED_FORWARD(handle, ibv_resize_cq, handle, depth);
+  Context& context = Context::of(handle);
+  if (context.inherited()) return fail(ipc::kDaemonGone);
+  Cq& cq = Cq::of(handle);
+  const std::lock_guard lock(cq.lock);
+  return errno_of([&] {
+    map_lanes(context, cq, context.daemon().call(ipc::ResizeCq{{}, cq.handle, static_cast<uint32_t>(depth)}));
+  });
 }
 
 ROCED_EXPORT int ibv_destroy_cq(ibv_cq* cq) {
   ROCED_FORWARD(cq, ibv_destroy_cq, cq);
-  return errno_of([&] { destroy_cq(Context::of(cq), *static_cast<Cq*>(cq)); });
+  return errno_of([&] { destroy_cq(Context::of(cq), Cq::of(cq)); });
 }

@@ -25,6 +25,8 @@ Device& device_for(const std::string& socket, uint32_t number, const ipc::Device
   node->transport_type = IBV_TRANSPORT_IB;
   std::ranges::copy(info.name, node->name);
   std::ranges::copy(info.name, node->dev_name);
+  std::snprintf(node->ibdev_path, sizeof node->ibdev_path, "/sys/class/infiniband/%s", info.name.data());
+  std::snprintf(node->dev_path, sizeof node->dev_path, "/sys/class/infiniband_verbs/%s", info.name.data());
   node->socket = socket;
   node->number = number;
   node->next = known;

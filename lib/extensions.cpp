@@ -66,7 +66,7 @@ int write_fast_register(Qp& qp, ipc::SendWqe& wqe, ibv_mr& region, uint32_t key,
   wqe.target = region.handle;
   wqe.fast = {qp.segments_posted, count, mapping.access};
 
-  const ipc::SegmentRing ring = qp.shape.segment_ring(qp.memory.data());
+  const ipc::SegmentRing ring = qp.shape.segment_ring(qp.memory.get());
   region.length = 0;
   for (uint32_t i = 0; i < count; i++) region.length += (ring.at(qp.segments_posted++) = list[i]).length;
   region.addr = reinterpret_cast<void*>(ipc::base_address(mapping.access, mapping.iova));

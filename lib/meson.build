@@ -23,8 +23,9 @@ sharing_dep = declare_dependency(dependencies: [ipc_dep, boost],
 
 public_headers = include_directories('include')
 verbs_library = shared_library('ibverbs',
-  'builder.cpp', 'context.cpp', 'cq.cpp', 'devices.cpp', 'events.cpp', 'extensions.cpp', 'forward.cpp', 'pool.cpp',
-  'post.cpp', 'qp.cpp', 'queries.cpp', 'regions.cpp', 'unsupported.cpp',
+  'addresses.cpp', 'builder.cpp', 'context.cpp', 'cq.cpp', 'devices.cpp', 'domains.cpp', 'events.cpp', 'extensions.cpp',
+  'forward.cpp', 'loss.cpp', 'poll.cpp', 'pool.cpp', 'port.cpp', 'post.cpp', 'qp.cpp', 'queries.cpp', 'regions.cpp', 'srq.cpp',
+  'unsupported.cpp',
   soversion: '1',
   include_directories: public_headers,
   dependencies: [sharing_dep, dependency('dl')],
@@ -52,3 +53,6 @@ foreach output, folders : {
   )
 endforeach
 install_data(file, rename: 'roced.pc', install_dir: get_option('libdir') / 'pkgconfig')
+
+subdir('cm')
+subdir('discovery')

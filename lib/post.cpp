@@ -1,5 +1,6 @@
-// ibv_post_send, ibv_post_recv and ibv_bind_mw.
+// ibv_post_send, ibv_post_recv, ibv_post_srq_recv and ibv_bind_mw.
 #include "lib/send_work.h"
+#include "lib/srq.h"
 
 namespace roced::lib {
 namespace {
@@ -36,7 +37,7 @@ int set_data(const Qp& qp, ipc::SendWqe& wqe, const ibv_send_wr& wr) {
 int fill(const Qp& qp, ipc::SendWqe& wqe, Op op, const ibv_send_wr& wr) {
   wqe.immediate = wr.imm_data;
   switch (op) {
-    case Op::kBind: return set_bind(wqe, wr.bind_mw.mw, IBV_MW_TYPE_2, wr.bind_mw.rkey, wr.bind_mw.bind_info);
+    case Op::kBind: return set_bind(qp, wqe, wr.bind_mw.mw, IBV_MW_TYPE_2, wr.bind_mw.rkey, wr.bind_mw.bind_info);
     case Op::kInvalidate: wqe.key = wr.invalidate_rkey; return 0;
     case Op::kSendInvalidate: wqe.key = wr.invalidate_rkey; return set_data(qp, wqe, wr);
     case Op::kCompareSwap:
@@ -46,6 +47,11 @@ int fill(const Qp& qp, ipc::SendWqe& wqe, Op op, const ibv_send_wr& wr) {
                     op == Op::kFetchAdd ? 0 : wr.wr.atomic.compare_add};
       return set_buffers(qp, wqe, wr.sg_list, wr.num_sge);
     case Op::kCount: return EINVAL;
+    case Op::kSend:
+    case Op::kSendImmediate:
+      if (qp.is_datagram() && set_destination(qp, wqe, wr.wr.ud.ah, wr.wr.ud.remote_qpn, wr.wr.ud.remote_qkey) != 0)
+        return EINVAL;
+      return set_data(qp, wqe, wr);
     default:
       set_remote(wqe, wr.wr.rdma.rkey, wr.wr.rdma.remote_addr);
       return op == Op::kRead ? set_buffers(qp, wqe, wr.sg_list, wr.num_sge) : set_data(qp, wqe, wr);
@@ -80,12 +86,11 @@ int post_send(ibv_qp* handle, ibv_send_wr* list, ibv_send_wr** bad) {
   });
 }
 
-int post_recv(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** bad) {
-  Qp& qp = Qp::of(handle);
-  const int error = Context::of(handle).inherited() ? ipc::kDaemonGone : qp.state() == IBV_QPS_RESET ? EINVAL : 0;
-  return post_list(qp.receives, error, list, bad, [&](const ibv_recv_wr& wr) {
-    if (static_cast<uint32_t>(wr.num_sge) > qp.shape.receive_sges) return EINVAL;
-    ipc::ReceiveWqe* wqe = qp.receives.stage();
+int post_receives(RingWriter<ipc::ReceiveWqe>& ring, uint32_t most_sges, int error, ibv_recv_wr* list,
+                  ibv_recv_wr** bad) {
+  return post_list(ring, error, list, bad, [&](const ibv_recv_wr& wr) {
+    if (static_cast<uint32_t>(wr.num_sge) > most_sges) return EINVAL;
+    ipc::ReceiveWqe* wqe = ring.stage();
     if (wqe == nullptr) return ENOMEM;
     wqe->wr_id = wr.wr_id;
     wqe->count = wr.num_sge;
@@ -94,10 +99,22 @@ int post_recv(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** bad) {
   });
 }
 
+int post_recv(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** bad) {
+  Qp& qp = Qp::of(handle);
+  const bool has_queue = qp.state() != IBV_QPS_RESET && handle->srq == nullptr;
+  const int error = Context::of(handle).inherited() ? ipc::kDaemonGone : has_queue ? 0 : EINVAL;
+  return post_receives(qp.receives, qp.shape.receive_sges, error, list, bad);
+}
+
+int post_srq_recv(ibv_srq* handle, ibv_recv_wr* list, ibv_recv_wr** bad) {
+  Srq& srq = *static_cast<Srq*>(handle);
+  return post_receives(srq.receives, srq.sges, Context::of(handle).inherited() ? ipc::kDaemonGone : 0, list, bad);
+}
+
 int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
   if (!is_ours(qp)) return fail(EINVAL);
   return post_one(Qp::of(qp), Op::kBind, bind->wr_id, bind->send_flags, [&](ipc::SendWqe& wqe) {
-    return set_bind(wqe, window, IBV_MW_TYPE_1, ibv_inc_rkey(window->rkey), bind->bind_info);
+    return set_bind(Qp::of(qp), wqe, window, IBV_MW_TYPE_1, ibv_inc_rkey(window->rkey), bind->bind_info);
   });
 }
 
@@ -106,6 +123,7 @@ int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
 void install_post_ops(Context& context) {
   context.context.ops.post_send = post_send;
   context.context.ops.post_recv = post_recv;
+  context.context.ops.post_srq_recv = post_srq_recv;
   context.context.ops.bind_mw = bind_mw;
 }
 

@@ -9,21 +9,30 @@ using namespace roced::lib;
 
 namespace {
 
-constexpr uint64_t kSendOperations = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
-                                     IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ |
-                                     IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD |
-                                     IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_SEND_WITH_INV |
-                                     IBV_QP_EX_WITH_ATOMIC_WRITE;
+uint64_t operations_of(ibv_qp_type type) {
+  constexpr uint64_t kUd = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+  constexpr uint64_t kUc = kUd | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
+                           IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
+  constexpr uint64_t kRc = kUc | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+                           IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_SEND_WITH_INV |
+                           IBV_QP_EX_WITH_ATOMIC_WRITE;
+  return type == IBV_QPT_UD ? kUd : type == IBV_QPT_UC ? kUc : kRc;
+}
 
-ibv_qp_cap capabilities(const ipc::QpShape& shape) {
-  return {shape.send_depth, shape.receive_depth, shape.send_sges, shape.receive_sges, shape.max_inline};
+// A QP with an SRQ has no receive queue of its own.
+ibv_qp_cap capabilities(Qp& qp) {
+  const ipc::QpShape& shape = qp.shape;
+  const bool own = qp.qp_base.srq == nullptr;
+  return {shape.send_depth, own ? shape.receive_depth : 0, shape.send_sges, own ? shape.receive_sges : 0,
+          shape.max_inline};
 }
 
 // ibv_qp_init_attr_ex begins with the fields of ibv_qp_init_attr.
 template <class Attributes>
 Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
-  ipc::require(wanted.qp_type == IBV_QPT_RC && wanted.srq == nullptr, EOPNOTSUPP,
-               "only RC QPs without an SRQ are supported");
+  ipc::require(wanted.qp_type == IBV_QPT_RC || wanted.qp_type == IBV_QPT_UC || wanted.qp_type == IBV_QPT_UD, EOPNOTSUPP,
+               "only RC, UC and UD QPs are supported");
+  ipc::require(wanted.srq == nullptr || wanted.srq->context == pd->context, EINVAL, "the SRQ is of another context");
   for (const ibv_cq* cq : {wanted.send_cq, wanted.recv_cq}) {
     ipc::require(cq != nullptr && cq->context == pd->context, EINVAL, "a QP needs CQs of its own context");
   }
@@ -34,18 +43,18 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
       pd->handle,
       wanted.send_cq->handle,
       wanted.recv_cq->handle,
+      wanted.srq != nullptr ? wanted.srq->handle : 0,
+      wanted.qp_type,
       wanted.sq_sig_all != 0 ? 1U : 0U,
       {cap.max_send_wr, cap.max_recv_wr, cap.max_send_sge, cap.max_recv_sge, cap.max_inline_data}};
-  std::vector<ipc::Fd> fds;
-  const ipc::QpCreated created = context.daemon().call(request, {}, &fds);
+  const ipc::QpCreated created = context.daemon().call(request);
   auto qp = std::make_shared<Qp>();
-  context.or_destroy<ipc::DestroyQp>(
-      created.handle, [&] { qp->memory = ipc::Mapping::shared(only_fd(fds).get(), created.shape.bytes()); });
+  context.or_destroy<ipc::DestroyQp>(created.handle, [&] { qp->memory = context.rings.map(created.rings); });
   const Bell bell{&context.doorbell(created.worker), context.wake_fd(created.worker), ipc::qp_slot(created.qpn)};
   qp->shape = created.shape;
   qp->signal_all = wanted.sq_sig_all != 0;
-  qp->sends.attach(qp->shape.send_queue(qp->memory.data()), bell);
-  qp->receives.attach(qp->shape.receive_queue(qp->memory.data()), bell);
+  qp->sends.attach(qp->shape.send_queue(qp->memory.get()), bell);
+  qp->receives.attach(qp->shape.receive_queue(qp->memory.get()), bell);
 
   ibv_qp& base = qp->qp_base;
   base.context = pd->context;
@@ -55,8 +64,9 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
   base.recv_cq = wanted.recv_cq;
   base.handle = created.handle;
   base.qp_num = created.qpn;
-  base.qp_type = IBV_QPT_RC;
-  wanted.cap = capabilities(qp->shape);
+  base.srq = wanted.srq;
+  base.qp_type = wanted.qp_type;
+  wanted.cap = capabilities(*qp);
   context.keep(qp);
   const std::lock_guard lock(context.mutex);
   return *(context.qps[base.handle] = qp.get());
@@ -67,7 +77,7 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
   const uint32_t mask = wanted->comp_mask;
   const bool extended = (mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
   if ((mask & ~kKnown) != 0 || ((mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0 && wanted->create_flags != 0) ||
-      (extended && (wanted->send_ops_flags & ~kSendOperations) != 0)) {
+      (extended && (wanted->send_ops_flags & ~operations_of(wanted->qp_type)) != 0)) {
     return fail(EOPNOTSUPP, nullptr);
   }
   if ((mask & IBV_QP_INIT_ATTR_PD) == 0 || wanted->pd == nullptr || wanted->pd->context != context) {
@@ -82,7 +92,7 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
 }
 
 void purge_completions(const ibv_qp& qp) {
-  for (ibv_cq* cq : {qp.send_cq, qp.recv_cq}) static_cast<Cq*>(cq)->purge(qp.qp_num);
+  for (ibv_cq* cq : {qp.send_cq, qp.recv_cq}) Cq::of(cq).purge(qp.qp_num);
 }
 
 void modify_qp(Qp& qp, const ibv_qp_attr& attributes, uint32_t mask) {
@@ -106,11 +116,8 @@ void modify_qp(Qp& qp, const ibv_qp_attr& attributes, uint32_t mask) {
 void destroy_qp(Qp& qp) {
   Context& context = Context::of(&qp.qp_base);
   context.destroy<ipc::DestroyQp>(qp.qp_base.handle);
+  context.unlist(context.qps, qp.qp_base.handle);
   purge_completions(qp.qp_base);
-  {
-    const std::lock_guard lock(context.mutex);
-    context.qps.erase(qp.qp_base.handle);
-  }
   await_acknowledgements(qp.qp_base.mutex, qp.qp_base.cond, qp.qp_base.events_completed, qp.async_events);
   context.forget(&qp);
 }
@@ -139,10 +146,11 @@ ROCED_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv
   ROCED_FORWARD(qp, ibv_query_qp, qp, attributes, mask, created_with);
   return errno_of([&] {
     *attributes = Context::of(qp).daemon().call(ipc::QueryQp{{}, qp->handle});
+    attributes->cap = capabilities(Qp::of(qp));
     Qp::of(qp).set_state(attributes->qp_state);
     if (created_with == nullptr) return;
     *created_with = {
-        qp->qp_context, qp->send_cq, qp->recv_cq, nullptr, attributes->cap, qp->qp_type, Qp::of(qp).signal_all ? 1 : 0};
+        qp->qp_context, qp->send_cq, qp->recv_cq, qp->srq, attributes->cap, qp->qp_type, Qp::of(qp).signal_all ? 1 : 0};
   });
 }
 

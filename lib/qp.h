@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <boost/container/deque.hpp>
 
 #include "lib/context.h"
 #include "lib/ring_writer.h"
@@ -20,7 +20,9 @@ struct Qp : ibv_qp_ex {
   ibv_qp_state state() { return std::atomic_ref(qp_base.state).load(std::memory_order_relaxed); }
   void set_state(ibv_qp_state state) { std::atomic_ref(qp_base.state).store(state, std::memory_order_relaxed); }
 
-  ipc::Mapping memory;
+  bool is_datagram() const { return qp_base.qp_type == IBV_QPT_UD; }
+
+  Block memory;
   ipc::QpShape shape{};
   bool signal_all = false;
   bool extended = false;      // made with send_ops_flags
@@ -31,7 +33,7 @@ struct Qp : ibv_qp_ex {
   ipc::SendWqe* building = nullptr;  // by ibv_wr_* calls
   int building_error = 0;
   uint32_t segments_posted = 0;
-  std::deque<ListInUse> lists;
+  boost::container::deque<ListInUse> lists;  // unlike the standard one, it takes no memory while it is empty
 
   alignas(64) RingWriter<ipc::ReceiveWqe> receives;
 };

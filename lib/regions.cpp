@@ -1,7 +1,8 @@
-// Protection domains, memory regions and memory windows.
+// Memory regions and memory windows.
 #include "lib/regions.h"
 
 #include "ipc/access.h"
+#include "lib/domains.h"
 #include "lib/memory/process_maps.h"
 
 using namespace roced;
@@ -14,11 +15,19 @@ ibv_mr* keep_region(ibv_pd* pd, std::shared_ptr<Mr> region, uint32_t key) {
   region->pd = pd;
   region->handle = index_of(key);
   region->lkey = region->rkey = key;
-  return Context::of(pd).keep(std::move(region));
+  Context& context = Context::of(pd);
+  if (region->is_on_demand()) {
+    const std::lock_guard lock(context.mutex);
+    context.on_demand_regions[key] = region.get();
+  }
+  return context.keep(std::move(region));
 }
 
-// A window over the region could let a peer write, but only if the region has local write (C10-74).
-bool is_writable(uint32_t access) { return (access & ipc::kAccessModify) != 0; }
+// An implicit region asks for every address there is.
+size_t reach_of(const void* address, size_t length, uint32_t access) {
+  constexpr size_t kAddressSpace = 1ULL << 57;
+  return (access & IBV_ACCESS_ON_DEMAND) != 0 && address == nullptr && length == SIZE_MAX ? kAddressSpace : length;
+}
 
 ibv_mr* register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova, uint32_t access) {
   return or_null([&] {
@@ -28,7 +37,7 @@ ibv_mr* register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova,
     region->length = length;
     region->access = access;
     region->iova = request.range.iova = iova;
-    region->hold = Hold(address, length, is_writable(access), request.range);
+    region->hold = Hold(address, reach_of(address, length, access), access, request.range);
     const uint32_t key = Context::of(pd).daemon().call(request).value;
     return keep_region(pd, std::move(region), key);
   });
@@ -39,13 +48,15 @@ void reregister(Mr& region, int flags, ibv_pd* pd, void* address, size_t length,
   if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = region.pd;
   if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0) access = region.access;
   ipc::require(pd != nullptr && pd->context == region.context, EINVAL, "the new PD is not of this context");
+  const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
+  ipc::require(on_demand == region.is_on_demand(), EOPNOTSUPP, "a region cannot gain or lose on-demand paging");
 
   ipc::Reregister request{{}, region.handle, pd->handle, access, new_range ? 1U : 0U, {}};
   request.range.iova = new_range ? reinterpret_cast<uint64_t>(address) : region.iova;
   Hold hold;
   if (new_range) {
-    hold = Hold(address, length, is_writable(access), request.range);
-  } else if (is_writable(access) && !is_writable(region.access) && region.length != 0) {
+    hold = Hold(address, reach_of(address, length, access), access, request.range);
+  } else if (!on_demand && ipc::is_writable(access) && !ipc::is_writable(region.access) && region.length != 0) {
     const auto start = reinterpret_cast<uintptr_t>(region.addr);
     require_accessible(page_floor(start), page_ceiling(start + region.length), true);
   }
@@ -58,6 +69,33 @@ void reregister(Mr& region, int flags, ibv_pd* pd, void* address, size_t length,
   region.addr = address;
   region.length = length;
   region.hold = std::move(hold);
+}
+
+// The daemon finds the pages wherever the program has them, so prefetching is faulting them in here.
+void prefetch(ibv_pd* pd, ibv_advise_mr_advice advice, const ibv_sge& sge) {
+  Context& context = Context::of(pd);
+  std::unique_lock lock(context.mutex);
+  const auto found = context.on_demand_regions.find(sge.lkey);
+  ipc::require(found != context.on_demand_regions.end(), EFAULT, "the lkey is not that of an on-demand region");
+  const Mr& region = *found->second;
+  const bool writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+  ipc::require(protection_domain(region.pd) == protection_domain(pd), EPERM, "the region is of another PD");
+  ipc::require(!writing || ipc::is_writable(region.access), EPERM, "the region is not writable");
+  const uint64_t offset = sge.addr - ipc::base_address(region.access, region.iova);
+  ipc::require(offset <= region.length && sge.length <= region.length - offset, EFAULT,
+               "the range is outside the region");
+  const uintptr_t start = reinterpret_cast<uintptr_t>(region.addr) + offset;
+  lock.unlock();
+  if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT || sge.length == 0) return;
+  require_accessible(page_floor(start), page_ceiling(start + sge.length), writing);
+}
+
+int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* list, uint32_t count) {
+  if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) return fail(EOPNOTSUPP);
+  if ((flags & ~IBV_ADVISE_MR_FLAG_FLUSH) != 0) return fail(EINVAL);
+  return errno_of([&] {
+    for (const ibv_sge& sge : std::span(list, count)) prefetch(pd, advice, sge);
+  });
 }
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
@@ -78,6 +116,7 @@ int dealloc_mw(ibv_mw* window) {
 }  // namespace
 
 void roced::lib::install_key_ops(Context& context) {
+  context.advise_mr = advise_mr;
   context.context.ops.alloc_mw = alloc_mw;
   context.context.ops.dealloc_mw = dealloc_mw;
 }
@@ -87,22 +126,6 @@ ibv_mr* roced::lib::allocate_fast_region(ibv_pd* pd, uint32_t max_segments) {
   auto region = std::make_shared<Mr>();
   region->fast = true;
   return keep_region(pd, std::move(region), key);
-}
-
-ROCED_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
-  ROCED_FORWARD(context, ibv_alloc_pd, context);
-  return or_null([&] {
-    const uint32_t handle = Context::of(context).daemon().call(ipc::AllocPd{}).value;
-    return Context::of(context).keep(std::make_shared<ibv_pd>(ibv_pd{context, handle}));
-  });
-}
-
-ROCED_EXPORT int ibv_dealloc_pd(ibv_pd* pd) {
-  ROCED_FORWARD(pd, ibv_dealloc_pd, pd);
-  return errno_of([&] {
-    Context::of(pd).destroy<ipc::DeallocPd>(pd->handle);
-    Context::of(pd).forget(pd);
-  });
 }
 
 ROCED_EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int access) {
@@ -134,7 +157,9 @@ ROCED_EXPORT int ibv_rereg_mr(ibv_mr* region, int flags, ibv_pd* pd, void* addre
 ROCED_EXPORT int ibv_dereg_mr(ibv_mr* region) {
   ROCED_FORWARD(region, ibv_dereg_mr, region);
   return errno_of([&] {
-    Context::of(region).destroy<ipc::FreeKey>(region->handle);
-    Context::of(region).forget(static_cast<Mr*>(region));
+    Context& context = Context::of(region);
+    context.destroy<ipc::FreeKey>(region->handle);
+    context.unlist(context.on_demand_regions, region->lkey);
+    context.forget(static_cast<Mr*>(region));
   });
 }

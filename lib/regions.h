@@ -14,6 +14,8 @@ struct Mr : ibv_mr {
   uint64_t iova = 0;
   bool fast = false;
   Hold hold;  // empty for a fast region
+
+  bool is_on_demand() const { return (access & IBV_ACCESS_ON_DEMAND) != 0; }
 };
 
 // A fast region in the Free state. Throws ipc::Error.

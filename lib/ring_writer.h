@@ -14,7 +14,7 @@ struct Bell {
   uint32_t slot = 0;
 
   [[gnu::noinline]] void ring() const {
-    if (doorbell->ring(slot)) eventfd_write(wake_fd, 1);
+    if (doorbell != nullptr && doorbell->ring(slot)) eventfd_write(wake_fd, 1);
   }
 };
 
@@ -24,7 +24,8 @@ class RingWriter {
  public:
   SpinLock lock;  // the caller holds it for everything below
 
-  void attach(ipc::QueueView<Wqe> ring, Bell bell) {
+  // An SRQ has no bell: a worker looks at it only when a packet needs a receive.
+  void attach(ipc::QueueView<Wqe> ring, Bell bell = {}) {
     ring_ = ring;
     bell_ = bell;
   }
@@ -35,7 +36,7 @@ class RingWriter {
 
   // The next slot, or null if the queue is full.
   Wqe* stage() {
-    if (staged_ - completed_ == ring_.depth && staged_ - completed() == ring_.depth) return nullptr;
+    if (staged_ - completed_ >= ring_.depth && staged_ - completed() >= ring_.depth) return nullptr;
     // The worker last read that slot; owning its line by the time we get there keeps the fence in commit cheap.
     prefetch_for_write(&ring_.at(staged_ + kPrefetchDistance));
     return &ring_.at(staged_++);

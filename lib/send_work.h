@@ -51,8 +51,16 @@ inline void set_remote(ipc::SendWqe& wqe, uint32_t rkey, uint64_t address) {
   wqe.address = address;
 }
 
+inline int set_destination(const Qp& qp, ipc::SendWqe& wqe, const ibv_ah* address, uint32_t qpn, uint32_t qkey) {
+  if (!qp.is_datagram() || address == nullptr || address->context != qp.qp_base.context) return EINVAL;
+  wqe.datagram = {address->handle, qpn, qkey};
+  return 0;
+}
+
 // Also gives the window its new key, as the program may send that before the bind completes.
-inline int set_bind(ipc::SendWqe& wqe, ibv_mw* window, ibv_mw_type type, uint32_t key, const ibv_mw_bind_info& bind) {
+inline int set_bind(const Qp& qp, ipc::SendWqe& wqe, ibv_mw* window, ibv_mw_type type, uint32_t key,
+                    const ibv_mw_bind_info& bind) {
+  if (qp.is_datagram()) return EINVAL;
   // The key of another device's object could by chance be one of ours.
   if (window == nullptr || !is_ours(window) || window->type != type || (bind.mr != nullptr && !is_ours(bind.mr))) {
     return EINVAL;

@@ -5,15 +5,15 @@ paths = ['-DROCED_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
 
 support_dep = declare_dependency(
   link_with: static_library('test-support', 'support/common.cpp', 'support/main.cpp',
-    cpp_args: paths, include_directories: root, override_options: quick,
+    cpp_args: paths, include_directories: root, override_options: quick + ['unity=off'],
   ),
   compile_args: paths, include_directories: root, dependencies: dependency('catch2'),
 )
 
+subdir('sim')
 unit_tests = executable('unit-tests',
   'keys/model_test.cpp', 'keys/table_test.cpp', 'lib/process_maps_test.cpp', 'memory/backing_test.cpp',
-  'sim/random_test.cpp', 'sim/requester_test.cpp', 'sim/responder_test.cpp', 'sim/revocation_test.cpp', 'sim/sim.cpp',
-  'sim/witness_test.cpp', 'wire/wire_test.cpp',
+  sim_sources, 'wire/wire_test.cpp',
   dependencies: [support_dep, core_dep, sharing_dep, dependency('libpcap')], override_options: quick,
 )
 test('unit', unit_tests, suite: 'unit', timeout: 600, verbose: true)
@@ -21,12 +21,27 @@ test('unit', unit_tests, suite: 'unit', timeout: 600, verbose: true)
 race_tests = executable('race-tests', 'keys/race_test.cpp', dependencies: [support_dep, core_dep], override_options: quick)
 test('race', race_tests, suite: 'race', timeout: 600, verbose: true)
 
+system_support_dep = declare_dependency(
+  link_with: static_library('system-support', 'system/daemon.cpp', 'system/verbs.cpp',
+    dependencies: [support_dep, roced_verbs_dep, ipc_dep, json], override_options: quick,
+  ),
+  dependencies: [support_dep, roced_verbs_dep, ipc_dep, fmt, json],
+)
+
 without_wait = executable('roced-without-wait', 'system/without_wait.cpp', dependencies: [daemon_dep, core_without_wait_dep])
 system_tests = executable('system-tests',
-  'system/access_test.cpp', 'system/bad_input_test.cpp', 'system/daemon.cpp', 'system/library_test.cpp',
+  'system/access_test.cpp', 'system/bad_input_test.cpp', 'system/library_test.cpp',
   'system/memory_test.cpp', 'system/programs_test.cpp', 'system/regions_test.cpp', 'system/revocation_test.cpp',
-  'system/stories_test.cpp', 'system/transport_test.cpp', 'system/verbs.cpp', 'system/windows_test.cpp',
-  '../lib/memory/process_maps.cpp',
-  dependencies: [support_dep, roced_verbs_dep, ipc_dep, fmt, json], override_options: quick,
+  'system/stories_test.cpp', 'system/transport_test.cpp', 'system/windows_test.cpp',
+  'system/faults_test.cpp', 'system/limits_test.cpp', 'system/on_demand_test.cpp', 'system/pyverbs_test.cpp',
+  'system/queues_test.cpp', 'system/unreliable_test.cpp', '../lib/memory/process_maps.cpp',
+  dependencies: system_support_dep, override_options: quick,
 )
 test('system', system_tests, suite: 'system', timeout: 1200, verbose: true, depends: [roced, roce, roce_perf, without_wait])
+
+subdir('cm')
+subdir('net')
+subdir('bench')
+subdir('service')
+subdir('observe')
+subdir('hostile')

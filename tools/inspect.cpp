@@ -2,14 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
+#include "tools/json.h"
+#include "tools/table.h"
 
 namespace roced::tools {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string text(const Json& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
 
 std::string hex(const Json& value) { return fmt::format("{:#x}", value.get<uint64_t>()); }
 
@@ -57,15 +54,73 @@ std::string state_text(const Json& report) {
                      text(report["entry"]["state"]));
 }
 
+// Leaves only one of a list's entries.
+void keep_only(Json& list, size_t position) { list = Json::array({list.at(position)}); }
+
+// A row for each counter, with nested names joined by dots.
+void add_counters(Table& table, const std::string& scope, const std::string& prefix, const Json& counters,
+                  const StatsQuery& query) {
+  for (const auto& [name, count] : counters.items()) {
+    if (count.is_object()) add_counters(table, scope, prefix + name + ".", count, query);
+    if (!count.is_number() || name == "worker" || name == "time_ns" || (count == 0 && !query.all)) continue;
+    table.add({scope, prefix + name, text(count)});
+  }
+}
+
+void keep_drops(Json& counters) {
+  Json kept = Json::object();
+  for (const char* name : {"name", "worker", "drops"}) {
+    if (counters.contains(name)) kept[name] = counters[name];
+  }
+  counters = kept;
+}
+
+Json select_stats(ipc::Connection& daemon, const StatsQuery& query) {
+  Json stats = Json::parse(daemon.call(ipc::Stats{}));
+  if (query.drops) {
+    for (Json& device : stats["devices"]) keep_drops(device);
+    for (Json& worker : stats["workers"]) keep_drops(worker);
+    keep_drops(stats["cm"]);
+    for (const char* name : {"key_refusals", "lost_events", "stalled_clients"}) stats.erase(name);
+  }
+  if (query.device.empty() && !query.worker) return stats;
+  Json part = Json::object();
+  if (!query.device.empty()) keep_only(part["devices"] = stats["devices"], daemon.device_named(query.device));
+  if (query.worker) {
+    if (*query.worker >= daemon.welcome().workers) {
+      throw ipc::Error(
+          ENOENT, fmt::format("there is no worker {}; the last is {}", *query.worker, daemon.welcome().workers - 1));
+    }
+    keep_only(part["workers"] = stats["workers"], *query.worker);
+  }
+  return part;
+}
+
 }  // namespace
 
-void show_status(ipc::Connection& daemon, bool json) {
-  const Json status = Json::parse(daemon.call(ipc::Status{}));
+void show_stats(ipc::Connection& daemon, const StatsQuery& query, bool json) {
+  Json stats = select_stats(daemon, query);
+  if (json) return fmt::print("{}\n", stats.dump(2));
+  Table table({"SCOPE", "COUNTER", ">VALUE"});
+  for (const Json& device : stats["devices"]) add_counters(table, text(device["name"]), "", device, query);
+  for (const Json& worker : stats["workers"]) add_counters(table, "worker" + text(worker["worker"]), "", worker, query);
+  stats.erase("drops");  // the sum of the workers'
+  add_counters(table, "daemon", "", stats, query);
+  table.print();
+}
+
+void show_status(ipc::Connection& daemon, const std::string& only_device, bool json) {
+  Json status = Json::parse(daemon.call(ipc::Status{}));
+  if (!only_device.empty()) keep_only(status["devices"], daemon.device_named(only_device));
   if (json) return fmt::print("{}\n", status.dump(2));
   fmt::print("roced {}, process {}, idle {}, ICRC by {}{}\n", text(status["version"]), text(status["pid"]),
              text(status["idle"]), text(status["icrc"]), status["strict_keys"] == true ? ", strict keys" : "");
   for (const Json& device : status["devices"]) {
-    fmt::print("{:<13} {}, MTU {}\n", text(device["name"]), text(device["address"]), text(device["mtu"]));
+    fmt::print("{:<13} {}, MTU {}{}{}\n", text(device["name"]), text(device["address"]), text(device["mtu"]),
+               device["up"] == true ? "" : ", link down",
+               device["faults"].is_null() ? "" : ", faults: " + counts_text(device["faults"]));
+    if (const std::string drops = counts_text(device["drops"]); drops != "none")
+      fmt::print("{:13} drops: {}\n", "", drops);
   }
   for (size_t number = 0; const Json& worker : status["workers"]) {
     fmt::print("worker {:<6} {}: {}\n", number++,
@@ -74,25 +129,28 @@ void show_status(ipc::Connection& daemon, bool json) {
   fmt::print("objects       {}\ndrops         {}\nkey refusals  {}\n", counts_text(status["objects"]),
              counts_text(status["drops"]), counts_text(status["key_refusals"]));
   if (status["lost_events"] != 0) fmt::print("lost events   {}\n", text(status["lost_events"]));
+  if (status["stalled_clients"] != 0) fmt::print("cut off       {} stalled clients\n", text(status["stalled_clients"]));
 }
 
 // Prints page by page, as there may be millions.
-void list_keys(ipc::Connection& daemon, bool json) {
-  const char* separator = "[\n";
+void list_keys(ipc::Connection& daemon, const Filter& filter, bool json) {
+  filter.selection(daemon);  // refuses an unknown device
+  JsonList list;
   for (Json next = 0; !next.is_null();) {
     const Json page = Json::parse(daemon.call(ipc::ListKeys{{}, next.get<uint32_t>()}));
     if (!json && next == 0)
       fmt::print(kKeyRow, "KEY", "KIND", "STATE", "PID", "DEVICE", "PD", "ADDRESS", "LENGTH", "RIGHTS");
     for (const Json& entry : page["keys"]) {
+      if (!matches(entry, filter)) continue;
       if (json) {
-        fmt::print("{}{}", std::exchange(separator, ",\n"), entry.dump());
+        list.add(entry);
       } else {
         print_key_row(entry);
       }
     }
     next = page["next"];
   }
-  if (json) fmt::print("{}\n", *separator == '[' ? "[]" : "\n]");
+  if (json) list.finish();
 }
 
 void explain_key(ipc::Connection& daemon, uint32_t key, bool json) {

@@ -22,7 +22,8 @@ fs::path find_own(const fs::path& built, const fs::path& installed) {
   for (const fs::path& candidate : {here / built, here / installed}) {
     if (fs::exists(candidate)) return candidate.lexically_normal();
   }
-  throw ipc::Error(ENOENT, "cannot find " + built.filename().string() + " near " + here.string() + "; run ./dev build");
+  throw ipc::Error(
+      ENOENT, "cannot find " + built.filename().string() + " near " + here.string() + "; build or install Roced again");
 }
 
 int execute(std::vector<std::string> command) {
@@ -36,11 +37,24 @@ int execute(std::vector<std::string> command) {
   return error == ENOENT ? 127 : 126;
 }
 
+// Adds to the front of a list that colons divide.
+void prepend(const char* variable, std::string value) {
+  if (const char* rest = std::getenv(variable); rest != nullptr && *rest != '\0') value.append(":").append(rest);
+  setenv(variable, value.c_str(), 1);
+}
+
 void expose_devices(const std::string& socket) {
-  std::string search = find_own("../lib/libibverbs.so.1", ROCED_LIBDIR "/libibverbs.so.1").parent_path();
-  if (const char* rest = std::getenv("LD_LIBRARY_PATH"); rest != nullptr && *rest != '\0')
-    search.append(":").append(rest);
-  setenv("LD_LIBRARY_PATH", search.c_str(), 1);
+  const ClientLibraries libraries = find_client_libraries();
+  const fs::path verbs = libraries.verbs.parent_path(), cm = libraries.cm.parent_path();
+  if (cm != verbs) prepend("LD_LIBRARY_PATH", cm);
+  prepend("LD_LIBRARY_PATH", verbs);
+  // A space would divide LD_PRELOAD, and a bare name is looked for in LD_LIBRARY_PATH.
+  const fs::path& discovery = libraries.discovery;
+  const bool spaced = discovery.native().find(' ') != std::string::npos;
+  if (spaced) prepend("LD_LIBRARY_PATH", discovery.parent_path());
+  prepend("LD_PRELOAD", spaced ? discovery.filename() : discovery);
+  // Otherwise a program built with AddressSanitizer refuses to start behind a preloaded library.
+  prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
   setenv("ROCED_SOCKET", fs::absolute(socket).c_str(), 1);
 }
 
@@ -78,13 +92,15 @@ class PrivateDaemon {
 
   std::string socket() const { return directory_ + "/roced.sock"; }
 
+  // It listens before it has loaded DPDK's drivers, which on a slow machine outlasts a greeting's patience.
   void await_ready() {
-    for (;; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
+    for (int patience = 6;; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
       try {
         const ipc::Connection greeting(socket());
         return;
       } catch (const ipc::Error& error) {
-        if (error.code() != ENODEV && error.code() != ipc::kDaemonGone) throw;
+        const bool slow = error.code() == ETIMEDOUT && --patience > 0;
+        if (!slow && error.code() != ENODEV && error.code() != ipc::kDaemonGone) throw;
       }
       if (waitpid(pid_, nullptr, WNOHANG) == 0) continue;
       pid_ = 0;
@@ -111,6 +127,12 @@ int await_exit(pid_t child, const sigset_t& signals) {
 }
 
 }  // namespace
+
+ClientLibraries find_client_libraries() {
+  return {find_own("../lib/libibverbs.so.1", ROCED_LIBDIR "/libibverbs.so.1"),
+          find_own("../lib/cm/librdmacm.so.1", ROCED_LIBDIR "/librdmacm.so.1"),
+          find_own("../lib/discovery/libroced-discovery.so", ROCED_LIBDIR "/libroced-discovery.so")};
+}
 
 int run(const std::string& socket, const std::vector<std::string>& command) {
   { const ipc::Connection greeting(socket); }

@@ -1,9 +1,17 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
 namespace roced::tools {
+
+struct ClientLibraries {
+  std::filesystem::path verbs, cm, discovery;
+};
+
+// Those that belong with this program, in the build tree or an installation. Throws ipc::Error.
+ClientLibraries find_client_libraries();
 
 // Replaces this process by the command, with the devices of the daemon at `socket` visible. Returns only on failure,
 // with the shell's status for that. Throws ipc::Error.

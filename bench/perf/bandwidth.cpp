@@ -21,23 +21,29 @@ class Sender : public Role {
         qps_(options.qps, {.limit = options.seconds != 0 ? UINT64_MAX : options.iterations}) {
     const uint32_t wanted = options.cq_moderation != 0 ? options.cq_moderation : size <= 8192 ? 100 : 1;
     // A queue that cannot take another list must hold a signaled request.
-    moderation_ = std::min(wanted, options.tx_depth - options.post_list + 1);
+    moderation_ = std::min(wanted, end.tx_depth() - options.post_list + 1);
   }
 
   bool step() override {
-    if (start_ == Clock::time_point{}) window_start_ = start_ = Clock::now();
-    for (uint32_t qp = 0; qp < qps_.size(); qp++) fill(qp);
+    if (start_ == Clock::time_point{}) {
+      window_start_ = start_ = Clock::now();
+      for (uint32_t qp = 0; qp < qps_.size(); qp++) fill(qp);
+    }
     const std::span<const ibv_wc> completions = end_.poll_sends();
     if (completions.empty()) return true;
     for (const ibv_wc& wc : completions) {
-      Queue& queue = qps_[wc.wr_id >> 32];
-      const auto count = static_cast<uint32_t>(wc.wr_id);
+      const auto qp = static_cast<uint32_t>(wc.wr_id >> 32), count = static_cast<uint32_t>(wc.wr_id);
+      Queue& queue = qps_[qp];
       queue.completed += count;
       messages_ += count;
       if (queue.completed == queue.limit) finished_qps_++;
+      fill(qp);
     }
-    if (measuring_) measure();
-    return finished_qps_ != qps_.size() || (measuring_ && finish());
+    measure();
+    if (finished_qps_ != qps_.size()) return true;
+    const double rate = static_cast<double>(messages_) / Seconds(now_ - start_).count();
+    result_ = {result_.messages + messages_, result_.rate + rate, result_.peak_rate + std::max(peak_, rate)};
+    return false;
   }
 
  private:
@@ -50,11 +56,12 @@ class Sender : public Role {
     Queue& queue = qps_[qp];
     for (;;) {
       const uint64_t count = std::min<uint64_t>(requests_.size(), queue.limit - queue.posted);
-      if (count == 0 || queue.posted - queue.completed + count > options_.tx_depth) return;
+      if (count == 0 || queue.posted - queue.completed + count > end_.tx_depth()) return;
       for (uint64_t i = 0; i < count; i++) {
         ibv_send_wr& wr = requests_[i];
         wr.next = i + 1 < count ? &wr + 1 : nullptr;
         wr.send_flags = flags_;
+        end_.aim(qp, wr);
         queue.posted++;
         if (++queue.unsignaled < moderation_ && queue.posted != queue.limit) continue;
         wr.send_flags |= IBV_SEND_SIGNALED;
@@ -71,22 +78,9 @@ class Sender : public Role {
       window_start_ = now_;
       window_messages_ = messages_;
     }
-    if (options_.seconds == 0 || now_ - start_ < Seconds(options_.seconds)) return;
+    if (ending_ || options_.seconds == 0 || now_ - start_ < Seconds(options_.seconds)) return;
+    ending_ = true;
     for (Queue& queue : qps_) queue.limit = std::min(queue.limit, queue.posted + 1);  // the last one is signaled
-  }
-
-  // Returns whether there is more to do: a receiver cannot know how many SENDs a timed run has, so one more
-  // message on each QP, with an immediate and outside the figures, tells it.
-  bool finish() {
-    measuring_ = false;
-    const double rate = static_cast<double>(messages_) / Seconds(now_ - start_).count();
-    result_ = {result_.messages + messages_, result_.rate + rate, result_.peak_rate + std::max(peak_, rate)};
-    if (options_.verb != Verb::kSend) return false;
-    requests_.front().opcode = IBV_WR_SEND_WITH_IMM;
-    requests_.front().num_sge = 0;
-    for (Queue& queue : qps_) queue.limit++;
-    finished_qps_ = 0;
-    return true;
   }
 
   const Options& options_;
@@ -97,7 +91,7 @@ class Sender : public Role {
   unsigned flags_;
   std::vector<Queue> qps_;
   uint32_t moderation_ = 1, finished_qps_ = 0;
-  bool measuring_ = true;
+  bool ending_ = false;
   uint64_t messages_ = 0, window_messages_ = 0;
   Clock::time_point start_, window_start_, now_;
   double peak_ = 0;
@@ -105,19 +99,18 @@ class Sender : public Role {
 
 class Receiver : public Role {
  public:
-  Receiver(const Options& options, Endpoint& end) : end_(end), open_qps_(options.qps) {}
+  Receiver(Endpoint& end, uint64_t& received) : end_(end), received_(received) {}
 
   bool step() override {
-    for (const ibv_wc& wc : end_.poll_receives()) {
-      end_.post_receive(wc.wr_id);
-      if ((wc.wc_flags & IBV_WC_WITH_IMM) != 0) open_qps_--;
-    }
-    return open_qps_ != 0;
+    const std::span<const ibv_wc> completions = end_.poll_receives();
+    for (const ibv_wc& wc : completions) end_.post_receive(wc.wr_id);
+    received_ += completions.size();
+    return !completions.empty();
   }
 
  private:
   Endpoint& end_;
-  uint32_t open_qps_;
+  uint64_t& received_;
 };
 
 }  // namespace
@@ -126,8 +119,8 @@ std::unique_ptr<Role> make_sender(const Options& options, Endpoint& end, uint32_
   return std::make_unique<Sender>(options, end, size, result);
 }
 
-std::unique_ptr<Role> make_receiver(const Options& options, Endpoint& end) {
-  return std::make_unique<Receiver>(options, end);
+std::unique_ptr<Role> make_receiver(Endpoint& end, uint64_t& received) {
+  return std::make_unique<Receiver>(end, received);
 }
 
 }  // namespace roced::perf

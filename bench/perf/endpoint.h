@@ -23,7 +23,7 @@ struct Address {
   uint64_t source = 0, target = 0;  // to read from, and to write to
 };
 
-// One end of a benchmark: RC QPs and a buffer on one device, through public verbs only.
+// One end of a benchmark: QPs and a buffer on one device, through public verbs only.
 // Every failure throws std::runtime_error.
 class Endpoint {
  public:
@@ -38,14 +38,22 @@ class Endpoint {
 
   std::string device_name() const { return ibv_get_device_name(context_->device); }
   uint32_t path_mtu() const { return 128U << std::min(address_.mtu, peer_.mtu); }
+  // The depth asked for, or less if the device's largest CQ could not serve that many on every QP.
+  uint32_t tx_depth() const { return tx_depth_; }
   ibv_pd* pd() const { return pd_.get(); }
   ibv_mr* region() const { return region_.get(); }
   ibv_qp* qp(uint32_t index) const { return qps_[index].get(); }
   uint8_t* source() const { return buffer_.get(); }
   uint8_t* target() const { return buffer_.get() + half_; }
+  // Where the peer's message lands: a datagram comes after its routing header.
+  uint8_t* arrival() const { return target() + headroom_; }
 
   // An unsignaled request for the test's verb, which points to `sge`.
   ibv_send_wr request(uint32_t size, ibv_sge& sge) const;
+  // Gives a request the destination of this QP, which only datagrams need.
+  void aim(uint32_t qp, ibv_send_wr& wr) const {
+    if (ah_) wr.wr.ud.remote_qpn = peer_.qpns[qp];
+  }
   void post(uint32_t qp, ibv_send_wr& list) const;
   void post_receive(uint32_t qp) const;
   // What has completed, until the next call. A receive's wr_id is the index of its QP.
@@ -61,12 +69,16 @@ class Endpoint {
   std::span<const ibv_wc> poll(ibv_cq* cq);
 
   const Options& options_;
+  uint32_t headroom_;
   size_t half_;
   std::unique_ptr<uint8_t, void (*)(void*)> buffer_;
   Owned<ibv_context> context_;
+  ibv_device_attr limits_;
+  uint32_t tx_depth_, rx_depth_;
   Owned<ibv_pd> pd_;
   Owned<ibv_mr> region_;
   Owned<ibv_cq> send_cq_, receive_cq_;
+  Owned<ibv_ah> ah_{nullptr, ibv_destroy_ah};
   std::vector<Owned<ibv_qp>> qps_;
   uint32_t gid_index_ = 0;
   bool ethernet_ = false;

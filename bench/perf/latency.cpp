@@ -1,3 +1,5 @@
+// Ping-pong. The last byte of a message marks its round and the echo repeats it, so that on a transport that loses
+// messages a late reply is not taken for the present one.
 #include <atomic>
 
 #include "bench/perf/roles.h"
@@ -5,72 +7,127 @@
 namespace roced::perf {
 namespace {
 
-// One side of a ping-pong. The side that has samples to fill goes first.
+using Microseconds = std::chrono::duration<double, std::micro>;
+
+// What the two sides have in common.
 class Player : public Role {
  public:
-  Player(const Options& options, Endpoint& end, uint32_t size, std::vector<double>* samples)
-      : options_(options), end_(end), size_(size), samples_(samples), request_(end.request(size, sge_)) {
+  Player(const Options& options, Endpoint& end, uint32_t size)
+      : options_(options), end_(end), size_(size), request_(end.request(size, sge_)) {
     request_.send_flags |= IBV_SEND_SIGNALED;
-    if (samples_ != nullptr) samples_->reserve(options.iterations);
   }
 
-  bool step() override {
-    const uint64_t due = std::min(received_ + (samples_ != nullptr ? 1 : 0), options_.iterations);
-    if (sent_ < due && sent_ - completed_ < options_.tx_depth) send();
-    if (received_ < options_.iterations && options_.verb != Verb::kRead && arrived()) {
-      record();
-      return true;
-    }
-    const size_t completions = end_.poll_sends().size();
-    completed_ += completions;
-    if (options_.verb == Verb::kRead && completions != 0) record();
-    return completed_ < options_.iterations || received_ < options_.iterations;
-  }
+ protected:
+  bool can_send() const { return in_flight_ < end_.tx_depth(); }
 
- private:
-  // Never 0, which the buffer starts with, and never the same twice running.
-  static uint8_t marker(uint64_t round) { return round % 255 + 1; }
-
-  void send() {
-    end_.source()[size_ - 1] = marker(sent_++);
-    if (samples_ != nullptr) start_ = Clock::now();
+  void send(uint8_t marker) {
+    if (!options_.fetches()) end_.source()[size_ - 1] = marker;
     end_.post(0, request_);
+    in_flight_++;
   }
 
-  bool arrived() {
-    if (options_.verb == Verb::kWrite) {
-      return std::atomic_ref(end_.target()[size_ - 1]).load(std::memory_order_acquire) == marker(received_);
-    }
-    return !end_.poll_receives().empty();
+  // Takes completions, and returns whether any request is still in flight.
+  bool sending() {
+    in_flight_ -= end_.poll_sends().size();
+    return in_flight_ != 0;
   }
 
-  void record() {
-    received_++;
-    if (samples_ != nullptr) {
-      const std::chrono::duration<double, std::micro> trip = Clock::now() - start_;
-      samples_->push_back(options_.verb == Verb::kRead ? trip.count() : trip.count() / 2);
+  // The marker of the latest message, or 0 before the first.
+  uint8_t latest() {
+    if (options_.verb == Verb::kSend) {
+      const size_t count = end_.poll_receives().size();
+      if (count == 0) return latest_;
+      used_receives_ += count;
     }
-    if (options_.verb == Verb::kSend) end_.post_receive(0);
+    return latest_ = std::atomic_ref(end_.arrival()[size_ - 1]).load(std::memory_order_acquire);
+  }
+
+  void replace_receives() {
+    for (; used_receives_ != 0; used_receives_--) end_.post_receive(0);
   }
 
   const Options& options_;
+
+ private:
   Endpoint& end_;
   uint32_t size_;
-  std::vector<double>* samples_;
   ibv_sge sge_{};
   ibv_send_wr request_;
-  uint64_t sent_ = 0, completed_ = 0, received_ = 0;
+  size_t in_flight_ = 0, used_receives_ = 0;
+  uint8_t latest_ = 0;
+};
+
+class Pinger : public Player {
+ public:
+  Pinger(const Options& options, Endpoint& end, uint32_t size, Latency& result)
+      : Player(options, end, size), result_(result), patience_(100'000 + size * 0.1) {
+    result.samples.reserve(options.iterations);
+  }
+
+  bool step() override {
+    replace_receives();
+    if (result_.samples.size() == options_.iterations) return sending();
+    if (!waiting_ && can_send()) ping();
+    if (waiting_ && (options_.fetches() ? !sending() : latest() == marker_)) {
+      const Microseconds trip = Clock::now() - start_;
+      result_.samples.push_back(options_.fetches() ? trip.count() : trip.count() / 2);
+      waiting_ = false;
+      lost_in_a_row_ = 0;
+    } else if (!options_.fetches()) {
+      sending();
+      if (waiting_ && options_.transport != Transport::kRc && Clock::now() - start_ > patience_) give_up();
+    }
+    return true;
+  }
+
+ private:
+  static constexpr uint32_t kMostLostInARow = 30;
+
+  void ping() {
+    marker_ = marker_ % 255 + 1;
+    waiting_ = true;
+    start_ = Clock::now();
+    send(marker_);
+  }
+
+  void give_up() {
+    waiting_ = false;
+    result_.lost++;
+    if (++lost_in_a_row_ < kMostLostInARow) return;
+    throw std::runtime_error(std::to_string(kMostLostInARow) + " messages in a row had no reply");
+  }
+
+  Latency& result_;
+  Microseconds patience_;  // a tenth of a second, and the time of both messages at 160 Mb/s
+  uint8_t marker_ = 0;
+  bool waiting_ = false;
+  uint32_t lost_in_a_row_ = 0;
   Clock::time_point start_;
+};
+
+class Echo : public Player {
+ public:
+  using Player::Player;
+
+  bool step() override {
+    const uint8_t marker = latest();
+    replace_receives();
+    if (marker != answered_ && can_send()) send(answered_ = marker);
+    return sending();
+  }
+
+ private:
+  uint8_t answered_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Role> make_pinger(const Options& options, Endpoint& end, uint32_t size, std::vector<double>& samples) {
-  return std::make_unique<Player>(options, end, size, &samples);
+std::unique_ptr<Role> make_pinger(const Options& options, Endpoint& end, uint32_t size, Latency& result) {
+  return std::make_unique<Pinger>(options, end, size, result);
 }
 
 std::unique_ptr<Role> make_echo(const Options& options, Endpoint& end, uint32_t size) {
-  return std::make_unique<Player>(options, end, size, nullptr);
+  return std::make_unique<Echo>(options, end, size);
 }
 
 }  // namespace roced::perf

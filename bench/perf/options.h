@@ -7,12 +7,15 @@
 
 namespace roced::perf {
 
-enum class Verb { kWrite, kRead, kSend };
+enum class Verb { kWrite, kRead, kSend, kFetchAdd, kCompareSwap };
+enum class Transport { kRc, kUc, kUd };
 
 struct Options {
   std::string test;
   Verb verb = Verb::kWrite;
   bool latency = false;
+  std::string connection = "RC";
+  Transport transport = Transport::kRc;
 
   std::string server;  // empty on the server itself
   uint16_t tcp_port = 18515;
@@ -35,6 +38,10 @@ struct Options {
   uint32_t timeout = 14;
 
   bool gigabits = false, json = false;
+
+  bool atomic() const { return verb == Verb::kFetchAdd || verb == Verb::kCompareSwap; }
+  // Whether the verb brings data back, so that its completion marks a round trip.
+  bool fetches() const { return verb == Verb::kRead || atomic(); }
 };
 
 // Nothing if help was asked for and printed. Throws std::invalid_argument.

@@ -63,21 +63,42 @@ ipc::Fd accept_client(const Options& options) {
 }  // namespace
 
 Peer::Peer(const Options& options)
-    : socket_(options.server.empty() ? accept_client(options) : connect_to_server(options)) {
+    : client_(!options.server.empty()), socket_(client_ ? connect_to_server(options) : accept_client(options)) {
   set_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
-nlohmann::json Peer::exchange(const nlohmann::json& message) {
-  constexpr size_t kLongestLine = 1 << 20;
+void Peer::send(const nlohmann::json& message) {
   const std::string out = message.dump() + '\n';
-  if (send(socket_.get(), out.data(), out.size(), MSG_NOSIGNAL) != static_cast<ssize_t>(out.size())) lost();
-  std::string in;
-  while (!in.ends_with('\n') && in.size() < kLongestLine && (in.empty() || in.front() == '{')) {
-    if (recv(socket_.get(), &*in.insert(in.end(), '\0'), 1, 0) != 1) lost();
+  if (::send(socket_.get(), out.data(), out.size(), MSG_NOSIGNAL) != static_cast<ssize_t>(out.size())) lost();
+}
+
+nlohmann::json Peer::receive() {
+  constexpr size_t kLongestLine = 1 << 20;
+  while (unread_.empty() ||
+         (unread_.front() == '{' && unread_.size() < kLongestLine && unread_.find('\n') == std::string::npos)) {
+    std::array<char, 16384> piece;
+    const ssize_t count = recv(socket_.get(), piece.data(), piece.size(), 0);
+    if (count <= 0) lost();
+    unread_.append(piece.data(), count);
   }
-  nlohmann::json reply = nlohmann::json::parse(in, nullptr, false);
-  if (!reply.is_object()) throw std::runtime_error("the other side is not roce-perf");
+  const size_t end = unread_.find('\n');
+  nlohmann::json message = nlohmann::json::parse(unread_.substr(0, end), nullptr, false);
+  if (end == std::string::npos || !message.is_object()) throw std::runtime_error("the other side is not roce-perf");
+  unread_.erase(0, end + 1);
+  return message;
+}
+
+// One at a time: two long messages could each wait for the other to be read.
+nlohmann::json Peer::exchange(const nlohmann::json& message) {
+  if (client_) send(message);
+  nlohmann::json reply = receive();
+  if (!client_) send(message);
   return reply;
+}
+
+bool Peer::has_spoken() const {
+  pollfd watch{socket_.get(), POLLIN, 0};
+  return !unread_.empty() || poll(&watch, 1, 0) > 0;
 }
 
 void Peer::check_alive() const {

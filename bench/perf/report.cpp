@@ -21,11 +21,10 @@ nlohmann::json bandwidth_row(uint32_t size, const Bandwidth& bandwidth) {
           {"msg_rate_mpps", bandwidth.rate / 1e6}};
 }
 
-nlohmann::json latency_row(uint32_t size, std::vector<double> samples) {
+nlohmann::json latency_row(uint32_t size, Latency latency) {
+  std::vector<double>& samples = latency.samples;
   std::ranges::sort(samples);
   const auto count = static_cast<double>(samples.size());
-  // By nearest rank: the smallest sample that this many thousandths of them do not exceed.
-  const auto percentile = [&](size_t thousandths) { return samples[(samples.size() * thousandths + 999) / 1000 - 1]; };
   const double mean = std::reduce(samples.begin(), samples.end()) / count;
   double squares = 0;
   for (const double sample : samples) squares += (sample - mean) * (sample - mean);
@@ -35,23 +34,20 @@ nlohmann::json latency_row(uint32_t size, std::vector<double> samples) {
           {"t_max_us", samples.back()},
           {"t_avg_us", mean},
           {"t_stdev_us", std::sqrt(squares / count)},
-          {"p50_us", percentile(500)},
-          {"p99_us", percentile(990)},
-          {"p99_9_us", percentile(999)}};
+          {"p50_us", latency.percentile(500)},
+          {"p99_us", latency.percentile(990)},
+          {"p99_9_us", latency.percentile(999)}};
 }
 
 Report::Report(const Options& options, const Endpoint& end)
-    : options_(options),
-      document_{{"test", options.test},
-                {"device", end.device_name()},
-                {"mtu", end.path_mtu()},
-                {"qps", options.qps},
-                {"results", nlohmann::json::array()}} {
+    : options_(options), document_{{"test", options.test},        {"connection", options.connection},
+                                   {"device", end.device_name()}, {"mtu", end.path_mtu()},
+                                   {"qps", options.qps},          {"results", nlohmann::json::array()}} {
   if (options.json) return;
   print_rule();
-  fmt::print(" {} on {}: RC, {} QP{}, MTU {}, TX depth {}, inline up to {}{}\n", options.test, end.device_name(),
-             options.qps, options.qps == 1 ? "" : "s", end.path_mtu(), options.tx_depth, options.inline_size,
-             options.bidirectional ? ", both ways" : "");
+  fmt::print(" {} on {}: {}, {} QP{}, MTU {}, TX depth {}, inline up to {}{}\n", options.test, end.device_name(),
+             options.connection, options.qps, options.qps == 1 ? "" : "s", end.path_mtu(), end.tx_depth(),
+             options.inline_size, options.bidirectional ? ", both ways" : "");
   print_rule();
   if (options.latency) {
     fmt::print(
@@ -76,6 +72,9 @@ void Report::add(const nlohmann::json& row) {
     const double unit = options_.gigabits ? 1 : 1e9 / 8 / (1 << 20);  // perftest's MB is 2^20 bytes
     fmt::print(" {:<10} {:<14} {:<18.2f} {:<20.2f} {:.6f}\n", count("bytes"), count("iterations"),
                value("bw_peak_gbps") * unit, value("bw_average_gbps") * unit, value("msg_rate_mpps"));
+  }
+  if (const uint64_t lost = row.value("lost", uint64_t{0}); lost != 0) {
+    fmt::print("   ({} {} lost)\n", lost, options_.latency ? "more round trips were" : "of these were");
   }
   std::fflush(stdout);
 }

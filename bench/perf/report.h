@@ -8,7 +8,7 @@ namespace roced::perf {
 
 // One row of results, under the names that --json prints.
 nlohmann::json bandwidth_row(uint32_t size, const Bandwidth& bandwidth);
-nlohmann::json latency_row(uint32_t size, std::vector<double> samples);
+nlohmann::json latency_row(uint32_t size, Latency latency);
 
 // Prints perftest's columns row by row, or one JSON object at the end.
 class Report {

@@ -26,12 +26,12 @@ keys::Span checked_span(uint32_t access, uint64_t iova, const memory::Backing& b
 
 }  // namespace
 
-ClientKeys::ClientKeys(Nic& nic, const Handles<Pd>& pds, ipc::Fd memory, ipc::Fd arena)
+ClientKeys::ClientKeys(Nic& nic, const Handles<Pd>& pds, memory::ClientFiles files)
     : nic_(nic),
       pds_(pds),
-      key_count_(nic.key_count, ipc::kMaxKeys),
+      key_count_(nic.key_count, nic.protection.quotas.keys),
       fast_segments_(nic.fast_segments, 1U << 22),
-      address_space_(std::move(memory), std::move(arena), nic.mapped) {}
+      address_space_(std::move(files), nic.mapped, nic.protection.quotas.mapped_bytes) {}
 
 ClientKeys::~ClientKeys() {
   // Each kind can pin only those after it.
@@ -53,6 +53,12 @@ ClientKeys::Holding& ClientKeys::add(Kind kind, uint32_t pd, uint32_t max_segmen
   require(holding.entry != nullptr, ENOMEM, "the key table is full");
   const uint32_t index = holding.entry->index;
   return holdings_.emplace(index, std::move(holding)).first->second;
+}
+
+std::unique_ptr<memory::Attachment> ClientKeys::attach(const ipc::Range& range, uint32_t access) {
+  auto memory = address_space_.attach(range, (access & IBV_ACCESS_ON_DEMAND) != 0);
+  if (memory->aliasing) nic_.await_revocation();
+  return memory;
 }
 
 ClientKeys::Holding& ClientKeys::find(uint32_t index) {
@@ -80,7 +86,7 @@ void ClientKeys::expect(Refusal refusal, keys::Key key, Action action) {
 }
 
 ipc::Handle ClientKeys::serve(const ipc::Register& request) {
-  auto memory = address_space_.attach(request.range);
+  auto memory = attach(request.range, request.access);
   const keys::Span span = checked_span(request.access, request.range.iova, memory->backing);
   Holding& holding = add(Kind::kRegion, request.pd);
   holding.memory = std::move(memory);
@@ -93,7 +99,7 @@ ipc::Done ClientKeys::serve(const ipc::Reregister& request) {
   const keys::Key key = keys::key_of(*holding.entry);
   expect(holding.entry->kind == Kind::kRegion ? Refusal::kNone : Refusal::kWrongKind, key, Action::kReregister);
   std::shared_ptr<Pd> pd = pds_.at(request.pd);
-  auto memory = request.has_range != 0 ? address_space_.attach(request.range) : nullptr;
+  auto memory = request.has_range != 0 ? attach(request.range, request.access) : nullptr;
   const keys::Span span = checked_span(request.access, request.range.iova, (memory ? memory : holding.memory)->backing);
 
   expect(keys::change_region(*holding.entry, pd->id, span), key, Action::kReregister);

@@ -17,7 +17,7 @@ class ClientKeys {
     Quota::Charge key_charge, segment_charge;
   };
 
-  ClientKeys(Nic& nic, const Handles<Pd>& pds, ipc::Fd memory, ipc::Fd arena);
+  ClientKeys(Nic& nic, const Handles<Pd>& pds, memory::ClientFiles files);
   ClientKeys(const ClientKeys&) = delete;
   ClientKeys& operator=(const ClientKeys&) = delete;
   // The context's QPs must be gone, so that nothing binds meanwhile.
@@ -30,11 +30,13 @@ class ClientKeys {
   ipc::Done serve(const ipc::InvalidateKey& request);
   ipc::Done serve(const ipc::FreeKey& request);
 
+  const std::shared_ptr<memory::ClientProcess>& process() const { return address_space_.process(); }
   // By index.
   const std::map<uint32_t, Holding>& holdings() const { return holdings_; }
 
  private:
   Holding& add(keys::Kind kind, uint32_t pd, uint32_t max_segments = 0);
+  std::unique_ptr<memory::Attachment> attach(const ipc::Range& range, uint32_t access);
   Holding& find(uint32_t index);
   keys::Key record(const Holding& holding, keys::Action action, const keys::Span& span = {});
   void expect(keys::Refusal refusal, keys::Key key, keys::Action action);

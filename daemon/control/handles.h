@@ -30,11 +30,12 @@ class Handles {
     return found->second;
   }
 
-  void remove(uint32_t handle) {
+  std::shared_ptr<Object> remove(uint32_t handle) {
     if (at(handle).use_count() > 1) throw ipc::Error(EBUSY, std::string("the ") + what_ + " is still in use");
-    objects_.erase(handle);
+    return std::move(objects_.extract(handle).mapped());
   }
 
+  void clear() { objects_.clear(); }
   const Map& all() const { return objects_; }
 
  private:
@@ -47,6 +48,7 @@ struct Pd {
   keys::PdId id;
   uint32_t handle;
   Quota::Charge charge;
+  std::shared_ptr<Pd> parent;  // of a parent domain
 };
 
 }  // namespace roced::control

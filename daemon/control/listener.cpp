@@ -28,24 +28,62 @@ ipc::Fd take_lock(const std::string& path) {
   }
 }
 
+// Gives whether it was made. Its mode lets everybody reach the socket, whose own mode decides.
+bool make_socket_folder(const std::filesystem::path& folder) {
+  const mode_t old_mask = umask(0);
+  const bool made = mkdir(folder.c_str(), 0755) == 0;
+  umask(old_mask);
+  return made;
+}
+
+void give(const std::string& path, std::optional<uid_t> owner, std::optional<gid_t> group) {
+  if ((!owner && !group) || lchown(path.c_str(), owner.value_or(-1), group.value_or(-1)) == 0) return;
+  const int error = errno;
+  throw ipc::Error(error, "cannot set the owner and group of " + path + ": " + std::generic_category().message(error) +
+                              "; start the daemon as root, or name only its own user and groups");
+}
+
 }  // namespace
 
-Listener::Listener(std::string path) : path_(std::move(path)), spare_(open_spare()) {
-  const sockaddr_un address = ipc::socket_address(path_);
+Listener::Listener(std::string path, const service::SocketAccess& access, const std::optional<service::Account>& user)
+    : path_(std::move(path)), spare_(open_spare()) {
+  ipc::socket_address(path_);
   std::error_code ignored;
   const std::filesystem::file_status existing = std::filesystem::symlink_status(path_, ignored);
   if (exists(existing) && !is_socket(existing)) throw ipc::Error(EEXIST, path_ + " exists and is not a socket");
-  mkdir(std::filesystem::path(path_).parent_path().c_str(), 0755);
+  const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
+  const bool own_folder = make_socket_folder(folder) || path_ == ipc::kSystemSocket;
   lock_ = take_lock(path_);
-  unlink(path_.c_str());
-  socket_ = ipc::Fd::checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
-  if (bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      listen(socket_.get(), SOMAXCONN) != 0) {
-    ipc::throw_errno("cannot listen at " + path_);
+  service::SocketAccess wanted = access;
+  if (access.group) wanted.mode = access.mode.value_or(0660);
+  if (user) wanted = {access.owner.value_or(user->uid), access.group.value_or(user->gid), wanted.mode};
+  try {
+    open_socket(wanted);
+    if (user) give(path_ + ".lock", user->uid, user->gid);
+    if (user && own_folder) give(folder, user->uid, user->gid);
+  } catch (const ipc::Error&) {
+    remove_files();
+    throw;
   }
 }
 
-Listener::~Listener() {
+Listener::~Listener() { remove_files(); }
+
+// Nobody can connect until it listens, and by then its rights are set.
+void Listener::open_socket(const service::SocketAccess& access) {
+  const sockaddr_un address = ipc::socket_address(path_);
+  unlink(path_.c_str());
+  socket_ = ipc::Fd::checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
+  // Unlike chmod, the umask cannot be led to another file by a link.
+  const mode_t old_mask = umask(0);
+  umask(access.mode ? ~*access.mode & 0777 : old_mask);
+  const bool bound = bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+  umask(old_mask);
+  if (bound) give(path_, access.owner, access.group);
+  if (!bound || listen(socket_.get(), SOMAXCONN) != 0) ipc::throw_errno("cannot listen at " + path_);
+}
+
+void Listener::remove_files() const {
   unlink(path_.c_str());
   unlink((path_ + ".lock").c_str());
 }

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "daemon/service/accounts.h"
 #include "ipc/fd.h"
 
 namespace roced::control {
@@ -9,8 +10,10 @@ namespace roced::control {
 // The control socket. A lock file beside it tells a live daemon's socket from one that a dead daemon left.
 class Listener {
  public:
-  // Throws ipc::Error.
-  explicit Listener(std::string path);
+  // `user` is whom the daemon will become. It gets the files, and the folder if that is the daemon's own, so that it
+  // can clear them away. Throws ipc::Error.
+  explicit Listener(std::string path, const service::SocketAccess& access = {},
+                    const std::optional<service::Account>& user = {});
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
@@ -20,6 +23,9 @@ class Listener {
   ipc::Fd accept();
 
  private:
+  void open_socket(const service::SocketAccess& access);
+  void remove_files() const;
+
   std::string path_;
   ipc::Fd lock_, socket_, spare_;
 };

@@ -1,21 +1,35 @@
 #include "daemon/control/nic.h"
 
+#include <sys/eventfd.h>
+
 #include <thread>
 
 namespace roced::control {
 
 Nic::Nic(const Config& config)
-    : idle(config.idle),
-      network(config.workers(), worker::Exchange::frames_held(config.workers())),
+    : protection(config.protection),
+      idle(config.idle),
+      congestion(config.dcqcn ? std::optional(config.congestion) : std::nullopt),
+      network(config.network, config.workers(), worker::Exchange::frames_held(config.workers())),
+      device_tree(*this, config.socket),
       keys(config.workers(), keys::random_secret(), config.strict_keys),
       refusal_log(config.workers() + 1),
       recorder(keys, refusal_log.listener(config.workers())),
       exchange(config.workers()),
-      qp_numbers(config.workers()) {
+      management(config.workers(), workers),
+      qp_numbers(config.workers()),
+      stall_alarm(std::make_shared<ipc::Fd>(ipc::Fd::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"))) {
   for (uint32_t number = 0; number < config.workers(); number++) {
     const std::optional<unsigned> core = config.cores.empty() ? std::nullopt : std::optional(config.cores[number]);
-    workers.push_back(std::make_unique<worker::Worker>(worker::Worker::Setup{
-        number, core, idle, keys, exchange, network.queues_for(number), refusal_log.listener(number)}));
+    workers.push_back(
+        std::make_unique<worker::Worker>(worker::Worker::Setup{number,
+                                                               {core, protection.copy_timeout, stall_alarm},
+                                                               idle,
+                                                               keys,
+                                                               exchange,
+                                                               network.queues_for(number),
+                                                               refusal_log.listener(number),
+                                                               management.handler(number)}));
   }
 }
 
@@ -29,13 +43,20 @@ void Nic::await_revocation() {
   }
 }
 
+void Nic::on_each_worker(const std::function<void(WorkerState)>& command) const {
+  for (const auto& worker : workers) worker->call(command);
+}
+
+const net::Device& Nic::device(uint32_t number) const {
+  ipc::require(number < network.devices().size(), ENODEV, "there is no such device");
+  return network.devices()[number];
+}
+
 std::vector<keys::Event> Nic::history(uint32_t index) {
   std::vector<keys::Event> events;
   events.reserve((workers.size() + 1) * keys::Journal::kDepth);
   recorder.journal().collect(index, events);
-  for (const auto& worker : workers) {
-    worker->call([&](worker::Worker::State state) { state.context.recorder.journal().collect(index, events); });
-  }
+  on_each_worker([&](WorkerState state) { state.context.recorder.journal().collect(index, events); });
   std::ranges::stable_sort(events, {}, &keys::Event::time);
   return events;
 }

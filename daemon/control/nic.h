@@ -3,6 +3,10 @@
 #include <memory>
 
 #include "daemon/config.h"
+#include "daemon/control/device_tree.h"
+#include "daemon/control/groups.h"
+#include "daemon/control/management.h"
+#include "daemon/control/protection.h"
 #include "daemon/control/qp_numbers.h"
 #include "daemon/control/quota.h"
 #include "daemon/control/refusal_log.h"
@@ -12,25 +16,45 @@
 
 namespace roced::control {
 
+using WorkerState = worker::Worker::State;
+
 // Everything that clients share. For the control thread.
 struct Nic {
+  struct Injected {
+    ipc::Faults faults;
+    bool link_down = false;
+  };
+
   explicit Nic(const Config& config);
 
   // Returns once no worker can move a byte through any key that was revoked before the call.
   void await_revocation();
   // What every thread has recorded about one index, oldest first.
   std::vector<keys::Event> history(uint32_t index);
+  // Runs `command` on one worker after another.
+  void on_each_worker(const std::function<void(WorkerState)>& command) const;
+  // Throws ipc::Error if there is none.
+  const net::Device& device(uint32_t number) const;
+  bool is_up(const net::Device& device) const { return device.up && !injected[device.number].link_down; }
   uint64_t new_id() { return ++last_id; }
 
+  const Protection protection;
   const worker::Idle idle;
+  const std::optional<transport::CongestionSettings> congestion;
   net::Network network;
+  Groups groups{network};
+  std::array<Injected, ipc::kMaxDevices> injected;
+  DeviceTree device_tree;
   keys::Table keys;
   RefusalLog refusal_log;
   keys::Recorder recorder;
   worker::Exchange exchange;
+  Management management;
   QpNumbers qp_numbers;
   memory::AddressSpace::Usage mapped;
+  const std::shared_ptr<const ipc::Fd> stall_alarm;  // see worker::Carrier
   std::atomic<uint64_t> lost_events = 0;
+  uint64_t stalled_clients = 0;  // cut off because their memory held up a worker
   uint64_t last_id = 0;
 
   Quota pds{"protection domains", 1U << 20};
@@ -39,7 +63,10 @@ struct Nic {
   Quota channels{"completion channels", 4096};
   Quota cqs{"completion queues", 2ULL * ipc::kMaxCqs};
   Quota qps{"queue pairs", QpNumbers::kCapacity};
-  Quota queue_bytes{"bytes of queue memory", 16ULL << 30};
+  Quota srqs{"shared receive queues", 2ULL * ipc::kMaxSrqs};
+  Quota addresses{"address handles", 1U << 20};
+  Quota queue_bytes{"bytes of queue memory", 64ULL << 30};
+  Quota queue_mappings{"mappings of queue memory", 32768};
 
   std::vector<std::unique_ptr<worker::Worker>> workers;  // last, so that they stop first
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sodium/randombytes.h>
+
 #include <algorithm>
 #include <deque>
 #include <vector>
@@ -10,7 +12,8 @@
 namespace roced::control {
 
 // Hands out QP numbers, and with them owners: each new QP goes to the worker that has the fewest.
-// A slot comes back with new high bits, so that a late frame does not find the next QP.
+// Numbers are drawn at random, so that a stranger must guess them. A slot rests before it is used again, and comes back
+// with other high bits, so that a late frame does not find the next QP.
 class QpNumbers {
  public:
   // The first slots hold the special QPs, and the last would give the multicast number.
@@ -24,7 +27,9 @@ class QpNumbers {
   wire::Qpn take() {
     Share& share = *std::ranges::min_element(
         workers_, {}, [](const Share& candidate) { return candidate.unused.empty() ? UINT32_MAX : candidate.in_use; });
-    const uint32_t number = share.unused.front();
+    std::swap(share.unused.front(), share.unused[randombytes_uniform(share.unused.size() / 2)]);
+    const uint32_t step = 1 + randombytes_uniform(wire::kMask24 / ipc::kQpSlots);
+    const uint32_t number = (share.unused.front() + step * ipc::kQpSlots) & wire::kMask24;
     share.unused.pop_front();
     share.in_use++;
     return wire::Qpn{number};
@@ -32,7 +37,7 @@ class QpNumbers {
 
   void give_back(wire::Qpn qpn) {
     Share& share = owner(value(qpn));
-    share.unused.push_back((value(qpn) + ipc::kQpSlots) & wire::kMask24);
+    share.unused.push_back(value(qpn));
     share.in_use--;
   }
 
@@ -40,7 +45,7 @@ class QpNumbers {
 
  private:
   struct Share {
-    std::deque<uint32_t> unused;  // longest unused first
+    std::deque<uint32_t> unused;  // each slot's last number, roughly the longest unused first
     uint32_t in_use = 0;
   };
 

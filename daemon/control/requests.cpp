@@ -2,7 +2,10 @@
 
 #include <spdlog/spdlog.h>
 
-#include "daemon/control/reports.h"
+#include "daemon/control/cm_service.h"
+#include "daemon/control/faults.h"
+#include "daemon/observe/capture.h"
+#include "daemon/observe/reports.h"
 
 namespace roced::control {
 namespace {
@@ -13,36 +16,61 @@ using ipc::Type;
 // One request on its way to a reply.
 class Call {
  public:
-  Call(Nic& nic, const Clients& clients, Client& client, ipc::Message& request, ipc::Message& reply)
-      : nic_(nic), clients_(clients), client_(client), request_(request), reply_(reply) {}
+  Call(const Daemon& daemon, Client& client, ipc::Message& request, ipc::Message& reply)
+      : daemon_(daemon), client_(client), request_(request), reply_(reply) {}
 
   void dispatch() {
     const auto type = static_cast<Type>(request_.head);
     if (type == Type::kHello) return respond(greet());
     require(client_.greeted, EPROTO, "the first request must be a greeting");
+    if (request_.head >= ipc::kFirstCmType) {
+      reply_ = daemon_.cm.answer(client_.socket.get(), client_.peer, request_);
+      return;
+    }
     switch (type) {
+      case Type::kQueryPort: return query_port(nic_.device(read<ipc::QueryPort>().device));
       case Type::kOpen: return open(read<ipc::Open>());
       case Type::kClose: return close();
-      case Type::kAllocPd: return alloc_pd();
-      case Type::kDeallocPd: return dealloc_pd(read<ipc::DeallocPd>());
+      case Type::kAllocPd: return respond(context().serve(read<ipc::AllocPd>()));
+      case Type::kDeallocPd: return respond(context().serve(read<ipc::DeallocPd>()));
       case Type::kRegister: return respond(context().keys.serve(read<ipc::Register>()));
       case Type::kReregister: return respond(context().keys.serve(read<ipc::Reregister>()));
       case Type::kAllocRegion: return respond(context().keys.serve(read<ipc::AllocRegion>()));
       case Type::kAllocWindow: return respond(context().keys.serve(read<ipc::AllocWindow>()));
       case Type::kInvalidateKey: return respond(context().keys.serve(read<ipc::InvalidateKey>()));
       case Type::kFreeKey: return respond(context().keys.serve(read<ipc::FreeKey>()));
-      case Type::kCreateChannel: return respond(context().queues.serve(read<ipc::CreateChannel>(), reply_.fds));
-      case Type::kDestroyChannel: return respond(context().queues.serve(read<ipc::DestroyChannel>()));
-      case Type::kCreateCq: return respond(context().queues.serve(read<ipc::CreateCq>(), reply_.fds));
-      case Type::kDestroyCq: return respond(context().queues.serve(read<ipc::DestroyCq>()));
-      case Type::kCreateQp: return respond(context().queues.serve(read<ipc::CreateQp>(), reply_.fds));
-      case Type::kModifyQp: return respond(context().queues.serve(read<ipc::ModifyQp>()));
-      case Type::kQueryQp: return respond(context().queues.serve(read<ipc::QueryQp>()));
-      case Type::kDestroyQp: return respond(context().queues.serve(read<ipc::DestroyQp>()));
-      case Type::kStatus: return respond_text(report_status(nic_, clients_));
-      case Type::kListKeys: return respond_text(report_keys(nic_, clients_, privileged<ipc::ListKeys>().first_index));
-      case Type::kExplainKey:
-        return respond_text(report_key(nic_, clients_, keys::Key(privileged<ipc::ExplainKey>().key)));
+      case Type::kCreateChannel: return respond(context().cqs.serve(read<ipc::CreateChannel>(), reply_.fds));
+      case Type::kDestroyChannel: return respond(context().cqs.serve(read<ipc::DestroyChannel>()));
+      case Type::kCreateCq: return respond(context().cqs.serve(read<ipc::CreateCq>()));
+      case Type::kResizeCq: return respond(context().cqs.serve(read<ipc::ResizeCq>()));
+      case Type::kDestroyCq: return respond(context().cqs.serve(read<ipc::DestroyCq>()));
+      case Type::kCreateSrq: return respond(context().srqs.serve(read<ipc::CreateSrq>()));
+      case Type::kModifySrq: return respond(context().srqs.serve(read<ipc::ModifySrq>()));
+      case Type::kDestroySrq: return respond(context().srqs.serve(read<ipc::DestroySrq>()));
+      case Type::kCreateAddress: return respond(context().addresses.serve(read<ipc::CreateAddress>()));
+      case Type::kDestroyAddress: return respond(context().addresses.serve(read<ipc::DestroyAddress>()));
+      case Type::kCreateQp: return respond(context().qps.serve(read<ipc::CreateQp>()));
+      case Type::kModifyQp: return respond(context().qps.serve(read<ipc::ModifyQp>()));
+      case Type::kQueryQp: return respond(context().qps.serve(read<ipc::QueryQp>()));
+      case Type::kAttachGroup: return respond(context().qps.serve(read<ipc::AttachGroup>()));
+      case Type::kDetachGroup: return respond(context().qps.serve(read<ipc::DetachGroup>()));
+      case Type::kDestroyQp: return respond(context().qps.serve(read<ipc::DestroyQp>()));
+      case Type::kResolveMac:
+        return respond(context().find_path(read<ipc::ResolveMac>().attributes).route.destination_mac);
+      case Type::kSetFaults: return respond(inject(daemon_, privileged<ipc::SetFaults>("inject faults")));
+      case Type::kSetLink: return respond(inject(daemon_, privileged<ipc::SetLink>("inject faults")));
+      case Type::kFailQp: return respond(inject(daemon_, privileged<ipc::FailQp>("inject faults")));
+      case Type::kStatus: return respond(observe::report_status(daemon_));
+      case Type::kStats: return respond(observe::report_stats(daemon_));
+      case Type::kListKeys: return report<ipc::ListKeys>();
+      case Type::kExplainKey: return report<ipc::ExplainKey>();
+      case Type::kListClients: return report<ipc::ListClients>();
+      case Type::kListQps: return report<ipc::ListQps>();
+      case Type::kListCqs: return report<ipc::ListCqs>();
+      case Type::kListCmIds: return report<ipc::ListCmIds>();
+      case Type::kSampleQps: return report<ipc::SampleQps>();
+      case Type::kStartCapture: return start_capture(privileged<ipc::StartCapture>("capture frames"));
+      case Type::kStopCapture: return stop_capture();
       default: throw ipc::Error(EOPNOTSUPP, "the daemon does not know this request");
     }
   }
@@ -56,11 +84,10 @@ class Call {
     return request;
   }
 
-  // A key is a secret that opens a client's memory.
   template <class Request>
-  Request privileged() const {
-    require(client_.peer.uid == 0 || client_.peer.uid == geteuid(), EPERM,
-            "only root and the daemon's own user may look at keys");
+  Request privileged(const char* to_do) const {
+    if (!client_.is_privileged())
+      throw ipc::Error(EPERM, std::string("only root and the daemon's own user may ") + to_do);
     return read<Request>();
   }
 
@@ -68,7 +95,12 @@ class Call {
   void respond(const Reply& reply) {
     reply_.body = ipc::bytes_of(reply);
   }
-  void respond_text(std::string text) { reply_.body = std::move(text); }
+  void respond(std::string text) { reply_.body = std::move(text); }
+
+  template <class Request>
+  void report() {
+    respond(observe::report({daemon_, client_}, read<Request>()));
+  }
 
   DeviceContext& context() const {
     require(client_.context != nullptr, EPROTO, "no device is open on this connection");
@@ -84,30 +116,36 @@ class Call {
     }
     client_.greeted = true;
     ipc::Welcome welcome{};
+    welcome.quotas = nic_.protection.quotas;
     welcome.workers = nic_.workers.size();
     for (const net::Device& device : nic_.network.devices()) {
       ipc::DeviceInfo& info = welcome.devices.at(welcome.device_count++);
       device.name.copy(info.name.data(), info.name.size() - 1);
       info.guid = device.guid;
-      info.gid = device.address.bytes;
-      info.mtu = device.mtu;
     }
     return welcome;
   }
 
+  void query_port(const net::Device& device) {
+    ipc::PortInfo port{device.mtu, nic_.is_up(device) ? 1U : 0U, device.ifindex, {}, {}};
+    device.netdev.copy(port.netdev.data(), port.netdev.size() - 1);
+    std::ranges::transform(device.gids, port.gids.begin(), &wire::Gid::bytes);
+    respond(port);
+  }
+
   void open(const ipc::Open& request) {
     require(client_.context == nullptr, EPROTO, "a device is already open on this connection");
-    require(request.device < nic_.network.devices().size(), ENODEV, "there is no such device");
+    const net::Device& opened = nic_.device(request.device);
     size_t taken = 0;
     const auto take_fd = [&](uint32_t sent) {
       require(sent == 0 || taken < request_.fds.size(), EMFILE, "a descriptor did not reach the daemon");
       return sent != 0 ? std::move(request_.fds[taken++]) : ipc::Fd();
     };
-    ipc::Fd memory = take_fd(request.has_memory);
-    ipc::Fd arena = take_fd(request.has_arena);
-    client_.context = std::make_unique<DeviceContext>(nic_, nic_.network.devices()[request.device], std::move(memory),
-                                                      std::move(arena), reply_.fds);
-    respond(ipc::Done{});
+    memory::ClientFiles files{take_fd(request.has_memory), take_fd(request.has_arena), take_fd(request.has_maps),
+                              client_.peer.pid, request.guard_page};
+    client_.context =
+        std::make_unique<DeviceContext>(nic_, opened, std::move(files), client_.is_privileged(), reply_.fds);
+    respond(client_.context->doorbells.place());
   }
 
   void close() {
@@ -115,29 +153,29 @@ class Call {
     respond(ipc::Done{});
   }
 
-  void alloc_pd() {
-    const uint32_t handle = context().pds.reserve();
-    context().pds.put(handle, std::make_shared<Pd>(Pd{keys::PdId{nic_.new_id()}, handle, context().pd_count.take()}));
-    respond(ipc::Handle{handle});
+  void start_capture(const ipc::StartCapture& request) {
+    require(client_.capture == nullptr, EPROTO, "this connection is already capturing");
+    client_.capture = std::make_shared<observe::Capture>(daemon_, request, reply_.fds);
+    respond(client_.capture->shape());
   }
 
-  void dealloc_pd(const ipc::DeallocPd& request) {
-    context().pds.remove(request.handle);
+  void stop_capture() {
+    client_.capture.reset();
     respond(ipc::Done{});
   }
 
-  Nic& nic_;
-  const Clients& clients_;
+  const Daemon& daemon_;
+  Nic& nic_ = daemon_.nic;
   Client& client_;
   ipc::Message &request_, &reply_;
 };
 
 }  // namespace
 
-ipc::Message answer(Nic& nic, const Clients& clients, Client& client, ipc::Message request) {
+ipc::Message answer(const Daemon& daemon, Client& client, ipc::Message request) {
   try {
     ipc::Message reply;
-    Call(nic, clients, client, request, reply).dispatch();
+    Call(daemon, client, request, reply).dispatch();
     return reply;
   } catch (const ipc::Error& error) {
     spdlog::debug("refused request {} of process {}: {}", request.head, client.peer.pid, error.what());

@@ -6,6 +6,6 @@
 namespace roced::control {
 
 // Carries out one request from `client` and gives the reply. Whatever is wrong with it, the reply is an error.
-ipc::Message answer(Nic& nic, const Clients& clients, Client& client, ipc::Message request);
+ipc::Message answer(const Daemon& daemon, Client& client, ipc::Message request);
 
 }  // namespace roced::control

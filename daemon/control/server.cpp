@@ -1,19 +1,57 @@
 #include "daemon/control/server.h"
 
+#include <linux/sockios.h>
+#include <poll.h>
 #include <spdlog/spdlog.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/signalfd.h>
 
 #include "daemon/control/requests.h"
 
 namespace roced::control {
+namespace {
+
+constexpr size_t kKeptForOperators = 16;  // connections
+constexpr std::chrono::seconds kLongestFarewell(1);
+
+// The request is read with no room for its descriptors, so none is ever the daemon's to close.
+void refuse_connection(const ipc::Fd& socket, std::string_view reason) {
+  shutdown(socket.get(), SHUT_RD);
+  recv(socket.get(), nullptr, 0, 0);
+  ipc::send_message(socket.get(), EUSERS, reason);
+}
+
+bool has_unread_replies(const Client& client) {
+  int bytes = 0;
+  return ioctl(client.socket.get(), SIOCOUTQ, &bytes) == 0 && bytes > 0;
+}
+
+}  // namespace
 
 Server::Server(Nic& nic, Listener& listener, const sigset_t& stop_signals)
     : nic_(nic),
       listener_(listener),
       epoll_(ipc::Fd::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
       signals_(ipc::Fd::checked(signalfd(-1, &stop_signals, SFD_CLOEXEC), "signalfd")) {
-  if (!watch(signals_.get()) || !watch(listener_.fd()) || !watch(nic_.refusal_log.fd())) ipc::throw_errno("epoll_ctl");
+  if (!watch(signals_.get())) ipc::throw_errno("epoll_ctl");
+  on_readable(listener_.fd(), [this] { accept_client(); });
+  on_readable(porter_.fd(), [this] { take_deliveries(); });
+  on_readable(nic_.stall_alarm->get(), [this] { cut_off_stalled_clients(); });
+  on_readable(nic_.refusal_log.fd(), [this] { log_refusals(); });
+  on_readable(cm_.fd(), [this] { cm_.run(); });
+  if (nic_.network.fd() >= 0) on_readable(nic_.network.fd(), [this] { follow_network(); });
+}
+
+void Server::on_readable(int fd, std::function<void()> handler) {
+  if (!watch(fd)) ipc::throw_errno("epoll_ctl");
+  handlers_[fd] = std::move(handler);
+}
+
+void Server::forget(int fd) {
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+  handlers_.erase(fd);
 }
 
 bool Server::watch(int fd) {
@@ -26,40 +64,131 @@ void Server::run() {
     epoll_event event{};
     if (epoll_wait(epoll_.get(), &event, 1, -1) != 1) continue;
     const int fd = event.data.fd;
-    if (fd == signals_.get()) return log_refusals();
-    if (fd == listener_.fd()) {
-      accept_client();
-    } else if (fd == nic_.refusal_log.fd()) {
-      log_refusals();
-    } else if (Client& client = clients_.at(fd); !serve(client)) {
-      spdlog::debug("process {} disconnected", client.peer.pid);
-      clients_.erase(fd);
+    if (fd == signals_.get()) return shut_down();
+    if (const auto found = handlers_.find(fd); found != handlers_.end()) {
+      const std::function<void()> handler = found->second;  // it may forget itself
+      handler();
+    } else {
+      attend(clients_.at(fd));
     }
   }
 }
 
 void Server::accept_client() {
+  const Impatience impatience;
   Client client{listener_.accept()};
   const int fd = client.socket.get();
   socklen_t size = sizeof client.peer;
   if (!client.socket || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &client.peer, &size) != 0) return;
-  if (clients_.size() == kMaxConnections || !watch(fd)) {
-    return turn_away(client.socket, EUSERS, fmt::format("the daemon has its limit of {} connections", kMaxConnections));
-  }
+  if (const std::string reason = no_room_for(client); !reason.empty()) return refuse_connection(client.socket, reason);
+  if (!watch(fd)) return refuse_connection(client.socket, "the daemon cannot watch another connection");
   clients_.emplace(fd, std::move(client));
 }
 
-bool Server::serve(Client& client) {
-  std::optional<ipc::Message> request = ipc::receive_message(client.socket.get());
-  if (!request) {
-    if (errno == EBADMSG) return ipc::send_message(client.socket.get(), EPROTO, "the request is malformed");
-    return errno == EAGAIN;
+std::string Server::no_room_for(const Client& client) const {
+  if (clients_.size() + (client.is_privileged() ? 0 : kKeptForOperators) >= kMaxConnections)
+    return fmt::format("the daemon has its limit of {} connections", kMaxConnections);
+  const auto same_user = [&](const auto& item) { return item.second.peer.uid == client.peer.uid; };
+  const uint64_t limit = nic_.protection.user_connections;
+  if (client.is_privileged() || static_cast<uint64_t>(std::ranges::count_if(clients_, same_user)) < limit) return {};
+  return fmt::format("this user has its limit of {} connections to the daemon", limit);
+}
+
+void Server::attend(Client& client) {
+  const int fd = client.socket.get();
+  if (!client.is_privileged()) {
+    msghdr next{};
+    if (recvmsg(fd, &next, MSG_PEEK) < 0) return errno == EAGAIN ? void() : finish(client);
+    if ((next.msg_flags & MSG_CTRUNC) != 0) {
+      client.with_porter = porter_.fetch(fd);
+      return client.with_porter ? forget(fd) : finish(client);
+    }
   }
-  const ipc::Message reply = answer(nic_, clients_, client, std::move(*request));
+  std::optional<ipc::Message> request = ipc::receive_message(fd);
+  const int error = errno;
+  if (!serve(client, std::move(request), error)) finish(client);
+}
+
+void Server::take_deliveries() {
+  for (Porter::Delivery& delivery : porter_.take()) {
+    Client& client = clients_.at(delivery.socket);
+    client.with_porter = false;
+    if (client.finished || !serve(client, std::move(delivery.request), delivery.error) || !watch(delivery.socket))
+      finish(client);
+  }
+}
+
+bool Server::serve(Client& client, std::optional<ipc::Message> request, int error) {
+  if (!request) {
+    if (error == EBADMSG) return send_reply(client, {EPROTO, "the request is malformed", {}});
+    if (error == EBADF) return send_reply(client, {EINVAL, "a descriptor is neither a memfd nor a file of /proc", {}});
+    return error == EAGAIN;
+  }
+  const ipc::Message reply = answer(daemon(), client, std::move(*request));
+  // The reply may say that a key is revoked, which is not so while a write through it is stuck.
+  if (client.is_condemned()) return false;
+  client.process = client.context ? client.context->keys.process() : nullptr;
+  return send_reply(client, reply);
+}
+
+// Descriptors that wait in a socket count against a limit of the sender's, which all clients depend on.
+bool Server::send_reply(const Client& client, const ipc::Message& reply) {
+  if (!reply.fds.empty() && has_unread_replies(client)) return false;
   std::vector<int> fds;
   fds.reserve(reply.fds.size());
   for (const ipc::Fd& fd : reply.fds) fds.push_back(fd.get());
   return ipc::send_message(client.socket.get(), reply.head, reply.body, fds);
+}
+
+// The socket closes last, since that tells the client that nothing more will touch its memory. Until then it counts
+// against its user's connections, which bounds the threads that one user can leave stuck.
+void Server::finish(Client& client) {
+  const int fd = client.socket.get();
+  if (!std::exchange(client.finished, true)) {
+    forget(fd);
+    client.context.reset();
+    client.capture.reset();
+    cm_.disconnected(fd);
+    if (client.is_condemned()) {
+      nic_.stalled_clients++;
+      spdlog::warn("cut off process {} of user {}: its memory held up a worker for {} ms (--copy-timeout)",
+                   client.peer.pid, client.peer.uid, nic_.protection.copy_timeout / std::chrono::milliseconds(1));
+    }
+    spdlog::debug("process {} disconnected", client.peer.pid);
+  }
+  if (client.with_porter || (client.process && client.process->has_stuck_calls())) return;
+  const Impatience impatience;
+  clients_.erase(fd);
+}
+
+void Server::cut_off_stalled_clients() {
+  eventfd_t ignored = 0;
+  eventfd_read(nic_.stall_alarm->get(), &ignored);
+  for (auto next = clients_.begin(); next != clients_.end();) {
+    if (Client& client = next++->second; client.is_condemned()) finish(client);
+  }
+}
+
+// Each QP sends the ACKs that it owes, and only then does its peer hear that the connection is over.
+void Server::shut_down() {
+  for (auto& [fd, client] : clients_) client.context.reset();
+  for (const auto& [fd, client] : clients_) cm_.disconnected(fd);
+  const auto is_unanswered = [](const auto& item) { return item.second.state == cm::State::kDreqSent; };
+  const transport::Time deadline = worker::clock_now() + kLongestFarewell;
+  while (std::ranges::any_of(cm_.manager().agent().connections(), is_unanswered) && worker::clock_now() < deadline) {
+    std::array<pollfd, 2> sources{{{cm_.fd(), POLLIN, 0}, {nic_.network.fd(), POLLIN, 0}}};
+    poll(sources.data(), sources.size(), 50);
+    if (sources[1].revents != 0) follow_network();
+    cm_.run();
+  }
+  for (auto next = clients_.begin(); next != clients_.end();) finish(next++->second);
+  // What is stuck may yet write, so only the end of the process may close these.
+  for (auto& [fd, client] : clients_) fcntl(fd, F_DUPFD_CLOEXEC, 0);
+  log_refusals();
+}
+
+void Server::follow_network() {
+  for (const net::Network::Change& change : nic_.network.poll()) daemon().follow(change);
 }
 
 void Server::log_refusals() {

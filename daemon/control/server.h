@@ -3,32 +3,52 @@
 #include <csignal>
 
 #include "daemon/control/client.h"
+#include "daemon/control/cm_service.h"
 #include "daemon/control/listener.h"
+#include "daemon/control/porter.h"
 
 namespace roced::control {
 
 // The control thread's loop. It never waits for a client: one that does not read its replies is dropped.
 class Server {
  public:
-  static constexpr size_t kMaxConnections = 1024;
+  static constexpr size_t kMaxConnections = Protection::kMaxConnections;
 
   // `stop_signals` must be blocked in every thread.
   Server(Nic& nic, Listener& listener, const sigset_t& stop_signals);
 
-  // Returns when a stop signal arrives.
+  // Has `run` call `handler` whenever `fd` is readable, until `forget`. Throws ipc::Error.
+  void on_readable(int fd, std::function<void()> handler);
+  void forget(int fd);
+
+  Daemon daemon() { return {nic_, cm_, clients_}; }
+
+  // Returns when a stop signal has arrived, and the clients' peers have been told.
   void run();
 
  private:
   bool watch(int fd);
   void accept_client();
-  // Returns false if the connection is finished.
-  bool serve(Client& client);
+  // Why there is no room for a new connection, or nothing.
+  std::string no_room_for(const Client& client) const;
+  void attend(Client& client);
+  void take_deliveries();
+  // These return false if the connection is finished.
+  bool serve(Client& client, std::optional<ipc::Message> request, int error);
+  static bool send_reply(const Client& client, const ipc::Message& reply);
+  void finish(Client& client);
+  void cut_off_stalled_clients();
+  void shut_down();
+  void follow_network();
   void log_refusals();
 
   Nic& nic_;
   Listener& listener_;
   ipc::Fd epoll_, signals_;
+  CmService cm_{nic_};
+  Porter porter_;
   Clients clients_;
+  std::map<int, std::function<void()>> handlers_;
 };
 
 }  // namespace roced::control

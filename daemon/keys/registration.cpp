@@ -7,7 +7,8 @@ namespace {
 
 constexpr uint32_t kRegionRights =
     IBV_ACCESS_LOCAL_WRITE | ipc::kAccessRemote | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED;
-constexpr uint32_t kIgnoredHints = IBV_ACCESS_HUGETLB | ipc::kAccessOptionalHints;
+// These say how the memory is reached, and give no right.
+constexpr uint32_t kIgnoredHints = IBV_ACCESS_HUGETLB | IBV_ACCESS_ON_DEMAND | ipc::kAccessOptionalHints;
 
 // Moves an entry that nothing pins to `state`. A worker that is changing it is only a few steps from done.
 bool seize(Entry& entry, State state) {

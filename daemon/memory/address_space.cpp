@@ -16,7 +16,7 @@ namespace {
 using ipc::require;
 
 // With the rings, these keep the daemon inside the default vm.max_map_count and a 47-bit address space.
-constexpr AddressSpace::Usage kClientLimit{ipc::kMaxExtents, 4ULL << 40}, kTotalLimit{20480, 64ULL << 40};
+constexpr AddressSpace::Usage kTotalLimit{20480, 64ULL << 40};
 // Page tables are filled ahead for this much of an extent: more would hold up other clients' requests.
 constexpr size_t kPrefaultBytes = 16 << 20;
 
@@ -26,9 +26,9 @@ bool is_on(int fd, long file_system) {
 }
 
 // Anything else could block a worker, or have it write with the daemon's privileges.
-bool is_process_memory(int fd) {
+bool is_process_file(int fd, const char* name) {
   std::error_code error;
-  return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd), error).filename() == "mem" &&
+  return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd), error).filename() == name &&
          is_on(fd, PROC_SUPER_MAGIC);
 }
 
@@ -46,9 +46,16 @@ bool lies_within(uint64_t start, uint64_t length, uint64_t size) { return length
 
 }  // namespace
 
-AddressSpace::AddressSpace(ipc::Fd memory, ipc::Fd arena, Usage& total)
-    : memory_(std::move(memory)), arena_(std::move(arena)), total_(total) {
-  require(!memory_ || is_process_memory(memory_.get()), EINVAL, "the memory descriptor is not a /proc/PID/mem");
+AddressSpace::AddressSpace(ClientFiles files, Usage& total, uint64_t most_bytes)
+    : process_(std::make_shared<ClientProcess>(std::move(files.memory), std::move(files.maps))),
+      arena_(std::move(files.arena)),
+      most_bytes_(most_bytes),
+      total_(total) {
+  const ipc::Fd &memory = process_->memory, &maps = process_->maps;
+  require(!memory || is_process_file(memory.get(), "mem"), EINVAL, "the memory descriptor is not a /proc/PID/mem");
+  require(!maps || is_process_file(maps.get(), "maps"), EINVAL, "the maps descriptor is not a /proc/PID/maps");
+  process_->guard_page = files.guard_page;
+  if (files.guard_page != 0 && may_use_process_ids()) process_->pid = files.pid;
   if (!arena_) return;
   struct stat status {};
   require(is_sealed_memory(arena_.get()) && fstat(arena_.get(), &status) == 0, EINVAL,
@@ -56,7 +63,8 @@ AddressSpace::AddressSpace(ipc::Fd memory, ipc::Fd arena, Usage& total)
   arena_bytes_ = status.st_size;
 }
 
-std::unique_ptr<Attachment> AddressSpace::attach(const ipc::Range& range) {
+std::unique_ptr<Attachment> AddressSpace::attach(const ipc::Range& range, bool on_demand) {
+  require(!on_demand || process_->maps, EPERM, "on-demand paging needs /proc/self/maps, which the program cannot open");
   require(range.piece_count <= range.pieces.size(), EINVAL, "the region has too many pieces");
   auto attachment = std::make_unique<Attachment>();
   attachment->backing.reserve(range.piece_count);
@@ -75,9 +83,13 @@ std::unique_ptr<Attachment> AddressSpace::attach(const ipc::Range& range) {
       attachment->backing.append_mapped(extent->data() + piece.offset, piece.length);
       attachment->extents.push_back(std::move(extent));
     } else {
-      require(static_cast<bool>(memory_), EPERM,
+      require(static_cast<bool>(process_->memory), EPERM,
               "this memory must be copied, and the program cannot open /proc/self/mem; use roced_alloc");
-      attachment->backing.append_copied(memory_.get(), address, piece.length);
+      ProcessMemory process(process_->memory.get());
+      process.client = process_.get();
+      if (on_demand) process.maps_fd = process_->maps.get();
+      attachment->backing.append_copied(process, address, piece.length);
+      if (range.aliased != 0 || piece.extent_length != 0) attachment->aliasing.emplace();
     }
     address += piece.length;
   }
@@ -87,7 +99,11 @@ std::unique_ptr<Attachment> AddressSpace::attach(const ipc::Range& range) {
 std::shared_ptr<const ipc::Mapping> AddressSpace::map_extent(uint64_t start, uint64_t length) {
   const std::pair place(start, length);
   if (const auto known = extents_.find(place); known != extents_.end()) return known->second.lock();
-  if (!fits(own_, length, kClientLimit) || !fits(total_, length, kTotalLimit)) return nullptr;
+  if (length > most_bytes_ - own_.bytes) {
+    throw ipc::Error(
+        ENOMEM, "this context has reached its limit of " + std::to_string(most_bytes_) + " bytes of mapped memory");
+  }
+  if (own_.extents == ipc::kMaxExtents || !fits(total_, length, kTotalLimit)) return nullptr;
 
   ipc::Mapping mapping;
   try {

@@ -1,6 +1,6 @@
 #include "daemon/memory/backing.h"
 
-#include <unistd.h>
+#include <semaphore.h>
 
 #include <algorithm>
 #include <array>
@@ -11,20 +11,24 @@
 namespace roced::memory {
 namespace {
 
+// Unlike a mutex, it may be unlocked by another thread than locked it, as happens after a transfer that was stuck.
+class WordLock {
+ public:
+  WordLock() { sem_init(&free_, 0, 1); }
+  void lock() {
+    while (sem_wait(&free_) != 0) continue;
+  }
+  void unlock() { sem_post(&free_); }
+
+ private:
+  sem_t free_{};
+};
+
 // The copied path has no atomic instruction to offer, so there workers take turns. The lock is chosen by the offset
 // in the page, which is the same in every mapping of a word.
-std::mutex& lock_for(uint64_t address) {
-  static std::array<std::mutex, 64> locks;
+WordLock& lock_for(uint64_t address) {
+  static std::array<WordLock, 64> locks;
   return locks[address / 8 % locks.size()];
-}
-
-uint64_t change(uint64_t& target, const AtomicOperation& operation) {
-  const std::atomic_ref word(target);
-  if (operation.kind == AtomicOperation::kFetchAdd) return word.fetch_add(operation.operand);
-  if (operation.kind == AtomicOperation::kSwap) return word.exchange(operation.operand);
-  uint64_t before = operation.compare;
-  word.compare_exchange_strong(before, operation.operand);
-  return before;
 }
 
 }  // namespace
@@ -42,14 +46,14 @@ void Backing::append(Segment segment, uint64_t length) {
   if (segment.host != nullptr && length > main_.end - main_.start) main_ = segment;
 }
 
-void Backing::append_mapped(uint8_t* host, uint64_t length) { append({0, 0, host, nullptr, 0, -1}, length); }
+void Backing::append_mapped(uint8_t* host, uint64_t length) { append({0, 0, host, nullptr, 0}, length); }
 
-void Backing::append_copied(int memory_fd, uint64_t address, uint64_t length) {
-  append({0, 0, nullptr, nullptr, address, memory_fd}, length);
+void Backing::append_copied(const ProcessMemory& process, uint64_t address, uint64_t length) {
+  append({0, 0, nullptr, nullptr, address, process}, length);
 }
 
 void Backing::append_part(const Backing& whole, uint64_t offset, uint64_t length) {
-  append({0, 0, whole.mapped_at(offset, length), &whole, offset, -1}, length);
+  append({0, 0, whole.mapped_at(offset, length), &whole, offset}, length);
 }
 
 uint64_t Backing::mapped_bytes() const {
@@ -82,8 +86,7 @@ bool Backing::read_segments(uint64_t offset, uint8_t* out, size_t length) const 
       return true;
     }
     if (segment.whole != nullptr) return segment.whole->read(segment.position + at, out + done, bytes);
-    return pread(segment.memory_fd, out + done, bytes, static_cast<off_t>(segment.position + at)) ==
-           static_cast<ssize_t>(bytes);
+    return segment.process.read(segment.position + at, out + done, bytes);
   });
 }
 
@@ -94,8 +97,7 @@ bool Backing::write_segments(uint64_t offset, const uint8_t* in, size_t length) 
       return true;
     }
     if (segment.whole != nullptr) return segment.whole->write(segment.position + at, in + done, bytes);
-    return pwrite(segment.memory_fd, in + done, bytes, static_cast<off_t>(segment.position + at)) ==
-           static_cast<ssize_t>(bytes);
+    return segment.process.write(segment.position + at, in + done, bytes);
   });
 }
 
@@ -104,21 +106,21 @@ bool Backing::write_byte_after_others(uint64_t offset, uint8_t byte) const {
   return write_segments(offset, &byte, 1);
 }
 
-std::optional<uint64_t> Backing::apply(uint64_t offset, const AtomicOperation& operation) const {
+std::optional<uint64_t> Backing::apply_in_segments(uint64_t offset, const AtomicOperation& operation) const {
   const Segment& segment = segment_at(offset);
   const uint64_t at = offset - segment.start;
   const bool whole_word = segment.end - offset >= sizeof(uint64_t);
   if (whole_word && segment.whole != nullptr) return segment.whole->apply(segment.position + at, operation);
 
   const uint64_t address = (segment.host != nullptr ? reinterpret_cast<uint64_t>(segment.host) : segment.position) + at;
-  if (whole_word && segment.host != nullptr && address % sizeof(uint64_t) == 0) {
-    return change(*reinterpret_cast<uint64_t*>(segment.host + at), operation);
-  }
-  const std::lock_guard lock(lock_for(address));
+  const bool mapped = whole_word && segment.host != nullptr && address % sizeof(uint64_t) == 0;
+  std::unique_lock lock(lock_for(address), std::defer_lock);
+  if (!mapped || Aliasing::exists()) lock.lock();
+  if (mapped) return operation.change(*reinterpret_cast<uint64_t*>(segment.host + at));
   uint64_t word = 0;
   auto* bytes = reinterpret_cast<uint8_t*>(&word);
   if (!read(offset, bytes, sizeof word)) return std::nullopt;
-  const uint64_t before = change(word, operation);
+  const uint64_t before = operation.change(word);
   if (word != before && !write(offset, bytes, sizeof word)) return std::nullopt;
   return before;
 }

@@ -6,11 +6,45 @@
 #include <optional>
 #include <vector>
 
+#include "daemon/memory/process_memory.h"
+
 namespace roced::memory {
+
+// memcpy, but a few bytes are not worth a call.
+inline void copy(uint8_t* to, const uint8_t* from, size_t bytes) {
+  if (bytes - 4 > 12) return static_cast<void>(std::memcpy(to, from, bytes));
+  const size_t middle = bytes / 8 * 4;  // 0, 4 or 8: with the two ends, these four words cover 4 to 16 bytes
+  for (const size_t at : {size_t{0}, middle, bytes - 4 - middle, bytes - 4}) std::memcpy(to + at, from + at, 4);
+}
 
 struct AtomicOperation {
   enum Kind { kCompareSwap, kFetchAdd, kSwap } kind;
   uint64_t operand, compare;
+
+  // Returns the value before.
+  uint64_t change(uint64_t& target) const {
+    const std::atomic_ref word(target);
+    if (kind == kFetchAdd) return word.fetch_add(operand);
+    if (kind == kSwap) return word.exchange(operand);
+    uint64_t before = compare;
+    word.compare_exchange_strong(before, operand);
+    return before;
+  }
+};
+
+// Atomics on the copied path take a lock, and those on mapped memory need none, unless some word can be reached both
+// ways. While one of these exists, they take the lock too. Let a ticket pass between making one and such a region.
+class Aliasing {
+ public:
+  Aliasing() { count++; }
+  Aliasing(const Aliasing&) = delete;
+  Aliasing& operator=(const Aliasing&) = delete;
+  ~Aliasing() { count--; }
+
+  static bool exists() { return count.load(std::memory_order_acquire) != 0; }
+
+ private:
+  static inline std::atomic<uint32_t> count = 0;
 };
 
 // The bytes behind a region, addressed by offset. It checks nothing: callers come with a grant from the key table.
@@ -21,13 +55,18 @@ class Backing {
   void clear();
   // Memory that the daemon has mapped.
   void append_mapped(uint8_t* host, uint64_t length);
-  // Memory reached through a descriptor for the client's address space.
-  void append_copied(int memory_fd, uint64_t address, uint64_t length);
+  // Memory reached by system calls.
+  void append_copied(const ProcessMemory& process, uint64_t address, uint64_t length);
   // Part of another backing, which must outlive its use here.
   void append_part(const Backing& whole, uint64_t offset, uint64_t length);
 
   uint64_t length() const { return segments_.empty() ? 0 : segments_.back().end; }
   uint64_t mapped_bytes() const;
+
+  // The daemon's address for a range that lies wholly in the longest mapped segment, or null.
+  uint8_t* mapped_at(uint64_t offset, uint64_t length) const {
+    return offset >= main_.start && offset + length <= main_.end ? main_.host + (offset - main_.start) : nullptr;
+  }
 
   bool read(uint64_t offset, uint8_t* out, size_t length) const {
     const uint8_t* host = mapped_at(offset, length);
@@ -43,17 +82,21 @@ class Backing {
     return true;
   }
 
-  // A write whose final byte becomes visible after all the others, for programs that spin on it. length > 0.
-  bool write_last_byte_last(uint64_t offset, const uint8_t* in, size_t length) const {
-    if (!write(offset, in, length - 1)) return false;
-    uint8_t* host = mapped_at(offset + length - 1, 1);
-    if (host == nullptr) return write_byte_after_others(offset + length - 1, in[length - 1]);
-    std::atomic_ref(*host).store(in[length - 1], std::memory_order_release);
+  // The byte becomes visible after all that were written before it.
+  bool write_byte_last(uint64_t offset, uint8_t byte) const {
+    uint8_t* host = mapped_at(offset, 1);
+    if (host == nullptr) return write_byte_after_others(offset, byte);
+    std::atomic_ref(*host).store(byte, std::memory_order_release);
     return true;
   }
 
   // Changes eight bytes, atomically with respect to every worker, and returns their value before.
-  std::optional<uint64_t> apply(uint64_t offset, const AtomicOperation& operation) const;
+  std::optional<uint64_t> apply(uint64_t offset, const AtomicOperation& operation) const {
+    uint8_t* host = mapped_at(offset, sizeof(uint64_t));
+    if (host == nullptr || reinterpret_cast<uintptr_t>(host) % sizeof(uint64_t) != 0 || Aliasing::exists())
+      return apply_in_segments(offset, operation);
+    return operation.change(*reinterpret_cast<uint64_t*>(host));
+  }
 
  private:
   struct Segment {
@@ -61,13 +104,8 @@ class Backing {
     uint8_t* host;        // if mapped
     const Backing* whole;
     uint64_t position;  // the offset in `whole`, or else the client's address
-    int memory_fd;
+    ProcessMemory process{};
   };
-
-  // The daemon's address for a range that lies wholly in the longest mapped segment, or null.
-  uint8_t* mapped_at(uint64_t offset, uint64_t length) const {
-    return offset >= main_.start && offset + length <= main_.end ? main_.host + (offset - main_.start) : nullptr;
-  }
 
   void append(Segment segment, uint64_t length);
   const Segment& segment_at(uint64_t offset) const;
@@ -76,6 +114,7 @@ class Backing {
   bool read_segments(uint64_t offset, uint8_t* out, size_t length) const;
   bool write_segments(uint64_t offset, const uint8_t* in, size_t length) const;
   bool write_byte_after_others(uint64_t offset, uint8_t byte) const;
+  [[gnu::noinline]] std::optional<uint64_t> apply_in_segments(uint64_t offset, const AtomicOperation& operation) const;
 
   Segment main_{};
   std::vector<Segment> segments_;

@@ -1,20 +1,30 @@
 #pragma once
 
-#include <cstddef>
+#include <string>
+
+#include "daemon/net/options.h"
 
 namespace roced::net {
 
-// DPDK's environment, set up to need no privilege, no hugepages and no files. One per process, made before any
-// other thread starts. Throws ipc::Error.
+// DPDK's environment. It needs no privilege, hugepages or files unless a port's device does. One per process, made
+// before any other thread starts. Throws ipc::Error.
 class Eal {
  public:
-  explicit Eal(size_t megabytes);
+  Eal(const Options& options, size_t megabytes);
   Eal(const Eal&) = delete;
   Eal& operator=(const Eal&) = delete;
   ~Eal();
 };
 
+// While ports are starting, DPDK's messages are kept back so that a failure can be told in one line. This gives the
+// first since the last call as " (message)", or nothing.
+std::string take_dpdk_complaint();
+// Sends those that were kept back, and all later ones, to the log.
+void log_dpdk_messages();
+
 // Gives the calling thread its own cache of frame buffers.
-void register_thread();
+unsigned register_thread();
+// Gives it the cache of a registered thread instead, which must never use DPDK again.
+void succeed_thread(unsigned lcore);
 
 }  // namespace roced::net

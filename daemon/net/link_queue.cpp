@@ -2,26 +2,24 @@
 
 #include <rte_ethdev.h>
 
-#include <cstring>
-
-#include "daemon/wire/encode.h"
+#include "daemon/net/port_queue.h"
 
 namespace roced::net {
-
-void free_frames(std::span<const Frame> frames) {
-  if (frames.empty()) return;
-  // No port scatters, so every frame is one unshared buffer of the one pool. Chains would need rte_pktmbuf_free_bulk.
-  std::array<void*, kBurst> buffers;
-  for (size_t i = 0; i < frames.size(); i++) buffers[i] = frames[i].buffer;
-  rte_mempool_put_bulk(frames.front().buffer->pool, buffers.data(), frames.size());
-}
 
 LinkQueue::LinkQueue(uint32_t link, uint16_t port, uint16_t queue, rte_mempool* pool)
     : link_(link), port_(port), queue_(queue), pool_(pool) {}
 
+LinkQueue::LinkQueue(uint32_t link, PortQueue& outside, rte_mempool* pool)
+    : link_(link), outside_(&outside), pool_(pool) {}
+
+int LinkQueue::wake_fd() const { return outside_ != nullptr ? outside_->wake_fd() : -1; }
+
+Duration LinkQueue::longest_sleep() const { return outside_ != nullptr ? outside_->prepare_to_sleep() : kForever; }
+
 uint32_t LinkQueue::receive(std::span<Frame, kBurst> frames) {
   std::array<rte_mbuf*, kBurst> buffers;
-  const uint32_t count = rte_eth_rx_burst(port_, queue_, buffers.data(), kBurst);
+  const uint32_t count =
+      outside_ != nullptr ? outside_->receive(buffers) : rte_eth_rx_burst(port_, queue_, buffers.data(), kBurst);
   for (uint32_t i = 0; i < count; i++) {
     frames[i] = {buffers[i], rte_pktmbuf_mtod(buffers[i], const uint8_t*), buffers[i]->data_len, link_};
   }
@@ -32,20 +30,16 @@ uint32_t LinkQueue::flush() {
   const uint32_t retried = refused_count_ != 0 ? transmit(refused_.data(), refused_count_) : 0;
   if (refused_count_ != 0) return retried;
 
-  // Sealing a batch after it is written, rather than each frame at once, lets the stores retire before the CRC
-  // loads them back.
   const uint32_t count = sink_.clear();
-  for (uint32_t i = 0; i < count; i++) {
-    wire::seal(sink_.buffers[i], sink_.lengths[i]);
-    buffers_[i]->pkt_len = buffers_[i]->data_len = sink_.lengths[i];
-  }
+  for (uint32_t i = 0; i < count; i++) buffers_[i]->pkt_len = buffers_[i]->data_len = sink_.lengths[i];
   const uint32_t sent = transmit(buffers_.data(), count);
   resupply(sink_.supplied == 0 ? buffers_.size() : count);
   return retried + sent;
 }
 
 uint32_t LinkQueue::transmit(rte_mbuf** frames, uint32_t count) {
-  const uint32_t sent = rte_eth_tx_burst(port_, queue_, frames, count);
+  const uint32_t sent =
+      outside_ != nullptr ? outside_->transmit({frames, count}) : rte_eth_tx_burst(port_, queue_, frames, count);
   refused_count_ = count - sent;
   for (uint32_t i = 0; i < refused_count_; i++) refused_[i] = frames[sent + i];
   return sent;

@@ -1,109 +1,209 @@
 #include "daemon/net/network.h"
 
-#include <rte_errno.h>
-#include <rte_eth_ring.h>
-#include <rte_ethdev.h>
+#include <net/if.h>
+#include <rte_ether.h>
+#include <sys/timerfd.h>
 
-#include <cstring>
-
-#include "ipc/error.h"
+#include "daemon/net/dpdk_port.h"
+#include "daemon/net/interface_port.h"
+#include "daemon/net/log.h"
+#include "daemon/net/ring_ports.h"
+#include "daemon/net/shared_port.h"
 
 namespace roced::net {
 namespace {
 
-constexpr uint32_t kLinks = 3, kLoopback = 2;
-constexpr uint32_t kRingFrames = 128, kCacheFrames = 128;
-constexpr uint32_t kBufferBytes = RTE_PKTMBUF_HEADROOM + wire::kMaxFrame;
-
 // Enough for every queue and cache to be full at once.
-uint32_t frames_needed(uint32_t workers, uint32_t frames_held) {
-  return workers * (kLinks * (kRingFrames + 2 * kBurst) + 2 * kCacheFrames + frames_held);
-}
-
-// Without hugepages no buffer may cross a page that it would fit in; allow for that, and for the EAL's own needs.
-size_t megabytes_for(uint32_t frames) { return 16 + (size_t{frames} * 2 * kBufferBytes >> 20); }
-
-[[noreturn]] void fail(const std::string& what, int error) {
-  throw ipc::Error(error, "DPDK could not " + what + ": " + rte_strerror(error));
-}
-
-rte_mempool* make_pool(uint32_t frames) {
-  rte_mempool* pool = rte_pktmbuf_pool_create("frames", frames, kCacheFrames, 0, kBufferBytes, SOCKET_ID_ANY);
-  if (pool == nullptr) fail("allocate frame buffers", rte_errno);
-  return pool;
-}
-
-// Ring n is written and read by worker n alone.
-std::vector<rte_ring*> make_rings(const std::string& name, uint32_t workers) {
-  std::vector<rte_ring*> rings;
-  for (uint32_t worker = 0; worker < workers; worker++) {
-    rings.push_back(rte_ring_create((name + std::to_string(worker)).c_str(), kRingFrames, SOCKET_ID_ANY,
-                                    RING_F_SP_ENQ | RING_F_SC_DEQ));
-    if (rings.back() == nullptr) fail("make a ring", rte_errno);
+PoolSize common_pool(const Options& options, uint32_t workers, uint32_t frames_held) {
+  const uint32_t links = 2 * (options.ports.empty() ? 2 : options.ports.size());
+  uint32_t for_worker = links * (kRingFrames + 2 * kBurst) + 2 * kCacheFrames + frames_held;
+  for (const PortOptions& port : options.ports) {
+    if (port.kind != PortKind::kInterface) for_worker += 2 * PortQueue::kMailboxFrames + 2 * kCacheFrames;
+    if (port.kind == PortKind::kDpdk) for_worker += DpdkPort::kSendDescriptors;
   }
-  return rings;
+  return {workers * for_worker, wire::kMaxFrame};
 }
 
-uint16_t start_port(const char* name, const std::vector<rte_ring*>& in, const std::vector<rte_ring*>& out,
-                    rte_mempool* pool) {
-  const auto queues = static_cast<uint16_t>(in.size());
-  const int port = rte_eth_from_rings(name, in.data(), queues, out.data(), queues, SOCKET_ID_ANY);
-  if (port < 0) fail("make a ring port", rte_errno);
-  const auto check = [](int result) {
-    if (result != 0) fail("start a port", -result);
-  };
-  const rte_eth_conf configuration{};
-  check(rte_eth_dev_configure(port, queues, queues, &configuration));
-  for (uint16_t queue = 0; queue < queues; queue++) {
-    check(rte_eth_rx_queue_setup(port, queue, kRingFrames, SOCKET_ID_ANY, nullptr, pool));
-    check(rte_eth_tx_queue_setup(port, queue, kRingFrames, SOCKET_ID_ANY, nullptr));
+size_t megabytes_for(const Options& options, uint32_t workers, uint32_t frames_held) {
+  constexpr size_t kForEal = 16 << 20, kForDriver = 8 << 20;
+  size_t bytes = kForEal + common_pool(options, workers, frames_held).bytes();
+  for (const PortOptions& port : options.ports) {
+    if (port.kind == PortKind::kDpdk) bytes += kForDriver + DpdkPort::receive_pool(port, workers, frames_held).bytes();
   }
-  check(rte_eth_dev_start(port));
-  return port;
+  return bytes >> 20;
 }
 
-// The MAC address is random, and the GUID is its EUI-64, so that daemons side by side differ.
-Device make_pair_device(uint8_t number) {
-  wire::Mac mac{};
-  rte_eth_random_addr(mac.data());
-  const std::array<uint8_t, 8> eui{
-      static_cast<uint8_t>(mac[0] ^ 2), mac[1], mac[2], 0xFF, 0xFE, mac[3], mac[4], mac[5]};
-  return {.name = "roced" + std::to_string(number),
-          .mac = mac,
-          .address = wire::Gid::from_ipv4({127, 47, 91, static_cast<uint8_t>(number + 1)}),
-          .guid = std::bit_cast<uint64_t>(eui),
-          .mtu = IBV_MTU_4096,
-          .link = number};
+std::unique_ptr<Port> open_port(const PortSetup& setup) {
+  try {
+    if (setup.options.kind == PortKind::kInterface) return std::make_unique<InterfacePort>(setup);
+    if (setup.options.kind == PortKind::kDpdk) return std::make_unique<DpdkPort>(setup);
+    return std::make_unique<SharedPort>(setup);
+  } catch (const ipc::Error& error) {
+    throw ipc::Error(error.code(), setup.options.flag() + ": " + error.what());
+  }
 }
 
 }  // namespace
 
-Network::Network(uint32_t workers, uint32_t frames_held)
-    : eal_(megabytes_for(frames_needed(workers, frames_held))), pool_(make_pool(frames_needed(workers, frames_held))) {
-  const std::vector<rte_ring*> forth = make_rings("forth", workers), back = make_rings("back", workers),
-                               loop = make_rings("loop", workers);
-  ports_ = {start_port("roced0", back, forth, pool_), start_port("roced1", forth, back, pool_),
-            start_port("loopback", loop, loop, pool_)};
-  devices_ = {make_pair_device(0), make_pair_device(1)};
+Network::Network(const Options& options, uint32_t workers, uint32_t frames_held)
+    : eal_(options, megabytes_for(options, workers, frames_held)),
+      pool_(make_pool("frames", common_pool(options, workers, frames_held))) {
+  while (devices_.size() < (options.ports.empty() ? 2 : options.ports.size())) {
+    const auto number = static_cast<uint32_t>(devices_.size());
+    devices_.push_back({number, "roced" + std::to_string(number)});
+    loopbacks_.push_back(start_loopback("loop" + std::to_string(number), workers, pool_));
+  }
+  options.ports.empty() ? add_pair(workers) : add_ports(options, workers, frames_held);
+  for (Device& device : devices_) {
+    // The VLANs of one NIC share its MAC address.
+    std::array<uint8_t, 8> guid = eui64(device.mac);
+    while (std::ranges::count(devices_, std::bit_cast<uint64_t>(guid), &Device::guid) != 0) guid[4]--;
+    device.guid = std::bit_cast<uint64_t>(guid);
+  }
+  log_dpdk_messages();
+}
+
+Network::~Network() = default;
+
+// The MAC addresses are random, so that the GUIDs of daemons side by side differ.
+void Network::add_pair(uint32_t workers) {
+  std::ranges::copy(start_pair(workers, pool_), std::back_inserter(pair_));
+  for (Device& device : devices_) {
+    const auto host = static_cast<uint8_t>(device.number + 1);
+    rte_eth_random_addr(device.mac.data());
+    device.netdev = "lo";
+    device.ifindex = if_nametoindex("lo");
+    device.driver = "pair";
+    device.set_addresses({wire::Gid::from_ipv4({127, 47, 91, host}),
+                          wire::Gid{{0xFD, 0x47, 0x00, 0x91, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, host}}});
+  }
+}
+
+void Network::add_ports(const Options& options, uint32_t workers, uint32_t frames_held) {
+  poller_ = std::make_unique<Poller>();
+  for (Device& device : devices_) {
+    ports_.push_back(open_port({options.ports[device.number], device, *poller_, pool_, workers, frames_held}));
+  }
+  start_ticking();
+}
+
+void Network::start_ticking() {
+  constexpr timespec kTick{0, 1'000'000'000 / Neighbours::kTicksPerSecond};
+  constexpr itimerspec kForGood{kTick, kTick};
+  timer_ = ipc::Fd::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create");
+  timerfd_settime(timer_.get(), 0, &kForGood, nullptr);
+  poller_->watch(timer_.get(), [this] {
+    uint64_t ticks = 0;
+    if (read(timer_.get(), &ticks, sizeof ticks) != sizeof ticks) return;
+    for (const auto& port : ports_) port->tick();
+  });
 }
 
 std::vector<LinkQueue> Network::queues_for(uint32_t worker) const {
   std::vector<LinkQueue> queues;
-  for (uint32_t link = 0; link < ports_.size(); link++) queues.emplace_back(link, ports_[link], worker, pool_);
+  for (uint32_t device = 0; device < devices_.size(); device++) {
+    if (ports_.empty()) {
+      queues.emplace_back(transport::wire_link(device), pair_[device], worker, pool_);
+    } else {
+      queues.emplace_back(transport::wire_link(device), ports_[device]->queue(worker), pool_);
+    }
+    queues.emplace_back(transport::loopback_link(device), loopbacks_[device], worker, pool_);
+  }
   return queues;
 }
 
-std::optional<transport::Path> Network::find_path(const Device& from, const ibv_global_route& to) const {
+transport::Path Network::find_path(const Device& from, const ibv_global_route& to) {
   const auto address = std::bit_cast<wire::Gid>(to.dgid);
+  ipc::require(to.sgid_index < from.gids.size() && !from.gids[to.sgid_index].empty(), EINVAL,
+               "there is no GID at that index");
+  transport::Path path{transport::wire_link(from.number), {from.mac, {}, from.gids[to.sgid_index], address}};
+  ipc::require(address.is_ipv4() == path.route.source.is_ipv4(), EINVAL,
+               "one GID is an IPv4 address and the other is not; choose another GID index");
+  path.route.traffic_class = to.traffic_class;
+  path.route.flow_label = to.flow_label;
+  if (to.hop_limit != 0) path.route.hop_limit = to.hop_limit;
+  if (address.is_multicast()) {
+    path.route.destination_mac = multicast_mac(address);
+  } else if (from.index_of(address)) {
+    path.link = transport::loopback_link(from.number);
+    path.route.destination_mac = from.mac;
+  } else {
+    path.route.destination_mac = next_hop_mac(from, path.route.source, address);
+  }
+  return path;
+}
+
+wire::Mac Network::next_hop_mac(const Device& from, const wire::Gid& source, const wire::Gid& destination) {
+  if (!from.up) throw ipc::Error(ENETDOWN, from.name + " is down");
+  std::optional<wire::Gid> hop;
+  if (!ports_.empty() && is_unicast(destination)) hop = ports_[from.number]->next_hop(source, destination);
+  // The kernel neither routes nor answers ARP between its own interfaces.
+  const std::optional<Source> sibling = owner_of(hop.value_or(destination));
+  if (sibling && (!hop || (from.ifindex != 0 && devices_[sibling->device].ifindex != 0)))
+    return devices_[sibling->device].mac;
+  if (!hop) throw ipc::Error(ENETUNREACH, from.name + " has no route to " + to_text(destination));
+  return ports_[from.number]->neighbours().find(*hop);
+}
+
+std::optional<Network::Source> Network::owner_of(const wire::Gid& address) const {
   for (const Device& device : devices_) {
-    if (device.address != address) continue;
-    wire::Route route{from.mac, device.mac, from.address, address};
-    route.traffic_class = to.traffic_class;
-    route.flow_label = to.flow_label;
-    if (to.hop_limit != 0) route.hop_limit = to.hop_limit;
-    return transport::Path{&device == &from ? kLoopback : from.link, route};
+    if (const std::optional<uint32_t> index = device.index_of(address)) return Source{device.number, *index};
   }
   return std::nullopt;
+}
+
+// As in the kernel, traffic to a local address leaves from that address.
+std::optional<Network::Source> Network::source_for(const wire::Gid& destination) {
+  std::optional<Source> best = owner_of(destination);
+  if (best) return best;
+  int best_merit = -1;
+  for (const Device& device : devices_) {
+    if (!device.up) continue;
+    if (destination.is_multicast()) {
+      for (const wire::Gid& gid : device.gids) {
+        if (!gid.empty() && gid.is_ipv4() == destination.is_ipv4()) return Source{device.number, *device.index_of(gid)};
+      }
+    } else if (!ports_.empty() && is_unicast(destination)) {
+      const std::optional<Port::Offer> offer = ports_[device.number]->offer_for(destination);
+      if (!offer || offer->merit <= best_merit) continue;
+      best = Source{device.number, *device.index_of(offer->source)};
+      best_merit = offer->merit;
+    }
+  }
+  return best;
+}
+
+void Network::join(const Device& device, const wire::Gid& group) {
+  if (!ports_.empty()) ports_[device.number]->join(group);
+}
+
+void Network::leave(const Device& device, const wire::Gid& group) {
+  if (!ports_.empty()) ports_[device.number]->leave(group);
+}
+
+std::map<std::string, uint64_t> Network::drops(const Device& device) const {
+  const PortCounters counters = ports_.empty() ? PortCounters{} : ports_[device.number]->counters();
+  return {{"foreign", counters.foreign},
+          {"missed", counters.missed},
+          {"host_overflow", counters.host_overflow},
+          {"unsent", counters.unsent}};
+}
+
+int Network::fd() const { return poller_ ? poller_->fd() : -1; }
+
+std::vector<Network::Change> Network::poll() {
+  if (!poller_) return {};
+  const std::vector<Device> before = devices_;
+  poller_->run();
+  std::vector<Change> changes;
+  for (const Device& now : devices_) {
+    const Device& was = before[now.number];
+    Change change{now.number, now.up != was.up, now.gids != was.gids, ports_[now.number]->take_path_change()};
+    change.paths |= change.port || change.gids;
+    if (change.port) log_info(now.name + (now.up ? " is up" : " is down"));
+    if (change.paths) changes.push_back(change);
+  }
+  return changes;
 }
 
 }  // namespace roced::net

@@ -1,41 +1,73 @@
 #pragma once
 
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "daemon/net/device.h"
 #include "daemon/net/eal.h"
 #include "daemon/net/link_queue.h"
-#include "daemon/transport/modify.h"
+#include "daemon/net/options.h"
+#include "daemon/transport/path.h"
+#include "ipc/fd.h"
 
 namespace roced::net {
 
-struct Device {
-  std::string name;
-  wire::Mac mac;
-  wire::Gid address;
-  uint64_t guid;
-  ibv_mtu mtu;
-  uint32_t link;
-};
+class Poller;
+class Port;
 
-// The devices and the links that they send on: the pair, and a loopback for QPs that connect to their own device.
+// The devices and the links that they send on. For the control thread. Failures throw ipc::Error.
 class Network {
  public:
-  // `frames_held` is how many received frames one worker can have queued for others. Throws ipc::Error.
-  Network(uint32_t workers, uint32_t frames_held);
+  struct Source {
+    uint32_t device, gid_index;
+  };
+  struct Change {
+    uint32_t device;
+    bool port = false;   // it went up or down
+    bool gids = false;   // its GID table changed
+    bool paths = false;  // find_path may now answer differently
+  };
 
+  // `frames_held` is how many received frames one worker can have queued for others.
+  Network(const Options& options, uint32_t workers, uint32_t frames_held);
+  ~Network();
+
+  // Devices never move or go away.
   const std::vector<Device>& devices() const { return devices_; }
   // One queue of every link, in link order.
   std::vector<LinkQueue> queues_for(uint32_t worker) const;
-  // Nothing if the device cannot reach that address.
-  std::optional<transport::Path> find_path(const Device& from, const ibv_global_route& to) const;
+
+  // Never waits: EINPROGRESS means that the next hop is being looked for, and the caller should ask again.
+  transport::Path find_path(const Device& from, const ibv_global_route& to);
+  // Where traffic to an address would leave from. Nothing if no device reaches it.
+  std::optional<Source> source_for(const wire::Gid& destination);
+  // Called for a device's first member of a multicast group, and after its last.
+  void join(const Device& device, const wire::Gid& group);
+  void leave(const Device& device, const wire::Gid& group);
+  // Frames that a device's port has dropped, by reason.
+  std::map<std::string, uint64_t> drops(const Device& device) const;
+
+  // Readable when poll has something to do, or -1.
+  int fd() const;
+  std::vector<Change> poll();
 
  private:
+  void add_pair(uint32_t workers);
+  void add_ports(const Options& options, uint32_t workers, uint32_t frames_held);
+  void start_ticking();
+  std::optional<Source> owner_of(const wire::Gid& address) const;
+  wire::Mac next_hop_mac(const Device& from, const wire::Gid& source, const wire::Gid& destination);
+
   Eal eal_;
   rte_mempool* pool_;
-  std::vector<uint16_t> ports_;  // by link
   std::vector<Device> devices_;
+  std::vector<uint16_t> pair_, loopbacks_;  // DPDK's ring ports, by device
+  std::unique_ptr<Poller> poller_;
+  ipc::Fd timer_;
+  std::vector<std::unique_ptr<Port>> ports_;  // by device; none for the pair
 };
 
 }  // namespace roced::net

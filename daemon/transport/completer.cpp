@@ -27,11 +27,13 @@ void fail_oldest(QueuePair& qp, ibv_wc_status status) {
 void advance(Context& context, QueuePair& qp, uint64_t unacknowledged) {
   RequesterState& state = qp.requester;
   if (unacknowledged == state.unacknowledged) return;
+  state.window.on_acknowledged(unacknowledged - state.unacknowledged);
   state.unacknowledged = unacknowledged;
   state.next = std::max(state.next, unacknowledged);
   state.recovering = state.rnr_waiting = false;
   state.retries_used = state.rnr_retries_used = 0;
   state.deadline = unacknowledged < state.next ? ack_deadline(context, qp) : kNever;
+  state.probe.on_progress(context.now, unacknowledged, state.deadline != kNever);
 }
 
 // Takes a response as acknowledging every packet below `end`. Returns false if that reaches beyond a request
@@ -59,12 +61,26 @@ void go_back(QueuePair& qp) {
   state.sending = qp.sends.completed();
   state.recovering = true;
   state.deadline = kNever;
+  state.probe.on_go_back();
+}
+
+void resend(Context& context, QueuePair& qp) {
+  context.counters.recoveries++;
+  qp.counters.recoveries++;
+  qp.requester.window.on_loss();
+  go_back(qp);
+}
+
+// A loss that a probe has found costs no retry, and the ACK timeout runs on as if there had been no probe.
+void resend_after_probe(Context& context, QueuePair& qp) {
+  const Time deadline = qp.requester.deadline;
+  resend(context, qp);
+  qp.requester.deadline = deadline;
 }
 
 void spend_retry(Context& context, QueuePair& qp) {
   if (qp.requester.retries_used++ >= qp.attributes.retry_cnt) return fail_oldest(qp, IBV_WC_RETRY_EXC_ERR);
-  context.counters.recoveries++;
-  go_back(qp);
+  resend(context, qp);
 }
 
 // Every packet that was in flight behind a loss reports it again; one recovery serves them all.
@@ -81,6 +97,7 @@ void wait_for_receiver(Context& context, QueuePair& qp, Syndrome syndrome) {
   go_back(qp);
   state.retries_used = 0;  // the peer is alive, so earlier losses no longer count against it
   state.rnr_waiting = true;
+  qp.counters.rnr_waits++;
   state.deadline = context.now + wire::rnr_wait(syndrome);
 }
 
@@ -90,8 +107,9 @@ void take_acknowledge(Context& context, QueuePair& qp, Syndrome syndrome, uint64
       (syndrome < Syndrome::kSequenceError || syndrome > Syndrome::kRemoteOperation)) {
     return context.drop(wire::Drop::kStrayResponse);
   }
+  const bool probed = qp.requester.probe.awaits_answer();
   if (!acknowledge(context, qp, ack ? number + 1 : number) || syndrome == Syndrome::kSequenceError) {
-    return recover(context, qp);
+    return probed ? resend_after_probe(context, qp) : recover(context, qp);
   }
   if (wire::is_rnr(syndrome)) return wait_for_receiver(context, qp, syndrome);
   if (syndrome == Syndrome::kInvalidRequest) return fail_oldest(qp, IBV_WC_REM_INV_REQ_ERR);
@@ -107,7 +125,9 @@ ibv_wc_status place_read_data(Context& context, QueuePair& qp, SendWork& work, c
   if (!first_fits || opcode.has(wire::kLast) != (number + 1 == work.end)) return IBV_WC_BAD_RESP_ERR;
   const auto offset = static_cast<uint32_t>((number - work.first) << qp.mtu_shift());
   if (packet.payload.size() != std::min(work.length - offset, qp.mtu())) return IBV_WC_LOC_LEN_ERR;
-  return scatter(context, qp, work.buffers(), offset, packet.payload) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+  return scatter(context, qp, qp.actor, work.buffers(), offset, packet.payload, !opcode.has(wire::kLast))
+             ? IBV_WC_SUCCESS
+             : IBV_WC_LOC_PROT_ERR;
 }
 
 ibv_wc_status place_response(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet) {
@@ -119,7 +139,7 @@ ibv_wc_status place_response(Context& context, QueuePair& qp, SendWork& work, co
   if (!packet.payload.empty()) return IBV_WC_BAD_RESP_ERR;
   if (flow == Flow::kAtomic && packet.opcode == wire::Opcode::kAtomicAcknowledge) {
     const std::span original(reinterpret_cast<const uint8_t*>(&packet.operand), sizeof packet.operand);
-    return scatter(context, qp, work.buffers(), 0, original) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+    return scatter(context, qp, qp.actor, work.buffers(), 0, original) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
   }
   return flow == Flow::kStore && packet.opcode == wire::Opcode::kReadResponseOnly ? IBV_WC_SUCCESS
                                                                                   : IBV_WC_BAD_RESP_ERR;
@@ -145,12 +165,15 @@ void invalidate_for(Context& context, QueuePair& qp, SendWork& work) {
   work.must_invalidate = false;
 }
 
-}  // namespace
-
-void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::noinline]] void take_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
   const RequesterState& state = qp.requester;
   const uint64_t number = state.unacknowledged + packet.psn.since(wire::Psn(state.unacknowledged));
-  if (number >= state.high) return context.drop(wire::Drop::kStrayResponse);
+  if (number >= state.high) [[unlikely]] {
+    const bool no_progress = packet.opcode == wire::Opcode::kAcknowledge && wire::is_ack(packet.syndrome) &&
+                             packet.psn + 1 == wire::Psn(state.unacknowledged);
+    return no_progress && state.probe.awaits_answer() ? resend_after_probe(context, qp)
+                                                      : context.drop(wire::Drop::kStrayResponse);
+  }
   if (packet.opcode == wire::Opcode::kAcknowledge) {
     take_acknowledge(context, qp, packet.syndrome, number);
   } else {
@@ -159,18 +182,52 @@ void receive_response(Context& context, QueuePair& qp, const wire::Packet& packe
   retire(context, qp);
 }
 
+// The whole response to a READ or atomic at the head of the queue, into one buffer: it places the data, and completes
+// the work. Returns false, with nothing changed, if anything is otherwise.
+[[gnu::flatten]] bool take_simple_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  RequesterState& state = qp.requester;
+  const bool read = packet.opcode == wire::Opcode::kReadResponseOnly;
+  if ((!read && packet.opcode != wire::Opcode::kAtomicAcknowledge) || !wire::is_ack(packet.syndrome) ||
+      packet.psn != wire::Psn(state.unacknowledged) || state.next == state.unacknowledged || state.barrier ||
+      qp.state() != IBV_QPS_RTS) {
+    return false;
+  }
+  SendWork& work = qp.sends.at(qp.sends.completed());
+  const std::span data =
+      read ? packet.payload : std::span(reinterpret_cast<const uint8_t*>(&packet.operand), sizeof packet.operand);
+  if (info(work.wqe.op).flow != (read ? Flow::kRead : Flow::kAtomic) || work.first != state.unacknowledged ||
+      work.end != work.first + 1 || work.status != IBV_WC_SUCCESS || work.wqe.count != 1 ||
+      work.length != data.size() || (!read && !packet.payload.empty())) {
+    return false;
+  }
+  uint8_t* destination = mapped_bytes(context.keys, qp.actor, work.buffers().front(), IBV_ACCESS_LOCAL_WRITE);
+  if (destination == nullptr) return false;
+  memory::copy(destination, data.data(), data.size());
+  advance(context, qp, work.end);
+  state.awaiting_responses--;
+  complete_send(context, qp, IBV_WC_SUCCESS);
+  return true;
+}
+
+}  // namespace
+
+void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  if (!take_simple_response(context, qp, packet)) take_response(context, qp, packet);
+}
+
 void expire_deadline(Context& context, QueuePair& qp) {
   RequesterState& state = qp.requester;
   state.deadline = kNever;
   if (std::exchange(state.rnr_waiting, false)) return;
   context.counters.timeouts++;
+  qp.counters.timeouts++;
   spend_retry(context, qp);
 }
 
 Progress retire(Context& context, QueuePair& qp) {
   RequesterState& state = qp.requester;
   Progress progress = Progress::kIdle;
-  while (qp.sends.completed() != state.started && qp.state() != IBV_QPS_ERR) {
+  while (qp.sends.completed() != state.started && !qp.is_stopped()) {
     SendWork& work = qp.sends.at(qp.sends.completed());
     if (work.status == IBV_WC_SUCCESS) {
       if (work.end > state.unacknowledged) return progress;
@@ -179,7 +236,6 @@ Progress retire(Context& context, QueuePair& qp) {
     }
     if (state.sending == qp.sends.completed()) state.sending++;
     if (info(work.wqe.op).awaits_response()) state.awaiting_responses--;
-    if (work.status != IBV_WC_SUCCESS) enter_error(context, qp);
     complete_send(context, qp, work.status);
     progress = Progress::kMade;
   }

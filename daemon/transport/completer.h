@@ -14,8 +14,10 @@ void expire_deadline(Context& context, QueuePair& qp);
 // once everything before it has completed (C9-209).
 Progress retire(Context& context, QueuePair& qp);
 
+inline Time ack_timeout(const QueuePair& qp) { return Time(4096LL << qp.attributes.timeout); }
+
 inline Time ack_deadline(const Context& context, const QueuePair& qp) {
-  return qp.attributes.timeout == 0 ? kNever : context.now + Time(4096LL << qp.attributes.timeout);
+  return qp.attributes.timeout == 0 ? kNever : context.now + ack_timeout(qp);
 }
 
 }  // namespace roced::transport

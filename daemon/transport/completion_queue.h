@@ -3,25 +3,21 @@
 #include <infiniband/verbs.h>
 
 #include <atomic>
+#include <optional>
 #include <vector>
 
+#include "daemon/transport/event_sink.h"
 #include "ipc/rings.h"
 
 namespace roced::transport {
-
-// Carries events to a client. Any worker may call it, and it must not block.
-class EventSink {
- public:
-  virtual ~EventSink() = default;
-  virtual void raise(ipc::Event event) = 0;
-};
 
 // The workers' side of a CQ. Each worker writes only its own lane, so QPs on different workers can share the CQ.
 class CompletionQueue {
  public:
   // `channel` may be null. The memory and the sinks must outlive this.
-  CompletionQueue(uint8_t* memory, ipc::CqShape shape, uint32_t handle, EventSink& async_events, EventSink* channel)
-      : header_(ipc::CqShape::header(memory)), handle_(handle), async_events_(async_events), channel_(channel) {
+  CompletionQueue(ipc::CqHeader& header, uint8_t* memory, ipc::CqShape shape, uint32_t handle, EventSink& async_events,
+                  EventSink* channel)
+      : header_(header), handle_(handle), async_events_(async_events), channel_(channel) {
     for (uint32_t worker = 0; worker < shape.lanes; worker++) lanes_.push_back({shape.lane(memory, worker)});
   }
 
@@ -40,6 +36,33 @@ class CompletionQueue {
     ipc::publish(entry, lane.produced++);
     if (channel_ != nullptr) notify(solicited || completion.status != IBV_WC_SUCCESS);
     return true;
+  }
+
+  // For any thread: nothing more is written, as if it had overflowed.
+  void silence() { overflowed_ = true; }
+
+  // Takes the worker's lane, with what has not been polled, to a zeroed ring. Returns how many entries that was, or
+  // nothing if they are more than `room`.
+  std::optional<uint32_t> move_lane(uint32_t worker, const ipc::LaneView& ring, uint32_t room) {
+    Lane& lane = lanes_[worker];
+    const uint32_t consumed = lane.ring.header->consumed.load(std::memory_order_acquire);
+    if (lane.produced - consumed > std::min(room, ring.depth)) return std::nullopt;
+    ipc::copy_entries(lane.ring, ring, consumed, lane.produced, sizeof(ipc::Cqe));
+    ring.header->consumed = lane.consumed = consumed;
+    lane.ring = ring;
+    return lane.produced - consumed;
+  }
+  // Undoes move_lane, whatever the client has done to the rings meanwhile.
+  void move_back(uint32_t worker, const ipc::LaneView& ring) {
+    if (!move_lane(worker, ring, ring.depth)) lanes_[worker].ring = ring;
+  }
+
+  uint32_t handle() const { return handle_; }
+  bool overflowed() const { return overflowed_.load(std::memory_order_relaxed); }
+  // For reports, on that worker: how many entries of its lane the client has yet to poll.
+  uint32_t unpolled(uint32_t worker) const {
+    const Lane& lane = lanes_[worker];
+    return std::min(lane.produced - lane.ring.header->consumed.load(std::memory_order_relaxed), lane.ring.depth);
   }
 
  private:

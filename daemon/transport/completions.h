@@ -6,10 +6,29 @@
 namespace roced::transport {
 
 // Stops the QP. Its work is flushed on its next turn.
-void enter_error(Context& context, QueuePair& qp);
+void enter_error(Context& context, QueuePair& qp, Failure::Cause cause, uint8_t detail = 0);
 
-// Completes the oldest send. If a CQ overflows, here or below, the QP goes to ERR.
-void complete_send(Context& context, QueuePair& qp, ibv_wc_status status);
+// The same, as a fault that no work request caused.
+void raise_fatal(Context& context, QueuePair& qp, Failure::Cause cause = Failure::kInjected);
+
+void report_send(Context& context, QueuePair& qp, const SendWork& work, ibv_wc_status status);
+// Completes the oldest send. A failure takes an RC QP to ERR, and others to SQE. If a CQ overflows, here or below,
+// the QP goes to ERR.
+inline void complete_send(Context& context, QueuePair& qp, ibv_wc_status status) {
+  const SendWork& work = qp.sends.at(qp.sends.completed());
+  qp.sends.pop();
+  if (status != IBV_WC_SUCCESS || qp.signal_all || (work.wqe.flags & IBV_SEND_SIGNALED) != 0)
+    report_send(context, qp, work, status);
+}
+
+// Makes the next receive the one in use, unless there is none or it holds fewer than `least` bytes.
+inline bool take_receive(QueuePair& qp, uint32_t least = 0) {
+  ResponderState& state = qp.responder;
+  const std::span room(qp.scratch->receive_buffers.data(), qp.shape.receive_sges);
+  if (qp.srq == nullptr) return state.has_receive = qp.receives.take(room, least, qp.receive());
+  return state.has_receive =
+             state.held - state.released < Scratch::held_room(qp.shape) && qp.srq->take(room, least, qp.receive());
+}
 
 // Completes the receive in use, once `ticket` has passed and every earlier receive has completed.
 void complete_receive(Context& context, QueuePair& qp, ipc::Completion completion, bool solicited = false,
@@ -18,7 +37,7 @@ void fail_receive(Context& context, QueuePair& qp, ibv_wc_status status);
 // Writes the held completions whose time has come.
 Progress release_held(Context& context, QueuePair& qp);
 
-// For a QP in ERR: flushes up to `quota` requests of each queue.
+// For a QP in ERR or SQE: flushes up to `quota` requests of each queue that has stopped.
 Progress flush(Context& context, QueuePair& qp, uint32_t quota);
 
 }  // namespace roced::transport

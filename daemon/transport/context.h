@@ -1,23 +1,40 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <cstdint>
 
 #include "daemon/keys/recorder.h"
 #include "daemon/keys/table.h"
+#include "daemon/transport/frame_sink.h"
+#include "daemon/transport/stage.h"
+#include "daemon/transport/time.h"
 #include "daemon/wire/drop.h"
 
 namespace roced::transport {
 
-// Time on whatever clock drives the core.
-using Time = std::chrono::nanoseconds;
-constexpr Time kNever = Time::max();
+// Frames that were impaired on purpose.
+struct FaultCounts {
+  uint64_t dropped = 0, duplicated = 0, reordered = 0, corrupted = 0, marked = 0;
+};
+
+struct Traffic {
+  uint64_t frames = 0, bytes = 0;  // whole frames, from the Ethernet header through the ICRC
+
+  void add(uint32_t more_frames, uint32_t more_bytes) {
+    frames += more_frames;
+    bytes += more_bytes;
+  }
+};
 
 struct Counters {
+  uint64_t passes = 0, useful_passes = 0;  // of the worker's loop
+  Time busy{}, asleep{};                   // in useful passes, and in sleep
+  std::array<Traffic, ipc::kMaxDevices> sent{}, received{};
   uint64_t frames_received = 0, frames_sent = 0;
   uint64_t duplicate_requests = 0, sequence_naks_sent = 0, rnr_naks_sent = 0;
   uint64_t timeouts = 0, recoveries = 0, qp_errors = 0;
+  uint64_t probes = 0, cnps_sent = 0, cnps_received = 0;
+  FaultCounts injected;
   std::array<uint64_t, static_cast<size_t>(wire::Drop::kCount)> drops{};
 };
 
@@ -28,6 +45,8 @@ struct Context {
   uint32_t worker;
   Time now{};
   Counters counters{};
+  std::span<FrameSink* const> sinks{};  // by link
+  Stage stage{};
 
   void drop(wire::Drop reason) { counters.drops[static_cast<size_t>(reason)]++; }
   bool passed(keys::Ticket ticket) const {

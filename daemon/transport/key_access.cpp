@@ -10,10 +10,20 @@ keys::Access access_for(const LocalBuffer& buffer, Action action) {
   return {keys::Key(buffer.sge.key), buffer.sge.address, buffer.sge.length, rights, buffer.generation};
 }
 
-// Calls copy(backing, offset in it, offset in the transfer, bytes) for each buffer that the transfer touches.
+// A buffer that was bad from the start most likely still is, and for a more telling reason than that it has changed.
+[[gnu::noinline]] keys::Refusal best_reason(Context& context, const keys::Actor& actor, keys::Access access,
+                                            keys::Refusal refusal) {
+  if (refusal != keys::Refusal::kSuperseded || access.generation != keys::Generation::kNever) return refusal;
+  access.generation = keys::Generation::kAny;
+  const keys::Grant now = context.keys.check(actor, access);
+  return now ? refusal : now.refusal;
+}
+
+// Calls copy(buffer, backing, offset in it, offset in the transfer, bytes, bytes left in the buffer) for each buffer
+// that the transfer touches.
 template <Action action, class Copy>
-bool transfer(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers, uint32_t offset, size_t length,
-              Copy copy) {
+bool transfer(Context& context, const QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers,
+              uint32_t offset, size_t length, Copy copy) {
   size_t done = 0;
   for (LocalBuffer& buffer : buffers) {
     if (done == length) break;
@@ -21,12 +31,16 @@ bool transfer(Context& context, const QueuePair& qp, std::span<LocalBuffer> buff
       offset -= buffer.sge.length;
       continue;
     }
-    keys::Access access = access_for(buffer, action);
-    const keys::Grant grant = check_access(context, qp, action, access);
-    buffer.generation = access.generation;
+    const keys::Access access = access_for(buffer, action);
+    const keys::Grant grant = context.keys.check(actor, access);
+    buffer.generation = grant.generation;
+    if (!grant) [[unlikely]] {
+      record_refusal(context, qp, action, best_reason(context, actor, access, grant.refusal), access);
+      return false;
+    }
     const size_t bytes = std::min<size_t>(length - done, buffer.sge.length - offset);
-    if (!grant ||
-        !check_copied(context, qp, action, access, copy(*grant.backing, grant.offset + offset, done, bytes))) {
+    if (!check_copied(context, qp, action, access,
+                      copy(buffer, *grant.backing, grant.offset + offset, done, bytes, buffer.sge.length - offset))) {
       return false;
     }
     done += bytes;
@@ -37,12 +51,8 @@ bool transfer(Context& context, const QueuePair& qp, std::span<LocalBuffer> buff
 
 }  // namespace
 
-void record_refusal(Context& context, const QueuePair& qp, Action action, keys::Refusal refusal, keys::Access access) {
-  // A buffer that was bad from the start most likely still is, and for a more telling reason.
-  if (refusal == keys::Refusal::kSuperseded && access.generation == keys::Generation::kNever) {
-    access.generation = keys::Generation::kAny;
-    if (const keys::Grant now = context.keys.check(qp.actor, access); !now) refusal = now.refusal;
-  }
+void record_refusal(Context& context, const QueuePair& qp, Action action, keys::Refusal refusal,
+                    const keys::Access& access) {
   context.recorder.refused({.time = context.now,
                             .key = access.key,
                             .action = action,
@@ -63,26 +73,26 @@ bool check_sources(Context& context, const QueuePair& qp, std::span<LocalBuffer>
   return true;
 }
 
-void note_destinations(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers) {
+void note_destinations(Context& context, const keys::Actor& actor, std::span<LocalBuffer> buffers) {
   for (LocalBuffer& buffer : buffers) {
-    buffer.generation = context.keys.check(qp.actor, access_for(buffer, Action::kLocalWrite)).generation;
+    buffer.generation = context.keys.check(actor, access_for(buffer, Action::kLocalWrite)).generation;
   }
 }
 
 bool gather(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers, uint32_t offset,
             std::span<uint8_t> out) {
-  return transfer<Action::kLocalRead>(context, qp, buffers, offset, out.size(),
-                                      [&](const memory::Backing& backing, uint64_t at, size_t done, size_t bytes) {
-                                        return backing.read(at, out.data() + done, bytes);
-                                      });
+  const auto read = [&](LocalBuffer& /*buffer*/, const memory::Backing& backing, uint64_t at, size_t done, size_t bytes,
+                        size_t left) { return context.stage.read(backing, at, out.subspan(done, bytes), left); };
+  return transfer<Action::kLocalRead>(context, qp, qp.actor, buffers, offset, out.size(), read);
 }
 
-bool scatter(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers, uint32_t offset,
-             std::span<const uint8_t> in) {
-  return transfer<Action::kLocalWrite>(context, qp, buffers, offset, in.size(),
-                                       [&](const memory::Backing& backing, uint64_t at, size_t done, size_t bytes) {
-                                         return backing.write(at, in.data() + done, bytes);
-                                       });
+bool scatter(Context& context, const QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers,
+             uint32_t offset, std::span<const uint8_t> in, bool more) {
+  const auto write = [&](LocalBuffer& buffer, const memory::Backing& backing, uint64_t at, size_t done, size_t bytes,
+                         size_t left) {
+    return context.stage.write(backing, at, in.subspan(done, bytes), buffer.generation, more && bytes < left);
+  };
+  return transfer<Action::kLocalWrite>(context, qp, actor, buffers, offset, in.size(), write);
 }
 
 }  // namespace roced::transport

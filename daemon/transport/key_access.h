@@ -8,7 +8,7 @@
 namespace roced::transport {
 
 [[gnu::noinline]] void record_refusal(Context& context, const QueuePair& qp, keys::Action action, keys::Refusal refusal,
-                                      keys::Access access);
+                                      const keys::Access& access);
 
 // Checks an access, and ties it to the mapping found, so that its later packets fail if the key is mapped anew.
 [[gnu::always_inline]] inline keys::Grant check_access(Context& context, const QueuePair& qp, keys::Action action,
@@ -28,15 +28,35 @@ inline bool check_copied(Context& context, const QueuePair& qp, keys::Action act
   return copied;
 }
 
+// Where the daemon has the whole of a buffer mapped, if its key grants that use; or else null, with nothing recorded.
+[[gnu::always_inline]] inline uint8_t* mapped_bytes(const keys::Table& table, const keys::Actor& actor,
+                                                    LocalBuffer& buffer, uint32_t rights) {
+  const ipc::Sge& sge = buffer.sge;
+  const keys::Grant grant =
+      table.check(actor, {keys::Key(sge.key), sge.address, sge.length, keys::kLocalUse | rights, buffer.generation});
+  if (!grant) return nullptr;
+  buffer.generation = grant.generation;
+  return grant.backing->mapped_at(grant.offset, sge.length);
+}
+
 // Checks all the buffers of a message before any of it is sent.
 bool check_sources(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers);
 // Notes the mappings of buffers that will be filled later. A bad one fails only when data reaches it.
-void note_destinations(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers);
+void note_destinations(Context& context, const keys::Actor& actor, std::span<LocalBuffer> buffers);
 
 // Both move the bytes at `offset` in the message, which must lie within the buffers, and check each key they use.
+// `more` says that the message goes on in another packet.
 bool gather(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers, uint32_t offset,
             std::span<uint8_t> out);
-bool scatter(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers, uint32_t offset,
-             std::span<const uint8_t> in);
+bool scatter(Context& context, const QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers,
+             uint32_t offset, std::span<const uint8_t> in, bool more = false);
+
+// The bytes at `offset` of a message to send, whether inline or in buffers.
+inline bool read_message(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset,
+                         std::span<uint8_t> out) {
+  if (!work.is_inline()) return gather(context, qp, work.buffers(), offset, out);
+  std::memcpy(out.data(), work.inline_data() + offset, out.size());
+  return true;
+}
 
 }  // namespace roced::transport

@@ -8,27 +8,42 @@
 namespace roced::transport {
 namespace {
 
-struct Transition {
-  ibv_qp_state from, to;
-  uint32_t required, optional;
+// The attributes of a transition, for RC, UC and UD.
+struct Masks {
+  uint32_t rc = 0, uc = 0, ud = 0;
+
+  constexpr Masks operator|(const Masks& other) const { return {rc | other.rc, uc | other.uc, ud | other.ud}; }
+  uint32_t of(wire::Service service) const {
+    return service == wire::Service::kRc ? rc : service == wire::Service::kUc ? uc : ud;
+  }
 };
 
-constexpr uint32_t kInit = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-constexpr uint32_t kReceive =
-    IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-constexpr uint32_t kRetries = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-constexpr uint32_t kWhileSending = IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_MIN_RNR_TIMER;
+constexpr Masks for_all(uint32_t mask) { return {mask, mask, mask}; }
+constexpr Masks for_connected(uint32_t mask) { return {mask, mask, 0}; }
 
-// Any state may also go to RESET or ERR, with no attributes.
-constexpr std::array<Transition, 8> kTransitions{{
-    {IBV_QPS_RESET, IBV_QPS_INIT, kInit, 0},
-    {IBV_QPS_INIT, IBV_QPS_INIT, 0, kInit},
-    {IBV_QPS_INIT, IBV_QPS_RTR, kReceive, IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
-    {IBV_QPS_RTR, IBV_QPS_RTS, kRetries | IBV_QP_SQ_PSN, kWhileSending},
-    {IBV_QPS_RTS, IBV_QPS_RTS, 0, kWhileSending},
-    {IBV_QPS_RTS, IBV_QPS_SQD, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY},
-    {IBV_QPS_SQD, IBV_QPS_RTS, 0, kWhileSending},
-    {IBV_QPS_SQD, IBV_QPS_SQD, 0, kInit | kRetries | IBV_QP_MIN_RNR_TIMER},
+struct Transition {
+  ibv_qp_state from, to;
+  Masks required, optional;
+};
+
+constexpr Masks kRights{IBV_QP_ACCESS_FLAGS, IBV_QP_ACCESS_FLAGS, IBV_QP_QKEY};
+constexpr Masks kInit = kRights | for_all(IBV_QP_PKEY_INDEX | IBV_QP_PORT);
+constexpr Masks kPeer = for_connected(IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN);
+constexpr Masks kResponding{IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER};
+constexpr Masks kRetries{IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC};
+constexpr Masks kWhileSending = kRights | for_all(IBV_QP_CUR_STATE) | Masks{IBV_QP_MIN_RNR_TIMER};
+
+// Any state may also go to RESET or ERR, with no attributes. Only a failed send leads to SQE.
+constexpr std::array<Transition, 9> kTransitions{{
+    {IBV_QPS_RESET, IBV_QPS_INIT, kInit, {}},
+    {IBV_QPS_INIT, IBV_QPS_INIT, {}, kInit},
+    {IBV_QPS_INIT, IBV_QPS_RTR, kPeer | kResponding, kRights | for_all(IBV_QP_PKEY_INDEX)},
+    {IBV_QPS_RTR, IBV_QPS_RTS, kRetries | for_all(IBV_QP_SQ_PSN), kWhileSending},
+    {IBV_QPS_RTS, IBV_QPS_RTS, {}, kWhileSending},
+    {IBV_QPS_RTS, IBV_QPS_SQD, {}, for_all(IBV_QP_EN_SQD_ASYNC_NOTIFY)},
+    {IBV_QPS_SQD, IBV_QPS_RTS, {}, kWhileSending},
+    {IBV_QPS_SQD, IBV_QPS_SQD, {}, kInit | kRetries | kResponding | for_connected(IBV_QP_AV)},
+    {IBV_QPS_SQE, IBV_QPS_RTS, {}, kWhileSending},
 }};
 
 // A client can put any bits in an enum, so they are read as a number until they have been checked.
@@ -40,13 +55,14 @@ uint32_t number_in(const Enum& field) {
   return number;
 }
 
-const char* check_transition(ibv_qp_state from, uint32_t to, uint32_t mask) {
+const char* check_transition(const QueuePair& qp, uint32_t to, uint32_t mask) {
   mask &= ~IBV_QP_STATE;
   if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return mask == 0 ? nullptr : "RESET and ERR take no attributes";
   for (const Transition& transition : kTransitions) {
-    if (transition.from != from || transition.to != to) continue;
-    if ((transition.required & ~mask) != 0) return "an attribute that this transition needs is missing";
-    return (mask & ~(transition.required | transition.optional)) == 0
+    if (transition.from != qp.state() || transition.to != to) continue;
+    const uint32_t required = transition.required.of(qp.service);
+    if ((required & ~mask) != 0) return "an attribute that this transition needs is missing";
+    return (mask & ~(required | transition.optional.of(qp.service))) == 0
                ? nullptr
                : "an attribute is not allowed in this transition";
   }
@@ -73,42 +89,47 @@ const char* check_values(const QueuePair& qp, const ibv_qp_attr& wanted, uint32_
   return nullptr;
 }
 
-void copy_attributes(ibv_qp_attr& to, const ibv_qp_attr& from, uint32_t mask) {
-  const auto copy = [&](uint32_t field, auto member) {
-    if ((mask & field) != 0) to.*member = from.*member;
-  };
-  copy(IBV_QP_ACCESS_FLAGS, &ibv_qp_attr::qp_access_flags);
-  copy(IBV_QP_PORT, &ibv_qp_attr::port_num);
-  copy(IBV_QP_AV, &ibv_qp_attr::ah_attr);
-  copy(IBV_QP_PATH_MTU, &ibv_qp_attr::path_mtu);
-  copy(IBV_QP_DEST_QPN, &ibv_qp_attr::dest_qp_num);
-  copy(IBV_QP_TIMEOUT, &ibv_qp_attr::timeout);
-  copy(IBV_QP_RETRY_CNT, &ibv_qp_attr::retry_cnt);
-  copy(IBV_QP_RNR_RETRY, &ibv_qp_attr::rnr_retry);
-  copy(IBV_QP_MIN_RNR_TIMER, &ibv_qp_attr::min_rnr_timer);
-  copy(IBV_QP_MAX_QP_RD_ATOMIC, &ibv_qp_attr::max_rd_atomic);
-  copy(IBV_QP_MAX_DEST_RD_ATOMIC, &ibv_qp_attr::max_dest_rd_atomic);
-}
-
 void reset(QueuePair& qp, const ipc::ModifyQp& request) {
   qp.sends.discard_up_to(request.sends_posted);
   qp.receives.discard_up_to(request.receives_posted);
-  qp.held.clear();
   qp.attributes = {};
   qp.responder = {};
+  qp.rate = {};
   qp.requester = {.sending = request.sends_posted, .started = request.sends_posted};
 }
 
-void connect(QueuePair& qp, Path path, wire::Psn expected) {
-  path.route.source_port = wire::source_port_for(path.route.flow_label, qp.number, qp.peer());
-  qp.link = path.link;
-  qp.envelope = wire::Envelope(path.route);
-  qp.responder.expected = expected;
+wire::Envelope envelope_for(const QueuePair& qp, wire::Route route) {
+  route.source_port = wire::source_port_for(route.flow_label, qp.number, qp.peer());
+  if (qp.congestion != nullptr) route.traffic_class = (route.traffic_class & ~wire::kEcnCongested) | wire::kEcnCapable;
+  return wire::Envelope(route);
+}
+
+// Whatever was posted in SQE is flushed. The message that failed may have been cut short.
+void resume_sending(Context& context, QueuePair& qp) {
+  flush(context, qp, qp.shape.send_depth);
+  const uint64_t next = qp.requester.assigned;
+  qp.requester = {.sending = qp.sends.completed(),
+                  .started = qp.sends.completed(),
+                  .unacknowledged = next,
+                  .next = next,
+                  .high = next,
+                  .assigned = next};
 }
 
 }  // namespace
 
-ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& request, const std::optional<Path>& path) {
+bool is_detour(const QueuePair& qp, const Path& path) {
+  const wire::Envelope envelope = envelope_for(qp, path.route);
+  return envelope.has_addresses_of(qp.envelope) && (path.link != qp.link || envelope != qp.envelope);
+}
+
+void set_path(QueuePair& qp, const Path& path) {
+  qp.link = path.link;
+  qp.envelope = envelope_for(qp, path.route);
+}
+
+ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& request, const std::optional<Path>& path,
+                    ibv_mtu port_mtu) {
   const ibv_qp_attr& wanted = request.attributes;
   const uint32_t mask = request.mask;
   if ((mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_CAP | IBV_QP_RATE_LIMIT)) != 0) {
@@ -116,11 +137,15 @@ ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& reques
   }
   const ibv_qp_state from = qp.state();
   const uint32_t to = (mask & IBV_QP_STATE) != 0 ? number_in(wanted.qp_state) : uint32_t{from};
-  if (const char* reason = check_transition(from, to, mask)) return {EINVAL, reason};
+  if (const char* reason = check_transition(qp, to, mask)) return {EINVAL, reason};
   if (const char* reason = check_values(qp, wanted, mask)) return {EINVAL, reason};
+  if ((mask & IBV_QP_PATH_MTU) != 0 && wanted.path_mtu > port_mtu)
+    return {EINVAL, "path_mtu is above the port's active MTU"};
 
-  copy_attributes(qp.attributes, wanted, mask);
-  if (path) connect(qp, *path, wire::Psn(wanted.rq_psn));
+  Attributes::copy(qp.attributes, wanted, mask);
+  if (path) set_path(qp, *path);
+  if ((mask & IBV_QP_RQ_PSN) != 0) qp.responder.expected = wire::Psn(wanted.rq_psn);
+  if (from == IBV_QPS_SQE && to == IBV_QPS_RTS) resume_sending(context, qp);
   if ((mask & IBV_QP_SQ_PSN) != 0) {
     RequesterState& state = qp.requester;
     state.unacknowledged = state.next = state.high = state.assigned = wire::Psn(wanted.sq_psn).value();
@@ -130,18 +155,15 @@ ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& reques
     qp.attributes.en_sqd_async_notify = (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 ? wanted.en_sqd_async_notify : 0;
   }
   if (to == IBV_QPS_RESET) reset(qp, request);
-  if (to == IBV_QPS_ERR) enter_error(context, qp);
-  qp.attributes.qp_state = static_cast<ibv_qp_state>(to);
+  if (to == IBV_QPS_ERR) enter_error(context, qp, Failure::kModified);
+  if (qp.state() != IBV_QPS_ERR) qp.attributes.qp_state = static_cast<ibv_qp_state>(to);
   return {};
 }
 
 ibv_qp_attr query(const QueuePair& qp) {
   ibv_qp_attr attributes = qp.attributes;
-  attributes.cur_qp_state = qp.state();
   attributes.sq_psn = wire::Psn(qp.requester.assigned).value();
   attributes.rq_psn = qp.responder.expected.value();
-  attributes.cap = {qp.shape.send_depth, qp.shape.receive_depth, qp.shape.send_sges, qp.shape.receive_sges,
-                    qp.shape.max_inline};
   return attributes;
 }
 

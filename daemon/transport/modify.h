@@ -1,16 +1,11 @@
 // QP state transitions.
 #pragma once
 
+#include "daemon/transport/path.h"
 #include "daemon/transport/queue_pair.h"
 #include "ipc/messages.h"
 
 namespace roced::transport {
-
-// The way to a peer, found by whoever knows the devices. The source port is filled in here.
-struct Path {
-  uint32_t link;
-  wire::Route route;
-};
 
 struct ModifyResult {
   int error = 0;
@@ -19,7 +14,13 @@ struct ModifyResult {
 
 // Checks everything before changing anything. `path` must be given if the request has IBV_QP_AV.
 // The QP needs a turn afterwards.
-ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& request, const std::optional<Path>& path);
+ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& request, const std::optional<Path>& path,
+                    ibv_mtu port_mtu = IBV_MTU_4096);
+
+// Whether a path joins the addresses of the QP's connection, by another way than the QP's.
+bool is_detour(const QueuePair& qp, const Path& path);
+// Sends a connected QP's frames another way. The QP needs a turn afterwards.
+void set_path(QueuePair& qp, const Path& path);
 
 ibv_qp_attr query(const QueuePair& qp);
 

@@ -53,6 +53,7 @@ inline constexpr auto kOperationTable = [] {
 
 constexpr const OperationInfo& info(ipc::Op op) { return kOperationTable[static_cast<size_t>(op)]; }
 
+constexpr bool needs_rc(ipc::Op op) { return info(op).awaits_response() || op == ipc::Op::kSendInvalidate; }
 constexpr bool invalidates_locally(ipc::Op op) { return op == ipc::Op::kInvalidate || op == ipc::Op::kReadInvalidate; }
 
 }  // namespace roced::transport

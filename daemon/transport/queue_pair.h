@@ -1,13 +1,16 @@
-// The state of one RC queue pair. The roles that act on it are free functions, each in a file of its own:
+// The state of one queue pair. The roles that act on it are free functions, each in a file of its own:
 // the requester sends requests, the completer takes responses, the responder takes requests, the replier answers.
 #pragma once
 
-#include <boost/circular_buffer.hpp>
 #include <optional>
 
+#include "daemon/transport/address_book.h"
+#include "daemon/transport/attributes.h"
 #include "daemon/transport/completion_queue.h"
+#include "daemon/transport/congestion.h"
 #include "daemon/transport/context.h"
-#include "daemon/transport/work_queues.h"
+#include "daemon/transport/loss_probe.h"
+#include "daemon/transport/shared_receive_queue.h"
 #include "daemon/wire/encode.h"
 
 namespace roced::transport {
@@ -25,7 +28,9 @@ struct RequesterState {
   bool recovering = false;  // gone back, with no progress since
   bool rnr_waiting = false;
   uint8_t retries_used = 0, rnr_retries_used = 0;
+  SendWindow window{};
   Time deadline = kNever;  // of the ACK timeout, or the RNR wait
+  LossProbe probe{};
 };
 
 // A READ, atomic, FLUSH or ATOMIC WRITE, remembered so that a duplicate can be answered.
@@ -66,41 +71,98 @@ struct HeldCompletion {
 struct ResponderState {
   wire::Psn expected{};
   uint32_t msn = 0;
-  bool nak_sent = false;               // for `expected`; stays set until that packet is executed
+  bool nak_sent = false;  // for `expected`; stays set until that packet is executed
+  bool established = false, last_receive_reported = false;
   std::optional<wire::Syndrome> owed;  // the ACK or NAK that has yet to go out
-  std::optional<PendingFault> fault;   // takes effect once every earlier request is answered
-  bool established = false;
 
-  // The message that is arriving.
+  // The message that is arriving; the rest of it is in the scratch memory.
   wire::Operation open = wire::Operation::kUnknown;
-  uint32_t received = 0;
-  keys::Access write{};
   bool has_receive = false;
-  ReceiveWork receive;
+  uint32_t received = 0;
 
-  // The last requests, by a running count; those from `replying` on may have responses to send.
-  std::array<SavedRequest, ipc::kMaxReadsAndAtomics> saved{};
+  std::optional<PendingFault> fault;  // takes effect once every earlier request is answered
+  // Running counts of saved requests; those from `replying` on may have responses to send.
   uint64_t saved_count = 0, replying = 0;
+  // Running counts of the receive completions that wait for a send-with-invalidate to be complete on every worker.
+  uint32_t held = 0, released = 0;
 
-  SavedRequest& saved_at(uint64_t count) { return saved[count % saved.size()]; }
+  bool holds_completions() const { return held != released; }
+};
+
+struct CongestionState {
+  Pacer pacer;
+  Time paused_until = kNever;  // when the pacer lets the QP send again, if it is holding it back
+  Time next_notice{};
+  bool notice_owed = false;
+  uint8_t turns = 0;  // those with both requests and replies to send, which get an odd packet by turns
+};
+
+// Why a QP last stopped. It outlasts a reset, as its counters do.
+struct Failure {
+  enum Cause : uint8_t { kNone, kModified, kSendFailed, kReceiveFailed, kRequestRefused, kCqOverflow, kInjected };
+
+  Cause cause = kNone;
+  uint8_t detail = 0;  // an ibv_wc_status for a send or a receive, and a Fault for a request
+  Time time{};
+};
+
+struct QpCounters {
+  Traffic sent, received;  // ACKs that go out between turns, and multicast that comes in, are not counted
+  uint32_t recoveries = 0, timeouts = 0, probes = 0, rnr_waits = 0;
+};
+
+// The larger parts of a QP's state. They lie in private memory that takes no room until the QP uses them, and
+// that an idle QP gives back.
+struct Scratch {
+  // A receive from the QP's own ring keeps its slot while it is held; an SRQ sets no such bound.
+  static uint32_t held_room(const ipc::QpShape& shape) { return std::max(shape.receive_depth, 256U); }
+  static size_t bytes(const ipc::QpShape& shape) {
+    return sizeof(Scratch) + SendQueue::private_bytes(shape) + held_room(shape) * sizeof(HeldCompletion);
+  }
+  uint8_t* send_copies() { return reinterpret_cast<uint8_t*>(this + 1); }
+  HeldCompletion* held(const ipc::QpShape& shape) {
+    return reinterpret_cast<HeldCompletion*>(send_copies() + SendQueue::private_bytes(shape));
+  }
+
+  std::array<SavedRequest, ipc::kMaxReadsAndAtomics + 1> saved;  // the last requests, and room for the next
+  // From here on, nothing matters between messages.
+  keys::Access write;
+  ReceiveWork receive;
+  std::array<LocalBuffer, ipc::kMaxSges> receive_buffers;
 };
 
 struct QpSetup {
   keys::Actor actor;
   wire::Qpn number;
   uint32_t handle;  // names the QP in events
+  wire::Service service;
   bool signal_all;
+  uint32_t link;  // what frames leave and arrive by; at first the device's wire
   uint8_t* memory;
-  ipc::QpShape shape;
+  Scratch* scratch;
+  ipc::QpShape shape;  // with an SRQ, receive_sges is the SRQ's
   CompletionQueue& send_cq;
   CompletionQueue& receive_cq;
+  SharedReceiveQueue* srq;  // or null
+  const AddressBook& addresses;
   EventSink& events;
+  const CongestionSettings* congestion = nullptr;  // null: no DCQCN
 };
 
 struct QueuePair : QpSetup {
   explicit QueuePair(const QpSetup& setup)
-      : QpSetup(setup), sends(memory, shape), receives(memory, shape), held(shape.receive_depth) {}
+      : QpSetup(setup), sends(memory, shape, scratch->send_copies()), receives(memory, shape) {}
 
+  bool is_reliable() const { return service == wire::Service::kRc; }
+  // When it needs a turn, if nothing else brings one.
+  Time wake_time() const { return std::min({requester.deadline, requester.probe.due(), rate.paused_until}); }
+  // Whether the send queue is being flushed.
+  bool is_stopped() const { return state() >= IBV_QPS_SQE; }
+  // The buffers of a receive belong to the PD of its queue.
+  keys::Actor receiving_actor() const { return {srq != nullptr ? srq->pd() : actor.pd, actor.qp}; }
+  ReceiveWork& receive() const { return scratch->receive; }
+  SavedRequest& saved_at(uint64_t count) const { return scratch->saved[count % scratch->saved.size()]; }
+  HeldCompletion& held_at(uint32_t count) const { return scratch->held(shape)[count % Scratch::held_room(shape)]; }
   ibv_qp_state state() const { return attributes.qp_state; }
   wire::Qpn peer() const { return wire::Qpn{attributes.dest_qp_num}; }
   uint32_t mtu() const { return 1U << mtu_shift(); }
@@ -112,10 +174,10 @@ struct QueuePair : QpSetup {
   ReceiveQueue receives;
   RequesterState requester;
   ResponderState responder;
-  // Receive completions that wait for a send-with-invalidate to be complete on every worker.
-  boost::circular_buffer<HeldCompletion> held;
-  ibv_qp_attr attributes{};
-  uint32_t link = 0;  // what frames leave and arrive by
+  CongestionState rate;
+  QpCounters counters;
+  Failure failure;
+  Attributes attributes;
   wire::Envelope envelope;
 };
 

@@ -52,7 +52,7 @@ void end_connection(Context& context, QueuePair& qp, FrameSink& sink, PendingFau
   } else if (qp.responder.owed) {
     send_acknowledge(qp, sink, Syndrome::kAck, fault.psn.previous());  // the requests before it did succeed
   }
-  enter_error(context, qp);
+  enter_error(context, qp, Failure::kRequestRefused, static_cast<uint8_t>(fault.fault));
   if (effects.receive && qp.responder.has_receive) {
     fail_receive(context, qp, *effects.receive);
   } else {
@@ -61,53 +61,68 @@ void end_connection(Context& context, QueuePair& qp, FrameSink& sink, PendingFau
 }
 
 // Returns false if the key of a READ no longer allows it (C10-59, C10-67).
-bool send_response(Context& context, QueuePair& qp, FrameSink& sink, SavedRequest& saved) {
-  constexpr wire::OpcodeFamily kReadResponses{Opcode::kReadResponseFirst, Opcode::kReadResponseMiddle,
-                                              Opcode::kReadResponseLast, Opcode::kReadResponseOnly};
-  const bool last = saved.sent + 1 == saved.packets;
-  const wire::Headers headers{.opcode = saved.operation == wire::Operation::kAtomic
-                                            ? Opcode::kAtomicAcknowledge
-                                            : kReadResponses.pick(saved.sent == saved.restart, last),
+bool send_response(Context& context, QueuePair& qp, FrameSink& sink, SavedRequest& saved, Opcode opcode) {
+  const wire::Headers headers{.opcode = opcode,
                               .destination = qp.peer(),
                               .psn = saved.psn + saved.sent,
                               .msn = saved.msn,
                               .operand = saved.original};
   const uint64_t offset = uint64_t{saved.sent} << qp.mtu_shift();
-  const auto bytes = static_cast<uint32_t>(std::min<uint64_t>(saved.read.length - offset, qp.mtu()));
+  const uint32_t bytes =
+      opcode == Opcode::kAtomicAcknowledge ? 0 : std::min<uint64_t>(saved.read.length - offset, qp.mtu());
   const wire::Draft draft = wire::write_headers(sink.next(), qp.envelope, headers, bytes);
   if (bytes != 0) {
     const keys::Grant grant = check_access(context, qp, keys::Action::kRemoteRead, saved.read);
     if (!grant || !check_copied(context, qp, keys::Action::kRemoteRead, saved.read,
-                                grant.backing->read(grant.offset + offset, draft.payload, bytes))) {
+                                context.stage.read(*grant.backing, grant.offset + offset, {draft.payload, bytes},
+                                                   saved.read.length - offset))) {
       return false;
     }
   }
   sink.commit(draft.frame_bytes);
   saved.sent++;
-  saved.answered |= last;
+  saved.answered |= info(opcode).has(wire::kLast);
   return true;
+}
+
+// The commonest responses get copies of send_response from which the compiler has removed the table look-ups.
+[[gnu::flatten]] bool send_next_response(Context& context, QueuePair& qp, FrameSink& sink, SavedRequest& saved) {
+  using enum Opcode;
+  constexpr wire::OpcodeFamily kReadResponses{kReadResponseFirst, kReadResponseMiddle, kReadResponseLast,
+                                              kReadResponseOnly};
+  if (saved.operation == wire::Operation::kAtomic) return send_response(context, qp, sink, saved, kAtomicAcknowledge);
+  if (saved.packets == 1) return send_response(context, qp, sink, saved, kReadResponseOnly);
+  return send_response(context, qp, sink, saved,
+                       kReadResponses.pick(saved.sent == saved.restart, saved.sent + 1 == saved.packets));
 }
 
 }  // namespace
 
 Progress send_replies(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   ResponderState& state = qp.responder;
+  if (qp.rate.notice_owed) [[unlikely]] {
+    if (sink.room() == 0) return Progress::kBlocked;
+    sink.commit(wire::write_congestion_notice(sink.next(), qp.envelope, qp.peer()));
+    qp.rate.notice_owed = false;
+    context.counters.cnps_sent++;
+  }
   // Any reply would tell the peer that its send-with-invalidate is complete.
   Progress progress = release_held(context, qp);
-  if (!qp.held.empty() || qp.state() == IBV_QPS_ERR) return progress;
+  if (state.holds_completions() || qp.state() == IBV_QPS_ERR) return progress;
 
   while (state.replying != state.saved_count) {
-    SavedRequest& saved = state.saved_at(state.replying);
+    SavedRequest& saved = qp.saved_at(state.replying);
     if (saved.sent == saved.packets) {
       state.replying++;
       continue;
     }
     if (quota-- == 0 || sink.room() == 0) return std::max(progress, Progress::kBlocked);
     progress = Progress::kMade;
-    if (!send_response(context, qp, sink, saved)) {
+    if (!send_next_response(context, qp, sink, saved)) {
       end_connection(context, qp, sink, {Fault::kAccess, saved.psn + saved.sent});
       return progress;
     }
+    if (saved.sent == saved.packets) state.replying++;
   }
   if (!state.fault && !state.owed) return progress;
   if (sink.room() == 0) return std::max(progress, Progress::kBlocked);

@@ -1,4 +1,5 @@
 // The replier sends what the responder owes, in PSN order: READ and atomic responses, then one ACK or NAK.
+// A CNP is outside that order.
 #pragma once
 
 #include "daemon/transport/frame_sink.h"
@@ -8,7 +9,8 @@ namespace roced::transport {
 
 inline bool owes_reply(const QueuePair& qp) {
   const ResponderState& state = qp.responder;
-  return state.owed || state.fault || state.replying != state.saved_count || !qp.held.empty();
+  return state.owed || qp.rate.notice_owed || state.fault || state.replying != state.saved_count ||
+         state.holds_completions();
 }
 
 // Sends at most `quota` READ and atomic response packets; an ACK or NAK is not counted.

@@ -4,6 +4,7 @@
 #include "daemon/transport/key_access.h"
 #include "daemon/transport/key_work.h"
 #include "daemon/transport/operations.h"
+#include "daemon/transport/small_requests.h"
 
 namespace roced::transport {
 namespace {
@@ -30,7 +31,7 @@ bool start_transfer(Context& context, QueuePair& qp, SendWork& work) {
     return false;
   }
   if (!operation.carries_data()) {
-    note_destinations(context, qp, work.buffers());
+    note_destinations(context, qp.actor, work.buffers());
   } else if (!work.is_inline() && work.wqe.count > 1 && !check_sources(context, qp, work.buffers())) {
     // A single buffer is checked, whole, as the first packet is built.
     work.status = IBV_WC_LOC_PROT_ERR;
@@ -49,6 +50,7 @@ Progress start_next(Context& context, QueuePair& qp) {
   if ((work.wqe.flags & IBV_SEND_FENCE) != 0 && state.awaiting_responses != 0) return Progress::kIdle;
 
   work.first = work.end = state.assigned;
+  if (!qp.is_reliable() && needs_rc(work.wqe.op)) work.status = IBV_WC_LOC_QP_OP_ERR;
   if (work.status == IBV_WC_SUCCESS) {
     if (info(work.wqe.op).flow == Flow::kKeyOnly) {
       if (!start_key_work(context, qp, work)) return Progress::kBlocked;
@@ -62,21 +64,20 @@ Progress start_next(Context& context, QueuePair& qp) {
 }
 
 // Sends the packet numbered `next`. Returns false if a local key no longer allows it.
-// `op` and `single` repeat what the work says, so that a caller can pass constants.
-bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing, ipc::Op op,
-                 bool single) {
+bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing) {
   RequesterState& state = qp.requester;
-  const OperationInfo& operation = info(op);
-  const auto offset = single ? 0 : static_cast<uint32_t>((state.next - work.first) << qp.mtu_shift());
+  const OperationInfo& operation = info(work.wqe.op);
+  const auto offset = static_cast<uint32_t>((state.next - work.first) << qp.mtu_shift());
   const uint32_t rest = work.length - offset;
-  const uint32_t payload = !operation.carries_data() ? 0 : single ? rest : std::min(rest, qp.mtu());
+  const uint32_t payload = !operation.carries_data() ? 0 : std::min(rest, qp.mtu());
   const bool last = !operation.carries_data() || payload == rest;
   const wire::Opcode opcode = operation.opcodes.pick(offset == 0, last);
+  const bool reliable = qp.is_reliable();
   const bool uses_receive = info(opcode).operation == wire::Operation::kSend || info(opcode).has(wire::kImmediate);
 
-  const wire::Headers headers{.opcode = opcode,
+  const wire::Headers headers{.opcode = for_service(qp.service, opcode),
                               .solicited = last && uses_receive && (work.wqe.flags & IBV_SEND_SOLICITED) != 0,
-                              .ack_request = last || pausing,
+                              .ack_request = reliable && (last || pausing),
                               .destination = qp.peer(),
                               .psn = wire::Psn(state.next),
                               .rkey = work.wqe.key,
@@ -86,36 +87,24 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
                               .operand = work.wqe.atomic.swap_or_add,
                               .compare = work.wqe.atomic.compare};
   const wire::Draft draft = wire::write_headers(sink.next(), qp.envelope, headers, payload);
-  if (work.is_inline()) {
-    std::memcpy(draft.payload, work.inline_data() + offset, payload);
-  } else if (!gather(context, qp, work.buffers(), offset, {draft.payload, payload})) {
-    return false;
-  }
+  if (!read_message(context, qp, work, offset, {draft.payload, payload})) return false;
   sink.commit(draft.frame_bytes);
 
   work.resumed |= offset != 0;
   state.next = last ? work.end : state.next + 1;
   if (last) state.sending++;
   state.high = std::max(state.high, state.next);
-  if (state.deadline == kNever) state.deadline = ack_deadline(context, qp);
+  if (!reliable) {
+    state.unacknowledged = state.next;
+    if (last) retire(context, qp);
+  }
   return true;
 }
 
-// The commonest small messages get copies of send_packet from which the compiler has removed the table look-ups.
-bool send_next(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing) {
-  const ipc::Op op = work.wqe.op;
-  const bool single = work.end - work.first == 1;
-  if (single && op == ipc::Op::kWrite) return send_packet(context, qp, work, sink, pausing, ipc::Op::kWrite, true);
-  if (single && op == ipc::Op::kSend) return send_packet(context, qp, work, sink, pausing, ipc::Op::kSend, true);
-  return send_packet(context, qp, work, sink, pausing, op, false);
-}
-
-}  // namespace
-
-[[gnu::flatten]] Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+[[gnu::flatten]] Progress send_within_window(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   RequesterState& state = qp.requester;
   Progress progress = Progress::kIdle;
-  while (quota != 0 && !state.rnr_waiting && qp.state() != IBV_QPS_ERR) {
+  while (quota != 0 && !state.rnr_waiting && !qp.is_stopped()) {
     if (state.sending == state.started) {
       const Progress started = start_next(context, qp);
       if (started != Progress::kMade) return std::max(progress, started);
@@ -133,18 +122,48 @@ bool send_next(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink,
       continue;
     }
     const uint64_t in_flight = state.next - state.unacknowledged;
-    if (in_flight >= kSendWindow) break;
+    if (in_flight >= state.window.packets()) break;
     if (sink.room() == 0) return std::max(progress, Progress::kBlocked);
 
     // Whatever stops the QP after this packet, an ACK must come to start it again.
-    const bool pausing = --quota == 0 || sink.room() == 1 || in_flight + 1 == kSendWindow;
+    const bool pausing = --quota == 0 || sink.room() == 1 || in_flight + 1 == state.window.packets();
     progress = Progress::kMade;
-    if (!send_next(context, qp, work, sink, pausing)) {
+    if (!send_packet(context, qp, work, sink, pausing)) {
       work.status = IBV_WC_LOC_PROT_ERR;
       retire(context, qp);
     }
   }
   return progress;
+}
+
+}  // namespace
+
+Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+  RequesterState& state = qp.requester;
+  const uint64_t first = state.next, high = state.high;
+  const uint32_t small = send_small_requests(context, qp, sink, quota);
+  Progress progress = small != 0 ? Progress::kMade : Progress::kIdle;
+  if (small != quota && (state.sending != qp.sends.fetched() || qp.sends.has_more())) {
+    progress = std::max(progress, send_within_window(context, qp, sink, quota - small));
+  }
+  if (state.next > std::max(first, state.unacknowledged) && qp.attributes.timeout != 0 && !qp.is_stopped()) {
+    if (state.deadline == kNever) state.deadline = ack_deadline(context, qp);
+    state.probe.on_sent(context.now, first, first == high, ack_timeout(qp));
+  }
+  return progress;
+}
+
+Progress send_probe(Context& context, QueuePair& qp, FrameSink& sink) {
+  if (sink.room() == 0) return Progress::kBlocked;
+  const wire::Headers headers{.opcode = wire::Opcode::kWriteOnly,
+                              .ack_request = true,
+                              .destination = qp.peer(),
+                              .psn = wire::Psn(qp.requester.unacknowledged).previous()};
+  sink.commit(wire::write_headers(sink.next(), qp.envelope, headers, 0).frame_bytes);
+  qp.requester.probe.on_probe(context.now, qp.requester.next);
+  context.counters.probes++;
+  qp.counters.probes++;
+  return Progress::kMade;
 }
 
 }  // namespace roced::transport

@@ -6,10 +6,9 @@
 
 namespace roced::transport {
 
-// No request is sent more than this many packets ahead of the oldest unacknowledged one.
-constexpr uint64_t kSendWindow = 256;
-
 // Starts work and sends packets, at most `quota` of the two together.
 Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota);
+// Call once the QP's loss probe is due.
+Progress send_probe(Context& context, QueuePair& qp, FrameSink& sink);
 
 }  // namespace roced::transport

@@ -41,7 +41,7 @@ bool qp_allows(const QueuePair& qp, Operation operation) {
 bool has_slot(QueuePair& qp) {
   ResponderState& state = qp.responder;
   const uint32_t slots = qp.attributes.max_dest_rd_atomic;
-  return slots != 0 && (state.saved_count < slots || state.saved_at(state.saved_count - slots).answered);
+  return slots != 0 && (state.saved_count < slots || qp.saved_at(state.saved_count - slots).answered);
 }
 
 bool payload_fits(const QueuePair& qp, wire::OpcodeInfo opcode, size_t bytes) {
@@ -51,7 +51,13 @@ bool payload_fits(const QueuePair& qp, wire::OpcodeInfo opcode, size_t bytes) {
   return bytes <= qp.mtu() && (bytes != 0 || opcode.has(wire::kFirst));
 }
 
-bool take_receive(QueuePair& qp) { return qp.responder.has_receive = qp.receives.take(qp.responder.receive); }
+// A UC message that was abandoned leaves its receive to the next.
+bool find_receive(QueuePair& qp) {
+  if (!qp.responder.has_receive) [[likely]]
+    return take_receive(qp);
+  for (LocalBuffer& buffer : qp.receive().buffers) buffer.generation = keys::Generation::kAny;
+  return true;
+}
 
 void finish_receive(Context& context, QueuePair& qp, const wire::Packet& packet, ibv_wc_opcode kind,
                     keys::Ticket ticket) {
@@ -72,15 +78,16 @@ void finish_receive(Context& context, QueuePair& qp, const wire::Packet& packet,
 Verdict execute_send(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
   ResponderState& state = qp.responder;
   if (opcode.has(wire::kFirst)) {
-    if (!take_receive(qp)) return kNoReceive;
+    if (!find_receive(qp)) return kNoReceive;
     state.received = 0;
-    if (state.receive.malformed) return failed(Fault::kBadReceiveBuffer);
-    if (!opcode.has(wire::kLast)) note_destinations(context, qp, state.receive.buffers);
+    if (qp.receive().malformed) return failed(Fault::kBadReceiveBuffer);
+    if (!opcode.has(wire::kLast)) note_destinations(context, qp.receiving_actor(), qp.receive().buffers);
   }
-  if (state.received + packet.payload.size() > std::min(state.receive.capacity, ipc::kMaxMessage)) {
+  if (state.received + packet.payload.size() > std::min(qp.receive().capacity, ipc::kMaxMessage)) {
     return failed(Fault::kReceiveTooSmall);
   }
-  if (!scatter(context, qp, state.receive.buffers, state.received, packet.payload)) {
+  if (!scatter(context, qp, qp.receiving_actor(), qp.receive().buffers, state.received, packet.payload,
+               !opcode.has(wire::kLast))) {
     return failed(Fault::kBadReceiveBuffer);
   }
   state.received += packet.payload.size();
@@ -97,29 +104,33 @@ Verdict execute_send(Context& context, QueuePair& qp, const wire::Packet& packet
 }
 
 // Every packet is checked against the whole range of its message, and against the mapping that the first one found.
-bool place_write(Context& context, QueuePair& qp, std::span<const uint8_t> payload, bool last) {
+bool place_write(Context& context, QueuePair& qp, keys::Access& write, std::span<const uint8_t> payload, bool last) {
   ResponderState& state = qp.responder;
-  const keys::Grant grant = check_access(context, qp, Action::kRemoteWrite, state.write);
+  const keys::Grant grant = check_access(context, qp, Action::kRemoteWrite, write);
   if (!grant) return false;
   const uint64_t offset = grant.offset + state.received;
-  return check_copied(context, qp, Action::kRemoteWrite, state.write,
-                      last ? grant.backing->write_last_byte_last(offset, payload.data(), payload.size())
-                           : grant.backing->write(offset, payload.data(), payload.size()));
+  // Programs spin on the last byte, so it lands after all the others.
+  const size_t body = payload.size() - (last ? 1 : 0);
+  return check_copied(context, qp, Action::kRemoteWrite, write,
+                      context.stage.write(*grant.backing, offset, payload.first(body), write.generation, !last) &&
+                          (!last || grant.backing->write_byte_last(offset + body, payload.back())));
 }
 
 Verdict execute_write(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
   ResponderState& state = qp.responder;
+  keys::Access whole{};  // a message of one packet has nothing to remember
+  keys::Access& write = opcode.has(wire::kFirst) && opcode.has(wire::kLast) ? whole : qp.scratch->write;
   if (opcode.has(wire::kFirst)) {
-    state.write = {keys::Key(packet.rkey), packet.address, packet.dma_length, IBV_ACCESS_REMOTE_WRITE};
+    write = {keys::Key(packet.rkey), packet.address, packet.dma_length, IBV_ACCESS_REMOTE_WRITE};
     state.received = 0;
   }
   const bool last = opcode.has(wire::kLast), immediate = opcode.has(wire::kImmediate);
   const uint64_t total = state.received + packet.payload.size();
-  if (state.write.length > ipc::kMaxMessage || (last ? total != state.write.length : total >= state.write.length)) {
+  if (write.length > ipc::kMaxMessage || (last ? total != write.length : total >= write.length)) {
     return failed(Fault::kMalformedAccess);
   }
-  if (immediate && !take_receive(qp)) return kNoReceive;
-  if (state.write.length != 0 && !place_write(context, qp, packet.payload, last)) {  // C9-88
+  if (immediate && !find_receive(qp)) return kNoReceive;
+  if (write.length != 0 && !place_write(context, qp, write, packet.payload, last)) {  // C9-88
     return failed(immediate ? Fault::kAccessWithImmediate : Fault::kAccess);
   }
   state.received = total;
@@ -177,13 +188,19 @@ Verdict execute_flush(Context& context, QueuePair& qp, const wire::Packet& packe
 Verdict execute_saved(Context& context, QueuePair& qp, const wire::Packet& packet, Operation operation) {
   ResponderState& state = qp.responder;
   if (!has_slot(qp)) return failed(Fault::kMalformedAccess);
-  SavedRequest saved{.operation = operation, .psn = packet.psn, .msn = state.msn + 1};
+  // Built in place, in a slot that no saved request can still be in.
+  SavedRequest& saved = qp.saved_at(state.saved_count);
+  saved.operation = operation;
+  saved.psn = packet.psn;
+  saved.msn = state.msn + 1;
+  saved.packets = 1;
+  saved.sent = saved.restart = saved.read.length = 0;
+  saved.answered = false;
   const Verdict verdict = operation == Operation::kRead    ? accept_read(context, qp, packet, saved)
                           : operation == Operation::kFlush ? execute_flush(context, qp, packet)
                                                            : execute_atomic(context, qp, packet, saved);
   if (verdict.kind != Verdict::kExecuted) return verdict;
-  state.saved_at(state.saved_count++) = saved;
-  if (state.saved_count - state.replying > state.saved.size()) state.replying++;
+  if (++state.saved_count - state.replying > ipc::kMaxReadsAndAtomics) state.replying++;
   state.expected = state.expected + (saved.packets - 1);
   state.owed.reset();  // its response acknowledges everything before it
   return kExecuted;
@@ -227,9 +244,9 @@ bool asks_for_tail(const QueuePair& qp, const wire::Packet& packet, const SavedR
 // Queues the response to a saved request again. A READ is run again; anything else only repeats its answer.
 bool replay(QueuePair& qp, const wire::Packet& packet) {
   ResponderState& state = qp.responder;
-  const uint64_t oldest = state.saved_count - std::min<uint64_t>(state.saved_count, state.saved.size());
+  const uint64_t oldest = state.saved_count - std::min<uint64_t>(state.saved_count, ipc::kMaxReadsAndAtomics);
   for (uint64_t count = state.saved_count; count-- > oldest;) {
-    SavedRequest& saved = state.saved_at(count);
+    SavedRequest& saved = qp.saved_at(count);
     const uint32_t skipped = packet.psn.since(saved.psn);
     if (skipped >= saved.packets || saved.operation != info(packet.opcode).operation) continue;
     if (saved.operation == Operation::kRead && !asks_for_tail(qp, packet, saved, skipped)) continue;
@@ -249,24 +266,54 @@ void take_duplicate(Context& context, QueuePair& qp, const wire::Packet& packet)
   }
 }
 
-}  // namespace
+// For the commonest packets: with a constant opcode the compiler drops the checks that cannot apply.
+template <wire::Opcode opcode>
+[[gnu::flatten, gnu::noinline]] void take_expected_as(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  take_expected(context, qp, packet, info(opcode));
+}
 
-void receive_request(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::noinline]] void take_any(Context& context, QueuePair& qp, const wire::Packet& packet) {
   ResponderState& state = qp.responder;
   if (state.fault) return context.drop(wire::Drop::kQpNotReady);
   const uint32_t ahead = packet.psn.since(state.expected);
-  if (ahead == 0) [[likely]] {
-    // With a constant opcode the compiler drops the checks that cannot apply to the commonest small messages.
-    using enum wire::Opcode;
-    if (packet.opcode == kWriteOnly) return take_expected(context, qp, packet, info(kWriteOnly));
-    if (packet.opcode == kSendOnly) return take_expected(context, qp, packet, info(kSendOnly));
-    return take_expected(context, qp, packet, info(packet.opcode));
-  }
+  if (ahead == 0) return take_expected(context, qp, packet, info(packet.opcode));
   if (ahead > wire::Psn::kHalfRange) return take_duplicate(context, qp, packet);
   // The longest READ takes exactly half of all PSNs, so its duplicate lies on the border.
   if (ahead == wire::Psn::kHalfRange && replay(qp, packet)) return;
   context.drop(wire::Drop::kOutOfSequence);
   if (!std::exchange(state.nak_sent, true)) state.owed = wire::Syndrome::kSequenceError;
+}
+
+}  // namespace
+
+void receive_request(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  using enum wire::Opcode;
+  if (packet.psn == qp.responder.expected && !qp.responder.fault) [[likely]] {
+    if (packet.opcode == kWriteOnly) return take_expected_as<kWriteOnly>(context, qp, packet);
+    if (packet.opcode == kReadRequest) return take_expected_as<kReadRequest>(context, qp, packet);
+    if (packet.opcode == kSendOnly) return take_expected_as<kSendOnly>(context, qp, packet);
+    if (packet.opcode == kFetchAdd) return take_expected_as<kFetchAdd>(context, qp, packet);
+  }
+  take_any(context, qp, packet);
+}
+
+void receive_unacknowledged(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  ResponderState& state = qp.responder;
+  const wire::OpcodeInfo opcode = info(packet.opcode);
+  const bool in_order = packet.psn == std::exchange(state.expected, packet.psn + 1);
+  if (opcode.has(wire::kFirst)) context.stage.flush();  // of a message that this one cuts short
+  if (opcode.has(wire::kFirst) || !in_order) state.open = Operation::kUnknown;
+  if (!fits_sequence(state, opcode)) {
+    state.open = Operation::kUnknown;
+    return context.drop(wire::Drop::kOutOfSequence);
+  }
+  const Verdict verdict = execute(context, qp, packet, opcode);
+  state.open = verdict.kind != Verdict::kExecuted || opcode.has(wire::kLast) ? Operation::kUnknown : opcode.operation;
+  if (verdict.kind == Verdict::kNoReceive) return context.drop(wire::Drop::kNoReceive);
+  if (verdict.kind != Verdict::kFailed) return;
+  if (verdict.fault != Fault::kBadReceiveBuffer) return context.drop(wire::Drop::kRefusedMessage);
+  enter_error(context, qp, Failure::kReceiveFailed, IBV_WC_LOC_PROT_ERR);
+  fail_receive(context, qp, IBV_WC_LOC_PROT_ERR);
 }
 
 }  // namespace roced::transport

@@ -6,5 +6,7 @@
 namespace roced::transport {
 
 void receive_request(Context& context, QueuePair& qp, const wire::Packet& packet);
+// For UC, where a message that cannot be taken is dropped, and the next one starts afresh.
+void receive_unacknowledged(Context& context, QueuePair& qp, const wire::Packet& packet);
 
 }  // namespace roced::transport

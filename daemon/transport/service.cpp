@@ -1,10 +1,11 @@
 #include "daemon/transport/service.h"
 
-#include "daemon/transport/completer.h"
+#include <sys/mman.h>
+
 #include "daemon/transport/completions.h"
+#include "daemon/transport/datagram.h"
 #include "daemon/transport/replier.h"
 #include "daemon/transport/requester.h"
-#include "daemon/transport/responder.h"
 
 namespace roced::transport {
 namespace {
@@ -12,11 +13,47 @@ namespace {
 using wire::Drop;
 
 Drop check_connection(const QueuePair& qp, uint32_t link, const wire::Packet& packet) {
-  if (!wire::is_rc(packet.opcode)) return Drop::kWrongTransport;
-  if (qp.state() != IBV_QPS_RTS && qp.state() != IBV_QPS_RTR && qp.state() != IBV_QPS_SQD) return Drop::kQpNotReady;
+  if (service_of(packet.opcode) != qp.service &&
+      (packet.opcode != wire::Opcode::kCongestionNotice || qp.congestion == nullptr)) {
+    return Drop::kWrongTransport;
+  }
+  if (qp.state() < IBV_QPS_RTR || qp.state() == IBV_QPS_ERR) return Drop::kQpNotReady;
   // Ours is the full-member default key, so either membership of that partition matches.
   if ((packet.pkey | 0x8000) != wire::kDefaultPkey) return Drop::kBadPkey;
-  return link == qp.link && qp.envelope.is_return_path(packet) ? Drop::kNone : Drop::kWrongPath;
+  const bool ours = qp.service == wire::Service::kUd ? device_of(link) == device_of(qp.link)
+                                                     : link == qp.link && qp.envelope.is_return_path(packet);
+  return ours ? Drop::kNone : Drop::kWrongPath;
+}
+
+[[gnu::noinline]] void deliver_unreliably(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  if (qp.service == wire::Service::kUc) return receive_unacknowledged(context, qp, packet);
+  if (const Drop drop = receive_datagram(context, qp, packet); drop != Drop::kNone) context.drop(drop);
+}
+
+[[gnu::noinline]] void note_congestion(Context& context, QueuePair& qp) {
+  if (qp.congestion == nullptr || context.now < qp.rate.next_notice) return;
+  qp.rate.notice_owed = true;
+  qp.rate.next_notice = context.now + qp.congestion->notice_interval;
+}
+
+Progress send_connected(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+  // Requests leave half of the room to a long READ response, so that neither direction starves the other.
+  const bool replying = owes_reply(qp);
+  const uint32_t share = replying ? (std::min(quota, std::max(sink.room(), 1U)) + qp.rate.turns++ % 2) / 2 : quota;
+  const uint32_t before = sink.filled;
+  const Progress progress = share == 0 ? Progress::kBlocked : send_requests(context, qp, sink, share);
+  return replying ? std::max(progress, send_replies(context, qp, sink, quota - (sink.filled - before))) : progress;
+}
+
+[[gnu::noinline]] Progress send_paced(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+  Pacer& pacer = qp.rate.pacer;
+  quota = std::min(quota, pacer.allowance(*qp.congestion, context.now, qp.mtu()));
+  const uint32_t before = sink.bytes;
+  const Progress progress = send_connected(context, qp, sink, quota);
+  pacer.on_sent(*qp.congestion, sink.bytes - before);
+  if (quota != 0 || qp.is_stopped()) return progress;
+  qp.rate.paused_until = pacer.next_send();
+  return progress == Progress::kBlocked ? Progress::kIdle : progress;
 }
 
 }  // namespace
@@ -26,28 +63,52 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
     context.drop(drop);
     return false;
   }
-  if (qp.state() == IBV_QPS_RTR && !std::exchange(qp.responder.established, true)) qp.raise(IBV_EVENT_COMM_EST);
-  if (info(packet.opcode).is_response()) {
-    receive_response(context, qp, packet);
-  } else {
-    receive_request(context, qp, packet);
+  if (packet.opcode == wire::Opcode::kCongestionNotice) [[unlikely]] {
+    context.counters.cnps_received++;
+    qp.rate.pacer.on_notice(*qp.congestion, context.now);
+    return true;
   }
+  if (packet.met_congestion() && packet.opcode != wire::Opcode::kAcknowledge) [[unlikely]]
+    note_congestion(context, qp);
+  if (qp.state() == IBV_QPS_RTR && qp.service != wire::Service::kUd && !std::exchange(qp.responder.established, true)) {
+    qp.raise(IBV_EVENT_COMM_EST);
+  }
+  qp.is_reliable() ? deliver_to_connection(context, qp, packet) : deliver_unreliably(context, qp, packet);
   return true;
 }
 
 Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   Progress progress = Progress::kIdle;
-  if (qp.state() != IBV_QPS_ERR) {
+  qp.rate.paused_until = kNever;
+  context.stage.begin_turn(std::min(quota * qp.mtu(), sink.room() * FrameSink::kLargeFrameBytes));
+  if (qp.service == wire::Service::kUd) {
+    retire(context, qp);
+    progress = send_datagrams(context, qp, quota);
+  } else if (!qp.is_stopped()) {
     if (context.now >= qp.requester.deadline) expire_deadline(context, qp);
     progress = retire(context, qp);
-    // Requests leave half of the room to a long READ response, so that neither direction starves the other.
-    const bool replying = owes_reply(qp);
-    const uint32_t share = replying ? std::max(std::min(quota, sink.room()) / 2, 1U) : quota;
-    const uint32_t before = sink.filled;
-    progress = std::max(progress, send_requests(context, qp, sink, share));
-    if (replying) progress = std::max(progress, send_replies(context, qp, sink, quota - (sink.filled - before)));
+    const uint32_t frames = sink.filled, bytes = sink.bytes;
+    if (context.now >= qp.requester.probe.due()) [[unlikely]]
+      progress = std::max(progress, send_probe(context, qp, sink));
+    progress = std::max(progress, qp.rate.pacer.is_limiting() ? send_paced(context, qp, sink, quota)
+                                                              : send_connected(context, qp, sink, quota));
+    qp.counters.sent.add(sink.filled - frames, sink.bytes - bytes);
   }
-  return qp.state() == IBV_QPS_ERR ? std::max(progress, flush(context, qp, quota)) : progress;
+  return qp.is_stopped() ? std::max(progress, flush(context, qp, quota)) : progress;
+}
+
+void release_scratch(QueuePair& qp) {
+  const ResponderState& state = qp.responder;
+  if (qp.sends.completed() != qp.sends.fetched() || state.open != wire::Operation::kUnknown || state.has_receive ||
+      state.holds_completions())
+    return;
+  // A peer may repeat a READ or an atomic at any time, so those are kept.
+  const auto start =
+      reinterpret_cast<uintptr_t>(state.saved_count == 0 ? static_cast<void*>(qp.scratch) : &qp.scratch->write);
+  static const size_t page = sysconf(_SC_PAGESIZE);
+  const uintptr_t first = ipc::round_up(start, page),
+                  end = (reinterpret_cast<uintptr_t>(qp.scratch) + Scratch::bytes(qp.shape)) / page * page;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
 }
 
 }  // namespace roced::transport

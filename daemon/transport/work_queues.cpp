@@ -7,12 +7,6 @@
 namespace roced::transport {
 namespace {
 
-// The barrier stops the compiler from going back to the client's memory in place of the copy.
-void copy_once(void* to, const void* from, size_t bytes) {
-  std::memcpy(to, from, bytes);
-  asm volatile("" : : "r"(to) : "memory");
-}
-
 // Returns the total length.
 uint64_t copy_buffers(const uint8_t* from, std::span<LocalBuffer> buffers) {
   uint64_t length = 0;
@@ -25,18 +19,15 @@ uint64_t copy_buffers(const uint8_t* from, std::span<LocalBuffer> buffers) {
   return length;
 }
 
-// Entries were written on another core. Asking for them early overlaps the cache misses.
-constexpr uint32_t kPrefetchDistance = 4;
-
 }  // namespace
 
-SendQueue::SendQueue(uint8_t* memory, const ipc::QpShape& shape)
+SendQueue::SendQueue(uint8_t* memory, const ipc::QpShape& shape, uint8_t* copies)
     : ring_(shape.send_queue(memory)),
       segments_(shape.segment_ring(memory)),
       max_sges_(shape.send_sges),
       max_inline_(shape.max_inline),
       stride_(stride_for(shape)),
-      copies_(std::make_unique_for_overwrite<uint8_t[]>(private_bytes(shape))) {}
+      copies_(copies) {}
 
 size_t SendQueue::stride_for(const ipc::QpShape& shape) {
   const size_t body = std::max<size_t>(shape.send_sges * sizeof(LocalBuffer), shape.max_inline);
@@ -86,18 +77,22 @@ void SendQueue::copy_segments(uint32_t first, std::span<ipc::Sge> out) const {
   for (ipc::Sge& segment : out) copy_once(&segment, &segments_.at(first++), sizeof segment);
 }
 
-ReceiveQueue::ReceiveQueue(uint8_t* memory, const ipc::QpShape& shape)
-    : ring_(shape.receive_queue(memory)), buffers_(shape.receive_sges) {}
-
-bool ReceiveQueue::take(ReceiveWork& work) {
-  if (taken_ - completed_ == ring_.depth || !ipc::is_ready(ring_.at(taken_), taken_)) return false;
-  __builtin_prefetch(&ring_.at(taken_ + kPrefetchDistance));
+void copy_receive(const ipc::QueueView<ipc::ReceiveWqe>& ring, uint32_t index, std::span<LocalBuffer> room,
+                  ReceiveWork& work) {
+  __builtin_prefetch(&ring.at(index + kPrefetchDistance));
   ipc::ReceiveWqe wqe{};
-  copy_once(&wqe, &ring_.at(taken_), sizeof wqe);
+  copy_once(&wqe, &ring.at(index), sizeof wqe);
   work.wr_id = wqe.wr_id;
-  work.malformed = wqe.count > buffers_.size();
-  work.buffers = std::span(buffers_).first(work.malformed ? 0 : wqe.count);
-  work.capacity = copy_buffers(ring_.body(taken_++), work.buffers);
+  work.malformed = wqe.count > room.size();
+  work.buffers = room.first(work.malformed ? 0 : wqe.count);
+  work.capacity = copy_buffers(ring.body(index), work.buffers);
+}
+
+bool ReceiveQueue::take(std::span<LocalBuffer> room, uint32_t least, ReceiveWork& work) {
+  if (taken_ - completed_ == ring_.depth || !ipc::is_ready(ring_.at(taken_), taken_)) return false;
+  copy_receive(ring_, taken_, room, work);
+  if (work.is_too_small_for(least)) return false;
+  taken_++;
   return true;
 }
 

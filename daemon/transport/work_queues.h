@@ -4,15 +4,23 @@
 
 #include <infiniband/verbs.h>
 
-#include <memory>
+#include <cstring>
 #include <span>
-#include <vector>
 
 #include "daemon/keys/key.h"
 #include "daemon/keys/quiescence.h"
 #include "ipc/rings.h"
 
 namespace roced::transport {
+
+// The barrier stops the compiler from going back to the client's memory in place of the copy.
+inline void copy_once(void* to, const void* from, size_t bytes) {
+  std::memcpy(to, from, bytes);
+  asm volatile("" : : "r"(to) : "memory");
+}
+
+// Entries were written on another core. Asking for them early overlaps the cache misses.
+constexpr uint32_t kPrefetchDistance = 8;
 
 // An SGE, with the mapping that its key had when the message began.
 struct LocalBuffer {
@@ -37,22 +45,38 @@ struct SendWork {
 
 class SendQueue {
  public:
-  SendQueue(uint8_t* memory, const ipc::QpShape& shape);
+  // `copies` has room for private_bytes.
+  SendQueue(uint8_t* memory, const ipc::QpShape& shape, uint8_t* copies);
 
   static size_t private_bytes(const ipc::QpShape& shape) { return shape.send_depth * stride_for(shape); }
 
   uint32_t completed() const { return completed_; }
   uint32_t fetched() const { return fetched_; }
   SendWork& at(uint32_t index) const {
-    return *reinterpret_cast<SendWork*>(copies_.get() + (index & (ring_.depth - 1)) * stride_);
+    return *reinterpret_cast<SendWork*>(copies_ + (index & (ring_.depth - 1)) * stride_);
   }
 
+  // Whether there is a request to fetch.
+  bool has_more() const { return fetched_ - completed_ != ring_.depth && ipc::is_ready(ring_.at(fetched_), fetched_); }
   // Copies in the next request, if there is one. A malformed one comes with an error status.
   bool fetch() {
-    if (fetched_ - completed_ == ring_.depth || !ipc::is_ready(ring_.at(fetched_), fetched_)) return false;
+    if (!has_more()) return false;
     copy_in(fetched_++);
     return true;
   }
+  // The next request with its first SGE, copied but neither checked nor yet fetched; or null.
+  SendWork* peek() const {
+    if (!has_more()) return nullptr;
+    __builtin_prefetch(&ring_.at(fetched_ + kPrefetchDistance));
+    SendWork& work = at(fetched_);
+    std::memcpy(&work.wqe, &ring_.at(fetched_), sizeof work.wqe);
+    copy_once(work.inline_data(), ring_.body(fetched_), sizeof(ipc::Sge));
+    return &work;
+  }
+  // Counts the request from `peek` as fetched. The caller has checked it and filled in the rest.
+  void accept() { fetched_++; }
+  // Whether any request is not complete, fetching one if need be.
+  bool has_work() { return completed_ != fetched_ || fetch(); }
   // Frees the oldest slot. The client sees that no later than the completion that follows.
   void pop() { ring_.header->completed.store(++completed_, std::memory_order_release); }
   void discard_up_to(uint32_t posted);
@@ -66,9 +90,9 @@ class SendQueue {
 
   ipc::QueueView<ipc::SendWqe> ring_;
   ipc::SegmentRing segments_;
-  uint32_t max_sges_, max_inline_;
-  size_t stride_;
-  std::unique_ptr<uint8_t[]> copies_;
+  uint16_t max_sges_, max_inline_;
+  uint32_t stride_;
+  uint8_t* copies_;
   uint32_t completed_ = 0, fetched_ = 0;
 };
 
@@ -77,14 +101,20 @@ struct ReceiveWork {
   uint64_t capacity = 0;
   bool malformed = false;
   std::span<LocalBuffer> buffers;
+
+  bool is_too_small_for(uint32_t bytes) const { return !malformed && capacity < bytes; }
 };
+
+// Copies out entry `index` of a ring, with its SGEs going to `room`.
+void copy_receive(const ipc::QueueView<ipc::ReceiveWqe>& ring, uint32_t index, std::span<LocalBuffer> room,
+                  ReceiveWork& work);
 
 class ReceiveQueue {
  public:
-  ReceiveQueue(uint8_t* memory, const ipc::QpShape& shape);
+  ReceiveQueue(uint8_t* memory, const ipc::QpShape& shape) : ring_(shape.receive_queue(memory)) {}
 
-  // Copies out the next receive, if there is one. Its buffers last until the next call.
-  bool take(ReceiveWork& work);
+  // Takes the next receive, unless there is none or it holds fewer than `least` bytes.
+  bool take(std::span<LocalBuffer> room, uint32_t least, ReceiveWork& work);
   // Frees the slot of the oldest receive taken.
   void pop() { ring_.header->completed.store(++completed_, std::memory_order_release); }
   void discard_up_to(uint32_t posted);
@@ -92,7 +122,6 @@ class ReceiveQueue {
 
  private:
   ipc::QueueView<ipc::ReceiveWqe> ring_;
-  std::vector<LocalBuffer> buffers_;
   uint32_t completed_ = 0, taken_ = 0;
 };
 

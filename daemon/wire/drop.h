@@ -23,14 +23,23 @@ enum class Drop : uint8_t {
   kOutOfSequence,
   kUnmatchedDuplicate,
   kStrayResponse,
+  kBadQkey,
+  kBadManagement,
+  kManagementOverflow,
+  kNoReceive,
+  kRefusedMessage,
+  kNoMember,
+  kLinkDown,
   kCount,
 };
 
 constexpr std::string_view name(Drop drop) {
   constexpr std::array<std::string_view, static_cast<size_t>(Drop::kCount)> kNames{
-      "none",     "not_roce",    "truncated",       "bad_ip_header",       "bad_length",
-      "bad_icrc", "bad_version", "unknown_qp",      "wrong_transport",     "qp_not_ready",
-      "bad_pkey", "wrong_path",  "out_of_sequence", "unmatched_duplicate", "stray_response"};
+      "none",      "not_roce",       "truncated",           "bad_ip_header",       "bad_length",
+      "bad_icrc",  "bad_version",    "unknown_qp",          "wrong_transport",     "qp_not_ready",
+      "bad_pkey",  "wrong_path",     "out_of_sequence",     "unmatched_duplicate", "stray_response",
+      "bad_qkey",  "bad_management", "management_overflow", "no_receive",          "refused_message",
+      "no_member", "link_down"};
   return kNames[static_cast<size_t>(drop)];
 }
 

@@ -13,9 +13,38 @@ uint16_t source_port_for(uint32_t flow_label, Qpn one, Qpn other) {
   return 0xC000 | ((label & 0x3FFF) ^ (label >> 14));
 }
 
+namespace {
+
+void change_traffic_class(uint8_t* frame, uint8_t clear, uint8_t set) {
+  uint8_t* at = frame + sizeof(Ethernet);
+  if (header_at<Ethernet>(frame).type != kEtherTypeIpv4) {
+    Be32& word = header_at<Ipv6>(at).version_class_label;
+    word = (word & ~(uint32_t{clear} << 20)) | uint32_t{set} << 20;
+    return;
+  }
+  auto& ip = header_at<Ipv4>(at);
+  ip.traffic_class = (ip.traffic_class & ~clear) | set;
+  ip.checksum = 0;
+  ip.checksum = ~ipv4_sum(ip);
+}
+
+}  // namespace
+
+void mark_congestion(uint8_t* frame) { change_traffic_class(frame, 0, kEcnCongested); }
+
+uint32_t write_congestion_notice(uint8_t* frame, const Envelope& envelope, Qpn destination) {
+  constexpr uint32_t kReservedBytes = 16;
+  constexpr uint8_t kDscp = 48;  // switches are set up to put it ahead of data
+  const Draft draft =
+      write_headers(frame, envelope, {.opcode = Opcode::kCongestionNotice, .destination = destination}, kReservedBytes);
+  header_at<Bth>(draft.payload - sizeof(Bth)).congestion_and_qpn |= Bth::kBecn;
+  std::memset(draft.payload, 0, kReservedBytes);
+  change_traffic_class(frame, 0xFF, kDscp << 2 | kEcnCapable);
+  return draft.frame_bytes;
+}
+
 Envelope::Envelope(const Route& route) : ipv4_(route.source.is_ipv4()) {
   uint8_t* at = bytes_.data();
-  uint8_t* back = return_.data();
   append(at, Ethernet{route.destination_mac, route.source_mac, ipv4_ ? kEtherTypeIpv4 : kEtherTypeIpv6});
   if (ipv4_) {
     const Ipv4 ip{.version_and_length = Ipv4::kPlainHeader,
@@ -30,13 +59,9 @@ Envelope::Envelope(const Route& route) : ipv4_(route.source.is_ipv4()) {
                   .destination = route.destination.ipv4()};
     sum_without_length_ = ipv4_sum(ip);
     append(at, ip);
-    append(back, ip.destination);
-    append(back, ip.source);
   } else {
     const uint32_t first_word = 6U << 28 | uint32_t{route.traffic_class} << 20 | (route.flow_label & 0xFFFFF);
     append(at, Ipv6{first_word, 0, kProtocolUdp, route.hop_limit, route.source.bytes, route.destination.bytes});
-    append(back, route.destination);
-    append(back, route.source);
   }
   append(at, Udp{route.source_port, kRocePort, 0, 0});
 }

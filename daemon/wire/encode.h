@@ -17,6 +17,8 @@ struct Route {
   uint8_t hop_limit = 64;
   uint32_t flow_label = 0;  // IPv6 only
   uint16_t ipv4_id = 0;
+
+  bool operator==(const Route&) const = default;
 };
 
 // The UDP source port of a connection: the same from either end, and spread for ECMP.
@@ -28,10 +30,21 @@ class Envelope {
   Envelope() = default;
   explicit Envelope(const Route& route);
 
+  void set_source_port(uint16_t port) {
+    header_at<Udp>(bytes_.data() + sizeof(Ethernet) + (ipv4_ ? sizeof(Ipv4) : sizeof(Ipv6))).source_port = port;
+  }
+
+  bool has_addresses_of(const Envelope& other) const { return std::ranges::equal(addresses(), other.addresses()); }
+  bool operator==(const Envelope&) const = default;
+
   // Whether a packet travelled this route the other way.
   bool is_return_path(const Packet& packet) const {
-    if (ipv4_) return packet.addresses.size() == 8 && std::memcmp(packet.addresses.data(), return_.data(), 8) == 0;
-    return std::ranges::equal(packet.addresses, return_);
+    const auto swapped = [&](size_t half) {
+      const uint8_t *own = addresses().data(), *other = packet.addresses.data();
+      return packet.addresses.size() == 2 * half && std::memcmp(own, other + half, half) == 0 &&
+             std::memcmp(own + half, other, half) == 0;
+    };
+    return ipv4_ ? swapped(4) : swapped(16);
   }
 
   // Writes the headers for `transport_bytes` from the BTH through the ICRC, and returns where the BTH goes.
@@ -54,9 +67,13 @@ class Envelope {
   }
 
  private:
+  std::span<const uint8_t> addresses() const {
+    return std::span(bytes_).subspan(sizeof(Ethernet) + (ipv4_ ? offsetof(Ipv4, source) : offsetof(Ipv6, source)),
+                                     ipv4_ ? 8 : 32);
+  }
+
   std::array<uint8_t, 64> bytes_{};
-  std::array<uint8_t, 32> return_{};
-  uint32_t sum_without_length_ = 0;
+  uint16_t sum_without_length_ = 0;
   bool ipv4_ = true;
 };
 
@@ -86,6 +103,10 @@ void append(uint8_t*& at, const Header& header) {
   bth.congestion_and_qpn = value(headers.destination);
   bth.ack_request_and_psn = (headers.ack_request ? Bth::kAckRequest : 0) | headers.psn.value();
 
+  if (opcode.has(kDeth)) {
+    append(at, Be32(headers.qkey));
+    append(at, Be32(value(headers.source)));
+  }
   if (opcode.has(kFeth)) append(at, Be32(headers.flush));
   if (opcode.has(kReth) || opcode.has(kAtomicEth)) {
     append(at, Be64(headers.address));
@@ -104,6 +125,12 @@ void append(uint8_t*& at, const Header& header) {
   std::memset(at + payload_bytes, 0, 4);  // the pad; any excess lies where the ICRC goes
   return {at, frame_bytes};
 }
+
+// Writes a CNP, all but its ICRC, and returns its size.
+uint32_t write_congestion_notice(uint8_t* frame, const Envelope& envelope, Qpn destination);
+
+// Does to a frame what a congested switch would. The ICRC does not cover the bits that change.
+void mark_congestion(uint8_t* frame);
 
 // Computes and stores the ICRC of a finished frame.
 inline void seal(uint8_t* frame, size_t frame_bytes) {

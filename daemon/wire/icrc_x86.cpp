@@ -54,7 +54,17 @@ constexpr auto kShifts = [] {
   return table;
 }();
 
-// Folds in the bytes that are left, then reduces to 32 bits by Barrett's method.
+// From 96 bits to 32, by Barrett's method.
+ROCED_NARROW inline uint32_t reduce(__m128i sum) {
+  const __m128i low32 = _mm_cvtsi32_si128(-1);
+  const __m128i barrett = _mm_set_epi64x(0x1DB710641, 0x1F7011641);  // the polynomial, and x^64 divided by it
+  constexpr int64_t kTo32 = remainder(64);
+  sum = _mm_srli_si128(sum, 4) ^ _mm_clmulepi64_si128(sum & low32, _mm_cvtsi64_si128(kTo32), 0x00);
+  const __m128i quotient = _mm_clmulepi64_si128(sum & low32, barrett, 0x00) & low32;
+  return ~static_cast<uint32_t>(_mm_extract_epi32(sum ^ _mm_clmulepi64_si128(quotient, barrett, 0x10), 1));
+}
+
+// Folds in the bytes that are left, and reduces.
 ROCED_NARROW inline uint32_t finish(__m128i sum, const uint8_t* at, const uint8_t* end) {
   for (; end - at >= 16; at += 16) sum = fold<16>(sum, load(at));
   if (const ptrdiff_t rest = end - at; rest != 0) {
@@ -62,14 +72,8 @@ ROCED_NARROW inline uint32_t finish(__m128i sum, const uint8_t* at, const uint8_
     const __m128i last = _mm_blendv_epi8(_mm_shuffle_epi8(sum, down), load(end - 16), down);
     sum = fold<16>(_mm_shuffle_epi8(sum, load(kShifts.data() + rest)), last);
   }
-  const __m128i low32 = _mm_cvtsi32_si128(-1);
-  constexpr int64_t kTo32 = remainder(64), kTo64 = remainder(96);
-  const __m128i narrowing = _mm_set_epi64x(kTo32, kTo64);
-  const __m128i barrett = _mm_set_epi64x(0x1DB710641, 0x1F7011641);  // the polynomial, and x^64 divided by it
-  sum = _mm_srli_si128(sum, 8) ^ _mm_clmulepi64_si128(sum, narrowing, 0x00);
-  sum = _mm_srli_si128(sum, 4) ^ _mm_clmulepi64_si128(sum & low32, narrowing, 0x10);
-  const __m128i quotient = _mm_clmulepi64_si128(sum & low32, barrett, 0x00) & low32;
-  return ~static_cast<uint32_t>(_mm_extract_epi32(sum ^ _mm_clmulepi64_si128(quotient, barrett, 0x10), 1));
+  constexpr int64_t kTo64 = remainder(96);
+  return reduce(_mm_srli_si128(sum, 8) ^ _mm_clmulepi64_si128(sum, _mm_cvtsi64_si128(kTo64), 0x00));
 }
 
 constexpr size_t kHeaderBytes = kIcrcMaskIpv4.size() - kIcrcPrefix;
@@ -100,7 +104,49 @@ ROCED_WIDE inline __m256i fold_wide(__m256i blocks, __m256i onto) {
   return _mm256_clmulepi64_epi128(blocks, by, 0x00) ^ _mm256_clmulepi64_epi128(blocks, by, 0x11) ^ onto;
 }
 
+// A short packet needs no chain of folds: each eight bytes are multiplied at once by the factor for their distance from
+// the end. It is read as its first 32 bytes, and then the rest from the end backwards.
+constexpr size_t kShortHead = 32, kLongestShort = kShortHead + 64;
+
+// For 32 bytes that end 4 * n bytes before the packet does.
+alignas(32) constexpr auto kShortFactors = [] {
+  std::array<std::array<int64_t, 4>, (kLongestShort - kShortHead) / 4 + 1> table{};
+  for (unsigned n = 0; n < table.size(); n++) {
+    for (unsigned word = 0; word < 4; word++) table[n][word] = remainder(32 * n + 64 * (3 - word) + 32);
+  }
+  return table;
+}();
+
+// By offset from the IP header: what to keep and what to set in the rest, which must not take in the head again.
+struct ShortMasks {
+  std::array<uint8_t, kLongestShort> keep{}, set{};
+};
+constexpr ShortMasks kShortMasks = [] {
+  ShortMasks masks;
+  for (size_t i = kShortHead; i < kLongestShort; i++) masks.keep[i] = 0xFF;
+  for (size_t i = kShortHead; i < kHeaderBytes; i++) masks.set[i] = kIcrcMaskIpv4[kIcrcPrefix + i];
+  return masks;
+}();
+
+ROCED_WIDE inline __m256i carry_to_end(__m256i bytes, size_t distance) {
+  const __m256i by = load_wide(reinterpret_cast<const uint8_t*>(kShortFactors[distance / 4].data()));
+  return _mm256_clmulepi64_epi128(bytes, by, 0x00) ^ _mm256_clmulepi64_epi128(bytes, by, 0x11);
+}
+
+ROCED_WIDE inline __m256i load_rest(const uint8_t* ip, size_t offset) {
+  return (load_wide(ip + offset) & load_wide(&kShortMasks.keep[offset])) | load_wide(&kShortMasks.set[offset]);
+}
+
+ROCED_WIDE inline uint32_t short_packet(const uint8_t* ip, size_t length) {
+  const __m256i after_prefix = _mm256_set_epi64x(0, 0, 0, 0xDEBB20E3);  // the CRC's state after the eight 0xFF bytes
+  const __m256i head = (load_wide(ip) | load_wide(&kIcrcMaskIpv4[kIcrcPrefix])) ^ after_prefix;
+  __m256i sum = carry_to_end(head, length - kShortHead) ^ carry_to_end(load_rest(ip, length - 32), 0);
+  if (length > kShortHead + 32) sum ^= carry_to_end(load_rest(ip, length - 64), 32);
+  return reduce(_mm256_castsi256_si128(sum) ^ _mm256_extracti128_si256(sum, 1));
+}
+
 ROCED_WIDE uint32_t wide(const uint8_t* ip, size_t length) {
+  if (length <= kLongestShort && length % 4 == 0) return short_packet(ip, length);
   const uint8_t *at = ip + kHeaderBytes, *end = ip + length;
   __m128i sum = fold_headers(ip);
   if (end - at >= 128) {

@@ -18,6 +18,7 @@ constexpr uint16_t kEtherTypeIpv4 = 0x0800, kEtherTypeIpv6 = 0x86DD;
 constexpr uint8_t kProtocolUdp = 17;
 constexpr uint16_t kRocePort = 4791;
 constexpr uint16_t kDefaultPkey = 0xFFFF;
+constexpr uint8_t kEcnCapable = 2, kEcnCongested = 3;  // the low bits of the traffic class
 constexpr size_t kIcrcBytes = 4;
 
 struct Ethernet {
@@ -50,7 +51,7 @@ struct Udp {
 struct Bth {
   static constexpr uint8_t kSolicited = 0x80, kVersionBits = 0x0F;
   static constexpr int kPadShift = 4;
-  static constexpr uint32_t kAckRequest = 1U << 31;
+  static constexpr uint32_t kAckRequest = 1U << 31, kBecn = 1U << 30;
 
   uint8_t opcode, flags;
   Be16 pkey;

@@ -9,6 +9,7 @@ constexpr uint32_t kMask24 = 0xFFFFFF;
 
 enum class Qpn : uint32_t {};
 constexpr uint32_t value(Qpn qpn) { return static_cast<uint32_t>(qpn); }
+constexpr Qpn kManagementQpn{1}, kMulticastQpn{kMask24};
 
 // A packet sequence number. It wraps, so it has a distance but no order.
 class Psn {

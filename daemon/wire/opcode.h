@@ -32,9 +32,18 @@ enum class Opcode : uint8_t {
   kSendOnlyInvalidate,
   kFlush = 0x1C,
   kAtomicWrite,
+  kDatagram = 0x64,
+  kDatagramImmediate,
+  kCongestionNotice = 0x81,
 };
 
-constexpr bool is_rc(Opcode opcode) { return static_cast<uint8_t>(opcode) < 0x20; }
+// The top three bits of an opcode. UC has RC's opcodes for SEND and WRITE under its own prefix.
+enum class Service : uint8_t { kRc = 0x00, kUc = 0x20, kUd = 0x60 };
+
+constexpr Service service_of(Opcode opcode) { return static_cast<Service>(static_cast<uint8_t>(opcode) & 0xE0); }
+constexpr Opcode for_service(Service service, Opcode rc_opcode) {
+  return static_cast<Opcode>(static_cast<uint8_t>(service) | static_cast<uint8_t>(rc_opcode));
+}
 
 enum class Operation : uint8_t {
   kUnknown,
@@ -54,13 +63,14 @@ enum Trait : uint16_t {
   kFirst = 1 << 0,
   kLast = 1 << 1,
   kOnly = kFirst | kLast,
-  kFeth = 1 << 2,
-  kReth = 1 << 3,
-  kAtomicEth = 1 << 4,
-  kAeth = 1 << 5,
-  kAtomicAckEth = 1 << 6,
-  kImmediate = 1 << 7,
-  kIeth = 1 << 8,
+  kDeth = 1 << 2,
+  kFeth = 1 << 3,
+  kReth = 1 << 4,
+  kAtomicEth = 1 << 5,
+  kAeth = 1 << 6,
+  kAtomicAckEth = 1 << 7,
+  kImmediate = 1 << 8,
+  kIeth = 1 << 9,
 };
 
 struct OpcodeInfo {
@@ -76,7 +86,7 @@ inline constexpr auto kOpcodeTable = [] {
   std::array<OpcodeInfo, 256> table{};
   const auto row = [&](Opcode opcode, Operation operation, int traits) {
     const auto bytes = [&](int trait, int size) { return (traits & trait) != 0 ? size : 0; };
-    const int size = bytes(kFeth, 4) + bytes(kReth, 16) + bytes(kAtomicEth, 28) + bytes(kAeth, 4) +
+    const int size = bytes(kDeth, 8) + bytes(kFeth, 4) + bytes(kReth, 16) + bytes(kAtomicEth, 28) + bytes(kAeth, 4) +
                      bytes(kAtomicAckEth, 8) + bytes(kImmediate | kIeth, 4);
     table[static_cast<uint8_t>(opcode)] = {operation, static_cast<uint8_t>(size), static_cast<uint16_t>(traits)};
   };
@@ -105,6 +115,11 @@ inline constexpr auto kOpcodeTable = [] {
   row(Opcode::kFetchAdd, Operation::kAtomic, kOnly | kAtomicEth);
   row(Opcode::kFlush, Operation::kFlush, kOnly | kFeth | kReth);
   row(Opcode::kAtomicWrite, Operation::kAtomicWrite, kOnly | kReth);
+  for (uint8_t rc = 0; rc <= static_cast<uint8_t>(Opcode::kWriteOnlyImmediate); rc++) {
+    table[static_cast<uint8_t>(Service::kUc) | rc] = table[rc];
+  }
+  row(Opcode::kDatagram, Operation::kSend, kOnly | kDeth);
+  row(Opcode::kDatagramImmediate, Operation::kSend, kOnly | kDeth | kImmediate);
   return table;
 }();
 

@@ -19,6 +19,7 @@ Drop parse_ipv4(std::span<const uint8_t> bytes, IpPacket& ip, Packet& packet) {
       ipv4_sum(header) != 0xFFFF) {
     return Drop::kBadIpHeader;
   }
+  packet.traffic_class = header.traffic_class;
   ip = {sizeof(Ipv4), header.total_length};
   packet.addresses = bytes.subspan(offsetof(Ipv4, source), 8);
   return Drop::kNone;
@@ -29,6 +30,7 @@ Drop parse_ipv6(std::span<const uint8_t> bytes, IpPacket& ip, Packet& packet) {
   const auto& header = header_at<Ipv6>(bytes.data());
   if (header.next_header != kProtocolUdp) return Drop::kNotRoce;
   if (header.version_class_label >> 28 != 6) return Drop::kBadIpHeader;
+  packet.traffic_class = header.version_class_label >> 20;
   ip = {sizeof(Ipv6), sizeof(Ipv6) + header.payload_length};
   packet.addresses = bytes.subspan(offsetof(Ipv6, source), 32);
   return Drop::kNone;
@@ -48,6 +50,10 @@ void parse_extensions(const uint8_t* at, OpcodeInfo opcode, Packet& packet) {
     packet.dma_length = reth.length;
   }
   if (opcode.extension_bytes == (opcode.has(kReth) ? sizeof(Reth) : 0)) return;  // as for most packets
+  if (opcode.has(kDeth)) {
+    packet.qkey = take<Be32>(at);
+    packet.source = Qpn{take<Be32>(at) & kMask24};
+  }
   if (opcode.has(kAtomicEth)) {
     const auto& atomic = take<AtomicEth>(at);
     packet.address = atomic.address;
@@ -65,6 +71,12 @@ void parse_extensions(const uint8_t* at, OpcodeInfo opcode, Packet& packet) {
   if (opcode.has(kIeth)) packet.rkey = take<Be32>(at);
 }
 
+void parse_sequence(const Bth& bth, Packet& packet) {
+  const uint32_t word = bth.ack_request_and_psn;
+  packet.ack_request = (word & Bth::kAckRequest) != 0;
+  packet.psn = Psn(word);
+}
+
 // `bytes` runs from the BTH through the pad.
 Drop parse_transport(std::span<const uint8_t> bytes, Packet& packet) {
   const auto& bth = header_at<Bth>(bytes.data());
@@ -73,8 +85,7 @@ Drop parse_transport(std::span<const uint8_t> bytes, Packet& packet) {
   packet.solicited = (bth.flags & Bth::kSolicited) != 0;
   packet.pkey = bth.pkey;
   packet.destination = Qpn{bth.congestion_and_qpn & kMask24};
-  packet.ack_request = (bth.ack_request_and_psn & Bth::kAckRequest) != 0;
-  packet.psn = Psn(bth.ack_request_and_psn);
+  parse_sequence(bth, packet);
 
   const OpcodeInfo opcode = info(packet.opcode);
   const size_t headers = sizeof(Bth) + opcode.extension_bytes;
@@ -86,6 +97,18 @@ Drop parse_transport(std::span<const uint8_t> bytes, Packet& packet) {
 }
 
 }  // namespace
+
+Drop HeaderPredictor::reparse(std::span<const uint8_t> frame, Packet& packet) {
+  const uint8_t *ip = frame.data() + sizeof(Ethernet), *bth = ip + sizeof(Ipv4) + sizeof(Udp);
+  const size_t covered = header_at<Ipv4>(ip).total_length - kIcrcBytes;
+  if (icrc_ipv4(ip, covered) != boost::endian::load_little_u32(ip + covered)) return Drop::kBadIcrc;
+  const OpcodeInfo opcode = info(packet.opcode);
+  parse_sequence(header_at<Bth>(bth), packet);
+  parse_extensions(bth + sizeof(Bth), opcode, packet);
+  packet.addresses = {ip + offsetof(Ipv4, source), packet.addresses.size()};
+  packet.payload = {bth + sizeof(Bth) + opcode.extension_bytes, packet.payload.size()};
+  return Drop::kNone;
+}
 
 Drop parse(std::span<const uint8_t> frame, Packet& packet) {
   if (frame.size() < sizeof(Ethernet)) return Drop::kTruncated;

@@ -16,14 +16,16 @@ class Exchange {
   using Queue = boost::lockfree::spsc_queue<net::Frame>;
 
   // The most frames that one worker can have on their way to others.
-  static uint32_t frames_held(uint32_t workers) { return (workers - 1) * (queue_frames(workers) + net::kBurst); }
+  static uint32_t frames_held(uint32_t workers) { return (workers - 1) * (queue_frames(workers) + 2 * net::kBurst); }
 
   explicit Exchange(uint32_t workers) : workers_(workers), sleepers_(workers) {
     for (uint32_t i = 0; i < workers * workers; i++) queues_.emplace_back(queue_frames(workers));
   }
 
   uint32_t workers() const { return workers_; }
-  uint32_t owner_of(wire::Qpn qpn) const { return ipc::qp_owner(value(qpn), workers_); }
+  uint32_t owner_of(wire::Qpn qpn) const {
+    return qpn == wire::kMulticastQpn ? 0 : ipc::qp_owner(value(qpn), workers_);
+  }
   Queue& queue(uint32_t from, uint32_t to) { return queues_[from * workers_ + to]; }
   Sleeper& sleeper(uint32_t worker) { return sleepers_[worker]; }
 

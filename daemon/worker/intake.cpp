@@ -13,13 +13,21 @@ bool Intake::poll(std::span<net::LinkQueue> links) {
     if (++link == links.size()) link = 0;
     if (count == 0) continue;
     moved = true;
+    if (cut_[burst[0].link]) [[unlikely]] {
+      for (uint32_t frame = 0; frame < count; frame++) context_.drop(wire::Drop::kLinkDown);
+      net::free_frames({burst.data(), count});
+      continue;
+    }
+    account_for({burst.data(), count});
     const uint32_t own = exchange_.workers() == 1 ? count : sort({burst.data(), count});
     hand_off();
     if (held_ != 0) first_link_ = link;
     consume({burst.data(), own});
   }
   for (uint32_t from = 0; from < exchange_.workers(); from++) {
-    const size_t count = from == worker_ ? 0 : exchange_.queue(from, worker_).pop(burst.data(), burst.size());
+    // The last worker can always take frames, so the one before it soon can too, and so on.
+    if (from == worker_ || !can_pass_on()) continue;
+    const size_t count = exchange_.queue(from, worker_).pop(burst.data(), burst.size());
     if (count == 0) continue;
     moved = true;
     for (size_t i = 0; i < count; i++) __builtin_prefetch(burst[i].buffer, 1);
@@ -28,9 +36,30 @@ bool Intake::poll(std::span<net::LinkQueue> links) {
   return moved;
 }
 
-void Intake::consume(std::span<const net::Frame> frames) {
+void Intake::account_for(std::span<const net::Frame> frames) {
+  uint32_t bytes = 0;
+  for (const net::Frame& frame : frames) bytes += frame.length;
+  context_.counters.received[transport::device_of(frames.front().link)].add(frames.size(), bytes);
+  if (tap_ == nullptr) return;
+  for (const net::Frame& frame : frames) tap_->see(context_.now, frame.link, Tap::kIn, frame.bytes());
+}
+
+void Intake::consume(std::span<net::Frame> frames) {
   for (const net::Frame& frame : frames) scheduler_.receive(frame.link, frame.bytes());
-  net::free_frames(frames);
+  net::free_frames(worker_ + 1 == outgoing_.size() ? frames : frames.first(pass_on(frames)));
+}
+
+uint32_t Intake::pass_on(std::span<net::Frame> frames) {
+  uint32_t finished = 0;
+  for (const net::Frame& frame : frames) {
+    if (wire::peek_destination(frame.bytes()) == wire::kMulticastQpn) {
+      outgoing_[worker_ + 1].push_back(frame);
+      held_++;
+    } else {
+      frames[finished++] = frame;
+    }
+  }
+  return finished;
 }
 
 uint32_t Intake::sort(std::span<net::Frame> frames) {

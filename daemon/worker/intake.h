@@ -1,31 +1,41 @@
 #pragma once
 
+#include <bitset>
 #include <boost/container/static_vector.hpp>
 
 #include "daemon/net/link_queue.h"
 #include "daemon/worker/exchange.h"
 #include "daemon/worker/scheduler.h"
+#include "daemon/worker/tap.h"
 
 namespace roced::worker {
 
 // Brings one worker the frames of its QPs, and hands other frames to their owners.
 //
 // When an owner's queue is full, this worker stops reading its links but keeps taking frames from the others.
-// So hand-off neither drops a frame nor deadlocks.
+// So hand-off neither drops a frame nor deadlocks. A multicast frame visits every worker, in order from the first.
 class Intake {
  public:
-  Intake(uint32_t worker, Exchange& exchange, Scheduler& scheduler)
-      : worker_(worker), exchange_(exchange), scheduler_(scheduler), outgoing_(exchange.workers()) {}
+  Intake(uint32_t worker, Exchange& exchange, Scheduler& scheduler, transport::Context& context)
+      : worker_(worker), exchange_(exchange), scheduler_(scheduler), context_(context), outgoing_(exchange.workers()) {}
 
   // Returns whether any frame moved.
   bool poll(std::span<net::LinkQueue> links);
+  // Null for none.
+  void set_tap(Tap* tap) { tap_ = tap; }
+  // A link that is cut has its frames dropped.
+  void set_cut(uint32_t link, bool cut) { cut_[link] = cut; }
   bool holds_frames() const { return held_ != 0; }
   uint64_t handed_off() const { return handed_off_; }
 
  private:
   using Burst = std::array<net::Frame, net::kBurst>;
 
-  void consume(std::span<const net::Frame> frames);
+  void account_for(std::span<const net::Frame> frames);
+  void consume(std::span<net::Frame> frames);
+  // Moves multicast frames to `outgoing_` for the next worker, and returns how many others are left at the front.
+  uint32_t pass_on(std::span<net::Frame> frames);
+  bool can_pass_on() const { return worker_ + 1 == outgoing_.size() || outgoing_[worker_ + 1].size() <= net::kBurst; }
   // Moves other workers' frames to `outgoing_`, and returns how many are left at the front.
   uint32_t sort(std::span<net::Frame> frames);
   bool hand_off();
@@ -33,7 +43,10 @@ class Intake {
   uint32_t worker_;
   Exchange& exchange_;
   Scheduler& scheduler_;
-  std::vector<boost::container::static_vector<net::Frame, net::kBurst>> outgoing_;
+  transport::Context& context_;
+  std::bitset<2 * ipc::kMaxDevices> cut_;
+  std::vector<boost::container::static_vector<net::Frame, 2 * net::kBurst>> outgoing_;
+  Tap* tap_ = nullptr;
   uint32_t held_ = 0;
   uint32_t first_link_ = 0;
   uint64_t handed_off_ = 0;

@@ -2,43 +2,65 @@
 
 #include <boost/intrusive/list.hpp>
 #include <boost/intrusive/set.hpp>
+#include <functional>
+#include <map>
 #include <span>
 #include <vector>
 
 #include "daemon/transport/frame_sink.h"
 #include "daemon/transport/queue_pair.h"
+#include "daemon/wire/parse.h"
 
 namespace roced::worker {
 
 using AutoUnlink = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
 
+using TimerHook = boost::intrusive::set_member_hook<AutoUnlink, boost::intrusive::optimize_size<true>>;
+
 struct ScheduledQp : transport::QueuePair {
   using QueuePair::QueuePair;
 
-  boost::intrusive::list_member_hook<AutoUnlink> active, owing;
-  boost::intrusive::set_member_hook<AutoUnlink> timer;
+  boost::intrusive::list_member_hook<AutoUnlink> active;
+  boost::intrusive::list_member_hook<AutoUnlink> waiting;  // while active, to send an ACK; while parked, to go cold
+  TimerHook timer;
   transport::Time last_progress{};
 };
 
 // Decides which of one worker's QPs run. Like the protocol it reads no clock, so the simulator drives it too.
 //
 // A QP is active, and has its send queue polled, from any event until it has been idle for kLinger. Then it is
-// parked, and costs nothing until a doorbell, a frame or its deadline.
+// parked, and costs nothing until a doorbell, a frame or its deadline. After kColdAfter it gives back its scratch
+// memory too.
 class Scheduler {
  public:
   static constexpr transport::Time kLinger = std::chrono::microseconds(100);
+  static constexpr transport::Time kColdAfter = std::chrono::milliseconds(500);
+
+  // Takes a packet for QP1, or says why not.
+  using ManagementHandler = std::function<wire::Drop(uint32_t link, const wire::Packet& packet)>;
 
   // There is one sink for each link.
-  Scheduler(transport::Context& context, const std::vector<transport::FrameSink*>& sinks);
+  Scheduler(transport::Context& context, const std::vector<transport::FrameSink*>& sinks,
+            ManagementHandler on_management = {});
 
   void attach(ScheduledQp& qp);
   void detach(ScheduledQp& qp);
   // Also call this after changing a QP from outside.
   void activate(ScheduledQp& qp);
+  // A QP leaves its multicast groups when it is detached.
+  void join(ScheduledQp& qp, const wire::Gid& group);
+  void leave(ScheduledQp& qp, const wire::Gid& group);
   // A slot that holds no QP is ignored.
   void doorbell(uint32_t slot);
 
   void receive(uint32_t link, std::span<const uint8_t> frame);
+  // Due after a burst of frames, before the worker announces quiescence or runs its QPs.
+  void end_burst() {
+    context_.stage.flush();
+    predictor_.forget();
+  }
+  // Queues a finished but unsealed frame from outside any QP. It is dropped if too many are waiting.
+  void send(uint32_t link, std::vector<uint8_t> frame);
   // Gives active QPs a turn each, as far as the sinks have room. Returns whether any made progress.
   bool run();
 
@@ -54,29 +76,40 @@ class Scheduler {
 
   // A parked QP's deadline does not change.
   struct ByDeadline {
-    bool operator()(const ScheduledQp& a, const ScheduledQp& b) const {
-      return a.requester.deadline < b.requester.deadline;
-    }
+    bool operator()(const ScheduledQp& a, const ScheduledQp& b) const { return a.wake_time() < b.wake_time(); }
   };
-  using Timers = boost::intrusive::multiset<
-      ScheduledQp,
-      boost::intrusive::member_hook<ScheduledQp, boost::intrusive::set_member_hook<AutoUnlink>, &ScheduledQp::timer>,
-      boost::intrusive::constant_time_size<false>, boost::intrusive::compare<ByDeadline>>;
+  using Timers =
+      boost::intrusive::multiset<ScheduledQp,
+                                 boost::intrusive::member_hook<ScheduledQp, TimerHook, &ScheduledQp::timer>,
+                                 boost::intrusive::constant_time_size<false>, boost::intrusive::compare<ByDeadline>>;
 
   struct Link {
     transport::FrameSink* sink = nullptr;
     List<&ScheduledQp::active> active;
   };
 
+  void receive_unforeseen(uint32_t link, std::span<const uint8_t> frame);
+  bool deliver(ScheduledQp& qp, uint32_t link);
+  [[gnu::noinline]] void receive_unowned(uint32_t link);
+  bool send_loose_frames();
   void send_acknowledgements();
+  transport::Time next_cooling() const {
+    return cooling_.empty() ? transport::kNever : cooling_.front().last_progress + kColdAfter;
+  }
   bool run_link(Link& link);
   transport::Progress run_qp(ScheduledQp& qp, transport::FrameSink& sink);
 
   transport::Context& context_;
+  std::vector<transport::FrameSink*> sinks_;
   std::vector<Link> links_;
   std::vector<ScheduledQp*> slots_;
-  List<&ScheduledQp::owing> owing_;
+  List<&ScheduledQp::waiting> owing_, cooling_;
   Timers timers_;
+  std::multimap<wire::Gid, ScheduledQp*> members_;
+  ManagementHandler on_management_;
+  std::vector<std::pair<uint32_t, std::vector<uint8_t>>> loose_frames_;  // with their links
+  wire::HeaderPredictor predictor_;
+  ScheduledQp* foreseen_qp_ = nullptr;
   wire::Packet packet_;  // reused, because clearing one for every frame costs a twentieth of the small-message rate
 };
 

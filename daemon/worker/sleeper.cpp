@@ -23,6 +23,11 @@ ipc::Fd Sleeper::open_wake_fd() {
   return fd;
 }
 
+void Sleeper::watch(int fd) {
+  epoll_event event{EPOLLIN, {}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0 && errno != EEXIST) ipc::throw_errno("epoll_ctl");
+}
+
 void Sleeper::close_wake_fd(const ipc::Fd& fd) { epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd.get(), nullptr); }
 
 void Sleeper::announce(bool asleep) {

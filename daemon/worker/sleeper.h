@@ -22,6 +22,8 @@ class Sleeper {
   // Each client has its own, which is never read, so no client can swallow another's wake-up.
   ipc::Fd open_wake_fd();
   void close_wake_fd(const ipc::Fd& fd);
+  // Ends any sleep while `fd` is readable. Throws ipc::Error.
+  void watch(int fd);
 
   // The rest is for the worker.
   void add(ipc::Doorbell& doorbell) { doorbells_.push_back(&doorbell); }

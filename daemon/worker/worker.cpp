@@ -1,16 +1,13 @@
 #include "daemon/worker/worker.h"
 
-#include <sched.h>
-#include <sys/prctl.h>
-
-#include "daemon/net/eal.h"
-
 namespace roced::worker {
 namespace {
 
 // With Idle::kSleep the core may be shared, perhaps with the very client that the worker is waiting for.
 constexpr transport::Time kYieldAfter = std::chrono::microseconds(10);
 constexpr transport::Time kSleepAfter = Scheduler::kLinger;
+// Reading the clock is a quarter of a brief pass, so the passes that follow one keep its time.
+constexpr uint32_t kBriefFrames = 2, kMostOnOldTime = 2;
 
 std::vector<transport::FrameSink*> sinks_of(std::vector<net::LinkQueue>& links) {
   std::vector<transport::FrameSink*> sinks;
@@ -22,31 +19,23 @@ std::vector<transport::FrameSink*> sinks_of(std::vector<net::LinkQueue>& links) 
 }  // namespace
 
 Worker::Worker(Setup setup)
-    : core_(setup.core),
+    : core_(setup.thread.core),
       idle_(setup.idle),
       context_{setup.keys, keys::Recorder(setup.keys, std::move(setup.on_refusal)), setup.number},
       links_(std::move(setup.links)),
-      scheduler_(context_, sinks_of(links_)),
-      intake_(setup.number, setup.exchange, scheduler_),
+      scheduler_(context_, sinks_of(links_), std::move(setup.on_management)),
+      intake_(setup.number, setup.exchange, scheduler_, context_),
       sleeper_(setup.exchange.sleeper(setup.number)) {
-  sem_init(&command_done_, 0, 0);
-  thread_ = std::thread([this] { run(); });
-  pthread_setname_np(thread_.native_handle(), ("worker" + std::to_string(setup.number)).c_str());
-  if (!core_) return;
-  cpu_set_t cores;
-  CPU_ZERO(&cores);
-  CPU_SET(*core_, &cores);
-  if (const int error = pthread_setaffinity_np(thread_.native_handle(), sizeof cores, &cores); error != 0) {
-    stop();
-    throw ipc::Error(error, "--cores: core " + std::to_string(*core_) + " is not available to this process");
+  for (const net::LinkQueue& link : links_) {
+    if (link.wake_fd() >= 0) sleeper_.watch(link.wake_fd());
   }
+  sem_init(&command_done_, 0, 0);
+  carrier_.emplace(std::move(setup.thread), context_, [this] { run(); });
 }
 
-Worker::~Worker() { stop(); }
-
-void Worker::stop() {
+Worker::~Worker() {
   call([this](State /*unused*/) { running_ = false; });
-  thread_.join();
+  carrier_.reset();
   sem_destroy(&command_done_);
 }
 
@@ -57,14 +46,26 @@ void Worker::call(const std::function<void(State)>& command) {
 }
 
 void Worker::run() {
-  net::register_thread();
-  prctl(PR_SET_TIMERSLACK, 1000UL);
   keys::Quiescence& quiescence = context_.keys.quiescence();
   quiescence.go_online(context_.worker);
   transport::Time last_work = clock_now();
-  while (running_) {
-    context_.now = clock_now();
-    if (step()) {
+  transport::Counters& counters = context_.counters;
+  uint32_t on_old_time = 0;  // passes in a row
+  for (bool busy = false, brief = false; running_;) {
+    if (brief && on_old_time < kMostOnOldTime) {
+      on_old_time++;
+    } else {
+      const transport::Time before = std::exchange(context_.now, clock_now());
+      if (std::exchange(busy, false)) counters.busy += context_.now - before;
+      on_old_time = 0;
+    }
+    counters.passes++;
+    const uint64_t sent_before = counters.frames_sent;
+    const bool useful = step();
+    brief = useful && counters.frames_sent - sent_before <= kBriefFrames;
+    busy |= useful;
+    if (useful) {
+      counters.useful_passes++;
       last_work = context_.now;
     } else if (idle_ == Idle::kSleep && (context_.now - last_work >= kYieldAfter || yielder_.crowded())) {
       rest(context_.now - last_work);
@@ -76,22 +77,20 @@ void Worker::run() {
 // Returns whether there was anything to do.
 bool Worker::step() {
   keys::Quiescence& quiescence = context_.keys.quiescence();
-  bool worked = run_command();
+  const std::function<void(State)>* command = nullptr;
+  bool worked = commands_.pop(command);
   worked |= poll_doorbells();
   worked |= intake_.poll(links_);
+  scheduler_.end_burst();
   quiescence.announce(context_.worker);
   worked |= scheduler_.run();
   quiescence.announce(context_.worker);
-  worked |= flush_links();
+  worked |= output_.flush();
+  if (command != nullptr) {
+    (*command)({context_, scheduler_, sleeper_, intake_, output_});
+    sem_post(&command_done_);
+  }
   return worked;
-}
-
-bool Worker::run_command() {
-  const std::function<void(State)>* command = nullptr;
-  if (!commands_.pop(command)) return false;
-  (*command)({context_, scheduler_, sleeper_, intake_});
-  sem_post(&command_done_);
-  return true;
 }
 
 bool Worker::poll_doorbells() {
@@ -104,15 +103,16 @@ bool Worker::poll_doorbells() {
   return rung;
 }
 
-bool Worker::flush_links() {
-  uint32_t sent = 0;
-  for (net::LinkQueue& link : links_) sent += link.has_output() ? link.flush() : 0;
-  context_.counters.frames_sent += sent;
-  return sent != 0;
+bool Worker::has_work_in_hand() const {
+  return scheduler_.has_active() || intake_.holds_frames() || output_.has_frames();
 }
 
-bool Worker::has_work_in_hand() const {
-  return scheduler_.has_active() || intake_.holds_frames() || std::ranges::any_of(links_, &net::LinkQueue::has_output);
+transport::Time Worker::longest_sleep() const {
+  const transport::Time deadline = std::min(scheduler_.next_deadline(), output_.next_deadline());
+  transport::Time limit =
+      deadline == transport::kNever ? deadline : std::max(deadline - context_.now, transport::Time{});
+  for (const net::LinkQueue& link : links_) limit = std::min(limit, link.longest_sleep());
+  return limit;
 }
 
 // Goes offline while it is off the processor, so that no revocation waits for it.
@@ -122,8 +122,8 @@ void Worker::rest(transport::Time idle_for) {
   if (!sleepy || (!step() && !has_work_in_hand())) {
     context_.keys.quiescence().go_offline(context_.worker);
     if (sleepy) {
-      const transport::Time deadline = scheduler_.next_deadline();
-      sleeper_.wait(deadline == transport::kNever ? deadline : std::max(deadline - context_.now, transport::Time{}));
+      sleeper_.wait(longest_sleep());
+      context_.counters.asleep += clock_now() - context_.now;
     } else {
       yielder_.yield();
     }

@@ -3,10 +3,11 @@
 #include <semaphore.h>
 
 #include <functional>
-#include <thread>
 
+#include "daemon/worker/carrier.h"
 #include "daemon/worker/idle.h"
 #include "daemon/worker/intake.h"
+#include "daemon/worker/output.h"
 #include "ipc/yielder.h"
 
 namespace roced::worker {
@@ -18,12 +19,13 @@ class Worker {
  public:
   struct Setup {
     uint32_t number;
-    std::optional<unsigned> core;
+    Carrier::Setup thread;
     Idle idle;
     keys::Table& keys;
     Exchange& exchange;
     std::vector<net::LinkQueue> links;
-    std::function<void(const keys::Event&)> on_refusal;  // called on the worker
+    std::function<void(const keys::Event&)> on_refusal;  // both are called on the worker
+    Scheduler::ManagementHandler on_management;
   };
 
   // What only the worker's own thread may touch.
@@ -31,7 +33,8 @@ class Worker {
     transport::Context& context;
     Scheduler& scheduler;
     Sleeper& sleeper;
-    const Intake& intake;
+    Intake& intake;
+    Output& output;
   };
 
   // Throws ipc::Error.
@@ -40,19 +43,18 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
-  // Runs `command` on the worker, between bursts, and waits for it. The command must not throw.
+  // Runs `command` on the worker, between bursts, and waits for it. Work that was posted before has had a turn by then.
+  // The command must not throw.
   void call(const std::function<void(State)>& command);
   std::optional<unsigned> core() const { return core_; }
 
  private:
   void run();
-  bool step();
-  bool run_command();
+  [[gnu::noinline]] bool step();  // see Carrier
   bool poll_doorbells();
-  bool flush_links();
-  void rest(transport::Time idle_for);
+  [[gnu::noinline]] void rest(transport::Time idle_for);
   bool has_work_in_hand() const;
-  void stop();
+  transport::Time longest_sleep() const;
 
   std::optional<unsigned> core_;
   Idle idle_;
@@ -60,12 +62,13 @@ class Worker {
   std::vector<net::LinkQueue> links_;
   Scheduler scheduler_;
   Intake intake_;
+  Output output_{context_, links_};
   Sleeper& sleeper_;
   ipc::Yielder yielder_;
   boost::lockfree::spsc_queue<const std::function<void(State)>*, boost::lockfree::capacity<1>> commands_;
   sem_t command_done_{};
   bool running_ = true;
-  std::thread thread_;
+  std::optional<Carrier> carrier_;
 };
 
 }  // namespace roced::worker

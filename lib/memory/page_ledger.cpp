@@ -33,7 +33,10 @@ class PieceWriter {
   }
 
   void share(const Vma& part, uint64_t extent_bytes) {
-    if (range_.piece_count + 3 > range_.pieces.size()) return;
+    if (range_.piece_count + 3 > range_.pieces.size()) {
+      range_.aliased = 1;
+      return;
+    }
     copy_up_to(part.start);
     const uint64_t slot = slot_of(part.offset);
     range_.pieces.at(range_.piece_count++) = {part.bytes(), slot, extent_bytes, part.offset - slot};
@@ -70,8 +73,9 @@ bool PageLedger::afford_mappings() {
   return true;
 }
 
-Claim PageLedger::claim(uintptr_t start, uintptr_t end, ipc::Range& range) {
-  if (may_move() && page_ceiling(start) < page_floor(end)) {
+Claim PageLedger::claim(uintptr_t start, uintptr_t end, bool on_demand, ipc::Range& range) {
+  range.aliased = on_demand ? 1 : 0;
+  if (!on_demand && may_move() && page_ceiling(start) < page_floor(end)) {
     for (const Vma& vma : find_vmas(page_ceiling(start), page_floor(end))) {
       if (vma.plain && vma.protection == (PROT_READ | PROT_WRITE)) move_pages(vma);
     }
@@ -87,7 +91,7 @@ Claim PageLedger::claim(uintptr_t start, uintptr_t end, ipc::Range& range) {
       if (vma.offset >= extent_end) continue;  // the program grew the mapping
       const Vma pages = vma.clipped(vma.start, vma.start + (extent_end - vma.offset));
       claim_shared(pages, claim);
-      pieces.share(pages.clipped(start, end), extent->second.bytes());
+      if (!on_demand) pieces.share(pages.clipped(start, end), extent->second.bytes());
     }
   }
   pieces.copy_up_to(end);

@@ -29,8 +29,9 @@ class PageLedger {
   const Arena* arena() const { return arena_ ? &*arena_ : nullptr; }
   bool shares_pages() const { return !extents_.empty(); }
 
-  // Shares what can be shared of accessible memory, and fills in the pieces of `range`.
-  Claim claim(uintptr_t start, uintptr_t end, ipc::Range& range);
+  // Shares what can be shared of accessible memory, and fills in the pieces of `range`. An on-demand range follows
+  // addresses, whatever is mapped there, so all of it is copied.
+  Claim claim(uintptr_t start, uintptr_t end, bool on_demand, ipc::Range& range);
   // Makes pages that no other region covers private again. The daemon must have finished with them.
   void release(const Claim& claim);
 

@@ -1,7 +1,6 @@
 #include "lib/memory/process_maps.h"
 
 #include <fcntl.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 
@@ -14,6 +13,7 @@
 #include <string_view>
 
 #include "ipc/fd.h"
+#include "ipc/map_query.h"
 
 namespace roced::lib {
 namespace {
@@ -21,15 +21,7 @@ namespace {
 // Unlike /proc/self, this still works after the main thread has exited.
 constexpr const char* kMaps = "/proc/thread-self/maps";
 
-// The kernel's procmap_query, which our headers predate.
-struct MapQuery {
-  static constexpr uint64_t kProtectionBits = 7, kShared = 8, kCoveringOrNext = 0x10;
-
-  uint64_t size, query_flags, address;
-  uint64_t start, end, flags, page_bytes, offset, inode;
-  uint32_t major, minor, name_size, build_id_size;
-  uint64_t name, build_id;
-};
+using ipc::MapQuery;
 
 bool is_plain(const Vma& vma, std::string_view name) {
   return !vma.shared && vma.inode == 0 && (name.empty() || name == "[heap]" || name.starts_with("[anon:"));
@@ -42,12 +34,11 @@ std::optional<std::vector<Vma>> query_vmas(uintptr_t start, uintptr_t end) {
   std::array<char, PATH_MAX> name;
   for (uintptr_t at = start; at < end; at = vmas.back().end) {
     MapQuery query{};
-    query.size = sizeof query;
     query.query_flags = MapQuery::kCoveringOrNext;
     query.address = at;
     query.name = reinterpret_cast<uint64_t>(name.data());
     query.name_size = name.size();
-    if (ioctl(maps.get(), _IOWR('f', 17, MapQuery), &query) != 0) {
+    if (!query.run(maps.get())) {
       if (errno == ENOENT) break;
       return std::nullopt;
     }

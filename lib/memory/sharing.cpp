@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 
 #include <mutex>
 #include <string_view>
 
+#include "ipc/access.h"
 #include "lib/diagnostics.h"
 #include "lib/memory/fork_snapshot.h"
 #include "lib/memory/page_ledger.h"
@@ -23,6 +25,7 @@ struct Allocation {
 std::mutex mutex;
 PageLedger* current_ledger = nullptr;
 uint64_t forks = 0;  // a hold from before the last fork refers to the parent's ledger
+uint64_t guard = 0;
 ForkSnapshot* snapshot = nullptr;
 alignas(ForkSnapshot) std::array<std::byte, sizeof(ForkSnapshot)> snapshot_storage;
 
@@ -65,6 +68,7 @@ void after_fork_in_child() {
   if (snapshot != nullptr) snapshot->adopt();
   delete std::exchange(current_ledger, nullptr);
   forks++;
+  guard = 0;
   after_fork_in_parent();
 }
 
@@ -86,7 +90,7 @@ Hold& Hold::operator=(Hold&& other) noexcept {
   return *this;
 }
 
-Hold::Hold(void* address, size_t length, bool writable, ipc::Range& range) {
+Hold::Hold(void* address, size_t length, uint32_t access, ipc::Range& range) {
   const auto start = reinterpret_cast<uintptr_t>(address);
   range.address = start;
   range.piece_count = 0;
@@ -94,8 +98,9 @@ Hold::Hold(void* address, size_t length, bool writable, ipc::Range& range) {
   ipc::require(start + length > start && page_ceiling(start + length) > start, EINVAL,
                "the range wraps around the address space");
   const std::lock_guard lock(mutex);
-  require_accessible(page_floor(start), page_ceiling(start + length), writable);
-  state_ = std::make_unique<State>(State{ledger().claim(start, start + length, range), forks});
+  const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
+  if (!on_demand) require_accessible(page_floor(start), page_ceiling(start + length), ipc::is_writable(access));
+  state_ = std::make_unique<State>(State{ledger().claim(start, start + length, on_demand, range), forks});
 }
 
 Hold::~Hold() {
@@ -114,6 +119,21 @@ int arena_fd() {
 }
 
 ipc::Fd open_own_memory() { return ipc::Fd(open("/proc/thread-self/mem", O_RDWR | O_CLOEXEC)); }
+
+ipc::Fd open_own_maps() { return ipc::Fd(open("/proc/self/maps", O_RDONLY | O_CLOEXEC)); }
+
+uint64_t guard_page() {
+  // Between where programs and where libraries are usually loaded.
+  constexpr uint64_t kLowest = 1ULL << 44, kSpan = 1ULL << 45;
+  const std::lock_guard lock(mutex);
+  uint64_t bits = 0;
+  if (guard != 0 || getrandom(&bits, sizeof bits, 0) != sizeof bits) return guard;
+  void* wanted = reinterpret_cast<void*>(page_floor(kLowest + bits % kSpan));
+  void* page = mmap(wanted, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == wanted && madvise(page, page_size(), MADV_DONTFORK) == 0) return guard = reinterpret_cast<uint64_t>(page);
+  if (page != MAP_FAILED) munmap(page, page_size());
+  return 0;
+}
 
 void* allocate_shared(size_t bytes) {
   const std::lock_guard lock(mutex);

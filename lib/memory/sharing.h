@@ -12,8 +12,8 @@ namespace roced::lib {
 class Hold {
  public:
   Hold();
-  // Fills in the address and the pieces of `range`.
-  Hold(void* address, size_t length, bool writable, ipc::Range& range);
+  // Fills in the address and the pieces of `range`. `access` is the region's ibv_access_flags.
+  Hold(void* address, size_t length, uint32_t access, ipc::Range& range);
   Hold(Hold&& other) noexcept;
   Hold& operator=(Hold&& other) noexcept;
   ~Hold();
@@ -29,6 +29,9 @@ class Hold {
 int arena_fd();
 // A descriptor for a daemon to copy through. Empty if the process may not open its own memory.
 ipc::Fd open_own_memory();
+ipc::Fd open_own_maps();
+// A page at a random address, by which a daemon can tell this address space from any other; or 0.
+uint64_t guard_page();
 
 void* allocate_shared(size_t bytes);
 void free_shared(void* address);

@@ -2,6 +2,8 @@
 #include <sys/mman.h>
 
 #include "daemon/memory/address_space.h"
+#include "daemon/memory/client_process.h"
+#include "daemon/memory/protection.h"
 #include "tests/support/common.h"
 
 namespace roced::test {
@@ -33,7 +35,8 @@ TEST_CASE("a backing of mapped, copied and borrowed segments reads and writes as
     random.fill(data);
     std::ranges::copy(data, &expected[offset]);
     REQUIRE((random.one_in(2) ? backing.write(offset, data.data(), length)
-                              : backing.write_last_byte_last(offset, data.data(), length)));
+                              : backing.write(offset, data.data(), length - 1) &&
+                                    backing.write_byte_last(offset + length - 1, data[length - 1])));
     REQUIRE_SAME(memory, expected);
     REQUIRE(backing.read(offset, back.data(), length));
     REQUIRE_SAME(back, data);
@@ -57,15 +60,54 @@ TEST_CASE("copying to memory that is gone fails") {
   CHECK_FALSE(backing.apply(0, {AtomicOperation::kFetchAdd, 1, 0}));
 }
 
+// With no descriptor, whatever moves has gone by process id.
+TEST_CASE("a transfer by process id moves nothing unless that process has the guard page") {
+  ipc::Mapping guard = ipc::Mapping::anonymous(4096);
+  memory::ClientProcess client({}, {});
+  client.pid = getpid();
+  client.guard_page = reinterpret_cast<uint64_t>(guard.data());
+  memory::ProcessMemory process;
+  process.client = &client;
+  Bytes target(100), data = pattern(100);
+  const auto address = reinterpret_cast<uint64_t>(target.data());
+  const bool guarded = GENERATE(true, false), writing = GENERATE(true, false);
+  if (!guarded) mprotect(guard.data(), guard.size(), PROT_NONE);
+  CHECK((writing ? process.write(address, data.data(), 100) : process.read(address, data.data(), 100)) == guarded);
+  CHECK((target == data) == guarded);
+  CHECK((client.pid != 0) == guarded);
+}
+
+TEST_CASE("page protection is read alike by query and from text") {
+  const auto accessible = GENERATE(&memory::is_accessible, &memory::is_accessible_by_text);
+  const ipc::Fd maps(open("/proc/self/maps", O_RDONLY));
+  // Enough mappings that the text takes several reads. Pages go: writable, readable, neither.
+  constexpr uint64_t kPages = 600, kBytes = 4096;
+  const ipc::Mapping pages = ipc::Mapping::anonymous(kPages * kBytes);
+  for (uint64_t page = 0; page < kPages; page++) {
+    if (page % 3 != 0) mprotect(pages.data() + page * kBytes, kBytes, page % 3 == 1 ? PROT_READ : PROT_NONE);
+  }
+  for (const uint64_t page : {uint64_t{0}, kPages - 3}) {
+    const uint64_t start = reinterpret_cast<uint64_t>(pages.data()) + page * kBytes;
+    CHECK(accessible(maps.get(), start, start + kBytes, true));
+    CHECK_FALSE(accessible(maps.get(), start, start + kBytes + 1, true));
+    CHECK(accessible(maps.get(), start + 1, start + 2 * kBytes, false));
+    CHECK_FALSE(accessible(maps.get(), start, start + 2 * kBytes + 1, false));
+  }
+  CHECK_FALSE(accessible(maps.get(), 0, 1, false));
+  CHECK_FALSE(accessible(maps.get(), 1ULL << 56, (1ULL << 56) + 1, false));
+}
+
 TEST_CASE("an address space takes only descriptors and pieces that cannot hurt a worker") {
   using memory::AddressSpace;
   AddressSpace::Usage total;
-  CHECK_THROWS_AS(AddressSpace(ipc::Fd(open("/proc/self/comm", O_RDONLY)), {}, total), ipc::Error);
-  CHECK_THROWS_AS(AddressSpace(ipc::Fd(memfd_create("mem", 0)), {}, total), ipc::Error);
-  CHECK_THROWS_AS(AddressSpace({}, ipc::Fd(memfd_create("unsealed", MFD_ALLOW_SEALING)), total), ipc::Error);
+  const auto take = [&](memory::ClientFiles files) { const AddressSpace space(std::move(files), total); };
+  CHECK_THROWS_AS(take({ipc::Fd(open("/proc/self/comm", O_RDONLY)), {}, {}}), ipc::Error);
+  CHECK_THROWS_AS(take({ipc::Fd(memfd_create("mem", 0)), {}, {}}), ipc::Error);
+  CHECK_THROWS_AS(take({{}, ipc::Fd(memfd_create("unsealed", MFD_ALLOW_SEALING)), {}}), ipc::Error);
+  CHECK_THROWS_AS(take({{}, {}, ipc::Fd(memfd_create("maps", 0))}), ipc::Error);
 
-  AddressSpace space({}, ipc::make_sealed_memory("arena", 1 << 20), total);
-  const auto attach = [&](ipc::Piece piece, uint32_t count = 1) { return space.attach({0, 0, count, {piece}}); };
+  AddressSpace space({{}, ipc::make_sealed_memory("arena", 1 << 20), {}}, total);
+  const auto attach = [&](ipc::Piece piece, uint32_t count = 1) { return space.attach({0, 0, count, 0, {piece}}); };
   CHECK_THROWS_AS(attach({4096, 1 << 20, 4096, 0}), ipc::Error);
   CHECK_THROWS_AS(attach({4096, 0, 4096, 1}), ipc::Error);
   CHECK_THROWS_AS(attach({4096, 0, 4096, UINT64_MAX}), ipc::Error);

@@ -6,6 +6,9 @@
 
 namespace roced::test {
 
+constexpr ipc::Sge kRemote{0x5000, 0, 0x1234};
+constexpr Time kTimeout(4096 << 10);
+
 // One QP, whose peer is the test. Both directions start at PSN 100, and the MTU is 256.
 struct LoneQp {
   explicit LoneQp(const Settings& settings = {}, uint32_t workers = 1) : sim(workers), qp(sim.add_lone_qp(settings)) {}
@@ -19,8 +22,17 @@ struct LoneQp {
                 .rkey = range.key,
                 .address = range.address,
                 .dma_length = range.length,
-                .operand = 1},
+                .operand = 1,
+                .qkey = kSimQkey},
                payload);
+  }
+  // The same, with the RC opcode turned into the QP's service's. On UD it must be a SEND Only.
+  void arrive_as_own(Opcode opcode, uint32_t psn, const ipc::Sge& range = {}, const Bytes& payload = {}) {
+    arrive(for_service(qp.qp->service, opcode), psn, range, payload);
+  }
+  // Posts to the peer, whatever the service.
+  void send(const std::vector<ipc::Sge>& local = {}, Op op = Op::kSend) {
+    qp.post_datagram(op, local, {sim.add_address(qp, qp.inbound.source), 0x800, kSimQkey});
   }
   void respond(Syndrome syndrome, uint32_t psn) {
     sim.inject(qp, {.opcode = Opcode::kAcknowledge, .syndrome = syndrome, .psn = Psn(psn)});

@@ -90,7 +90,7 @@ class Flow {
 
 TEST_CASE("every byte arrives exactly once over a network that loses, repeats and reorders, across the PSN wrap") {
   Random random;
-  uint64_t timeouts = 0, naks = 0, rnr_naks = 0, duplicates = 0;
+  uint64_t probes = 0, naks = 0, rnr_naks = 0, duplicates = 0;
   for (int run = 0; run < 40; run++) {
     Sim sim(1 + random.below(2));
     sim.keep_sent = false;
@@ -123,12 +123,12 @@ TEST_CASE("every byte arrives exactly once over a network that loses, repeats an
         (done.opcode & IBV_WC_RECV) != 0 ? forth.received(done) : back.sent(done);
     }
     const transport::Counters& counters = sim.context().counters;
-    timeouts += counters.timeouts;
+    probes += counters.probes;
     naks += counters.sequence_naks_sent;
     rnr_naks += counters.rnr_naks_sent;
     duplicates += counters.duplicate_requests;
   }
-  CHECK(std::min({timeouts, naks, rnr_naks, duplicates}) > 0);
+  CHECK(std::min({probes, naks, rnr_naks, duplicates}) > 0);
 }
 
 // The victim's region is in the same table, with no remote rights and a key that the fuzzer is never given.

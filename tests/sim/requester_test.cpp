@@ -7,9 +7,6 @@ namespace {
 
 using enum Opcode;
 
-constexpr ipc::Sge kRemote{0x5000, 0, 0x1234};
-constexpr Time kTimeout(4096 << 10);
-
 TEST_CASE_METHOD(LoneQp, "requester: a message is cut at the MTU, and completes when its last packet is acknowledged") {
   qp.post(Op::kWriteImmediate, {region.sge(0, 513)}, kRemote, IBV_SEND_SIGNALED | IBV_SEND_SOLICITED);
   CHECK(output() == "06@100 07@101 09@102");

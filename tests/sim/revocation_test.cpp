@@ -7,9 +7,6 @@ namespace {
 using enum Opcode;
 using keys::Kind;
 
-constexpr ipc::Sge kRemote{0x5000, 0, 0x1234};
-constexpr Time kTimeout(4096 << 10);
-
 // A key over the first KiB of the region that another QP can take away. Unless it is freed, it comes straight back
 // with the same value, range and rights, so that only the generation has changed.
 struct Revocable : LoneQp {

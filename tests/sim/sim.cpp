@@ -6,7 +6,6 @@
 namespace roced::test {
 namespace {
 
-constexpr keys::PdId kPd{1};
 constexpr uint32_t kFirstQpn = 0x20, kTestQpn = 0x800;
 
 // Each QP has an address of its own, by which the network knows who sent a frame.
@@ -37,16 +36,85 @@ ipc::SendWqe signaled(Op op, uint32_t key, uint64_t address) {
   return wqe;
 }
 
+bool is_probe(const transport::QueuePair& sender, const Sent& sent) {
+  return sent.opcode == Opcode::kWriteOnly && sent.dma_length == 0 &&
+         sent.psn + 1 == Psn(sender.requester.unacknowledged);
+}
+
 }  // namespace
 
-SimQp::SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell& doorbell)
+uint32_t required_mask(Service service, ibv_qp_state state) {
+  const bool reliable = service == Service::kRc, datagram = service == Service::kUd;
+  if (state == IBV_QPS_INIT) return IBV_QP_PKEY_INDEX | IBV_QP_PORT | (datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
+  if (state == IBV_QPS_RTS) {
+    return IBV_QP_SQ_PSN |
+           (reliable ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC : 0);
+  }
+  return (datagram ? 0 : IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN) |
+         (reliable ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
+}
+
+ibv_qp_attr attributes_for(const Settings& settings, uint32_t peer) {
+  ibv_qp_attr attributes{};
+  attributes.port_num = 1;
+  attributes.qkey = kSimQkey;
+  attributes.qp_access_flags = settings.access;
+  attributes.path_mtu = settings.mtu;
+  attributes.dest_qp_num = peer;
+  attributes.rq_psn = attributes.sq_psn = settings.psn;
+  attributes.max_rd_atomic = attributes.max_dest_rd_atomic = settings.reads;
+  attributes.min_rnr_timer = settings.rnr_timer;
+  attributes.timeout = settings.timeout;
+  attributes.retry_cnt = settings.retries;
+  attributes.rnr_retry = settings.rnr_retries;
+  return attributes;
+}
+
+SimSrq::SimSrq(uint32_t depth, keys::PdId pd) : queue(new_ring(depth), pd, 0, *this) {
+  writer_.attach(ipc::ReceiveShape{depth, SimQp::kShape.receive_sges}.view(reinterpret_cast<uint8_t*>(&header_),
+                                                                           slots_.back().data()));
+}
+
+transport::SharedReceiveQueue::Ring SimSrq::new_ring(uint32_t depth) {
+  const ipc::ReceiveShape shape{depth, SimQp::kShape.receive_sges};
+  slots_.push_back(ipc::Mapping::anonymous(shape.bytes()));
+  return shape.view(reinterpret_cast<uint8_t*>(&header_), slots_.back().data());
+}
+
+bool SimSrq::post(const std::vector<ipc::Sge>& sges, uint32_t claimed_sges) {
+  return write(writer_, {0, claimed_sges, 0}, sges);
+}
+
+bool SimSrq::resize(uint32_t depth) {
+  const transport::SharedReceiveQueue::Ring ring = new_ring(depth);
+  if (!queue.move_to(ring, writer_.posted())) return false;
+  writer_.attach(ring);
+  return true;
+}
+
+SimQp::SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell& doorbell, const Settings& settings,
+             const transport::AddressBook& addresses)
     : worker(number % workers),
       cq_shape_{cq_depth, workers},
       rings_(ipc::Mapping::anonymous(kShape.bytes())),
+      scratch_(ipc::Mapping::anonymous(transport::Scratch::bytes(kShape))),
       cq_memory_(ipc::Mapping::anonymous(cq_shape_.bytes())),
-      cq_(cq_memory_.data(), cq_shape_, 0, *this, nullptr) {
-  qp = std::make_unique<worker::ScheduledQp>(transport::QpSetup{
-      {kPd, keys::QpId{number}}, wire::Qpn{number}, 0, false, rings_.data(), kShape, cq_, cq_, *this});
+      cq_(cq_header_, cq_memory_.data(), cq_shape_, 0, *this, nullptr) {
+  qp = std::make_unique<worker::ScheduledQp>(transport::QpSetup{{kSimPd, keys::QpId{number}},
+                                                                wire::Qpn{number},
+                                                                0,
+                                                                settings.service,
+                                                                false,
+                                                                0,
+                                                                rings_.data(),
+                                                                reinterpret_cast<transport::Scratch*>(scratch_.data()),
+                                                                kShape,
+                                                                cq_,
+                                                                cq_,
+                                                                settings.srq,
+                                                                addresses,
+                                                                *this,
+                                                                settings.congestion});
   sends_.attach(kShape.send_queue(rings_.data()), {&doorbell, -1, number});
   receives_.attach(kShape.receive_queue(rings_.data()), {&doorbell, -1, number});
 }
@@ -58,6 +126,13 @@ bool SimQp::post(Op op, const std::vector<ipc::Sge>& local, const ipc::Sge& remo
   wqe.flags = flags;
   wqe.immediate = 0x04030201;
   wqe.atomic = {1, 0};
+  return post(wqe, local);
+}
+
+bool SimQp::post_datagram(Op op, const std::vector<ipc::Sge>& local, const ipc::DatagramOperands& to) {
+  ipc::SendWqe wqe = signaled(op, 0, 0);
+  wqe.immediate = 0x04030201;
+  wqe.datagram = to;
   return post(wqe, local);
 }
 
@@ -91,11 +166,14 @@ std::vector<int> SimQp::statuses() {
 }
 
 Sim::Worker::Worker(Sim& sim, uint32_t number)
-    : buffers(transport::FrameSink::kCapacity * wire::kMaxFrame),
+    : buffers(2 * transport::FrameSink::kCapacity * wire::kMaxFrame),
       context{sim.table, keys::Recorder(sim.table, [&sim](const keys::Event& event) { sim.refusals.push_back(event); }),
               number, sim.now_},
-      scheduler(context, {&sink}) {
-  for (size_t i = 0; i < sink.buffers.size(); i++) sink.buffers[i] = &buffers[i * wire::kMaxFrame];
+      scheduler(context, {&sink, &loopback}) {
+  for (size_t i = 0; i < sink.buffers.size(); i++) {
+    sink.buffers[i] = &buffers[2 * i * wire::kMaxFrame];
+    loopback.buffers[i] = sink.buffers[i] + wire::kMaxFrame;
+  }
   sim.table.quiescence().go_online(number);
 }
 
@@ -103,23 +181,24 @@ Sim::Sim(uint32_t workers) : table(workers, keys::Secret{1}, false) {
   for (uint32_t number = 0; number < workers; number++) workers_.emplace_back(*this, number);
 }
 
-SimQp& Sim::add_qp(uint32_t cq_depth) {
+SimQp& Sim::add_qp(uint32_t cq_depth, const Settings& settings) {
   const uint32_t number = kFirstQpn + qps_.size();
   Worker& owner = workers_[number % workers_.size()];
-  SimQp& qp = qps_.try_emplace(number, number, workers_.size(), cq_depth, owner.doorbell).first->second;
+  SimQp& qp = qps_.try_emplace(number, number, workers_.size(), cq_depth, owner.doorbell, settings, address_book_)
+                  .first->second;
   owner.scheduler.attach(*qp.qp);
   return qp;
 }
 
 SimQp& Sim::add_lone_qp(const Settings& settings, uint32_t cq_depth) {
-  SimQp& qp = add_qp(cq_depth);
+  SimQp& qp = add_qp(cq_depth, settings);
   connect(qp, kTestQpn, settings);
   return qp;
 }
 
 std::pair<SimQp&, SimQp&> Sim::add_pair(const Settings& settings) {
-  SimQp& a = add_qp();
-  SimQp& b = add_qp();
+  SimQp& a = add_qp(256, settings);
+  SimQp& b = add_qp(256, settings);
   connect(a, value(b.qp->number), settings);
   connect(b, value(a.qp->number), settings);
   return {a, b};
@@ -130,45 +209,41 @@ int Sim::modify(SimQp& qp, ibv_qp_state state, uint32_t mask, ibv_qp_attr attrib
   std::optional<transport::Path> path;
   if ((mask & IBV_QP_AV) != 0) path = {0, {{2}, {2, 1}, qp.inbound.destination, qp.inbound.source}};
   const int error =
-      transport::modify(context(qp.worker), *qp.qp, {{}, 0, mask | IBV_QP_STATE, 0, 0, attributes}, path).error;
+      transport::modify(context(qp.worker), *qp.qp,
+                        {{}, 0, mask | IBV_QP_STATE, qp.sends_posted(), qp.receives_posted(), attributes}, path)
+          .error;
   scheduler(qp.worker).activate(*qp.qp);
   return error;
 }
 
 void Sim::connect(SimQp& qp, uint32_t peer, const Settings& settings, ibv_qp_state up_to) {
   qp.inbound = {{}, {}, address_of(peer), address_of(value(qp.qp->number))};
-  ibv_qp_attr attributes{};
-  attributes.port_num = 1;
-  attributes.qp_access_flags = settings.access;
-  attributes.path_mtu = settings.mtu;
-  attributes.dest_qp_num = peer;
-  attributes.rq_psn = attributes.sq_psn = settings.psn;
-  attributes.max_rd_atomic = attributes.max_dest_rd_atomic = settings.reads;
-  attributes.min_rnr_timer = settings.rnr_timer;
-  attributes.timeout = settings.timeout;
-  attributes.retry_cnt = settings.retries;
-  attributes.rnr_retry = settings.rnr_retries;
-  const std::map<ibv_qp_state, uint32_t> masks{
-      {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
-      {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-                        IBV_QP_MIN_RNR_TIMER},
-      {IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC}};
-  for (const auto& [state, mask] : masks) {
-    if (state <= up_to) REQUIRE(modify(qp, state, mask, attributes) == 0);
+  const ibv_qp_attr attributes = attributes_for(settings, peer);
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    if (state <= up_to) REQUIRE(modify(qp, state, required_mask(qp.qp->service, state), attributes) == 0);
   }
+}
+
+uint32_t Sim::add_address(const SimQp& from, const wire::Gid& to, keys::PdId pd) {
+  wire::Gid source = from.inbound.destination;
+  if (!to.is_ipv4()) source.bytes[0] = 0xFD;
+  const auto handle = static_cast<uint32_t>(addresses_.size() + 1);
+  addresses_.push_back({handle, pd, 256, {0, {{2}, {2, 1}, source, to}}});
+  address_book_.set(handle, &addresses_.back());
+  return handle;
 }
 
 Region& Sim::add_region(size_t bytes, uint32_t access, uint64_t iova) {
   Region& region = regions_.emplace_back(Region{Bytes(bytes), iova});
   region.backing.append_mapped(region.bytes.data(), bytes);
-  keys::Entry& entry = *table.add(keys::Kind::kRegion, kPd);
-  keys::change_region(entry, kPd, keys::region_span(access, iova, region.backing));
+  keys::Entry& entry = *table.add(keys::Kind::kRegion, kSimPd);
+  keys::change_region(entry, kSimPd, keys::region_span(access, iova, region.backing));
   region.key = keys::key_of(entry).value();
   return region;
 }
 
 uint32_t Sim::add_key(keys::Kind kind) {
-  return keys::key_of(*table.add(kind, kPd, kind == keys::Kind::kFastRegion ? &storage_.emplace_back(4) : nullptr))
+  return keys::key_of(*table.add(kind, kSimPd, kind == keys::Kind::kFastRegion ? &storage_.emplace_back(4) : nullptr))
       .value();
 }
 
@@ -184,7 +259,9 @@ void Sim::transmit(Bytes frame) {
   wire::Packet packet;
   if (wire::parse(frame, packet) != wire::Drop::kNone) FAIL("a QP sent a bad frame");
   const Sent sent{packet, Bytes(packet.payload.begin(), packet.payload.end()), frame};
-  if (keep_sent) qps_.at(packet.addresses[2] << 8 | packet.addresses[3]).sent.push_back(sent);
+  const wire::Gid source = packet.source_gid();
+  SimQp& sender = qps_.at(source.bytes[14] << 8 | source.bytes[15]);
+  if (keep_sent && !is_probe(*sender.qp, sent)) sender.sent.push_back(sent);
   const auto destination = qps_.find(value(packet.destination));
   if (destination == qps_.end()) return;
   for (const Time delay : network(sent)) workers_[destination->second.worker].arriving.emplace(now_ + delay, frame);
@@ -192,7 +269,7 @@ void Sim::transmit(Bytes frame) {
 
 bool Sim::step(Worker& worker) {
   worker.context.now = now_;
-  worker.sink.supplied = link_room;
+  worker.sink.supplied = worker.loopback.supplied = link_room;
   bool worked = worker.doorbell.rung();
   worker.doorbell.drain([&](uint32_t slot) { worker.scheduler.doorbell(slot); });
   for (int i = 0; i < 32 && !worker.arriving.empty() && worker.arriving.begin()->first <= now_; i++) {
@@ -201,6 +278,12 @@ bool Sim::step(Worker& worker) {
   }
   worked |= worker.scheduler.run();
   table.quiescence().announce(worker.context.worker);
+  // Only multicast uses the loopback, and that visits every worker.
+  worker.loopback.seal();
+  for (uint32_t i = 0, looped = worker.loopback.clear(); i < looped; i++) {
+    const uint8_t* frame = worker.loopback.buffers[i];
+    for (Worker& to : workers_) to.arriving.emplace(now_, Bytes(frame, frame + worker.loopback.lengths[i]));
+  }
   const uint32_t count = worker.sink.clear();
   for (uint32_t i = 0; i < count; i++)
     transmit(Bytes(worker.sink.buffers[i], worker.sink.buffers[i] + worker.sink.lengths[i]));

@@ -18,9 +18,12 @@ using ipc::Op;
 using transport::Time;
 using wire::Opcode;
 using wire::Psn;
+using wire::Service;
 using wire::Syndrome;
 
 constexpr uint32_t kAllRights = IBV_ACCESS_LOCAL_WRITE | ipc::kAccessRemote | IBV_ACCESS_MW_BIND;
+constexpr keys::PdId kSimPd{1};
+constexpr uint32_t kSimQkey = 0x11111111;
 
 struct Region {
   Bytes bytes;
@@ -42,6 +45,33 @@ struct Settings {
   uint32_t psn = 100;  // of both directions
   uint8_t timeout = 10, retries = 7, rnr_retries = 7, rnr_timer = 14, reads = 4;
   uint32_t access = ipc::kAccessRemote;
+  wire::Service service = wire::Service::kRc;
+  transport::SharedReceiveQueue* srq = nullptr;
+  const transport::CongestionSettings* congestion = nullptr;
+};
+
+// An SRQ with the client's side of its ring.
+class SimSrq : transport::EventSink {
+ public:
+  explicit SimSrq(uint32_t depth = 8, keys::PdId pd = kSimPd);
+
+  // False if the queue is full. wr_id counts from 0.
+  bool post(const std::vector<ipc::Sge>& sges = {}, uint32_t claimed_sges = 0);
+  // False if the receives do not fit.
+  bool resize(uint32_t depth);
+
+  std::vector<int> events;
+
+ private:
+  void raise(ipc::Event event) override { events.push_back(static_cast<int>(event.type)); }
+  transport::SharedReceiveQueue::Ring new_ring(uint32_t depth);
+
+  ipc::QueueHeader header_{};
+  std::vector<ipc::Mapping> slots_;
+  lib::RingWriter<ipc::ReceiveWqe> writer_;
+
+ public:
+  transport::SharedReceiveQueue queue;
 };
 
 // A QP with the client's side of its rings.
@@ -49,11 +79,13 @@ class SimQp : transport::EventSink {
  public:
   static constexpr ipc::QpShape kShape{64, 64, 4, 4, 64};
 
-  SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell& doorbell);
+  SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell& doorbell, const Settings& settings,
+        const transport::AddressBook& addresses);
 
   // False if the queue is full.
   bool post(ipc::SendWqe wqe, const std::vector<ipc::Sge>& sges = {});
   bool post(Op op, const std::vector<ipc::Sge>& local, const ipc::Sge& remote = {}, unsigned flags = IBV_SEND_SIGNALED);
+  bool post_datagram(Op op, const std::vector<ipc::Sge>& local, const ipc::DatagramOperands& to);
   bool post_receive(const std::vector<ipc::Sge>& sges = {});
   void bind(uint32_t key, const ipc::Sge& range, uint32_t access = ipc::kAccessRemote);
   void fast_register(uint32_t key, uint64_t iova, const ipc::Sge& segment);
@@ -64,36 +96,45 @@ class SimQp : transport::EventSink {
   std::vector<int> statuses();
 
   ibv_qp_state state() const { return qp->state(); }
+  uint32_t sends_posted() const { return sends_.posted(); }
+  uint32_t receives_posted() const { return receives_.posted(); }
   ipc::Mapping& rings() { return rings_; }
 
   uint32_t worker;
   wire::Route inbound;  // as the peer sends
   std::vector<int> events;
-  std::deque<Sent> sent;
+  std::deque<Sent> sent;  // but for loss probes, which only the network sees
   std::unique_ptr<worker::ScheduledQp> qp;
 
  private:
   void raise(ipc::Event event) override { events.push_back(static_cast<int>(event.type)); }
 
   ipc::CqShape cq_shape_;
-  ipc::Mapping rings_, cq_memory_;
+  ipc::Mapping rings_, scratch_, cq_memory_;
+  ipc::CqHeader cq_header_{};
   transport::CompletionQueue cq_;
   lib::RingWriter<ipc::SendWqe> sends_;
   lib::RingWriter<ipc::ReceiveWqe> receives_;
   uint32_t consumed_ = 0, segments_ = 0;
 };
 
+// The attributes that a QP needs on its way from RESET to INIT, RTR or RTS.
+uint32_t required_mask(Service service, ibv_qp_state state);
+ibv_qp_attr attributes_for(const Settings& settings, uint32_t peer);
+
 class Sim {
  public:
   explicit Sim(uint32_t workers = 1);
 
   // QPs go to the workers in turn.
-  SimQp& add_qp(uint32_t cq_depth = 256);
+  SimQp& add_qp(uint32_t cq_depth = 256, const Settings& settings = {});
   // A QP whose peer is the test, which injects packets and reads `sent`.
   SimQp& add_lone_qp(const Settings& settings = {}, uint32_t cq_depth = 256);
   std::pair<SimQp&, SimQp&> add_pair(const Settings& settings = {});
   void connect(SimQp& qp, uint32_t peer, const Settings& settings, ibv_qp_state up_to = IBV_QPS_RTS);
   int modify(SimQp& qp, ibv_qp_state state, uint32_t mask = 0, ibv_qp_attr attributes = {});
+  // Returns the handle of an address that the QP can send datagrams to, with an MTU of 256.
+  uint32_t add_address(const SimQp& from, const wire::Gid& to, keys::PdId pd = kSimPd);
 
   Region& add_region(size_t bytes, uint32_t access = kAllRights, uint64_t iova = 0x10000);
   uint32_t add_key(keys::Kind kind);
@@ -125,7 +166,7 @@ class Sim {
   struct Worker {
     Worker(Sim& sim, uint32_t number);
     Bytes buffers;
-    transport::FrameSink sink;
+    transport::FrameSink sink, loopback;
     ipc::Doorbell doorbell{};
     transport::Context context;
     worker::Scheduler scheduler;
@@ -136,6 +177,8 @@ class Sim {
   void transmit(Bytes frame);
 
   Time now_ = 1s;
+  transport::AddressBook address_book_;
+  std::deque<transport::Address> addresses_;
   std::deque<Worker> workers_;
   std::map<uint32_t, SimQp> qps_;
   std::deque<Region> regions_;

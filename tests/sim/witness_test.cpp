@@ -74,6 +74,95 @@ TEST_CASE("we make Soft-RoCE's requests, and take its answers") {
   CHECK(lone.qp.statuses() == Statuses(2, IBV_WC_SUCCESS));
 }
 
+// From the BTH through the pad.
+Bytes transport_bytes(const Bytes& frame) {
+  const bool ipv4 = wire::header_at<wire::Ethernet>(frame.data()).type == wire::kEtherTypeIpv4;
+  return {frame.begin() + (ipv4 ? 42 : 62), frame.end() - wire::kIcrcBytes};
+}
+
+TEST_CASE("our UC frames are Soft-RoCE's, byte for byte, and we take its") {
+  const Recording recorded;
+  Sim sim;
+  const Settings settings{.mtu = IBV_MTU_1024, .psn = recorded[27].psn.value(), .service = Service::kUc};
+  SimQp& qp = sim.add_qp(256, settings);
+  sim.connect(qp, value(recorded[27].destination), settings);
+  Region& region = sim.add_region(4096);
+  qp.post_receive({region.sge(0, 4096)});
+  Bytes message;
+  for (const size_t number : {27, 28, 29}) {
+    const wire::Packet packet = recorded[number];
+    sim.inject(qp, packet, packet.payload);
+    message.insert(message.end(), packet.payload.begin(), packet.payload.end());
+  }
+  CHECK(qp.completions().at(0).byte_length == message.size());
+  CHECK_SAME(region.part(0, message.size()), message);
+
+  qp.post(Op::kSend, {region.sge(0, message.size())});
+  sim.settle();
+  REQUIRE(qp.sent.size() == 3);
+  for (size_t i = 0; i < 3; i++)
+    CHECK_SAME(transport_bytes(qp.sent[i].frame), transport_bytes(recorded.frames[26 + i]));
+}
+
+TEST_CASE("our UD frames are Soft-RoCE's but for the source QP, and we take its") {
+  const Recording recorded;
+  const size_t number = GENERATE(33, 97);
+  const wire::Packet theirs = recorded[number];
+  const auto length = static_cast<uint32_t>(theirs.payload.size());
+  LoneQp lone({.psn = theirs.psn.value(), .service = Service::kUd});
+  ibv_qp_attr attributes{};
+  attributes.qkey = theirs.qkey;
+  REQUIRE(lone.sim.modify(lone.qp, IBV_QPS_RTS, IBV_QP_QKEY, attributes) == 0);
+  lone.qp.post_receive({lone.region.sge(0, 40 + length)});
+  lone.sim.inject(lone.qp, theirs, theirs.payload);
+  const ipc::Completion completion = lone.qp.completions().at(0);
+  CHECK((completion.byte_length == 40 + length && completion.source_qpn == value(theirs.source)));
+  CHECK_SAME(lone.region.part(40, length), theirs.payload);
+
+  ipc::SendWqe wqe{};
+  wqe.op = theirs.opcode == Opcode::kDatagram ? Op::kSend : Op::kSendImmediate;
+  wqe.flags = theirs.solicited ? IBV_SEND_SOLICITED : 0;
+  wqe.immediate = completion.immediate;
+  wqe.datagram = {lone.sim.add_address(lone.qp, theirs.destination_gid()), value(theirs.destination), theirs.qkey};
+  lone.qp.post(wqe, {lone.region.sge(40, length)});
+  lone.output();
+  Bytes expected = transport_bytes(recorded.frames[number - 1]);
+  boost::endian::store_big_u24(&expected[sizeof(wire::Bth) + 5], value(lone.qp.qp->number));
+  CHECK_SAME(transport_bytes(lone.last.at(0).frame), expected);
+}
+
+TEST_CASE("tshark reads in our UC and UD frames what we meant") {
+  if (shell("command -v tshark").status != 0) return skip("tshark is not installed");
+  LoneQp uc({.service = Service::kUc}), ud({.service = Service::kUd});
+  uc.qp.post(Op::kSendImmediate, {uc.region.sge(0, 600)});
+  uc.qp.post(Op::kWriteImmediate, {uc.region.sge(0, 301)}, {0x5000, 0, 0x1234});
+  ud.send({ud.region.sge(0, 62)});
+  const wire::Gid group{{0xFF, 0x0E, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1}};
+  ud.qp.post_datagram(Op::kSendImmediate, {ud.region.sge(0, 64)}, {ud.sim.add_address(ud.qp, group), 0xFFFFFF, 7});
+  std::vector<Bytes> frames;
+  for (LoneQp* lone : {&uc, &ud}) {
+    lone->output();
+    for (const Sent& sent : lone->last) frames.push_back(sent.frame);
+  }
+
+  const TemporaryDirectory directory;
+  write_capture(directory / "ours.pcap", frames);
+  const Output read =
+      shell("tshark -r " + directory / "ours.pcap" +
+            " -T fields -E occurrence=f -e ipv6.dst -e infiniband.bth.opcode -e infiniband.bth.destqp"
+            " -e infiniband.bth.psn -e infiniband.bth.a -e infiniband.bth.padcnt -e infiniband.reth.dmalen"
+            " -e infiniband.deth.q_key -e infiniband.deth.srcqp -e infiniband.immdt"
+            " 2>/dev/null | tr -s '\\t' ' ' | sed 's/^ //; s/ $//'");
+  CHECK(read.text ==
+        "32 0x000800 100 0 0\n"
+        "33 0x000800 101 0 0\n"
+        "35 0x000800 102 0 0 01020304\n"
+        "38 0x000800 103 0 0 301\n"
+        "41 0x000800 104 0 3 01020304\n"
+        "100 0x000800 100 0 2 0x0000000011111111 0x00000020\n"
+        "ff0e::1 101 0xffffff 101 0 0 0x0000000000000007 0x00000020 01020304\n");
+}
+
 TEST_CASE("tshark reads in our frames what we meant") {
   if (shell("command -v tshark").status != 0) return skip("tshark is not installed");
   Sim sim;

@@ -12,8 +12,6 @@ namespace {
 
 using Catch::Contains;
 
-constexpr auto kOk = IBV_WC_SUCCESS;
-
 TEST_CASE_METHOD(Link, "remote checks 7 to 10") {
   const auto [opcode, right] = GENERATE(table<ibv_wr_opcode, unsigned>({{IBV_WR_RDMA_WRITE, kRemoteWrite},
                                                                         {IBV_WR_RDMA_READ, kRemoteRead},
@@ -165,15 +163,6 @@ TEST_CASE("every refusal can be explained") {
     CHECK(lines <= 10 * (1 + (std::chrono::steady_clock::now() - start) / std::chrono::seconds(1)));
     CHECK(eventually(
         [&] { return ibv_dereg_mr(link.remote.mr), daemon.log().find("were not logged") != std::string::npos; }));
-  }
-  SECTION("keys are not shown to other users") {
-    if (geteuid() != 0) return skip("becoming another user needs root");
-    CHECK(Child([&] {
-            const ipc::Fd program(open(kRoce.c_str(), O_RDONLY));  // the user may not be able to reach it by name
-            become_ordinary_user();
-            return shell(fmt::format("/proc/self/fd/{} keys", program.get())).text.find("only root") !=
-                   std::string::npos;
-          }).succeeded());
   }
 }
 

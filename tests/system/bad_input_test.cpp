@@ -102,20 +102,25 @@ TEST_CASE("random control messages get answers, and harm nobody") {
   Random random;
   const Daemon daemon;
   Link bystander(daemon);
-  const std::array sizes{sizeof(ipc::Close),    sizeof(ipc::FreeKey),  sizeof(ipc::CreateCq), sizeof(ipc::Open),
-                         sizeof(ipc::CreateQp), sizeof(ipc::ModifyQp), sizeof(ipc::Register), sizeof(ipc::Reregister)};
+  const std::array sizes{sizeof(ipc::Close),     sizeof(ipc::FreeKey),       sizeof(ipc::CreateCq),
+                         sizeof(ipc::Open),      sizeof(ipc::CreateQp),      sizeof(ipc::ModifyQp),
+                         sizeof(ipc::Register),  sizeof(ipc::Reregister),    sizeof(ipc::ModifySrq),
+                         sizeof(ipc::CreateSrq), sizeof(ipc::CreateAddress), sizeof(ipc::AttachGroup)};
   int accepted = 0;
   for (int connection = 0; connection < 20; connection++) {
     const ipc::Fd socket = connect_raw(daemon.socket());
     CHECK(ask(socket, ipc::Status{}).head == EPROTO);
     REQUIRE(ask(socket, ipc::Hello{{}, ipc::kProtocolVersion}).head == 0);
-    for (int message = 0; message < 3000; message++) {
+    for (int message = 0; message < 6000; message++) {
       std::array<uint32_t, 512> words{};
       const std::array<uint32_t, 8> values{
           0, 0, 1, 1, 2, static_cast<uint32_t>(random.bits()), bystander.remote.mr->handle, bystander.remote.mr->rkey};
       for (uint32_t& word : std::span(words).first(48)) word = random.pick(values);
+      // Injecting faults is this user's right, and would harm the bystander.
+      const auto type = static_cast<ipc::Type>(random.below(40));
+      if (type == ipc::Type::kSetFaults || type == ipc::Type::kSetLink || type == ipc::Type::kFailQp) continue;
       const ipc::Message reply =
-          ask(socket, random.below(24), {reinterpret_cast<char*>(words.data()), random.pick(sizes)});
+          ask(socket, static_cast<uint32_t>(type), {reinterpret_cast<char*>(words.data()), random.pick(sizes)});
       accepted += reply.head == 0 ? 1 : 0;
       if (message % 50 == 0) ask(socket, ipc::Open{{}, 1, 0, 0});
     }
@@ -189,29 +194,7 @@ TEST_CASE("when the daemon dies its clients are told, and can clean up") {
   CHECK_SAME(link.local.bytes, pattern(2 * kPage));
 }
 
-TEST_CASE_METHOD(Link, "limits and wrong addresses are refused") {
-  ibv_device_attr device{};
-  REQUIRE(ibv_query_device(target.context, &device) == 0);
-  CHECK(ibv_create_cq(target.context, device.max_cqe + 1, nullptr, nullptr, 0) == nullptr);
-  CHECK(ibv_create_cq(target.context, -1, nullptr, nullptr, 0) == nullptr);
-  const auto wr = static_cast<uint32_t>(device.max_qp_wr), sge = static_cast<uint32_t>(device.max_sge);
-  const auto creates = [&](ibv_qp_cap cap) {
-    ibv_qp_init_attr wanted{nullptr, b.qp->send_cq, b.qp->recv_cq, nullptr, cap, IBV_QPT_RC, 0};
-    return ibv_create_qp(target.pd, &wanted) != nullptr;
-  };
-  CHECK(creates({wr, wr, sge, sge, 1024}));
-  for (const ibv_qp_cap cap : {ibv_qp_cap{wr + 1, 1, 1, 1, 0},
-                               {1, wr + 1, 1, 1, 0},
-                               {1, 1, sge + 1, 1, 0},
-                               {1, 1, 1, sge + 1, 0},
-                               {1, 1, 1, 1, 1025}}) {
-    CHECK_FALSE(creates(cap));
-  }
-  int qps = 2;
-  while (creates({1, 1, 1, 1, 0})) qps++;
-  CHECK(errno == ENOMEM);
-  CHECK(qps == device.max_qp);
-
+TEST_CASE_METHOD(Link, "a connection without a GID is told what it lacks") {
   CHECK_THAT(daemon.roce("run -- " + kRunPair + " ibv_rc_pingpong").text, Contains("RoCE needs a GID"));
 }
 

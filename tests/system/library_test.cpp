@@ -26,8 +26,7 @@ TEST_CASE("every public export of the system's library is ours, or cannot be giv
               " | xargs")
             .text ==
         "ibv_copy_ah_attr_from_kern ibv_copy_path_rec_from_kern ibv_copy_path_rec_to_kern ibv_copy_qp_attr_from_kern "
-        "ibv_destroy_ah ibv_destroy_srq ibv_dofork_range ibv_dontfork_range ibv_get_sysfs_path ibv_import_device "
-        "ibv_modify_srq ibv_query_srq ibv_read_sysfs_file ibv_unimport_dm\n");
+        "ibv_dofork_range ibv_dontfork_range ibv_get_sysfs_path ibv_read_sysfs_file ibv_unimport_dm\n");
 }
 
 TEST_CASE("a program that loads the library by name, as NCCL does, finds both our symbols and the system's") {
@@ -70,32 +69,21 @@ TEST_CASE_METHOD(Link, "a verb that is not implemented gives EOPNOTSUPP") {
     return result == nullptr && std::exchange(errno, 0) == EOPNOTSUPP;
   };
   ibv_context* context = target.context;
-  ibv_ah_attr address{};
-  ibv_srq_init_attr srq{};
-  ibv_cq_init_attr_ex cq{};
   ibv_xrcd_init_attr xrcd{};
   ibv_alloc_dm_attr memory{};
-  ibv_wc wc{};
-  ibv_grh grh{};
   ibv_ece ece{};
-  CHECK(unsupported(ibv_create_ah(target.pd, &address)));
-  CHECK(unsupported(ibv_create_ah_from_wc(target.pd, &wc, &grh, 1)));
-  CHECK(unsupported(ibv_create_srq(target.pd, &srq)));
-  CHECK(unsupported(ibv_create_cq_ex(context, &cq)));
   CHECK(unsupported(ibv_open_xrcd(context, &xrcd)));
   CHECK(unsupported(ibv_alloc_dm(context, &memory)));
   CHECK(unsupported(ibv_alloc_null_mr(target.pd)));
   CHECK(unsupported(ibv_reg_dmabuf_mr(target.pd, 0, 1, 0, -1, 0)));
+  CHECK(unsupported(ibv_import_device(context->cmd_fd)));
   CHECK(unsupported(ibv_import_pd(context, 1)));
   CHECK(unsupported(ibv_import_mr(target.pd, 1)));
   CHECK(unsupported(ibv_import_dm(context, 1)));
-  CHECK(ibv_resize_cq(b.qp->send_cq, 10) == EOPNOTSUPP);
-  CHECK(ibv_attach_mcast(b.qp, &grh.dgid, 0) == EOPNOTSUPP);
   CHECK(ibv_query_ece(b.qp, &ece) == EOPNOTSUPP);
   CHECK(ibv_set_ece(b.qp, &ece) == EOPNOTSUPP);
   CHECK(ibv_query_qp_data_in_order(b.qp, IBV_WR_RDMA_WRITE, 0) == 0);
-  // So no bind or send-with-invalidate can be posted on a QP that is not RC.
-  for (const ibv_qp_type type : {IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_RAW_PACKET, IBV_QPT_XRC_SEND}) {
+  for (const ibv_qp_type type : {IBV_QPT_RAW_PACKET, IBV_QPT_XRC_SEND}) {
     ibv_qp_init_attr wanted{nullptr, b.qp->send_cq, b.qp->recv_cq, nullptr, {1, 1, 1, 1, 0}, type, 0};
     CHECK(unsupported(ibv_create_qp(target.pd, &wanted)));
   }

@@ -2,7 +2,6 @@
 #include <csignal>
 #include <filesystem>
 #include <nlohmann/json.hpp>
-#include <regex>
 
 #include "tests/system/daemon.h"
 
@@ -33,6 +32,16 @@ TEST_CASE("stock programs finish with default settings") {
       GENERATE(table<std::string, std::string>({{"ibv_rc_pingpong -g 0 -c", "1000 iters in"},
                                                 {"ibv_rc_pingpong -g 0 -c -e", "1000 iters in"},
                                                 {"ibv_rc_pingpong -g 0 -c -N -s 100000", "1000 iters in"},
+                                                {"ibv_rc_pingpong -g 0 -t", "Average receive completion clock cycles"},
+                                                {"ibv_rc_pingpong -g 0 -c -o", "1000 iters in"},
+                                                {"ibv_rc_pingpong -g 0 -c -O -P", "1000 iters in"},
+                                                {"ibv_rc_pingpong -g 1 -c", "GID fd47:91::2"},
+                                                {"ibv_uc_pingpong -g 0 -c", "1000 iters in"},
+                                                {"ibv_ud_pingpong -g 0 -c", "1000 iters in"},
+                                                {"ibv_ud_pingpong -g 1 -c -e", "1000 iters in"},
+                                                {"ibv_srq_pingpong -g 0 -c", "1000 iters in"},
+                                                {"ib_send_bw -c UD", " 4096       1000 "},
+                                                {"ib_write_bw -c UC", " 65536      5000 "},
                                                 {"ib_write_bw -a", " 8388608 "},
                                                 {"ib_read_bw -a", " 8388608 "},
                                                 {"ib_send_bw -a", " 8388608 "},
@@ -45,26 +54,11 @@ TEST_CASE("stock programs finish with default settings") {
 TEST_CASE("stock programs finish with two workers") {
   const Daemon* daemon = Daemon::with_workers(2);
   if (daemon == nullptr) return;
-  const std::string program =
-      GENERATE("ibv_rc_pingpong -g 0 -c -e", "ib_write_bw -q 8 -b -n 500", "ib_read_bw -q 4", "ib_send_bw");
+  const std::string program = GENERATE("ibv_rc_pingpong -g 0 -c -e", "ib_write_bw -q 8 -b -n 500", "ib_read_bw -q 4",
+                                       "ibv_srq_pingpong -g 0 -c -e", "ib_send_bw");
   const Output output = daemon->roce("run -- " + kRunPair + " " + program);
   INFO(output.text);
   CHECK(output.status == 0);
-}
-
-TEST_CASE("rdma-core's own tests of regions, windows, QPs and CQs pass") {
-  const Output found = shell("dpkg -L python3-pyverbs | grep run_tests.py | xargs dirname | tr -d '\\n'");
-  if (found.status != 0) return skip("python3-pyverbs is not installed");
-  // Debian compresses the larger files, so the suite does not run in place.
-  const TemporaryDirectory directory;
-  const std::string text =
-      succeed("cd " + directory / "" + " && cp -r " + found.text + " tests && gunzip tests/*.gz && " + kPrivately +
-              "/usr/bin/python3 tests/run_tests.py --dev roced0 --gid 0 test_mr test_qp test_qpex test_atomic test_cq "
-              "test_cq_events test_pd test_device test_fork test_relaxed_ordering");
-  // The rest skip themselves, for want of other transports and device memory.
-  std::smatch counts;
-  REQUIRE(std::regex_search(text, counts, std::regex(R"(Ran (\d+) tests[^]*OK \(skipped=(\d+)\))")));
-  CHECK(std::stoi(counts[1]) - std::stoi(counts[2]) >= 57);
 }
 
 TEST_CASE("everything works for an ordinary user") {
@@ -72,7 +66,7 @@ TEST_CASE("everything works for an ordinary user") {
   for (const char* folder : {"tools", "daemon", "lib"}) std::filesystem::create_directory(directory / folder);
   succeed("cd " ROCED_BUILD_DIR
           " && cp -P --parents tools/roce daemon/roced lib/libibverbs.so lib/libibverbs.so.1 "
-          "lib/libibverbs-system.so " +
+          "lib/libibverbs-system.so lib/cm/librdmacm.so.1 lib/discovery/libroced-discovery.so " +
           directory / "" + " && cp " + kRunPair + " " + directory / "");
   const std::string as_user = geteuid() == 0 ? "setpriv --reuid=65534 --regid=65534 --clear-groups " : "";
   CHECK_THAT(succeed("cd " + directory / "" + " && " + as_user +

@@ -6,9 +6,6 @@
 namespace roced::test {
 namespace {
 
-constexpr auto kOk = IBV_WC_SUCCESS;
-constexpr auto kRefused = IBV_WC_REM_ACCESS_ERR;
-
 TEST_CASE_METHOD(Link, "reg_mr") {
   const auto error = [&](void* address, size_t length, unsigned access) {
     return ibv_reg_mr(target.pd, address, length, access) == nullptr ? errno : 0;
@@ -31,7 +28,6 @@ TEST_CASE_METHOD(Link, "reg_mr") {
     CHECK(ibv_reg_mr_iova(target.pd, memory, 16, UINT64_MAX - 8, 0) == nullptr);
   }
   SECTION("flags are supported, and hints ignored") {
-    CHECK(error(memory, 8, IBV_ACCESS_ON_DEMAND) == EOPNOTSUPP);
     CHECK(error(memory, 8, 1U << 15) == EOPNOTSUPP);
     CHECK(error(memory, 8, IBV_ACCESS_RELAXED_ORDERING | 1U << 29) == 0);
   }

@@ -9,9 +9,6 @@
 namespace roced::test {
 namespace {
 
-constexpr auto kOk = IBV_WC_SUCCESS;
-constexpr auto kRefused = IBV_WC_REM_ACCESS_ERR;
-
 TEST_CASE_METHOD(Link, "which key does an invalidate name?") {
   // A storage target fast-registers a buffer for its own use only. The region has one key, whatever its rights.
   ibv_mr* region = target.fast_region();

@@ -116,8 +116,8 @@ TEST_CASE("QPs on two workers share a CQ, and frames are handed over without los
     CHECK(daemon.count(worker + "frames_handed_off") > 0);
     CHECK(daemon.count(worker + "recoveries") == 0);
   }
-  CHECK(shell("grep -h Cpus_allowed_list /proc/" + std::to_string(daemon.pid()) +
-              "/task/*/status | cut -f2 | tail -n2 | paste -sd,")
+  CHECK(shell("grep -l '^Name:.worker' /proc/" + std::to_string(daemon.pid()) +
+              "/task/*/status | xargs grep -h Cpus_allowed_list | cut -f2 | sort -n | paste -sd,")
             .text == cores->substr(8) + "\n");
 }
 
@@ -173,11 +173,12 @@ TEST_CASE_METHOD(Link, "timers wake a sleeping daemon") {
     CHECK(b.state() == IBV_QPS_RTS);
   }
   SECTION("retries run out when the peer has gone, and its frames are counted") {
-    const uint64_t before = daemon.count("/drops/unknown_qp");
+    const auto resends = [&] { return daemon.count("/drops/unknown_qp") - daemon.count("/workers/0/probes"); };
+    const uint64_t before = resends();
     connect(a, b, {.timeout = 10, .retries = 3});
     REQUIRE(ibv_destroy_qp(b.qp) == 0);
     CHECK(a.run(IBV_WR_SEND, {}) == IBV_WC_RETRY_EXC_ERR);
-    CHECK(daemon.count("/drops/unknown_qp") == before + 4);
+    CHECK(resends() == before + 4);
   }
 }
 

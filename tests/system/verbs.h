@@ -15,6 +15,7 @@ constexpr unsigned kRemoteRead = IBV_ACCESS_REMOTE_READ, kRemoteAtomic = IBV_ACC
 constexpr unsigned kRemote = kRemoteWrite | kRemoteRead | kRemoteAtomic, kBindable = IBV_ACCESS_MW_BIND;
 constexpr unsigned kEverything = kLocalWrite | kRemote | kBindable;
 constexpr size_t kPage = 4096;
+constexpr auto kOk = IBV_WC_SUCCESS, kRefused = IBV_WC_REM_ACCESS_ERR;
 
 inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
 

@@ -4,9 +4,6 @@
 namespace roced::test {
 namespace {
 
-constexpr auto kOk = IBV_WC_SUCCESS;
-constexpr auto kRefused = IBV_WC_REM_ACCESS_ERR;
-
 ibv_wc_status write_through(const Link& link, const ibv_sge& range) {
   return link.a.run(IBV_WR_RDMA_WRITE, {link.local.sge(0, range.length)}, range);
 }

@@ -86,16 +86,15 @@ TEST_CASE("a flipped bit fails the ICRC check exactly when it is covered") {
   }
 }
 
-TEST_CASE("Soft-RoCE's RC frames encode again to the same bytes") {
+TEST_CASE("Soft-RoCE's frames encode again to the same bytes") {
   size_t count = 0;
   for (const Bytes& frame : softroce_frames()) {
     Packet packet;
     REQUIRE(parse(frame, packet) == Drop::kNone);
-    if (!is_rc(packet.opcode)) continue;
     CHECK_SAME(encode(route_of(frame), packet, packet.payload), frame);
     count++;
   }
-  CHECK(count == 98);
+  CHECK(count == 128);
 }
 
 TEST_CASE("the ICRC of published vectors") {

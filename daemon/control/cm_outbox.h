@@ -1,0 +1,41 @@
+#pragma once
+
+#include <deque>
+
+#include "daemon/cm/host.h"
+#include "daemon/control/nic.h"
+
+namespace roced::control {
+
+// The connection manager's datagrams on their way out. They leave a few at a time, so that the end of a client with
+// thousands of connections neither holds up other clients nor overruns a peer, and they wait for their next hop to be
+// found. One that finds no room is dropped, like one lost on the wire.
+class CmOutbox {
+ public:
+  explicit CmOutbox(Nic& nic) : nic_(nic) {}
+
+  // 0, having filled in `path`, or why there is none.
+  int find_path(const cm::Way& way, transport::Path& path);
+  void add(const cm::Way& way, const cm::Mad& mad, cm::Time now);
+  // Returns when it should be called again.
+  cm::Time flush(cm::Time now);
+
+  bool has_ready() const { return !ready_.empty(); }
+  uint64_t dropped() const { return dropped_; }
+
+ private:
+  struct Letter {
+    cm::Way way;
+    cm::Mad mad;
+    cm::Time added;
+  };
+
+  void post(const Letter& letter, cm::Time now);
+
+  Nic& nic_;
+  std::deque<Letter> ready_, waiting_;
+  cm::Time next_retry_{};
+  uint64_t dropped_ = 0;
+};
+
+}  // namespace roced::control

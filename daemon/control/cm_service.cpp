@@ -1,0 +1,148 @@
+#include "daemon/control/cm_service.h"
+
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+#include "daemon/keys/key_source.h"
+
+namespace roced::control {
+namespace {
+
+template <class Request>
+Request read_cm_request(const ipc::Message& message) {
+  Request request;
+  ipc::require(message.body.size() == sizeof request, EPROTO, "the request has the wrong size");
+  std::memcpy(&request, message.body.data(), sizeof request);
+  return request;
+}
+
+// Serves the message as whichever of these requests it is.
+template <class Request, class... Others>
+ipc::Message serve_one_of(cm::Manager& manager, const cm::Caller& caller, const ipc::Message& message) {
+  if (ipc::Type{message.head} == Request::kType) {
+    return {0, std::string(ipc::bytes_of(manager.serve(caller, read_cm_request<Request>(message)))), {}};
+  }
+  if constexpr (sizeof...(Others) != 0) return serve_one_of<Others...>(manager, caller, message);
+  throw ipc::Error(EOPNOTSUPP, "the daemon does not know this request");
+}
+
+}  // namespace
+
+CmService::CmService(Nic& nic)
+    : nic_(nic),
+      epoll_(ipc::Fd::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
+      timer_(ipc::Fd::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create")),
+      manager_(*this, boost::endian::load_big_u64(keys::random_secret().data())) {
+  for (const int fd : {timer_.get(), nic_.management.fd()}) {
+    epoll_event event{EPOLLIN, {}};
+    if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) ipc::throw_errno("epoll_ctl");
+  }
+  copy_devices();
+}
+
+CmService::~CmService() {
+  for (const int client : manager_.clients()) disconnected(client);
+  while (outbox_.has_ready()) outbox_.flush(now_);
+}
+
+void CmService::run() {
+  if (uint64_t expirations = 0; read(timer_.get(), &expirations, sizeof expirations) > 0) armed_for_ = cm::kNever;
+  read_clock();
+  nic_.management.receive([&](const Management::Datagram& datagram) {
+    manager_.receive({datagram.device, datagram.destination, datagram.source}, datagram.mad);
+  });
+  flush();
+}
+
+ipc::Message CmService::answer(int connection, const ucred& peer, const ipc::Message& request) {
+  read_clock();
+  try {
+    ipc::Message reply = dispatch({connection, peer.uid, peer.uid == 0 || peer.uid == geteuid()}, request);
+    flush();
+    return reply;
+  } catch (const ipc::Error&) {
+    flush();
+    throw;
+  }
+}
+
+void CmService::disconnected(int connection) {
+  read_clock();
+  for (const uint32_t channel : manager_.remove_client(connection)) channel_sockets_.erase(channel);
+  flush();
+}
+
+void CmService::devices_changed() {
+  copy_devices();
+  manager_.devices_changed();
+}
+
+ipc::Message CmService::dispatch(const cm::Caller& caller, const ipc::Message& request) {
+  using namespace ipc;
+  if (Type{request.head} == CmCreateChannel::kType) return create_channel(caller);
+  Message reply = serve_one_of<CmGetEvent, CmQueryQp, CmDestroyChannel, CmCreateId, CmDestroyId, CmMigrate, CmSetOption,
+                               CmBind, CmListen, CmResolveAddress, CmResolveRoute, CmConnect, CmAccept, CmReject,
+                               CmEstablish, CmNotify, CmDisconnect, CmJoin>(manager_, caller, request);
+  if (Type{request.head} == CmDestroyChannel::kType) {
+    channel_sockets_.erase(read_cm_request<CmDestroyChannel>(request).handle);
+  }
+  return reply;
+}
+
+// A socket rather than a pipe, so that the client can wait for the byte without taking it.
+ipc::Message CmService::create_channel(const cm::Caller& caller) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    ipc::throw_errno("socketpair in the daemon");
+  ipc::Fd ours(ends[0]);
+  ipc::Message reply;
+  reply.fds.emplace_back(ends[1]);
+  shutdown(ours.get(), SHUT_RD);
+  const ipc::Handle handle = manager_.serve(caller, ipc::CmCreateChannel{});
+  channel_sockets_.emplace(handle.value, std::move(ours));
+  reply.body = ipc::bytes_of(handle);
+  return reply;
+}
+
+// This fails only for a client that has closed its end, or does not take its bytes.
+void CmService::wake(uint32_t channel) {
+  ::send(channel_sockets_.at(channel).get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+std::optional<cm::Way> CmService::way_to(const wire::Gid& destination) {
+  const std::optional<net::Network::Source> source = nic_.network.source_for(destination);
+  if (!source) return std::nullopt;
+  return cm::Way{source->device, nic_.network.devices()[source->device].gids[source->gid_index], destination};
+}
+
+int CmService::reach(const cm::Way& way) {
+  transport::Path path{};
+  return devices_[way.device].up ? outbox_.find_path(way, path) : ENETDOWN;
+}
+
+void CmService::copy_devices() {
+  devices_.clear();
+  for (const net::Device& device : nic_.network.devices()) {
+    devices_.push_back({boost::endian::big_to_native(device.guid),
+                        static_cast<uint8_t>(device.mtu),
+                        nic_.is_up(device),
+                        device.ifindex,
+                        {device.gids.begin(), device.gids.end()}});
+  }
+}
+
+void CmService::read_clock() {
+  now_ = std::chrono::steady_clock::now().time_since_epoch();
+  manager_.advance(now_);
+}
+
+// A timer that fires early costs less than moving it for every message, so it is only ever brought forward.
+void CmService::flush() {
+  const cm::Time next = std::max(now_, std::min(outbox_.flush(now_), manager_.next_deadline()));
+  if (next >= armed_for_) return;
+  armed_for_ = next;
+  const itimerspec when{{}, {next.count() / std::nano::den, next.count() % std::nano::den}};
+  timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &when, nullptr);
+}
+
+}  // namespace roced::control

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include "daemon/cm/manager.h"
+#include "daemon/control/cm_outbox.h"
+#include "ipc/socket.h"
+
+namespace roced::control {
+
+// The connection manager as clients reach it: its clock, its wire and its descriptors. For the control thread.
+class CmService : private cm::Host {
+ public:
+  explicit CmService(Nic& nic);
+  CmService(const CmService&) = delete;
+  CmService& operator=(const CmService&) = delete;
+  // Tells the peers of every connection that it is over, and does not wait for their answers.
+  virtual ~CmService();
+
+  // Readable when run has something to do.
+  int fd() const { return epoll_.get(); }
+  void run();
+
+  // Carries out a request whose type is ipc::kFirstCmType or above. Throws ipc::Error.
+  ipc::Message answer(int connection, const ucred& peer, const ipc::Message& request);
+  void disconnected(int connection);
+  void devices_changed();
+
+  size_t id_count() const { return manager_.ids().size(); }
+  // For reports. An id's `client` is its connection.
+  const cm::Manager& manager() const { return manager_; }
+  uint64_t unsent() const { return outbox_.dropped(); }
+
+ private:
+  const std::vector<cm::Device>& devices() const override { return devices_; }
+  std::optional<cm::Way> way_to(const wire::Gid& destination) override;
+  int reach(const cm::Way& way) override;
+  void send(const cm::Way& way, const cm::Mad& mad) override { outbox_.add(way, mad, now_); }
+  void wake(uint32_t channel) override;
+
+  ipc::Message dispatch(const cm::Caller& caller, const ipc::Message& request);
+  ipc::Message create_channel(const cm::Caller& caller);
+  void copy_devices();
+  // Every entry starts with the first and ends with the second.
+  void read_clock();
+  void flush();
+
+  Nic& nic_;
+  ipc::Fd epoll_, timer_;
+  cm::Time now_{}, armed_for_ = cm::kNever;
+  std::vector<cm::Device> devices_;
+  std::unordered_map<uint32_t, ipc::Fd> channel_sockets_;
+  CmOutbox outbox_{nic_};
+  cm::Manager manager_;
+};
+
+}  // namespace roced::control

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <boost/lockfree/spsc_queue.hpp>
+#include <deque>
+#include <functional>
+
+#include "daemon/transport/path.h"
+#include "daemon/worker/worker.h"
+
+namespace roced::control {
+
+// QP1 of every device: carries management datagrams between the workers and the control thread.
+class Management {
+ public:
+  static constexpr size_t kMadBytes = 256;
+  static constexpr uint32_t kQkey = 0x80010000;
+
+  struct Datagram {
+    uint32_t device;
+    wire::Gid source, destination;
+    std::array<uint8_t, kMadBytes> mad;
+  };
+
+  // `workers` may still be empty, but must be there by the first send.
+  Management(uint32_t worker_count, const std::vector<std::unique_ptr<worker::Worker>>& workers);
+
+  // For one worker. It never blocks.
+  worker::Scheduler::ManagementHandler handler(uint32_t worker);
+
+  // Readable when there is something to receive.
+  int fd() const { return ready_.get(); }
+  void receive(const std::function<void(const Datagram&)>& take);
+  // Unreliable, like any datagram.
+  void send(transport::Path path, std::span<const uint8_t, kMadBytes> mad);
+
+ private:
+  std::deque<boost::lockfree::spsc_queue<Datagram, boost::lockfree::capacity<1024>>> queues_;
+  const std::vector<std::unique_ptr<worker::Worker>>& workers_;
+  ipc::Fd ready_;
+  wire::Psn psn_;
+};
+
+}  // namespace roced::control

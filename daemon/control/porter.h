@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "ipc/socket.h"
+
+namespace roced::control {
+
+// Receives the requests that carry descriptors. Even to look at or close a stranger's descriptor can take for ever, as
+// with a file of a FUSE server that does not answer, so each such request gets a thread of its own.
+class Porter {
+ public:
+  struct Delivery {
+    int socket;
+    std::optional<ipc::Message> request;  // its descriptors are all memfds or files of /proc
+    int error;                            // if there is none: as from receive_message, or EBADF for another descriptor
+  };
+
+  Porter();
+
+  // Leave the socket alone until its delivery. False if there is no thread to be had.
+  bool fetch(int socket);
+  // Readable when there are deliveries.
+  int fd() const;
+  std::vector<Delivery> take();
+
+ private:
+  struct Tray;
+  std::shared_ptr<Tray> tray_;  // the threads may outlast this
+};
+
+// Closing a socket also closes the descriptors in its unread messages, and one of those may be a socket that is set to
+// linger. While one of these exists, a signal ends any such wait of this thread's within a millisecond.
+class Impatience {
+ public:
+  Impatience();
+  Impatience(const Impatience&) = delete;
+  Impatience& operator=(const Impatience&) = delete;
+  ~Impatience();
+};
+
+}  // namespace roced::control

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "ipc/fd.h"
+
+namespace roced::memory {
+
+// What the system calls that reach one client's memory need, and how they have fared. A call that is stuck shares in
+// owning it, so it may outlive the client.
+class ClientProcess : public std::enable_shared_from_this<ClientProcess> {
+ public:
+  ClientProcess(ipc::Fd memory_file, ipc::Fd maps_file) : memory(std::move(memory_file)), maps(std::move(maps_file)) {}
+
+  // A worker has given up waiting for a call. No later one is made.
+  void condemn() {
+    stuck_calls_++;
+    condemned_ = true;
+    const std::lock_guard lock(mutex_);
+    if (on_condemned_) on_condemned_();
+  }
+  void stuck_call_returned() { stuck_calls_--; }
+  // `handler` runs on any thread, before that worker goes on. It may be empty.
+  void on_condemned(std::function<void()> handler) {
+    const std::lock_guard lock(mutex_);
+    on_condemned_ = std::move(handler);
+  }
+
+  bool is_condemned() const { return condemned_; }
+  // While this holds, bytes may yet land in the client's memory.
+  bool has_stuck_calls() const { return stuck_calls_ != 0; }
+
+  const ipc::Fd memory, maps;
+  std::atomic<pid_t> pid = 0;  // if set, it is tried before the descriptor
+  uint64_t guard_page = 0;
+
+ private:
+  std::atomic<bool> condemned_ = false;
+  std::atomic<uint32_t> stuck_calls_ = 0;
+  std::mutex mutex_;
+  std::function<void()> on_condemned_;
+};
+
+}  // namespace roced::memory

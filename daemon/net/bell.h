@@ -1,0 +1,35 @@
+// How a producer wakes a consumer that may be asleep, with no system call while it is awake.
+#pragma once
+
+#include <sys/eventfd.h>
+
+#include <atomic>
+
+#include "ipc/fd.h"
+#include "ipc/rings.h"
+
+namespace roced::net {
+
+inline ipc::Fd make_eventfd() { return ipc::Fd::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"); }
+
+// May lie in shared memory. Each side brings its own descriptor for the same eventfd.
+class Bell {
+ public:
+  // For the consumer, which then looks for work once more before it sleeps.
+  void arm(const ipc::Fd& fd) {
+    eventfd_t ignored = 0;
+    eventfd_read(fd.get(), &ignored);
+    armed_.store(1, std::memory_order_relaxed);
+    ipc::full_fence();
+  }
+  // For the producer, after it has queued work.
+  void ring(const ipc::Fd& fd) {
+    ipc::full_fence();
+    if (armed_.load(std::memory_order_relaxed) != 0 && armed_.exchange(0) != 0) eventfd_write(fd.get(), 1);
+  }
+
+ private:
+  std::atomic<uint32_t> armed_ = 0;
+};
+
+}  // namespace roced::net

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "daemon/wire/packet.h"
+#include "ipc/bounds.h"
+
+namespace roced::net {
+
+struct Device {
+  uint32_t number;
+  std::string name;
+  wire::Mac mac{};
+  uint64_t guid = 0;  // in network order
+  ibv_mtu mtu = IBV_MTU_4096;
+  bool up = true;
+  std::string netdev = {};  // the kernel interface that holds its addresses, if there is one
+  uint32_t ifindex = 0;
+  std::array<wire::Gid, ipc::kMaxGids> gids{};  // an address keeps its index while it lasts
+  std::string driver = {};                      // what carries its frames now, such as "af_xdp"
+
+  std::optional<uint32_t> index_of(const wire::Gid& address) const;
+  // Makes the GID table hold these addresses, as far as it has room. New ones take the lowest free places: IPv4, then
+  // IPv6, then link-local, which never takes index 0, since that is what programs use unless told otherwise.
+  void set_addresses(std::vector<wire::Gid> addresses);
+};
+
+// The most that a packet adds to its payload: IPv6, UDP, BTH, RETH, immediate data and the ICRC.
+constexpr uint32_t kPacketOverhead = 84;
+constexpr uint32_t kLargestUsefulMtu = wire::kMaxPayload + kPacketOverhead;
+
+// The largest RoCE MTU that a link carries. Nothing if not even the smallest fits.
+std::optional<ibv_mtu> roce_mtu(uint32_t link_mtu);
+
+}  // namespace roced::net

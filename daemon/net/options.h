@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "daemon/net/address.h"
+
+namespace roced::net {
+
+enum class PortKind { kInterface, kDpdk, kSharedLink };
+enum class SocketKind { kAuto, kXdp, kPacket };
+
+struct PortOptions {
+  PortKind kind;
+  std::string name;  // the interface, the DPDK device arguments, or the path of the link's socket
+
+  SocketKind driver = SocketKind::kAuto;  // only for an interface
+
+  // Only for the other kinds, which have no kernel to ask.
+  std::vector<Prefix> addresses = {};
+  std::vector<wire::Gid> gateways = {};
+  uint16_t vlan = 0;
+  uint32_t mtu = 0;  // of the link, or 0 for the default
+
+  // As the user wrote it, such as "--interface eth0".
+  std::string flag() const;
+  uint32_t link_mtu() const;
+};
+
+// Which ports the daemon has. With nothing set, the pair.
+struct Options {
+  std::vector<PortOptions> ports;
+  std::vector<std::string> eal;  // extra words for DPDK
+};
+
+// Applies one flag, named without its dashes. "interface", "dpdk" and "shared-link" add a port; "driver", "address",
+// "gateway", "vlan" and "mtu" describe the last one added. Both throw std::invalid_argument.
+void apply_flag(Options& options, const std::string& flag, const std::string& value);
+void validate(const Options& options);
+
+}  // namespace roced::net

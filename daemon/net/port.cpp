@@ -1,0 +1,46 @@
+#include "daemon/net/port.h"
+
+namespace roced::net {
+
+Port::Port(const PortSetup& setup)
+    : options_(setup.options),
+      device_(setup.device),
+      neighbours_([this](const wire::Gid& neighbour) { return solicit(neighbour); }) {}
+
+PortCounters Port::counters() const {
+  PortCounters counters;
+  for (const PortQueue& queue : queues_) queue.add_to(counters);
+  return counters;
+}
+
+void Port::join(const wire::Gid& group) {
+  if (groups_.contains(group)) return;
+  ipc::require(groups_.size() < kMaxGroups, ENOMEM, "the port has its limit of 1024 multicast groups");
+  subscribe(group, true);
+  groups_.insert(group);
+  update_sieve();
+}
+
+void Port::leave(const wire::Gid& group) {
+  if (groups_.erase(group) == 0) return;
+  update_sieve();
+  subscribe(group, false);
+}
+
+bool Port::take_path_change() {
+  const bool neighbours_changed = neighbours_.take_change();
+  return std::exchange(routes_changed_, false) || neighbours_changed;
+}
+
+void Port::update_sieve() {
+  std::set<wire::Gid> addresses = groups_;
+  addresses.insert(device_.gids.begin(), device_.gids.end());
+  addresses.erase(wire::Gid{});
+  admit({device_.mac, options_.vlan, {addresses.begin(), addresses.end()}});
+}
+
+void Port::admit(const Sieve& sieve) {
+  for (PortQueue& queue : queues_) queue.set_sieve(sieve);
+}
+
+}  // namespace roced::net

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <deque>
+#include <set>
+
+#include "daemon/net/device.h"
+#include "daemon/net/neighbours.h"
+#include "daemon/net/options.h"
+#include "daemon/net/poller.h"
+#include "daemon/net/port_queue.h"
+
+namespace roced::net {
+
+struct PortSetup {
+  const PortOptions& options;
+  Device& device;  // which the port keeps up to date
+  Poller& poller;
+  rte_mempool* pool;
+  uint32_t workers, frames_held;
+};
+
+// A device's link to the world outside the daemon. For the control thread. Failures throw ipc::Error.
+class Port {
+ public:
+  static constexpr size_t kMaxGroups = 1024;
+
+  // An address of the port from which a destination can be reached.
+  struct Offer {
+    wire::Gid source;
+    int merit;  // the port with the highest is used
+  };
+
+  Port(const Port&) = delete;
+  Port& operator=(const Port&) = delete;
+  virtual ~Port() = default;
+
+  PortQueue& queue(uint32_t worker) { return queues_[worker]; }
+  Neighbours& neighbours() { return neighbours_; }
+  virtual PortCounters counters() const;
+
+  // The destination itself or a router. Nothing if there is no route.
+  virtual std::optional<wire::Gid> next_hop(const wire::Gid& source, const wire::Gid& destination) = 0;
+  virtual std::optional<Offer> offer_for(const wire::Gid& destination) = 0;
+  void join(const wire::Gid& group);
+  void leave(const wire::Gid& group);
+
+  // Called Neighbours::kTicksPerSecond times a second.
+  virtual void tick() { neighbours_.tick(); }
+  // Whether a route or a neighbour has changed since the last call.
+  bool take_path_change();
+
+ protected:
+  explicit Port(const PortSetup& setup);
+
+  virtual std::optional<wire::Mac> solicit(const wire::Gid& neighbour) = 0;
+  virtual void subscribe(const wire::Gid& group, bool member) = 0;
+  // Lets in frames for the device's present addresses and groups, and no others.
+  virtual void admit(const Sieve& sieve);
+  void update_sieve();
+
+  const PortOptions options_;
+  Device& device_;
+  std::deque<PortQueue> queues_;
+  Neighbours neighbours_;
+  std::set<wire::Gid> groups_;
+  bool routes_changed_ = false;
+};
+
+}  // namespace roced::net

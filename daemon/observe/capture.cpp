@@ -1,0 +1,103 @@
+#include "daemon/observe/capture.h"
+
+#include <sys/mman.h>
+
+#include <boost/container/static_vector.hpp>
+
+#include "daemon/transport/path.h"
+
+namespace roced::observe {
+
+// One worker's end of one ring. All that it takes from the reader is a count, and no value of that can mislead it.
+class alignas(ipc::kIsolated) Capture::Writer {
+ public:
+  Writer(const ipc::StartCapture& request, ipc::CaptureRing ring) : request_(request), ring_(ring) {}
+
+  void see(transport::Time now, uint32_t link, ipc::CaptureDirection direction, std::span<const uint8_t> frame) {
+    if (!wants(link, direction)) return;
+    const auto kept = static_cast<uint16_t>(std::min<size_t>(frame.size(), request_.snap_length));
+    const ipc::CapturedFrame record{now.count(), static_cast<uint32_t>(frame.size()), kept, direction};
+    const uint64_t end = produced_ + sizeof record + kept;
+    if (end - consumed_ > ring_.size) consumed_ = ring_.header->consumed.load(std::memory_order_acquire);
+    if (end - consumed_ > ring_.size) return ring_.header->dropped.store(++dropped_, std::memory_order_relaxed);
+    ring_.write(produced_, &record, sizeof record);
+    ring_.write(produced_ + sizeof record, frame.data(), kept);
+    ring_.header->produced.store(produced_ = end, std::memory_order_release);
+  }
+
+ private:
+  bool wants(uint32_t link, ipc::CaptureDirection direction) const {
+    if (transport::device_of(link) != request_.device || (request_.directions & direction) == 0) return false;
+    // A frame to the device itself goes out and comes in, and is shown once.
+    return link == transport::wire_link(request_.device) || direction == ipc::kCaptureIn ||
+           request_.directions == ipc::kCaptureOut;
+  }
+
+  ipc::StartCapture request_;
+  ipc::CaptureRing ring_;
+  uint64_t produced_ = 0, dropped_ = 0;
+  uint64_t consumed_ = 0;  // as last read
+};
+
+// A worker has one tap, and only while something is being captured.
+class Capture::Fanout : public worker::Tap {
+ public:
+  void add(control::WorkerState state, Writer& writer) {
+    writers_.push_back(&writer);
+    install(state);
+  }
+  void remove(control::WorkerState state, Writer& writer) {
+    writers_.erase(std::find(writers_.begin(), writers_.end(), &writer));
+    install(state);
+  }
+
+  void see(transport::Time now, uint32_t link, Direction direction, std::span<const uint8_t> frame) override {
+    for (Writer* writer : writers_)
+      writer->see(now, link, direction == kIn ? ipc::kCaptureIn : ipc::kCaptureOut, frame);
+  }
+
+ private:
+  void install(control::WorkerState state) {
+    Tap* tap = writers_.empty() ? nullptr : this;
+    state.intake.set_tap(tap);
+    state.output.set_tap(tap);
+  }
+
+  boost::container::static_vector<Writer*, ipc::kMaxCaptures> writers_;
+};
+
+Capture::Capture(const control::Daemon& daemon, const ipc::StartCapture& request, std::vector<ipc::Fd>& fds)
+    : nic_(daemon.nic) {
+  using ipc::require;
+  nic_.device(request.device);
+  require(request.directions != 0 && request.directions <= (ipc::kCaptureIn | ipc::kCaptureOut), EINVAL,
+          "the direction must be in, out or both");
+  require(request.snap_length != 0 && request.snap_length <= ipc::kMostSnapLength, EINVAL,
+          "the snap length must be from 1 to 65535");
+  require(request.buffer_bytes >= ipc::kLeastCaptureBuffer && request.buffer_bytes <= ipc::kMostCaptureBuffer, EINVAL,
+          "the buffer must be from 256KiB to 64MiB");
+  const auto workers = static_cast<uint32_t>(nic_.workers.size());
+  const auto other = std::ranges::find_if(daemon.clients, [](const auto& item) { return !!item.second.capture; });
+  taps_ = other != daemon.clients.end() ? other->second.capture->taps_ : std::make_shared<std::vector<Fanout>>(workers);
+  require(taps_.use_count() <= ipc::kMaxCaptures, EBUSY, "the daemon has its limit of 4 captures");
+
+  shape_ = {workers, request.buffer_bytes / workers};
+  fds.push_back(ipc::make_sealed_memory("roced-capture", shape_.bytes()));
+  memory_ = ipc::Mapping::shared(fds.back().get(), shape_.bytes());
+  madvise(memory_.data(), memory_.size(), MADV_POPULATE_WRITE);  // spares the workers the page faults
+  writers_.reserve(workers);
+  for (uint32_t number = 0; number < workers; number++) {
+    writers_.emplace_back(request, shape_.ring(memory_.data(), number));
+  }
+  nic_.on_each_worker([this](control::WorkerState state) {
+    (*taps_)[state.context.worker].add(state, writers_[state.context.worker]);
+  });
+}
+
+Capture::~Capture() {
+  nic_.on_each_worker([this](control::WorkerState state) {
+    (*taps_)[state.context.worker].remove(state, writers_[state.context.worker]);
+  });
+}
+
+}  // namespace roced::observe

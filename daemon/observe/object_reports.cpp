@@ -1,0 +1,263 @@
+#include "daemon/control/cm_service.h"
+#include "daemon/keys/explain.h"
+#include "daemon/observe/failure_text.h"
+#include "daemon/observe/json.h"
+#include "daemon/observe/page.h"
+#include "daemon/observe/reports.h"
+#include "daemon/wire/gid_text.h"
+
+namespace roced::observe {
+namespace {
+
+using Qp = control::ClientQps::Qp;
+using Cq = control::ClientCqs::Cq;
+
+// A QP's row has at most 1,200 bytes and any other 500, so these keep a reply within ipc::kMaxMessageBytes.
+constexpr size_t kQpsPerPage = 48, kRowsPerPage = 128;
+
+// The rows of one reply, each of which starts with its owner.
+class Rows {
+ public:
+  void add(const control::Client& client, const Json& fields) {
+    if (std::exchange(last_, &client) != &client) name_ = process_name(client);
+    rows_.push_back(
+        {{"client", client.socket.get()}, {"pid", client.peer.pid}, {"uid", client.peer.uid}, {"process", name_}});
+    rows_.back().update(fields);
+  }
+  size_t size() const { return rows_.size(); }
+  std::string finish(uint64_t next) {
+    return serialise({{"rows", std::move(rows_)}, {"next", value_if(next != 0, next)}});
+  }
+
+ private:
+  Json rows_ = Json::array();
+  const control::Client* last_ = nullptr;
+  std::string name_;
+};
+
+// What a report needs of a QP, copied on its worker.
+struct QpState {
+  ibv_qp_attr attributes;
+  transport::QpCounters counters;
+  transport::Failure failure;
+  wire::Psn next, unacknowledged, expected;
+  uint32_t sends_outstanding, window;
+  uint64_t paced_rate;  // 0 if it is not being paced
+
+  static QpState of(const transport::QueuePair& qp) {
+    return {qp.attributes,
+            qp.counters,
+            qp.failure,
+            wire::Psn(qp.requester.next),
+            wire::Psn(qp.requester.unacknowledged),
+            qp.responder.expected,
+            qp.sends.fetched() - qp.sends.completed(),
+            qp.requester.window.packets(),
+            qp.rate.pacer.is_limiting() ? qp.rate.pacer.bits_per_second() : 0};
+  }
+};
+
+uint64_t retransmits(const transport::QpCounters& counters) {
+  return uint64_t{counters.recoveries} + counters.probes + counters.rnr_waits;
+}
+
+Page<Qp> find_qps(const View& view, const ipc::Selection& selection, size_t most) {
+  return find_page<Qp>(
+      view, selection, most, [](const control::DeviceContext& context) -> auto& { return context.qps.qps(); },
+      [&](const Qp& qp) { return selection.qpn == ipc::Selection::kAny || selection.qpn == value(qp.state->number); });
+}
+
+// Calls `read` with each item's position and QP, on that QP's worker.
+template <class Read>
+void read_on_owners(const control::Nic& nic, const Page<Qp>& page, Read read) {
+  if (page.items.empty()) return;
+  nic.on_each_worker([&](control::WorkerState state) {
+    for (size_t i = 0; i < page.items.size(); i++) {
+      const transport::QueuePair& qp = *page.items[i].object->state;
+      if (nic.exchange.owner_of(qp.number) == state.context.worker) read(i, qp);
+    }
+  });
+}
+
+const char* type_name(wire::Service service) {
+  return service == wire::Service::kRc ? "RC" : service == wire::Service::kUc ? "UC" : "UD";
+}
+
+Json describe_failure(const transport::Failure& failure) {
+  if (failure.cause == transport::Failure::kNone) return nullptr;
+  const FailureText text = explain(failure);
+  const transport::Time age = worker::clock_now() - failure.time;
+  return {{"cause", text.cause},
+          {"reason", text.reason},
+          {"text", text.sentence},
+          {"age_ns", age.count()},
+          {"age", keys::duration_text(age)}};
+}
+
+Json describe_qp(const control::Nic& nic, const Page<Qp>::Item& item, const QpState& state) {
+  constexpr std::array kStates{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+  const transport::QpSetup& setup = *item.object->state;
+  const ibv_qp_attr& attributes = state.attributes;
+  const transport::QpCounters& counters = state.counters;
+  const bool connected = setup.service != wire::Service::kUd && attributes.ah_attr.is_global != 0;
+  return {{"device", item.client->context->device.name},
+          {"qpn", value(setup.number)},
+          {"type", type_name(setup.service)},
+          {"state", kStates.at(attributes.qp_state)},
+          {"peer", value_if(connected, to_text(std::bit_cast<wire::Gid>(attributes.ah_attr.grh.dgid)))},
+          {"peer_qpn", value_if(connected, attributes.dest_qp_num)},
+          {"mtu", value_if(connected, 128U << attributes.path_mtu)},
+          {"sq_psn", state.next.value()},
+          {"unacknowledged_psn", state.unacknowledged.value()},
+          {"rq_psn", state.expected.value()},
+          {"worker", nic.exchange.owner_of(setup.number)},
+          {"pd", item.object->pd->handle},
+          {"send_cq", setup.send_cq.handle()},
+          {"receive_cq", setup.receive_cq.handle()},
+          {"uses_srq", setup.srq != nullptr},
+          {"send_depth", setup.shape.send_depth},
+          {"receive_depth", setup.shape.receive_depth},
+          {"sends_outstanding", state.sends_outstanding},
+          {"window", state.window},
+          {"paced_bits_per_second", value_if(state.paced_rate != 0, state.paced_rate)},
+          {"frames_sent", counters.sent.frames},
+          {"bytes_sent", counters.sent.bytes},
+          {"frames_received", counters.received.frames},
+          {"bytes_received", counters.received.bytes},
+          {"retransmits", retransmits(counters)},
+          {"recoveries", counters.recoveries},
+          {"probes", counters.probes},
+          {"rnr_waits", counters.rnr_waits},
+          {"timeouts", counters.timeouts},
+          {"failure", describe_failure(state.failure)}};
+}
+
+const char* port_space_name(uint16_t space) {
+  return space == RDMA_PS_TCP ? "tcp" : space == RDMA_PS_UDP ? "udp" : space == RDMA_PS_IB ? "ib" : "ipoib";
+}
+
+Json describe_cm_id(const control::Daemon& daemon, const cm::Id& id) {
+  constexpr std::array kStages{"idle", "bound", "listen", "resolving", "address_resolved", "route_resolved", "closed"};
+  const auto& connections = daemon.cm.manager().agent().connections();
+  const auto found = connections.find(id.connection);
+  const cm::Connection* connection =
+      found != connections.end() && found->second.owner == id.handle ? &found->second : nullptr;
+  const bool bound = id.stage != cm::Stage::kIdle, aimed = id.stage > cm::Stage::kListening;
+  return {{"device", id.way ? Json(daemon.nic.device(id.way->device).name) : Json()},
+          {"id", id.handle},
+          {"state", connection != nullptr ? name_of(connection->state) : kStages.at(static_cast<size_t>(id.stage))},
+          {"port_space", port_space_name(id.port_space)},
+          {"type", id.type == IBV_QPT_RC   ? "RC"
+                   : id.type == IBV_QPT_UC ? "UC"
+                                           : "UD"},
+          {"address", value_if(bound, to_text(id.local.ip))},
+          {"port", value_if(bound, id.local.port)},
+          {"peer", value_if(aimed, to_text(id.remote.ip))},
+          {"peer_port", value_if(aimed, id.remote.port)},
+          {"qpn", connection != nullptr && connection->local_qpn != 0 ? Json(connection->local_qpn) : Json()},
+          {"peer_qpn", connection != nullptr && connection->knows_peer ? Json(connection->remote_qpn) : Json()},
+          {"unread_events", id.unread}};
+}
+
+}  // namespace
+
+// A connection that holds nothing, such as the asker's own, is left out.
+std::string report(const View& view, const ipc::ListClients& request) {
+  const control::Clients& clients = view.daemon.clients;
+  const ipc::Selection& selection = request.selection;
+  const std::vector<int> cm_users = view.daemon.cm.manager().clients();
+  Rows rows;
+  for (auto at = clients.lower_bound(socket_at(selection.cursor)); at != clients.end(); ++at) {
+    const auto& [socket, client] = *at;
+    if (rows.size() == kRowsPerPage) return rows.finish(cursor_at(socket, 0));
+    const char* kind = client.context ? "verbs" : client.capture ? "capture" : nullptr;
+    if (kind == nullptr && std::ranges::find(cm_users, socket) != cm_users.end()) kind = "cm";
+    const bool any_device = selection.device == ipc::Selection::kAny;
+    if (kind == nullptr || !(any_device ? view.selects(client, selection) : view.selects_context(client, selection)))
+      continue;
+    const Holdings held = holdings_of(client);
+    rows.add(client, {{"kind", kind},
+                      {"device", client.context ? Json(client.context->device.name) : Json()},
+                      {"pds", held.pds},
+                      {"keys", held.keys},
+                      {"cqs", held.cqs},
+                      {"srqs", held.srqs},
+                      {"qps", held.qps},
+                      {"queue_bytes", held.queue_bytes}});
+  }
+  return rows.finish(0);
+}
+
+std::string report(const View& view, const ipc::ListQps& request) {
+  const Page<Qp> page = find_qps(view, request.selection, kQpsPerPage);
+  std::vector<QpState> states(page.items.size());
+  read_on_owners(view.daemon.nic, page, [&](size_t i, const transport::QueuePair& qp) { states[i] = QpState::of(qp); });
+  Rows rows;
+  for (size_t i = 0; i < states.size(); i++) {
+    rows.add(*page.items[i].client, describe_qp(view.daemon.nic, page.items[i], states[i]));
+  }
+  return rows.finish(page.next);
+}
+
+ipc::QpSamples report(const View& view, const ipc::SampleQps& request) {
+  ipc::QpSamples reply{};
+  const Page<Qp> page = find_qps(view, request.selection, reply.samples.size());
+  read_on_owners(view.daemon.nic, page, [&](size_t i, const transport::QueuePair& qp) {
+    reply.samples[i] = {static_cast<uint32_t>(page.items[i].client->socket.get()),
+                        value(qp.number),
+                        qp.counters.sent.frames,
+                        qp.counters.sent.bytes,
+                        qp.counters.received.frames,
+                        qp.counters.received.bytes,
+                        retransmits(qp.counters)};
+  });
+  reply.next = page.next;
+  reply.count = page.items.size();
+  return reply;
+}
+
+std::string report(const View& view, const ipc::ListCqs& request) {
+  const Page<Cq> page = find_page<Cq>(
+      view, request.selection, kRowsPerPage,
+      [](const control::DeviceContext& context) -> auto& { return context.cqs.cqs(); },
+      [](const Cq& /*unused*/) { return true; });
+  std::vector<uint64_t> unpolled(page.items.size());
+  view.daemon.nic.on_each_worker([&](control::WorkerState state) {
+    for (size_t i = 0; i < unpolled.size(); i++)
+      unpolled[i] += page.items[i].object->queue->unpolled(state.context.worker);
+  });
+  Rows rows;
+  for (size_t i = 0; i < unpolled.size(); i++) {
+    const auto& [client, handle, cq] = page.items[i];
+    rows.add(*client, {{"device", client->context->device.name},
+                       {"cq", handle},
+                       {"depth", cq->shape.depth},
+                       {"unpolled", unpolled[i]},
+                       {"users", client->context->cqs.cqs().at(handle).use_count() - 1},
+                       {"has_channel", cq->channel != nullptr},
+                       {"armed", cq->header.as<ipc::CqHeader>().armed.load() != 0},
+                       {"overflowed", cq->queue->overflowed()}});
+  }
+  return rows.finish(page.next);
+}
+
+// Ids are kept in no order, so each page looks at them all and takes the lowest handles from the cursor on.
+std::string report(const View& view, const ipc::ListCmIds& request) {
+  const ipc::Selection& selection = request.selection;
+  std::vector<std::pair<uint32_t, const cm::Id*>> found;
+  for (const auto& [handle, id] : view.daemon.cm.manager().ids()) {
+    if (handle < selection.cursor) continue;
+    if (selection.device != ipc::Selection::kAny && (!id.way || id.way->device != selection.device)) continue;
+    const auto owner = view.daemon.clients.find(id.client);
+    if (owner != view.daemon.clients.end() && view.selects(owner->second, selection)) found.emplace_back(handle, &id);
+  }
+  const size_t count = std::min(found.size(), kRowsPerPage);
+  std::partial_sort(found.begin(), found.begin() + static_cast<ptrdiff_t>(count), found.end());
+  Rows rows;
+  for (const auto& [handle, id] : std::span(found).first(count)) {
+    rows.add(view.daemon.clients.at(id->client), describe_cm_id(view.daemon, *id));
+  }
+  return rows.finish(count < found.size() ? found[count - 1].first + 1ULL : 0);
+}
+
+}  // namespace roced::observe

@@ -1,0 +1,117 @@
+#include "daemon/observe/totals.h"
+
+#include "daemon/control/cm_service.h"
+
+namespace roced::observe {
+namespace {
+
+// The first value of each such enum stands for no reason at all.
+template <class Reason, size_t size>
+void add_by_reason(Counts& totals, const std::array<uint64_t, size>& counts) {
+  for (size_t i = 1; i < size; i++) {
+    if (totals.size() < i) totals.push_back({std::string(name(static_cast<Reason>(i))), 0});
+    totals[i - 1].value += counts[i];
+  }
+}
+
+Counts transport_counts(const transport::Counters& counters, uint64_t handed_off) {
+  return {{"frames_sent", counters.frames_sent, "Frames given to a link"},
+          {"frames_received", counters.frames_received, "Frames handled by this worker"},
+          {"frames_handed_off", handed_off, "Frames passed to another worker"},
+          {"duplicate_requests", counters.duplicate_requests, "Request packets that had arrived before"},
+          {"sequence_naks_sent", counters.sequence_naks_sent, "NAKs sent for a gap in the PSNs"},
+          {"rnr_naks_sent", counters.rnr_naks_sent, "NAKs sent for want of a receive"},
+          {"timeouts", counters.timeouts, "ACK timeouts"},
+          {"recoveries", counters.recoveries, "Times that a QP went back to send lost packets again"},
+          {"probes", counters.probes, "Packets sent again to find a loss early"},
+          {"cnps_sent", counters.cnps_sent, "Congestion notifications sent"},
+          {"cnps_received", counters.cnps_received, "Congestion notifications received"},
+          {"qp_errors", counters.qp_errors, "Times that a QP entered the error state"},
+          {"injected_drops", counters.injected.dropped, "Frames lost on purpose"},
+          {"injected_duplicates", counters.injected.duplicated, "Frames sent twice on purpose"},
+          {"injected_reorders", counters.injected.reordered, "Frames held back on purpose"},
+          {"injected_corruptions", counters.injected.corrupted, "Frames damaged on purpose"},
+          {"injected_ecn_marks", counters.injected.marked, "Frames marked with ECN on purpose"}};
+}
+
+transport::Counters add_worker(Totals& totals, worker::Worker& worker) {
+  transport::Counters counters;
+  keys::RefusalCounts refused{};
+  transport::Time time{};
+  uint64_t handed_off = 0;
+  worker.call([&](control::WorkerState state) {
+    counters = state.context.counters;
+    refused = state.context.recorder.counts();
+    time = state.context.now;
+    handed_off = state.intake.handed_off();
+  });
+  const Counts polling{{"passes", counters.passes, "Passes of the poll loop"},
+                       {"useful_passes", counters.useful_passes, "Passes of the poll loop that found work"}};
+  totals.workers.push_back({time, counters.busy, counters.asleep, polling, transport_counts(counters, handed_off), {}});
+  add_by_reason<wire::Drop>(totals.workers.back().drops, counters.drops);
+  add_by_reason<wire::Drop>(totals.drops, counters.drops);
+  add_by_reason<keys::Refusal>(totals.key_refusals, refused);
+  return counters;
+}
+
+DeviceTotals device_totals(const control::Nic& nic, const net::Device& device,
+                           std::span<const transport::Counters> workers) {
+  transport::Traffic sent, received;
+  for (const transport::Counters& counters : workers) {
+    sent.frames += counters.sent[device.number].frames;
+    sent.bytes += counters.sent[device.number].bytes;
+    received.frames += counters.received[device.number].frames;
+    received.bytes += counters.received[device.number].bytes;
+  }
+  DeviceTotals totals{{{"frames_sent", sent.frames, "Frames sent"},
+                       {"bytes_sent", sent.bytes, "Bytes sent, from the Ethernet header through the ICRC"},
+                       {"frames_received", received.frames, "Frames received"},
+                       {"bytes_received", received.bytes, "Bytes received, from the Ethernet header through the ICRC"}},
+                      {}};
+  for (const auto& [reason, count] : nic.network.drops(device)) totals.drops.push_back({reason, count});
+  return totals;
+}
+
+Counts object_counts(const control::Daemon& daemon) {
+  const control::Nic& nic = daemon.nic;
+  const uint64_t contexts =
+      std::ranges::count_if(daemon.clients, [](const auto& item) { return item.second.context != nullptr; });
+  return {{"contexts", contexts},          {"pds", nic.pds.used()},
+          {"keys", nic.keys.size()},       {"channels", nic.channels.used()},
+          {"cqs", nic.cqs.used()},         {"qps", nic.qps.used()},
+          {"srqs", nic.srqs.used()},       {"address_handles", nic.addresses.used()},
+          {"cm_ids", daemon.cm.id_count()}};
+}
+
+void add_cm(Totals& totals, const control::CmService& service) {
+  const cm::Counters& counters = service.manager().agent().counters();
+  totals.cm = {{"messages_sent", counters.sent, "Connection manager messages sent"},
+               {"messages_received", counters.received, "Connection manager messages received"},
+               {"messages_resent", counters.resent, "Connection manager messages sent again"},
+               {"duplicates", counters.duplicates, "Connection manager messages that had arrived before"},
+               {"timeouts", counters.timeouts, "Times that the connection manager gave up on a peer"}};
+  totals.cm_drops = {{"malformed", counters.malformed},
+                     {"unexpected", counters.unexpected},
+                     {"backlog_full", counters.backlog_full},
+                     {"unsent", service.unsent()}};
+}
+
+}  // namespace
+
+Totals gather_totals(const control::Daemon& daemon) {
+  const control::Nic& nic = daemon.nic;
+  Totals totals{};
+  add_by_reason<keys::Refusal>(totals.key_refusals, nic.recorder.counts());
+  std::vector<transport::Counters> workers;
+  workers.reserve(nic.workers.size());
+  for (const auto& worker : nic.workers) workers.push_back(add_worker(totals, *worker));
+  for (const net::Device& device : nic.network.devices()) totals.devices.push_back(device_totals(nic, device, workers));
+  totals.objects = object_counts(daemon);
+  add_cm(totals, daemon.cm);
+  totals.mapped_bytes = nic.mapped.bytes;
+  totals.lost_events = nic.lost_events.load();
+  totals.stalled_clients = nic.stalled_clients;
+  return totals;
+}
+
+}  // namespace roced::observe

@@ -1,0 +1,34 @@
+#include "daemon/observe/view.h"
+
+#include <fcntl.h>
+
+#include "ipc/printable.h"
+
+namespace roced::observe {
+
+bool View::selects(const control::Client& client, const ipc::Selection& selection) const {
+  return shows(client) &&
+         (selection.pid == ipc::Selection::kAny || selection.pid == static_cast<uint32_t>(client.peer.pid));
+}
+
+bool View::selects_context(const control::Client& client, const ipc::Selection& selection) const {
+  return client.context && selects(client, selection) &&
+         (selection.device == ipc::Selection::kAny || selection.device == client.context->device.number);
+}
+
+// Reading `comm`, unlike `cmdline`, cannot wait for the process's memory.
+std::string process_name(const control::Client& client) {
+  const ipc::Fd file(open(("/proc/" + std::to_string(client.peer.pid) + "/comm").c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 16> line{};
+  const ssize_t length = file ? read(file.get(), line.data(), line.size()) : 0;
+  return length > 0 ? ipc::printable({line.data(), static_cast<size_t>(length - 1)}) : "";
+}
+
+Holdings holdings_of(const control::Client& client) {
+  if (!client.context) return {};
+  const control::DeviceContext& context = *client.context;
+  return {context.pds.all().size(),         context.keys.holdings().size(), context.cqs.cqs().all().size(),
+          context.srqs.srqs().all().size(), context.qps.qps().all().size(), context.queue_bytes.used()};
+}
+
+}  // namespace roced::observe

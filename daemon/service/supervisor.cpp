@@ -1,0 +1,35 @@
+#include "daemon/service/supervisor.h"
+
+#include <sys/timerfd.h>
+#include <systemd/sd-daemon.h>
+
+#include "ipc/printable.h"
+
+namespace roced::service {
+
+Supervisor::Supervisor(control::Server& server, const std::string& status) : server_(server) {
+  if (uint64_t microseconds = 0; sd_watchdog_enabled(0, &microseconds) > 0) {
+    const uint64_t period = std::max<uint64_t>(microseconds / 4, 1000);
+    const timespec interval{static_cast<time_t>(period / 1'000'000), static_cast<long>(period % 1'000'000 * 1000)};
+    const itimerspec repeating{interval, interval};
+    timer_ = ipc::Fd::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create");
+    timerfd_settime(timer_.get(), 0, &repeating, nullptr);
+    server_.on_readable(timer_.get(), [this] { feed_watchdog(); });
+  }
+  sd_notify(0, ("READY=1\nSTATUS=" + ipc::printable(status)).c_str());
+}
+
+Supervisor::~Supervisor() {
+  if (timer_) server_.forget(timer_.get());
+  sd_notify(0, "STOPPING=1");
+}
+
+// A worker answers only at the end of a whole pass, so one that is stuck keeps the watchdog hungry.
+void Supervisor::feed_watchdog() {
+  uint64_t ticks = 0;
+  if (read(timer_.get(), &ticks, sizeof ticks) != sizeof ticks) return;
+  server_.daemon().nic.on_each_worker([](control::WorkerState /*unused*/) {});
+  sd_notify(0, "WATCHDOG=1");
+}
+
+}  // namespace roced::service

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "daemon/control/server.h"
+
+namespace roced::service {
+
+// Tells systemd, if that started the daemon, that it is ready, that it is still well, and that it is stopping.
+class Supervisor {
+ public:
+  // Says that the daemon is ready. Throws ipc::Error.
+  Supervisor(control::Server& server, const std::string& status);
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+  ~Supervisor();
+
+ private:
+  void feed_watchdog();
+
+  control::Server& server_;
+  ipc::Fd timer_;
+};
+
+}  // namespace roced::service

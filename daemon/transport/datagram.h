@@ -1,0 +1,14 @@
+// UD: each message is one packet, with an address of its own.
+#pragma once
+
+#include "daemon/transport/queue_pair.h"
+
+namespace roced::transport {
+
+// Sends and completes at most `quota` requests, on whichever of the device's links each needs.
+Progress send_datagrams(Context& context, QueuePair& qp, uint32_t quota);
+
+// Returns why the packet was dropped, if it was.
+wire::Drop receive_datagram(Context& context, QueuePair& qp, const wire::Packet& packet);
+
+}  // namespace roced::transport

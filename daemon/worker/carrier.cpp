@@ -1,0 +1,178 @@
+#include "daemon/worker/carrier.h"
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include <boost/context/protected_fixedsize_stack.hpp>
+#include <map>
+
+#include "daemon/net/eal.h"
+
+namespace roced::worker {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kLoopStackBytes = 1 << 20;
+constexpr transport::Time kLongestTick = 10ms;
+constexpr uint32_t kQuietTicks = 50;  // without a transfer, before the watcher sleeps
+
+// Whether a thread is waiting for something other than a processor. Nothing if that cannot be found out.
+std::optional<bool> is_blocked(pid_t thread) {
+  const ipc::Fd file(open(("/proc/self/task/" + std::to_string(thread) + "/stat").c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 64> start{};
+  if (read(file.get(), start.data(), start.size() - 3) <= 0) return std::nullopt;
+  const char* name_end = std::strrchr(start.data(), ')');
+  return name_end != nullptr && (name_end[2] == 'S' || name_end[2] == 'D');
+}
+
+}  // namespace
+
+// One thread's time under the loop, and all that the thread may touch once it has been relieved.
+struct Carrier::Shift {
+  static constexpr uint64_t kBeingRelieved = UINT64_MAX - 1, kRelieved = UINT64_MAX;
+
+  std::atomic<uint64_t> call = 0;  // odd during a transfer, which the next two describe
+  std::atomic<memory::ClientProcess*> client = nullptr;
+  std::atomic<uint64_t> pass = 0;
+  std::atomic<pid_t> thread = 0;
+  std::shared_ptr<memory::ClientProcess> condemned;
+  std::shared_ptr<const ipc::Fd> alarm;
+
+  // A transfer that is not of the stage's bytes goes through the second, since a frame's buffer is soon reused.
+  alignas(64) std::array<uint8_t, transport::Stage::kBytes> stage;
+  alignas(64) std::array<uint8_t, wire::kMaxPayload> bounce;
+};
+
+Carrier::Carrier(Setup setup, transport::Context& context, std::function<void()> loop)
+    : setup_(std::move(setup)),
+      context_(context),
+      loop_(std::allocator_arg, boost::context::protected_fixedsize_stack(kLoopStackBytes),
+            [this, loop = std::move(loop)](boost::context::fiber&& thread_stack) {
+              thread_stack_ = std::move(thread_stack);
+              loop();
+              return std::move(thread_stack_);
+            }) {
+  sem_init(&wanted_, 0, 0);
+  const int error = start_shift();
+  if (error == EINVAL && setup_.core) {
+    throw ipc::Error(error, "--cores: core " + std::to_string(*setup_.core) + " is not available to this process");
+  }
+  if (error != 0) throw ipc::Error(error, "cannot start a worker: " + std::generic_category().message(error));
+  if (setup_.timeout != transport::Time{}) watcher_ = std::thread([this] { watch(); });
+}
+
+Carrier::~Carrier() {
+  stopping_ = true;
+  sem_post(&wanted_);
+  if (watcher_.joinable()) watcher_.join();
+  pthread_join(thread_, nullptr);
+  sem_destroy(&wanted_);
+}
+
+int Carrier::start_shift() {
+  shift_ = std::make_shared<Shift>();
+  shift_->alarm = setup_.alarm;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  if (setup_.core) {
+    cpu_set_t cores;
+    CPU_ZERO(&cores);
+    CPU_SET(*setup_.core, &cores);
+    pthread_attr_setaffinity_np(&attributes, sizeof cores, &cores);
+  }
+  const auto body = [](void* self) -> void* {
+    const std::shared_ptr<Shift> shift = static_cast<Carrier*>(self)->shift_;
+    static_cast<Carrier*>(self)->carry(*shift);
+    return nullptr;
+  };
+  const int error = pthread_create(&thread_, &attributes, body, this);
+  pthread_attr_destroy(&attributes);
+  if (error == 0) pthread_setname_np(thread_, ("worker" + std::to_string(context_.worker)).c_str());
+  return error;
+}
+
+void Carrier::carry(Shift& shift) {
+  shift.thread = gettid();
+  prctl(PR_SET_TIMERSLACK, 1000UL);
+  if (lcore_) net::succeed_thread(*lcore_);
+  if (!lcore_) lcore_ = net::register_thread();
+  if (setup_.timeout != transport::Time{}) current = this;
+  context_.stage.use_buffer(shift.stage);
+  succeeded_ = false;
+  for (uint64_t call = 1; (loop_ = std::move(loop_).resume()); call += 2) {
+    const memory::Transfer transfer = *transfer_;
+    shift.client.store(transfer.process.client, std::memory_order_relaxed);
+    shift.pass.store(context_.counters.passes, std::memory_order_relaxed);
+    shift.call = call;
+    if (!watching_ && !watching_.exchange(true)) sem_post(&wanted_);
+    const bool succeeded = transfer.run();
+    if (uint64_t expected = call; !shift.call.compare_exchange_strong(expected, call + 1)) {
+      shift.call.wait(Shift::kBeingRelieved);
+      shift.condemned->stuck_call_returned();
+      eventfd_write(shift.alarm->get(), 1);
+      return;
+    }
+    succeeded_ = succeeded;
+  }
+}
+
+bool Carrier::step_down(const memory::Transfer& transfer) {
+  transfer_ = &transfer;
+  thread_stack_ = std::move(thread_stack_).resume();
+  return succeeded_;
+}
+
+bool Carrier::run(const memory::Transfer& transfer) {
+  Shift& shift = *shift_;
+  if (transfer.own == shift.stage.data()) return step_down(transfer);
+  for (size_t done = 0; done < transfer.bytes; done += shift.bounce.size()) {
+    const memory::Transfer part{transfer.process, transfer.address + done, shift.bounce.data(),
+                                std::min(transfer.bytes - done, shift.bounce.size()), transfer.writing};
+    if (transfer.writing) std::memcpy(part.own, transfer.own + done, part.bytes);
+    if (!step_down(part)) return false;
+    if (!transfer.writing) std::memcpy(transfer.own + done, part.own, part.bytes);
+  }
+  return true;
+}
+
+// It counts ticks, not time, so a daemon that was stopped or starved of the processor blames nobody for that.
+void Carrier::watch() {
+  pthread_setname_np(pthread_self(), ("watcher" + std::to_string(context_.worker)).c_str());
+  const transport::Time tick = std::min(kLongestTick, setup_.timeout / 10);
+  std::map<memory::ClientProcess*, transport::Time> blocked_for;
+  uint64_t last_call = 0, pass = 0;
+  for (uint32_t quiet = kQuietTicks; !stopping_; std::this_thread::sleep_for(tick)) {
+    const uint64_t call = shift_->call;
+    const bool same_call = call == std::exchange(last_call, call);
+    if (call % 2 == 0) {
+      quiet = same_call ? quiet + 1 : 0;
+      if (quiet > kQuietTicks) await_transfers(call);
+      continue;
+    }
+    memory::ClientProcess* client = shift_->client;
+    if (const uint64_t now = shift_->pass; now != std::exchange(pass, now)) blocked_for.clear();
+    if (!is_blocked(shift_->thread).value_or(same_call) || shift_->call != call) continue;
+    if ((blocked_for[client] += tick) >= setup_.timeout) relieve(call, client);
+  }
+}
+
+void Carrier::await_transfers(uint64_t last_call) {
+  watching_ = false;
+  if (shift_->call == last_call) TEMP_FAILURE_RETRY(sem_wait(&wanted_));
+}
+
+void Carrier::relieve(uint64_t call, memory::ClientProcess* client) {
+  if (!shift_->call.compare_exchange_strong(call, Shift::kBeingRelieved)) return;
+  // The loop stands still with its grant in hand, so the client is still there.
+  shift_->condemned = client->shared_from_this();
+  client->condemn();
+  shift_->call = Shift::kRelieved;
+  shift_->call.notify_one();
+  eventfd_write(setup_.alarm->get(), 1);
+  pthread_detach(thread_);
+  while (start_shift() != 0) std::this_thread::sleep_for(kLongestTick);
+}
+
+}  // namespace roced::worker

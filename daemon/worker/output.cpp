@@ -1,0 +1,54 @@
+#include "daemon/worker/output.h"
+
+#include <numeric>
+
+#include "daemon/transport/path.h"
+
+namespace roced::worker {
+
+bool Output::flush() {
+  if (impaired_) [[unlikely]]
+    impair();
+  uint32_t sent = 0;
+  for (uint32_t link = 0; link < links_.size(); link++) sent += links_[link].has_output() ? flush_link(link) : 0;
+  // Held frames get the fresh buffers first, since a busy QP would leave them none.
+  if (impaired_) [[unlikely]]
+    impair();
+  context_.counters.frames_sent += sent;
+  return sent != 0;
+}
+
+// A link that is backed up leaves the sink as it is, so a frame is accounted for when it is first seen here.
+uint32_t Output::flush_link(uint32_t link) {
+  transport::FrameSink& sink = links_[link].sink();
+  sink.seal();
+  const uint32_t first = shown_[link];
+  context_.counters.sent[transport::device_of(link)].add(
+      sink.filled - first, sink.bytes - std::accumulate(sink.lengths.begin(), sink.lengths.begin() + first, 0U));
+  for (uint32_t i = first; tap_ != nullptr && i < sink.filled; i++)
+    tap_->see(context_.now, link, Tap::kOut, {sink.buffers[i], sink.lengths[i]});
+  const uint32_t sent = links_[link].flush();
+  shown_[link] = sink.filled;
+  return sent;
+}
+
+void Output::impair() {
+  for (size_t link = 0; link < links_.size(); link++) {
+    if (impairments_[link]) impairments_[link]->apply(context_.now, links_[link].sink(), context_.counters.injected);
+  }
+}
+
+transport::Time Output::next_deadline() const {
+  transport::Time deadline = transport::kNever;
+  for (const auto& impairment : impairments_) {
+    if (impairment) deadline = std::min(deadline, impairment->next_deadline());
+  }
+  return deadline;
+}
+
+void Output::swap_impairment(uint32_t link, std::unique_ptr<Impairment>& impairment) {
+  impairments_[link].swap(impairment);
+  impaired_ = std::ranges::any_of(impairments_, [](const auto& one) { return one != nullptr; });
+}
+
+}  // namespace roced::worker

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "daemon/net/link_queue.h"
+#include "daemon/worker/impairment.h"
+#include "daemon/worker/tap.h"
+
+namespace roced::worker {
+
+// Takes what one worker's QPs have put in the sinks to the links, by way of any injected faults.
+class Output {
+ public:
+  Output(transport::Context& context, std::span<net::LinkQueue> links)
+      : context_(context), links_(links), impairments_(links.size()) {}
+
+  // Returns whether any frame left.
+  bool flush();
+  bool has_frames() const { return std::ranges::any_of(links_, &net::LinkQueue::has_output); }
+  // When a frame that is held back is due.
+  transport::Time next_deadline() const;
+
+  // Null for none.
+  void set_tap(Tap* tap) { tap_ = tap; }
+  // Null ends the faults. The frames that the old impairment holds are lost.
+  void swap_impairment(uint32_t link, std::unique_ptr<Impairment>& impairment);
+
+ private:
+  uint32_t flush_link(uint32_t link);
+  [[gnu::noinline]] void impair();
+
+  transport::Context& context_;
+  std::span<net::LinkQueue> links_;
+  std::vector<std::unique_ptr<Impairment>> impairments_;                // by link
+  std::vector<uint32_t> shown_ = std::vector<uint32_t>(links_.size());  // frames in each sink that are accounted for
+  Tap* tap_ = nullptr;
+  bool impaired_ = false;
+};
+
+}  // namespace roced::worker

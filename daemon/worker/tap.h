@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "daemon/transport/time.h"
+
+namespace roced::worker {
+
+// Sees every frame of one worker, on that worker's thread. It must not block, allocate or throw.
+class Tap {
+ public:
+  enum Direction { kIn, kOut };
+
+  virtual ~Tap() = default;
+  virtual void see(transport::Time now, uint32_t link, Direction direction, std::span<const uint8_t> frame) = 0;
+};
+
+}  // namespace roced::worker

@@ -1,0 +1,57 @@
+// The system's librdmacm, loaded under an alias. It serves real devices, rsocket and rdma_getaddrinfo. It calls its own
+// exports through the PLT, so every function that we define must be ready to pass its objects back.
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include "lib/diagnostics.h"
+
+namespace roced::rdmacm {
+
+using lib::errno_of;
+
+// Ends the program with a message if the symbol is missing, as the dynamic loader would.
+void* system_symbol(const char* name);
+
+// While one lives, the channels and ids that this thread makes are the system's: it is the system that is asking.
+class InSystem {
+ public:
+  InSystem() { depth_++; }
+  InSystem(const InSystem&) = delete;
+  InSystem& operator=(const InSystem&) = delete;
+  ~InSystem() { depth_--; }
+  static bool active() { return depth_ != 0; }
+
+ private:
+  static inline thread_local int depth_ = 0;
+};
+
+// Runs `body`, and returns as most of librdmacm does: 0, or -1 with errno set.
+template <class Body>
+int status_of(Body body) {
+  return errno_of(body) == 0 ? 0 : -1;
+}
+
+// For the result of a call to the system's library, and of a verb.
+inline void check_status(int status, const char* what) {
+  if (status != 0) ipc::throw_errno(what);
+}
+inline void check_verb(int error, const char* what) {
+  if (error != 0) throw ipc::Error(error, std::string(what) + " failed");
+}
+
+}  // namespace roced::rdmacm
+
+// The system's version of a function.
+#define ROCED_CM_SYMBOL(function)                                                                                 \
+  ([] {                                                                                                           \
+    static const auto pointer = reinterpret_cast<decltype(&(function))>(roced::rdmacm::system_symbol(#function)); \
+    return pointer;                                                                                               \
+  }())
+
+// Calls it, for objects that are the system's.
+#define ROCED_CM_SYSTEM(function, ...) (roced::rdmacm::InSystem(), ROCED_CM_SYMBOL(function)(__VA_ARGS__))
+
+// Returns the system's answer if the first argument is not ours.
+#define ROCED_CM_FORWARD(function, object, ...) \
+  if (!roced::rdmacm::is_ours(object)) return ROCED_CM_SYSTEM(function, object __VA_OPT__(, ) __VA_ARGS__)

@@ -1,0 +1,165 @@
+// Any control messages, from the daemon's user or a stranger, to a whole daemon with its worker and the pair.
+#include <spdlog/spdlog.h>
+
+#include <csignal>
+
+#include "daemon/control/cm_service.h"
+#include "daemon/control/requests.h"
+#include "ipc/cm_messages.h"
+#include "tests/fuzz/input.h"
+
+namespace roced::fuzz {
+namespace {
+
+constexpr uint64_t kArenaBytes = 1 << 16;
+
+struct Sample {
+  template <class Request>
+  Sample(const Request& request) : type(static_cast<uint32_t>(Request::kType)), body(ipc::bytes_of(request)) {}
+
+  uint32_t type;
+  std::string body;
+};
+
+ipc::ModifyQp move_qp(ibv_qp_state state, uint32_t mask, const ibv_ah_attr& address) {
+  ipc::ModifyQp request{{}, 1, mask | IBV_QP_STATE, 0, 0, {}};
+  request.attributes.qp_state = state;
+  request.attributes.port_num = 1;
+  request.attributes.path_mtu = IBV_MTU_1024;
+  request.attributes.ah_attr = address;
+  return request;
+}
+
+// Good requests for the input to spoil. The first kOpening make the objects that the rest name.
+constexpr size_t kOpening = 6;
+std::vector<Sample> make_samples(const net::Device& peer) {
+  using namespace ipc;
+  const ibv_ah_attr address{{std::bit_cast<ibv_gid>(peer.gids[0]), 0, 0, 0, 0}, 0, 0, 0, 0, 1, 1};
+  const Range range{0x10000, 0x10000, 1, 0, {{{4096, 0, kArenaBytes, 0}}}};
+  const std::array group = wire::Gid::from_ipv4({239, 0, 0, 1}).bytes;
+  return {
+      Hello{{}, kProtocolVersion},
+      Open{{}, 0, 0, 1},
+      AllocPd{},
+      CreateCq{{}, 4, 0},
+      CreateQp{{}, 1, 1, 1, 0, IBV_QPT_RC, 0, {4, 4, 1, 1, 0}},
+      Register{{}, 1, IBV_ACCESS_LOCAL_WRITE, range},
+      Close{},
+      DeallocPd{{}, 1},
+      AllocPd{{}, 1},
+      Reregister{{}, 0, 1, 0, 1, range},
+      AllocRegion{{}, 1, 4},
+      AllocWindow{{}, 1, IBV_MW_TYPE_2},
+      InvalidateKey{},
+      FreeKey{},
+      CreateChannel{},
+      DestroyChannel{{}, 1},
+      CreateCq{{}, 4, 1},
+      ResizeCq{{}, 1, 64},
+      DestroyCq{{}, 1},
+      CreateSrq{{}, 1, {4, 1}},
+      ModifySrq{{}, 1, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT, 8, 1, 0},
+      DestroySrq{{}, 1},
+      CreateAddress{{}, 1, address},
+      DestroyAddress{{}, kMaxAddresses},
+      ResolveMac{{}, address},
+      CreateQp{{}, 1, 1, 1, 0, IBV_QPT_UD, 0, {}},
+      CreateQp{{}, 1, 1, 1, 1, IBV_QPT_UC, 0, {}},
+      AttachGroup{{}, 2, group},
+      DetachGroup{{}, 2, group},
+      move_qp(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, address),
+      move_qp(IBV_QPS_RTR,
+              IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                  IBV_QP_MIN_RNR_TIMER,
+              address),
+      move_qp(IBV_QPS_RTS,
+              IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC, address),
+      move_qp(IBV_QPS_ERR, 0, address),
+      QueryQp{{}, 1},
+      DestroyQp{{}, 1},
+      QueryPort{},
+      Status{},
+      ListKeys{},
+      ExplainKey{},
+      SetFaults{{}, 0, {.drop = 0.5}},
+      SetLink{},
+      FailQp{},
+      CmCreateChannel{}};
+}
+
+class ControlWorld {
+ public:
+  ControlWorld() {
+    std::signal(SIGPIPE, SIG_IGN);
+    spdlog::set_level(spdlog::level::off);
+    open(kBystander, geteuid() + 1);
+    bystanders_key_ = last_key_;
+    before_ = census();
+  }
+
+  void run(Input& input) {
+    open(kAttacker, geteuid() + 2 * input.below(2));
+    while (!input.empty()) send_one(input);
+    cm_.disconnected(kAttacker);
+    clients_.erase(kAttacker);
+    insist(census() == before_, "a client's objects, and no others, go with it");
+  }
+
+ private:
+  static constexpr int kBystander = 1, kAttacker = 2;
+
+  std::array<uint64_t, 12> census() const {
+    return {nic_.pds.used(),         nic_.keys.size(),      nic_.channels.used(),  nic_.cqs.used(),
+            nic_.qps.used(),         nic_.srqs.used(),      nic_.addresses.used(), nic_.fast_segments.used(),
+            nic_.queue_bytes.used(), nic_.key_count.used(), nic_.mapped.bytes,     cm_.id_count()};
+  }
+
+  void open(int number, uid_t user) {
+    clients_[number].peer = {getpid(), user, 0};
+    for (const Sample& sample : std::span(samples_).first(kOpening))
+      insist(send(number, sample.type, sample.body, true) == 0, "a good request is served");
+  }
+
+  uint32_t send(int number, uint32_t type, std::string body, bool with_arena) {
+    ipc::Message request{type, std::move(body), {}};
+    if (with_arena) request.fds.emplace_back(dup(arena_.get()));
+    const ipc::Message reply = control::answer({nic_, cm_, clients_}, clients_.at(number), std::move(request));
+    insist(reply.body.size() <= ipc::kMaxMessageBytes, "a reply fits in a message");
+    const bool made_key = ipc::Type{type} == ipc::Type::kRegister || ipc::Type{type} == ipc::Type::kAllocRegion ||
+                          ipc::Type{type} == ipc::Type::kAllocWindow;
+    if (reply.head == 0 && made_key) std::memcpy(&last_key_, reply.body.data(), sizeof last_key_);
+    return reply.head;
+  }
+
+  void send_one(Input& input) {
+    auto [type, body] = input.pick(samples_);
+    if (input.rarely()) {
+      type = input.around(input.below(2) * ipc::kFirstCmType + input.below(64));
+      body.assign(input.below(2) == 0 ? 4 * input.below(80) : input.below(256), '\0');
+    }
+    // Keys are random, so the input cannot find one. A request that takes one has it first.
+    const std::array<uint32_t, 4> keys{last_key_, last_key_ >> 8, bystanders_key_, bystanders_key_ >> 8};
+    if (body.size() >= sizeof(uint32_t) && input.below(4) == 3)
+      std::memcpy(body.data(), &input.pick(keys), sizeof(uint32_t));
+    input.scribble({reinterpret_cast<uint8_t*>(body.data()), body.size()});
+    send(kAttacker, type, std::move(body), ipc::Type{type} == ipc::Type::kOpen && !input.rarely());
+  }
+
+  control::Nic nic_{Config{}};
+  control::CmService cm_{nic_};
+  control::Clients clients_;
+  const ipc::Fd arena_ = ipc::make_sealed_memory("arena", kArenaBytes);
+  const std::vector<Sample> samples_ = make_samples(nic_.device(1));
+  uint32_t last_key_ = 0, bystanders_key_ = 0;
+  std::array<uint64_t, 12> before_{};
+};
+
+}  // namespace
+}  // namespace roced::fuzz
+
+extern "C" int fuzz_control(const uint8_t* data, size_t size) {
+  static auto* const world = new roced::fuzz::ControlWorld;
+  roced::fuzz::Input input(data, size);
+  world->run(input);
+  return 0;
+}

@@ -1,0 +1,97 @@
+#include <set>
+
+#include "ipc/connection.h"
+#include "tests/system/verbs.h"
+
+namespace roced::test {
+namespace {
+
+// How many more `make` can make, and that the next is refused for want of memory.
+template <class Make>
+int room_for(Make make) {
+  int made = 0;
+  while (made < 1000 && make() != nullptr) made++;
+  CHECK(errno == ENOMEM);
+  return made;
+}
+
+TEST_CASE("each quota on objects holds for one client, with ENOMEM") {
+  const Daemon daemon(
+      "--max-qps 3 --max-cqs 4 --max-srqs 5 --max-pds 6 --max-channels 7 --max-keys 8 --max-address-handles 9");
+  const std::array<Device, 2> clients{Device(0), Device(0)};
+  for (const Device& client : clients) {
+    ibv_cq* cq = ibv_create_cq(client.context, 1, nullptr, nullptr, 0);
+    ibv_qp_init_attr qp{nullptr, cq, cq, nullptr, {1, 1, 1, 1, 0}, IBV_QPT_RC, 0};
+    ibv_srq_init_attr srq{nullptr, {1, 1, 0}};
+    ibv_ah_attr address{{}, 0, 0, 0, 0, 1, 1};
+    ibv_query_gid(client.context, 1, 0, &address.grh.dgid);
+    ibv_mw* window = client.window(IBV_MW_TYPE_1);
+    CHECK(room_for([&] { return ibv_create_qp(client.pd, &qp); }) == 3);
+    CHECK(room_for([&] { return ibv_create_cq(client.context, 1, nullptr, nullptr, 0); }) == 4 - 1);
+    CHECK(room_for([&] { return ibv_create_srq(client.pd, &srq); }) == 5);
+    CHECK(room_for([&] { return ibv_alloc_pd(client.context); }) == 6 - 1);
+    CHECK(room_for([&] { return ibv_create_comp_channel(client.context); }) == 7);
+    CHECK(room_for([&] { return ibv_alloc_mw(client.pd, IBV_MW_TYPE_1); }) == 8 - 1);
+    CHECK(room_for([&] { return ibv_create_ah(client.pd, &address); }) == 9);
+    REQUIRE(ibv_dealloc_mw(window) == 0);
+    CHECK(room_for([&] { return roced_alloc_mr(client.pd, 1); }) == 1);
+
+    ibv_device_attr told{};
+    REQUIRE(ibv_query_device(client.context, &told) == 0);
+    CHECK(std::array{told.max_qp, told.max_cq, told.max_srq, told.max_pd, told.max_mr, told.max_ah} ==
+          std::array{3, 4, 5, 6, 8, 9});
+  }
+}
+
+TEST_CASE("the quotas on ring memory and mapped bytes hold for one client, with ENOMEM") {
+  const Daemon daemon("--max-ring-bytes 4MiB --max-mapped-bytes 3MiB");
+  const std::array<Device, 2> clients{Device(0), Device(0)};
+  std::deque<ipc::Mapping> memory;
+  for (const Device& client : clients) {
+    // Each takes a little over 1 MiB.
+    CHECK(room_for([&] { return ibv_create_cq(client.context, 16384, nullptr, nullptr, 0); }) == 3);
+    std::vector<ibv_mr*> regions;
+    const auto add_region = [&] {
+      return regions.emplace_back(
+          ibv_reg_mr(client.pd, memory.emplace_back(ipc::Mapping::anonymous(1 << 20)).data(), 1 << 20, kLocalWrite));
+    };
+    CHECK(room_for(add_region) == 3);
+    REQUIRE(ibv_dereg_mr(regions.front()) == 0);
+    CHECK(room_for(add_region) == 1);
+  }
+}
+
+TEST_CASE("one user cannot take all the connections") {
+  if (geteuid() != 0) return skip("a client of another user needs root");
+  const Daemon daemon("--max-user-connections 3");
+  std::deque<ipc::Connection> roots;
+  for (int i = 0; i < 5; i++) roots.emplace_back(daemon.socket());
+  CHECK(Child([&] {
+          become_ordinary_user();
+          std::deque<ipc::Connection> connections;
+          try {
+            while (connections.size() < 5) connections.emplace_back(daemon.socket());
+          } catch (const ipc::Error& error) {
+            return connections.size() == 3 && error.code() == EUSERS;
+          }
+          return false;
+        }).succeeded());
+}
+
+TEST_CASE("QP numbers follow no step, and differ from one start to the next") {
+  std::set<uint32_t> numbers, steps;
+  for (int start = 0; start < 2; start++) {
+    const Daemon daemon;
+    Device device(0);
+    for (uint32_t i = 0, last = 0; i < 30; i++) {
+      const uint32_t number = device.add_qp().qp->qp_num;
+      numbers.insert(number);
+      steps.insert(number - std::exchange(last, number));
+    }
+  }
+  CHECK(numbers.size() >= 58);
+  CHECK(steps.size() >= 58);
+}
+
+}  // namespace
+}  // namespace roced::test

@@ -1,0 +1,170 @@
+// Checked traffic under injected faults, while clients are killed and restarted. scripts/soak runs it for longer.
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <fstream>
+#include <thread>
+
+#include "ipc/connection.h"
+#include "tests/hostile/bystander.h"
+#include "tests/hostile/shared.h"
+#include "tests/hostile/soak_client.h"
+
+namespace roced::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Seats 2n and 2n + 1 are peers. The first two clients are never killed.
+constexpr size_t kSeats = 8, kSpared = 2;
+using Seats = std::array<Seat, kSeats>;
+
+uint64_t setting_or(const char* name, uint64_t usual) {
+  const char* text = getenv(name);
+  return text != nullptr ? std::stoull(text) : usual;
+}
+
+// A line of /proc/PID/status.
+int64_t status_of(const Daemon& daemon, const std::string& field) {
+  std::ifstream status("/proc/" + std::to_string(daemon.pid()) + "/status");
+  for (std::string word; status >> word;) {
+    if (int64_t number = 0; word == field + ":" && status >> number) return number;
+  }
+  throw std::runtime_error("the daemon has gone");
+}
+
+class Crowd {
+ public:
+  Crowd(const Daemon& daemon, Random& random) : operator_(daemon.socket()), random_(random) {
+    for (size_t seat = 0; seat < kSeats; seat++) start(seat);
+  }
+
+  void run(std::chrono::seconds duration, uint64_t least_kills) {
+    const auto end = std::chrono::steady_clock::now() + duration;
+    while (std::chrono::steady_clock::now() < end || kills < least_kills) {
+      if (kills % 16 == 0) change_faults();
+      std::this_thread::sleep_for(1ms * random_.below(duration < 1min ? 100 : 400));
+      const size_t seat = kSpared + random_.below(kSeats - kSpared);
+      restart(seat);
+      if (!random_.one_in(4)) continue;
+      std::this_thread::sleep_for(1us * random_.below(20'000));  // while it is setting up
+      restart(seat);
+    }
+    // Nobody has hung.
+    for (const Seat& seat : *seats) {
+      const uint64_t so_far = seat.operations;
+      for (int waits = 0; waits < 30'000 && seat.operations == so_far; waits++) usleep(1000);
+      CHECK(seat.operations > so_far);
+    }
+    for (size_t seat = 0; seat < kSeats; seat++) end_client(seat);
+    for (const uint32_t device : {0, 1}) operator_.call(ipc::SetFaults{{}, device, {}});
+  }
+
+  uint64_t total(std::atomic<uint64_t> Seat::*count) const {
+    uint64_t sum = 0;
+    for (const Seat& seat : *seats) sum += seat.*count;
+    return sum;
+  }
+
+  const Shared<Seats> seats;
+  uint64_t kills = 0;
+
+ private:
+  void start(size_t seat) {
+    clients_[seat].emplace([this, seat, seed = random_.bits()] {
+      alarm(0);
+      operator_.abandon();
+      if (seed % 2 == 0) become_ordinary_user();
+      prctl(PR_SET_PDEATHSIG, SIGKILL);  // which a change of user clears
+      run_soak_client(seat % 2, (*seats)[seat], (*seats)[seat ^ 1], seed);
+      return false;
+    });
+  }
+
+  // A client is stopped first, so that its seat can be marked empty before its peer's requests fail.
+  void end_client(size_t seat) {
+    const pid_t pid = clients_[seat]->pid();
+    siginfo_t fate{};
+    // More than once, since a shell's job control may continue it.
+    while (kill(pid, SIGSTOP) == 0 && waitid(P_PID, pid, &fate, WSTOPPED | WEXITED | WNOWAIT | WNOHANG) == 0 &&
+           fate.si_pid == 0) {
+      usleep(100);
+    }
+    if (fate.si_code != CLD_STOPPED) FAIL_CHECK("a client ended by itself, with " << fate.si_status);
+    (*seats)[seat].session = 0;
+    clients_[seat].reset();
+  }
+
+  void restart(size_t seat) {
+    end_client(seat);
+    kills++;
+    start(seat);
+  }
+
+  void change_faults() {
+    const auto chance = [&](double most) { return most * static_cast<double>(1 + random_.below(100)) / 100; };
+    for (const uint32_t device : {0, 1}) {
+      operator_.call(ipc::SetFaults{{},
+                                    device,
+                                    {chance(0.01), chance(0.02), chance(0.02), chance(0.005), chance(0.002),
+                                     random_.one_in(4) ? random_.below(500'000) : 0, 0, random_.bits()}});
+    }
+  }
+
+  ipc::Connection operator_;
+  Random& random_;
+  std::array<std::optional<Child>, kSeats> clients_;
+};
+
+TEST_CASE("soak", "[soak]") {
+  const std::chrono::seconds duration(setting_or("ROCED_SOAK_SECONDS", 4));
+  const std::optional<std::string> cores = two_cores();
+  if (!cores) return;
+  Random random;
+  // The daemon of this program's own build tree, wherever that has been copied to.
+  Daemon daemon(*cores, std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../../daemon/roced");
+  const auto before = holdings_of(daemon);
+  const int64_t threads = status_of(daemon, "Threads"), cold = status_of(daemon, "VmRSS");
+  const auto has_settled = [&] { return holdings_of(daemon) == before && status_of(daemon, "Threads") == threads; };
+
+  // The daemon's pools and tables have a fixed size, but become resident as they are first used.
+  const auto sound = [](const Crowd& crowd) { return crowd.total(&Seat::wrong) + crowd.total(&Seat::failed) == 0; };
+  {
+    Crowd warm_up(daemon, random);
+    warm_up.run(std::clamp(duration / 40, 1s, 30s), 10);
+    CHECK(sound(warm_up));
+  }
+  CHECK(eventually(has_settled));
+  const int64_t warm = status_of(daemon, "VmRSS"), warm_private = status_of(daemon, "RssAnon");
+
+  std::optional<Crowd> crowd(std::in_place, daemon, random);
+  crowd->run(duration, duration.count() * 1000 / 1200);
+  fmt::print("soak: {} s, {} kills, {} sessions, {} requests, {} MiB checked, {} wrong, {} failed\n", duration.count(),
+             crowd->kills, crowd->total(&Seat::sessions), crowd->total(&Seat::operations),
+             crowd->total(&Seat::bytes_checked) >> 20, crowd->total(&Seat::wrong), crowd->total(&Seat::failed));
+  CHECK(sound(*crowd));
+  for (size_t seat = 0; seat < kSpared; seat++) CHECK((*crowd->seats)[seat].sessions == 1);
+  crowd.reset();
+
+  eventually(has_settled);
+  CHECK(holdings_of(daemon) == before);
+  CHECK(status_of(daemon, "Threads") == threads);
+  const int64_t end_private = status_of(daemon, "RssAnon");
+  fmt::print(
+      "soak: resident KiB {} at the start, {} when warm, {} at the end; private KiB {} when warm, {} at the end\n",
+      cold, warm, status_of(daemon, "VmRSS"), warm_private, end_private);
+  // What is not private is code, the pool of frames, and clients' memory.
+  CHECK(end_private <= warm_private + 4096);
+  CHECK(shell("grep -c memfd:roced- /proc/" + std::to_string(daemon.pid()) + "/maps").text == "0\n");
+  for (const std::string fault : {"drops", "duplicates", "reorders", "corruptions"}) {
+    const uint64_t count = daemon.count("/workers/0/injected_" + fault) + daemon.count("/workers/1/injected_" + fault);
+    fmt::print("soak: {} injected {}\n", count, fault);
+    CHECK(count > 0);
+  }
+  CHECK(daemon.stop(SIGTERM) == 0);
+}
+
+}  // namespace
+}  // namespace roced::test

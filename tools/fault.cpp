@@ -1,0 +1,82 @@
+#include "tools/fault.h"
+
+#include <fmt/format.h>
+
+#include <random>
+
+#include "ipc/connection.h"
+#include "ipc/parsed_option.h"
+#include "ipc/units.h"
+
+namespace roced::tools {
+namespace {
+
+struct FaultArguments {
+  std::string device, state, qpn;
+  ipc::Faults faults;
+  std::optional<uint64_t> seed;
+};
+
+// Fills in the device, and sends the request.
+template <class Request>
+void call_for_device(const std::string& socket, const std::string& device, Request request) {
+  ipc::Connection daemon(socket);
+  request.device = daemon.device_named(device);
+  daemon.call(request);
+}
+
+void add_fault_options(CLI::App& set, FaultArguments& arguments) {
+  using ipc::add_parsed;
+  ipc::Faults& faults = arguments.faults;
+  add_parsed(set, "--drop", "P", faults.drop, ipc::parse_probability, "Lose this share of frames, as in 0.01 or 1%");
+  add_parsed(set, "--duplicate", "P", faults.duplicate, ipc::parse_probability, "Send this share twice");
+  add_parsed(set, "--reorder", "P", faults.reorder, ipc::parse_probability, "Hold this share back by 50 us");
+  add_parsed(set, "--corrupt", "P", faults.corrupt, ipc::parse_probability, "Flip one bit in this share");
+  add_parsed(set, "--ecn", "P", faults.ecn, ipc::parse_probability, "Mark this share as having met congestion");
+  add_parsed(set, "--delay", "TIME", faults.delay_ns, ipc::parse_nanoseconds, "Delay every frame, as in 200us or 5ms");
+  add_parsed(set, "--rate", "BITS", faults.bits_per_second, ipc::parse_bit_rate,
+             "Limit the rate, as in 100M or 10Gbit");
+  add_parsed(set, "--seed", "N", arguments.seed, ipc::parse_number, "Repeat the choices of an earlier run");
+}
+
+}  // namespace
+
+void add_fault_commands(CLI::App& app, const std::string& socket) {
+  const auto arguments = std::make_shared<FaultArguments>();
+  CLI::App* fault =
+      app.add_subcommand("fault", "Inject faults, to test a program's error handling")->require_subcommand(1);
+  const auto add = [&](const char* name, const char* help) {
+    CLI::App* command = fault->add_subcommand(name, help);
+    command->add_option("DEVICE", arguments->device, "As in roced0")->required();
+    return command;
+  };
+
+  CLI::App* set = add("set", "Impair the frames that a device sends, in place of any earlier setting");
+  add_fault_options(*set, *arguments);
+  set->callback([arguments, &socket] {
+    if (!arguments->faults.any()) throw CLI::ValidationError("name a fault, as in: roce fault set roced0 --drop 1%");
+    arguments->faults.seed = arguments->seed.value_or(std::random_device()());
+    call_for_device(socket, arguments->device, ipc::SetFaults{{}, 0, arguments->faults});
+    if (!arguments->seed) fmt::print("seed {}\n", arguments->faults.seed);
+  });
+
+  add("clear", "End the impairment")->callback([arguments, &socket] {
+    call_for_device(socket, arguments->device, ipc::SetFaults{});
+  });
+
+  CLI::App* link = add("link", "Take a device's link down or up, with port events");
+  link->add_option("STATE", arguments->state)->required()->check(CLI::IsMember({"down", "up"}));
+  link->callback([arguments, &socket] {
+    call_for_device(socket, arguments->device, ipc::SetLink{{}, 0, arguments->state == "up" ? 1U : 0U});
+  });
+
+  CLI::App* qp = add("qp", "Take a QP to the error state, with IBV_EVENT_QP_FATAL");
+  qp->add_option("QPN", arguments->qpn, "As in 0x1a2b3c")->required();
+  qp->callback([arguments, &socket] {
+    const uint64_t qpn = ipc::parse_number(arguments->qpn);
+    if (qpn > 0xFFFFFF) throw CLI::ValidationError("a QP number has 24 bits");
+    call_for_device(socket, arguments->device, ipc::FailQp{{}, 0, static_cast<uint32_t>(qpn)});
+  });
+}
+
+}  // namespace roced::tools
