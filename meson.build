@@ -11,6 +11,8 @@ add_project_arguments('-DROCED_VERSION="@0@"'.format(meson.project_version()), l
 if cpp.get_id() == 'gcc'
   add_project_link_arguments('--param=hot-bb-frequency-fraction=100000000', language: 'cpp')
 endif
+# For code off the data path, which is most of the time that a build takes: command lines, JSON, logs.
+unhurried = {'cpp_args': ['-fno-lto'], 'override_options': get_option('optimization') == '0' ? [] : ['optimization=1']}
 root = include_directories('.')
 # Our libibverbs must not shadow the system's for every program, so it is installed in a folder of its own.
 private_libdir = get_option('libdir') / 'roced'

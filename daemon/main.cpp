@@ -4,9 +4,9 @@
 #include <csignal>
 #include <iostream>
 
-#include "daemon/config.h"
-#include "daemon/control/server.h"
-#include "daemon/observe/metrics_server.h"
+#include "daemon/server/metrics_server.h"
+#include "daemon/server/server.h"
+#include "daemon/service/config.h"
 #include "daemon/service/log.h"
 #include "daemon/service/privileges.h"
 #include "daemon/service/supervisor.h"
@@ -20,7 +20,7 @@ sigset_t block_stop_signals() {
   sigemptyset(&signals);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&signals, signal);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);  // a client may close an event pipe
+  std::signal(SIGPIPE, SIG_IGN);  // the reader of the log may go
   return signals;
 }
 
@@ -44,12 +44,12 @@ void serve(const Config& config) {
   const sigset_t stop_signals = block_stop_signals();
   const service::Log log(config.log_level);
   raise_descriptor_limit();
-  control::Listener listener(config.socket, config.socket_access, config.user);
+  server::Listener listener(config.socket, config.socket_access, config.user);
   control::Nic nic(config);
   if (config.user) service::become(*config.user);
   nic.device_tree.update();  // its files are that user's
-  control::Server server(nic, listener, stop_signals);
-  std::optional<observe::MetricsServer> metrics;
+  server::Server server(nic, listener, stop_signals);
+  std::optional<server::MetricsServer> metrics;
   if (!config.metrics.empty()) metrics.emplace(server, config.metrics, config.metrics_clients);
   service::drop_privileges(config.network);
   const service::Supervisor supervisor(server, describe(nic, config));

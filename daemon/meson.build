@@ -2,7 +2,7 @@
 core_dependencies = [ipc_dep, boost, fmt, dependency('libisal'), dependency('libsodium')]
 core_library = static_library('core',
   'keys/binding.cpp', 'keys/explain.cpp', 'keys/key_source.cpp', 'keys/registration.cpp', 'keys/table.cpp',
-  'memory/address_space.cpp', 'memory/backing.cpp', 'memory/process_memory.cpp', 'memory/protection.cpp',
+  'memory/address_space.cpp', 'memory/backing.cpp', 'memory/copy.cpp', 'memory/process_memory.cpp', 'memory/protection.cpp',
   'transport/congestion.cpp', 'transport/small_requests.cpp', 'transport/stage.cpp',
   'transport/completer.cpp', 'transport/completions.cpp', 'transport/datagram.cpp', 'transport/key_access.cpp',
   'transport/key_work.cpp', 'transport/modify.cpp', 'transport/replier.cpp', 'transport/requester.cpp',
@@ -18,14 +18,19 @@ subdir('cm')
 subdir('control')
 subdir('net')
 subdir('observe')
+subdir('server')
 subdir('service')
 
 fibers = dependency('boost', modules: ['context'], static: true)
-daemon_dependencies = [fibers, spdlog, json, cli11, cm_dep, net_dep, observe_dependencies, service_dependencies]
-daemon_library = static_library('daemon', control_sources, cm_control_sources, observe_sources, service_sources,
-  'worker/intake.cpp', 'worker/output.cpp', 'worker/sleeper.cpp', 'worker/worker.cpp',
-  dependencies: [core_dependencies, daemon_dependencies], pic: false,
-)
-daemon_dep = declare_dependency(link_with: daemon_library, dependencies: daemon_dependencies)
+daemon_dependencies = [fibers, spdlog, json, cli11, cm_dep, net_dep, server_dependencies, service_dependencies]
+daemon_dep = declare_dependency(dependencies: daemon_dependencies, link_with: [
+  static_library('control', 'main.cpp', service_sources, server_sources, observe_sources, control_sources,
+    dependencies: [core_dependencies, daemon_dependencies], pic: false, kwargs: unhurried,
+  ),
+  static_library('worker',
+    'worker/carrier.cpp', 'worker/intake.cpp', 'worker/output.cpp', 'worker/sleeper.cpp', 'worker/worker.cpp',
+    dependencies: [core_dependencies, fibers], pic: false,
+  ),
+])
 
 roced = executable('roced', dependencies: [daemon_dep, core_dep], install: true)

@@ -62,6 +62,8 @@ bool Connection::daemon_gone() const {
   return !socket_ || poll(&watch, 1, 0) > 0;
 }
 
+void Connection::hang_up() const { shutdown(socket_.get(), SHUT_WR); }
+
 Message Connection::exchange(Type type, std::string_view body, std::span<const int> fds) {
   using namespace std::chrono_literals;
   for (std::chrono::microseconds pause = 100us;; pause = std::min<std::chrono::microseconds>(2 * pause, 20ms)) {
@@ -87,6 +89,7 @@ Message Connection::exchange_once(Type type, std::string_view body, std::span<co
     if (errno != EPIPE && errno != ECONNRESET) throw_errno("talking to the daemon at " + path_);
     throw Error(kDaemonGone, "the daemon at " + path_ + " has gone. Restart it, then open the device again.");
   }
+  if (after_reply_) after_reply_();
   return std::move(*reply);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstring>
+#include <functional>
 #include <mutex>
 #include <string>
 #include <type_traits>
@@ -30,14 +30,16 @@ class Connection {
     if constexpr (std::is_same_v<typename R::Reply, Json>) {
       return message.body;
     } else {
-      typename R::Reply reply;
-      require(message.body.size() == sizeof reply, EPROTO, "the daemon's reply has the wrong size");
-      std::memcpy(&reply, message.body.data(), sizeof reply);
-      return reply;
+      return body_as<typename R::Reply>(message);
     }
   }
 
+  // Has `step` run after every reply, before any thread can send the next request. Set it before sharing this.
+  void after_each_reply(std::function<void()> step) { after_reply_ = std::move(step); }
+
   bool daemon_gone() const;
+  // The daemon then frees all that this connection owns, and closes its end.
+  void hang_up() const;
   // For a forked child: lets go of the parent's socket, so that the daemon sees the parent exit.
   void abandon() { socket_ = Fd(); }
 
@@ -49,6 +51,7 @@ class Connection {
   Fd socket_;
   std::mutex mutex_;
   Welcome welcome_{};
+  std::function<void()> after_reply_;
 };
 
 }  // namespace roced::ipc

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <utility>
@@ -34,5 +37,11 @@ class Fd {
  private:
   int fd_ = -1;
 };
+
+inline Fd make_epoll() { return Fd::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"); }
+inline Fd make_timer() {
+  return Fd::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create");
+}
+inline Fd make_eventfd() { return Fd::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"); }
 
 }  // namespace roced::ipc

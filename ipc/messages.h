@@ -17,7 +17,7 @@ namespace roced::ipc {
 
 // Raise this with any change to a layout in this folder. Hello and the form of an error reply never change,
 // so that any two versions can tell each other apart.
-constexpr uint32_t kProtocolVersion = 3;
+constexpr uint32_t kProtocolVersion = 4;
 constexpr size_t kMaxMessageBytes = 65536;
 
 enum class Type : uint32_t {
@@ -114,9 +114,13 @@ struct Block {
   uint64_t chunk_start, chunk_bytes, offset;
 };
 
+struct Opened {
+  Block doorbells, freed_ranges;
+};
+
 // Sends: the client's /proc/self/mem if has_memory, its arena if has_arena, its /proc/self/maps if has_maps.
-// Receives: the ring file, the asynchronous event pipe, and one eventfd for each worker.
-struct Open : Request<Type::kOpen, Block> {  // answers with the doorbells
+// Receives: the ring file, the asynchronous event socket, and one eventfd for each worker.
+struct Open : Request<Type::kOpen, Opened> {
   uint32_t device, has_memory, has_arena, has_maps = 0;
   uint64_t guard_page = 0;  // writable, at a random address, and not inherited by children; or 0
 };
@@ -178,7 +182,7 @@ struct InvalidateKey : Request<Type::kInvalidateKey, Done> {
   uint32_t key;
 };
 
-struct CreateChannel : Request<Type::kCreateChannel, Handle> {};  // receives the pipe
+struct CreateChannel : Request<Type::kCreateChannel, Handle> {};  // receives its socket
 
 struct CqCreated {
   uint32_t handle;

@@ -56,7 +56,7 @@ void copy_entries(const View& from, const View& to, uint32_t first, uint32_t end
 
 struct QueueHeader {
   alignas(kIsolated) std::atomic<uint32_t> completed;  // slots below this index may be reused
-  alignas(kIsolated) std::atomic<uint32_t> unwatched;  // set: the worker is not polling, so ring the doorbell
+  alignas(kIsolated) std::atomic<uint32_t> unwatched;  // set: the worker soon stops polling, so ring the doorbell
 };
 
 template <class Wqe>
@@ -68,7 +68,6 @@ struct QueueView {
 
   Wqe& at(uint32_t index) const { return *reinterpret_cast<Wqe*>(slots + size_t{index & (depth - 1)} * stride); }
   uint8_t* body(uint32_t index) const { return reinterpret_cast<uint8_t*>(&at(index) + 1); }
-  uint32_t body_bytes() const { return stride - sizeof(Wqe); }
 };
 
 struct SegmentRing {

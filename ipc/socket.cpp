@@ -63,6 +63,15 @@ sockaddr_un socket_address(const std::string& path) {
   return address;
 }
 
+Fd make_one_way_socket(std::vector<Fd>& reader_fds) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("socketpair in the daemon");
+  Fd writer(ends[0]);
+  reader_fds.push_back(Fd(ends[1]));
+  shutdown(writer.get(), SHUT_RD);
+  return writer;
+}
+
 bool send_message(int socket, uint32_t head, std::string_view body, std::span<const int> fds) {
   std::array<iovec, 2> parts{{{&head, sizeof head}, {const_cast<char*>(body.data()), body.size()}}};
   msghdr header{};

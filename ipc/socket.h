@@ -3,6 +3,7 @@
 
 #include <sys/un.h>
 
+#include <cstring>
 #include <optional>
 #include <span>
 #include <string>
@@ -28,9 +29,31 @@ struct Message {
   std::vector<Fd> fds;
 };
 
+// The writing end of a new stream. The other end, through which nothing can be sent back, is appended to `reader_fds`.
+// Throws Error.
+Fd make_one_way_socket(std::vector<Fd>& reader_fds);
+
+// Throws Error if the body has another size.
+template <class Body>
+Body body_as(const Message& message) {
+  Body body;
+  require(message.body.size() == sizeof body, EPROTO, "the message has the wrong size");
+  std::memcpy(&body, message.body.data(), sizeof body);
+  return body;
+}
+
 template <class T>
 std::string_view bytes_of(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+// For replies: whatever the padding holds must not leave the daemon.
+template <class Body>
+std::string body_of(Body body) {
+#if __has_builtin(__builtin_clear_padding)
+  __builtin_clear_padding(&body);
+#endif
+  return std::string(bytes_of(body));
 }
 
 // Both retry after a signal, and fail with errno set. A closed peer is ECONNRESET, a malformed message EBADMSG.

@@ -102,7 +102,7 @@ struct alignas(64) Cqe {
   Completion completion;
 };
 
-// What the daemon writes to a client's event pipes: asynchronous events and completion channels.
+// What the daemon writes to a client's event sockets: asynchronous events and completion channels.
 struct Event {
   uint32_t type;    // ibv_event_type; unused on a completion channel
   uint32_t handle;  // of the QP, CQ or SRQ, or the port number

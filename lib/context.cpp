@@ -33,11 +33,12 @@ Context::Context(Device& device) : verbs_context{}, connection_(device.socket) {
   const int arena = arena_fd();
   std::vector<int> sent{memory.get(), arena, maps.get()};
   std::erase(sent, -1);
-  const ipc::Block doorbells = connection_.call(
+  const ipc::Opened opened = connection_.call(
       ipc::Open{{}, device.number, memory ? 1U : 0U, arena >= 0 ? 1U : 0U, maps ? 1U : 0U, guard_page()}, sent, &fds_);
   ipc::require(fds_.size() == 2 + welcome.workers, EMFILE, "the program is out of file descriptors");
-  rings.open(std::move(fds_[0]));
-  doorbells_ = rings.map(doorbells);
+  rings.open(std::move(fds_[0]), opened.freed_ranges);
+  connection_.after_each_reply([this] { rings.zero_freed(); });
+  doorbells_ = rings.map(opened.doorbells);
   last_port_ = connection_.call(ipc::QueryPort{{}, device.number});
 
   sz = sizeof(verbs_context);

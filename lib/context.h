@@ -81,6 +81,17 @@ class Context : public verbs_context {
     }
   }
 
+  // The same for a change that cannot be undone. If that throws, the context is lost, as if the daemon had gone.
+  template <class Finish>
+  void or_hang_up(Finish finish) {
+    try {
+      finish();
+    } catch (const ipc::Error&) {
+      connection_.hang_up();
+      throw;
+    }
+  }
+
   std::mutex mutex;
   // Whom events name, by handle. Guarded by `mutex`.
   std::unordered_map<uint32_t, struct Cq*> cqs;

@@ -10,7 +10,7 @@ namespace {
 
 struct Channel : ibv_comp_channel {
   uint32_t handle = 0;
-  ipc::Fd pipe;
+  ipc::Fd socket;
 };
 
 int req_notify_cq(ibv_cq* handle, int solicited_only) {
@@ -46,7 +46,7 @@ Cq* create_cq(Context& context, uint32_t depth, void* user_context, ibv_comp_cha
   install_polling(*cq);
   context.keep(cq);
   const std::lock_guard lock(context.mutex);
-  if (channel != nullptr) channel->refcnt++;
+  if (channel != nullptr) std::atomic_ref(channel->refcnt)++;
   return context.cqs[cq->handle] = cq.get();
 }
 
@@ -64,11 +64,12 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
 }
 
 void destroy_cq(Context& context, Cq& cq) {
+  ipc::require(cq.users == 0, EBUSY, "a QP still uses the CQ");
   context.destroy<ipc::DestroyCq>(cq.handle);
   {
     const std::lock_guard lock(context.mutex);
     context.cqs.erase(cq.handle);
-    if (cq.channel != nullptr) cq.channel->refcnt--;
+    if (cq.channel != nullptr) std::atomic_ref(cq.channel->refcnt)--;
   }
   await_acknowledgements(cq.mutex, cq.cond, cq.comp_events_completed, cq.completion_events);
   await_acknowledgements(cq.mutex, cq.cond, cq.async_events_completed, cq.async_events);
@@ -104,9 +105,9 @@ ROCED_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
     std::vector<ipc::Fd> fds;
     auto channel = std::make_shared<Channel>();
     channel->handle = Context::of(context).daemon().call(ipc::CreateChannel{}, {}, &fds).value;
-    Context::of(context).or_destroy<ipc::DestroyChannel>(channel->handle, [&] { channel->pipe = only_fd(fds); });
+    Context::of(context).or_destroy<ipc::DestroyChannel>(channel->handle, [&] { channel->socket = only_fd(fds); });
     channel->context = context;
-    channel->fd = channel->pipe.get();
+    channel->fd = channel->socket.get();
     return Context::of(context).keep(std::move(channel));
   });
 }
@@ -114,6 +115,7 @@ ROCED_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
 ROCED_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   ROCED_FORWARD(channel, ibv_destroy_comp_channel, channel);
   return errno_of([&] {
+    ipc::require(std::atomic_ref(channel->refcnt) == 0, EBUSY, "a CQ still uses the channel");
     Context::of(channel).destroy<ipc::DestroyChannel>(static_cast<Channel*>(channel)->handle);
     Context::of(channel).forget(static_cast<Channel*>(channel));
   });
@@ -132,7 +134,8 @@ ROCED_EXPORT int ibv_resize_cq(ibv_cq* handle, int depth) {
   Cq& cq = Cq::of(handle);
   const std::lock_guard lock(cq.lock);
   return errno_of([&] {
-    map_lanes(context, cq, context.daemon().call(ipc::ResizeCq{{}, cq.handle, static_cast<uint32_t>(depth)}));
+    const ipc::CqCreated resized = context.daemon().call(ipc::ResizeCq{{}, cq.handle, static_cast<uint32_t>(depth)});
+    context.or_hang_up([&] { map_lanes(context, cq, resized); });
   });
 }
 

@@ -1,4 +1,4 @@
-// Completion events and asynchronous events. Both arrive through pipes, which the program may poll or make
+// Completion events and asynchronous events. Both arrive through sockets, which the program may poll or make
 // non-blocking. An event for an object that has since been destroyed is skipped.
 #include "lib/events.h"
 

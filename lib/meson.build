@@ -1,17 +1,24 @@
-system_verbs_file = system_verbs.get_variable(pkgconfig: 'libdir') / 'libibverbs.so.1'
-
-# The system's library is loaded under this name, as a dependency of ours. To name it we link against an empty stub.
-alias = 'libibverbs-system.so'
-alias_link = custom_target('alias-link', output: alias, command: ['ln', '-sfn', system_verbs_file, '@OUTPUT@'])
-alias_stub = custom_target('alias-stub', output: 'alias-stub.elf',
-  command: [meson.get_compiler('c').cmd_array(), '-shared', '-nostdlib', '-Wl,-soname,' + alias,
-    '-x', 'c', '/dev/null', '-o', '@OUTPUT@'],
-)
-install_symlink(alias, install_dir: private_libdir, pointing_to: system_verbs_file)
-
-version_script = custom_target('version-script', output: 'libibverbs.map', input: system_verbs_file, capture: true,
-  command: [find_program('version-script'), '@INPUT@'],
-)
+# Each library stands in front of the system's, which is loaded under an alias, as a dependency of ours. To name that we
+# link against an empty stub. Ours stay loaded because their fork handlers must, and bind at once because lazy binding
+# writes to memory at moments when that may be write-protected.
+front_link_args = {}
+front_link_depends = {}
+foreach name, system : {'libibverbs': system_verbs, 'librdmacm': system_cm}
+  file = system.get_variable(pkgconfig: 'libdir') / name + '.so.1'
+  alias = name + '-system.so'
+  link = custom_target(output: alias, command: ['ln', '-sfn', file, '@OUTPUT@'])
+  install_symlink(alias, install_dir: private_libdir, pointing_to: file)
+  stub = custom_target(output: name + '-stub.elf',
+    command: [meson.get_compiler('c').cmd_array(), '-shared', '-nostdlib', '-Wl,-soname,' + alias,
+      '-x', 'c', '/dev/null', '-o', '@OUTPUT@'],
+  )
+  versions = custom_target(output: name + '.map', input: file, capture: true,
+    command: [find_program('version-script'), '@INPUT@'],
+  )
+  front_link_args += {name: ['-Wl,--version-script=' + versions.full_path(), '-Wl,-z,now,-z,nodelete',
+    '-Wl,--push-state,--no-as-needed,' + stub.full_path() + ',--pop-state']}
+  front_link_depends += {name: [versions, stub, link]}
+endforeach
 
 sharing_dep = declare_dependency(dependencies: [ipc_dep, boost],
   link_with: static_library('sharing',
@@ -30,11 +37,7 @@ verbs_library = shared_library('ibverbs',
   include_directories: public_headers,
   dependencies: [sharing_dep, dependency('dl')],
   gnu_symbol_visibility: 'hidden',
-  # It stays loaded because its fork handlers must, and binds at once because lazy binding writes to memory at
-  # moments when that may be write-protected.
-  link_args: ['-Wl,--version-script=' + version_script.full_path(), '-Wl,-z,now,-z,nodelete',
-    '-Wl,--push-state,--no-as-needed,' + alias_stub.full_path() + ',--pop-state'],
-  link_depends: [version_script, alias_stub, alias_link],
+  link_args: front_link_args['libibverbs'], link_depends: front_link_depends['libibverbs'],
   build_rpath: '$ORIGIN', install_rpath: '$ORIGIN',
   install: true, install_dir: private_libdir,
 )

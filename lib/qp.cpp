@@ -68,6 +68,7 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
   base.qp_type = wanted.qp_type;
   wanted.cap = capabilities(*qp);
   context.keep(qp);
+  for (ibv_cq* cq : {base.send_cq, base.recv_cq}) Cq::of(cq).users++;
   const std::lock_guard lock(context.mutex);
   return *(context.qps[base.handle] = qp.get());
 }
@@ -110,7 +111,11 @@ void modify_qp(Qp& qp, const ibv_qp_attr& attributes, uint32_t mask) {
   }
   context.daemon().call(request);
   if (new_state) qp.set_state(attributes.qp_state);
-  if (reset) purge_completions(qp.qp_base);
+  if (!reset) return;
+  // A thread between ibv_start_poll and ibv_end_poll holds its CQ's lock, and may post.
+  sends.unlock();
+  receives.unlock();
+  purge_completions(qp.qp_base);
 }
 
 void destroy_qp(Qp& qp) {
@@ -118,6 +123,7 @@ void destroy_qp(Qp& qp) {
   context.destroy<ipc::DestroyQp>(qp.qp_base.handle);
   context.unlist(context.qps, qp.qp_base.handle);
   purge_completions(qp.qp_base);
+  for (ibv_cq* cq : {qp.qp_base.send_cq, qp.qp_base.recv_cq}) Cq::of(cq).users--;
   await_acknowledgements(qp.qp_base.mutex, qp.qp_base.cond, qp.qp_base.events_completed, qp.async_events);
   context.forget(&qp);
 }

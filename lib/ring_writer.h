@@ -37,7 +37,7 @@ class RingWriter {
   // The next slot, or null if the queue is full.
   Wqe* stage() {
     if (staged_ - completed_ >= ring_.depth && staged_ - completed() >= ring_.depth) return nullptr;
-    // The worker last read that slot; owning its line by the time we get there keeps the fence in commit cheap.
+    // The worker last read that slot; owning its line by the time we get there keeps our stores flowing.
     prefetch_for_write(&ring_.at(staged_ + kPrefetchDistance));
     return &ring_.at(staged_++);
   }
@@ -46,7 +46,7 @@ class RingWriter {
   void commit() {
     if (posted_ == staged_) return;
     for (; posted_ != staged_; posted_++) ipc::publish(ring_.at(posted_), posted_);
-    ipc::full_fence();  // pairs with the worker's, between marking the queue unwatched and its last look
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // enough, since a worker polls on after it sets `unwatched`
     std::atomic<uint32_t>& unwatched = ring_.header->unwatched;
     if (unwatched.load(std::memory_order_relaxed) != 0 && unwatched.exchange(0) != 0) bell_.ring();
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <sched.h>
+#include <sys/single_threaded.h>
 
 #include <atomic>
 
@@ -10,6 +11,9 @@ namespace roced::lib {
 class SpinLock {
  public:
   void lock() {
+    // An atomic exchange would wait for every store in flight, and those to a ring must first come from a worker's
+    // core.
+    if (__libc_single_threaded != 0) return locked_.store(true, std::memory_order_relaxed);
     constexpr unsigned kSpinsBeforeYield = 1024;
     for (unsigned spins = 0; locked_.exchange(true, std::memory_order_acquire);) {
       while (locked_.load(std::memory_order_relaxed)) {

@@ -65,7 +65,7 @@ ROCED_EXPORT int ibv_modify_srq(ibv_srq* handle, ibv_srq_attr* attributes, int m
                                                                      attributes->srq_limit,
                                                                      resizing ? srq.receives.posted() : 0});
     if (!resizing) return;
-    map_ring(context, srq, state);
+    context.or_hang_up([&] { map_ring(context, srq, state); });
     attributes->max_wr = state.shape.depth;
   });
 }

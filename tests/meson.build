@@ -1,12 +1,17 @@
-# Tests gain nothing from the last of the optimiser, and take half as long to compile without it.
-quick = ['optimization=1']
+# Tests take far longer to compile than to run, so only those that compute much get a little of the optimiser, and
+# under a sanitizer not even those.
+quick = ['optimization=0']
+computing = get_option('b_sanitize') == 'none' ? ['optimization=1'] : quick
 paths = ['-DROCED_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
   '-DROCED_BUILD_DIR="@0@"'.format(meson.project_build_root()), '-fno-lto']
 
 support_dep = declare_dependency(
-  link_with: static_library('test-support', 'support/common.cpp', 'support/main.cpp',
-    cpp_args: paths, include_directories: root, override_options: quick + ['unity=off'],
-  ),
+  link_with: [
+    static_library('test-main', 'support/main.cpp', cpp_args: ['-fno-lto', '-fno-sanitize=all'], override_options: quick),
+    static_library('test-support', 'support/common.cpp',
+      cpp_args: paths, include_directories: root, override_options: ['optimization=1'],
+    ),
+  ],
   compile_args: paths, include_directories: root, dependencies: dependency('catch2'),
 )
 
@@ -14,7 +19,7 @@ subdir('sim')
 unit_tests = executable('unit-tests',
   'keys/model_test.cpp', 'keys/table_test.cpp', 'lib/process_maps_test.cpp', 'memory/backing_test.cpp',
   sim_sources, 'wire/wire_test.cpp',
-  dependencies: [support_dep, core_dep, sharing_dep, dependency('libpcap')], override_options: quick,
+  dependencies: [support_dep, core_dep, sharing_dep, dependency('libpcap')], override_options: computing,
 )
 test('unit', unit_tests, suite: 'unit', timeout: 600, verbose: true)
 

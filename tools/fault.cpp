@@ -5,8 +5,8 @@
 #include <random>
 
 #include "ipc/connection.h"
-#include "ipc/parsed_option.h"
 #include "ipc/units.h"
+#include "tools/parsed_option.h"
 
 namespace roced::tools {
 namespace {
@@ -26,7 +26,6 @@ void call_for_device(const std::string& socket, const std::string& device, Reque
 }
 
 void add_fault_options(CLI::App& set, FaultArguments& arguments) {
-  using ipc::add_parsed;
   ipc::Faults& faults = arguments.faults;
   add_parsed(set, "--drop", "P", faults.drop, ipc::parse_probability, "Lose this share of frames, as in 0.01 or 1%");
   add_parsed(set, "--duplicate", "P", faults.duplicate, ipc::parse_probability, "Send this share twice");

@@ -4,17 +4,16 @@
 #include <fmt/format.h>
 #include <pwd.h>
 
-#include "ipc/parsed_option.h"
 #include "ipc/units.h"
 #include "tools/capture.h"
 #include "tools/inspect.h"
 #include "tools/listings.h"
+#include "tools/parsed_option.h"
 #include "tools/top.h"
 
 namespace roced::tools {
 namespace {
 
-using ipc::add_parsed;
 using Parser = uint64_t (*)(std::string_view);
 
 // `range` says the bounds in words.

@@ -149,6 +149,12 @@ int run_private(const std::vector<std::string>& command) {
 
   PrivateDaemon daemon;
   daemon.await_ready();
+  // The terminal's signals have had no command to reach yet.
+  sigset_t pending;
+  sigpending(&pending);
+  for (const int signal : {SIGINT, SIGQUIT, SIGHUP, SIGTERM}) {
+    if (sigismember(&pending, signal) == 1) return 128 + signal;
+  }
   expose_devices(daemon.socket());
   return await_exit(spawn(command, [&] { sigprocmask(SIG_SETMASK, &original, nullptr); }), signals);
 }

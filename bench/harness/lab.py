@@ -53,9 +53,11 @@ class Lab:
         return self.build / "bench" / name
 
     @contextmanager
-    def daemon(self, flags: Command = POLLING, launcher: Command = ()) -> Iterator[Daemon]:
+    def daemon(self, flags: Command = POLLING, launcher: Command = (), uid: int = -1) -> Iterator[Daemon]:
+        """`uid` is the user that the launcher changes to, if it does."""
         with tempfile.TemporaryDirectory(prefix="roced-bench-") as directory:
+            os.chown(directory, uid, -1)
             socket = ("--socket", f"{directory}/roced.sock")
             with background((self.build / "daemon/roced", *socket, *flags), launcher) as process:
-                process.await_state(lambda: "ready" in process.output())
+                process.await_state(lambda: "ready: " in process.output())
                 yield Daemon(process, (self.build / "tools/roce", *socket))

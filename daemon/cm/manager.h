@@ -99,7 +99,7 @@ class Manager : private Owners {
   ipc::CmRoute route_of(const Id& id) const;
 
   Connection& connection_of(const Id& id);
-  void require_own_qp(const Id& id, uint32_t qpn) const;
+  void require_unclaimed_qp(const Id& id, uint32_t qpn) const;
   Admission admit(const Connection& connection, const Message& request) override;
   void report(const Connection& connection, rdma_cm_event_type type, int status, const Message* cause) override;
 

@@ -68,7 +68,7 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmConnect& request) {
   ipc::require(id.stage == Stage::kRouteResolved, EINVAL, "resolve the route first, and connect only once");
   ipc::require(!id.way->remote.is_multicast(), EINVAL, "a multicast group is joined, not connected to");
   Message message = message_from(id.type == IBV_QPT_UD ? Kind::kSidrReq : Kind::kReq, request.parameters);
-  require_own_qp(id, message.qpn);
+  require_unclaimed_qp(id, message.qpn);
   write_ip_header(message, {id.local.ip, id.remote.ip, id.local.port});
   message.service = service_id(id.port_space, id.remote.port);
   message.transport = id.type == IBV_QPT_UC ? kTransportUc : kTransportRc;
@@ -83,7 +83,7 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmConnect& request) {
 ipc::Done Manager::serve(const Caller& caller, const ipc::CmAccept& request) {
   const Id& id = id_of(caller, request.id);
   Connection& connection = connection_of(id);
-  require_own_qp(id, request.parameters.qpn);
+  require_unclaimed_qp(id, request.parameters.qpn);
   agent_.accept(connection, message_from(id.type == IBV_QPT_UD ? Kind::kSidrRep : Kind::kRep, request.parameters));
   return {};
 }
@@ -119,7 +119,7 @@ Connection& Manager::connection_of(const Id& id) {
 }
 
 // A peer that hears of one QP twice ends the older connection, so naming another user's QP would be a way to end it.
-void Manager::require_own_qp(const Id& id, uint32_t qpn) const {
+void Manager::require_unclaimed_qp(const Id& id, uint32_t qpn) const {
   if (id.type == IBV_QPT_UD) return;
   for (const Connection* other : agent_.users_of(id.way->device, qpn)) {
     ipc::require(other->owner == 0 || clients_.at(ids_.at(other->owner).client).user == clients_.at(id.client).user,

@@ -6,6 +6,8 @@
 #include <numeric>
 #include <vector>
 
+#include "ipc/freed_ranges.h"
+
 namespace roced::control {
 namespace {
 
@@ -45,7 +47,9 @@ struct BlockPool::Chunk : std::enable_shared_from_this<Chunk> {
                  last = std::max(to - to % kPageBytes, first);
     std::memset(memory.data() + from, 0, first - from);
     std::memset(memory.data() + last, 0, to - last);
-    if (first != last) madvise(memory.data() + first, last - first, pool.file_ ? MADV_REMOVE : MADV_DONTNEED);
+    if (first == last) return;
+    if (!pool.file_) madvise(memory.data() + first, last - first, MADV_DONTNEED);
+    if (pool.freed_) pool.freed_->as<ipc::FreedRanges>().add({start + first, last - first});
   }
 
   BlockPool& pool;
@@ -76,7 +80,10 @@ BlockPool::BlockPool(Sharing sharing, Quota& bytes, Quota& mappings) : bytes_(by
   getrlimit(RLIMIT_FSIZE, &limit);
   file_bytes_ = std::min<uint64_t>(limit.rlim_cur, kLargestFile);
   file_ = ipc::make_sealed_memory("roced-rings", file_bytes_);
+  freed_.emplace(take(sizeof(ipc::FreedRanges)));
 }
+
+BlockPool::~BlockPool() { leave_intact(); }
 
 BlockPool::Block BlockPool::take(size_t bytes) {
   Quota::Charge charge = bytes_.take(bytes);

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 
 #include "daemon/control/quota.h"
@@ -45,9 +46,11 @@ class BlockPool {
   BlockPool(Sharing sharing, Quota& bytes, Quota& mappings);
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
+  ~BlockPool();
 
-  // The file of a shared pool.
+  // The file of a shared pool, and where in it the client finds its ipc::FreedRanges.
   int fd() const { return file_.get(); }
+  ipc::Block freed_ranges() const { return freed_->place(); }
   Block take(size_t bytes);
   // For the end of a context: blocks are no longer zeroed, so the client can still read what was in its queues.
   void leave_intact() { intact_ = true; }
@@ -67,6 +70,7 @@ class BlockPool {
   uint64_t file_bytes_ = 0, file_used_ = 0;
   std::multimap<size_t, uint64_t> unused_ranges_;  // of the file: starts by size
   std::map<size_t, SizeClass> classes_;            // by stride
+  std::optional<Block> freed_;
 };
 
 }  // namespace roced::control

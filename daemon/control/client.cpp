@@ -4,21 +4,9 @@
 
 namespace roced::control {
 
-namespace {
-
-// A process id can come to name another process, which another user's client must have no way to reach.
-memory::ClientFiles without_foreign_pid(memory::ClientFiles files, bool privileged) {
-  if (!privileged) files.pid = 0;
-  return files;
-}
-
-}  // namespace
-
 DeviceContext::DeviceContext(Nic& owner, const net::Device& opened, memory::ClientFiles files, bool privileged,
                              Fds& fds)
-    : ClientBase(owner, opened, fds),
-      keys(nic, pds, without_foreign_pid(std::move(files), privileged)),
-      qps(*this, cqs, srqs, addresses, privileged) {
+    : ClientBase(owner, opened, fds), keys(nic, pds, std::move(files)), qps(*this, cqs, srqs, addresses, privileged) {
   // A completion could say that a key is revoked, or a buffer free, while a write to it is stuck.
   keys.process()->on_condemned([this] { cqs.silence(); });
 }

@@ -20,7 +20,8 @@ ipc::Handle ClientAddresses::serve(const ipc::CreateAddress& request) {
 
 ipc::Done ClientAddresses::serve(const ipc::DestroyAddress& request) {
   ipc::require(holdings_.contains(request.handle), ENOENT, "there is no such address handle");
-  recycled_.push_back(request.handle + ipc::kMaxAddresses);
+  const uint32_t next = request.handle + ipc::kMaxAddresses;
+  recycled_.push_back(next < ipc::kMaxAddresses ? next + ipc::kMaxAddresses : next);
   // A program may destroy a handle right after posting to it, so sends that are already posted get a turn first.
   base_.nic.on_each_worker([](WorkerState /*unused*/) {});
   book_.set(request.handle, nullptr);

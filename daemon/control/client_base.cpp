@@ -11,7 +11,7 @@ Fds& append_copy(Fds& fds, int fd) {
 }  // namespace
 
 ClientBase::ClientBase(Nic& owner, const net::Device& opened, Fds& fds)
-    : nic(owner), device(opened), async_events(append_copy(fds, rings.fd()), nic.lost_events) {
+    : nic(owner), device(opened), async_events(append_copy(fds, rings.fd()), nic.event_backlogs) {
   for (uint32_t worker = 0; worker < nic.workers.size(); worker++) {
     append_copy(fds, wake_fds_.emplace_back(nic.exchange.sleeper(worker).open_wake_fd()).get());
   }

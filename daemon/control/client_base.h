@@ -1,7 +1,6 @@
 #pragma once
 
 #include "daemon/control/block_pool.h"
-#include "daemon/control/event_pipe.h"
 #include "daemon/control/handles.h"
 #include "daemon/control/nic.h"
 
@@ -32,7 +31,7 @@ class ClientBase {
   Handles<Pd> pds{"protection domain"};
   BlockPool rings{BlockPool::kShared, queue_bytes, mappings}, scratch{BlockPool::kPrivate, queue_bytes, mappings};
   const Block doorbells = rings.take(nic.workers.size() * sizeof(ipc::Doorbell));
-  EventPipe async_events;
+  EventSocket async_events;
 
  private:
   ipc::Doorbell& doorbell(uint32_t worker) const { return (&doorbells.as<ipc::Doorbell>())[worker]; }

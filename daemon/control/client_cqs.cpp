@@ -4,8 +4,8 @@ namespace roced::control {
 
 ipc::Handle ClientCqs::serve(const ipc::CreateChannel& /*request*/, Fds& fds) {
   const uint32_t handle = channels_.reserve();
-  channels_.put(handle,
-                std::shared_ptr<Channel>(new Channel{channel_count_.take(), EventPipe(fds, base_.nic.lost_events)}));
+  channels_.put(
+      handle, std::shared_ptr<Channel>(new Channel{channel_count_.take(), EventSocket(fds, base_.nic.event_backlogs)}));
   return {handle};
 }
 
@@ -25,7 +25,7 @@ ipc::CqCreated ClientCqs::serve(const ipc::CreateCq& request) {
   const std::shared_ptr<Cq> cq(new Cq{cq_count_.take(), request.channel != 0 ? channels_.at(request.channel) : nullptr,
                                       shape, base_.rings.take(sizeof(ipc::CqHeader)), base_.rings.take(shape.bytes())});
   cq->queue.emplace(cq->header.as<ipc::CqHeader>(), cq->lanes->data(), shape, handle, base_.async_events,
-                    cq->channel ? &cq->channel->pipe : nullptr);
+                    cq->channel ? &cq->channel->events : nullptr);
   const std::lock_guard lock(changing_);
   cqs_.put(handle, cq);
   return {handle, shape, cq->header.place(), cq->lanes->place()};

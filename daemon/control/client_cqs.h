@@ -11,7 +11,7 @@ class ClientCqs {
  public:
   struct Channel {
     Quota::Charge charge;
-    EventPipe pipe;
+    EventSocket events;
   };
 
   struct Cq {

@@ -28,9 +28,10 @@ ipc::QpShape checked_shape(ipc::QpShape asked, const ClientSrqs::Srq* srq) {
 }  // namespace
 
 void ClientQps::clear() {
+  while (!memberships_.empty())
+    serve(ipc::DetachGroup{{}, memberships_.begin()->first, memberships_.begin()->second.bytes});
   for_each_on_owner([](WorkerState state, worker::ScheduledQp& qp) { state.scheduler.detach(qp); });
   for (const auto& [handle, qp] : qps_.all()) base_.nic.qp_numbers.give_back(qp->state->number);
-  for (const auto& [handle, group] : std::exchange(memberships_, {})) base_.nic.groups.leave(base_.device, group);
   qps_.clear();
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/control/cm_service.h"
 
 #include <sys/epoll.h>
+#include <sys/socket.h>
 #include <sys/timerfd.h>
 
 #include "daemon/keys/key_source.h"
@@ -8,19 +9,11 @@
 namespace roced::control {
 namespace {
 
-template <class Request>
-Request read_cm_request(const ipc::Message& message) {
-  Request request;
-  ipc::require(message.body.size() == sizeof request, EPROTO, "the request has the wrong size");
-  std::memcpy(&request, message.body.data(), sizeof request);
-  return request;
-}
-
 // Serves the message as whichever of these requests it is.
 template <class Request, class... Others>
 ipc::Message serve_one_of(cm::Manager& manager, const cm::Caller& caller, const ipc::Message& message) {
   if (ipc::Type{message.head} == Request::kType) {
-    return {0, std::string(ipc::bytes_of(manager.serve(caller, read_cm_request<Request>(message)))), {}};
+    return {0, ipc::body_of(manager.serve(caller, ipc::body_as<Request>(message))), {}};
   }
   if constexpr (sizeof...(Others) != 0) return serve_one_of<Others...>(manager, caller, message);
   throw ipc::Error(EOPNOTSUPP, "the daemon does not know this request");
@@ -30,8 +23,8 @@ ipc::Message serve_one_of(cm::Manager& manager, const cm::Caller& caller, const 
 
 CmService::CmService(Nic& nic)
     : nic_(nic),
-      epoll_(ipc::Fd::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
-      timer_(ipc::Fd::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create")),
+      epoll_(ipc::make_epoll()),
+      timer_(ipc::make_timer()),
       manager_(*this, boost::endian::load_big_u64(keys::random_secret().data())) {
   for (const int fd : {timer_.get(), nic_.management.fd()}) {
     epoll_event event{EPOLLIN, {}};
@@ -54,10 +47,10 @@ void CmService::run() {
   flush();
 }
 
-ipc::Message CmService::answer(int connection, const ucred& peer, const ipc::Message& request) {
+ipc::Message CmService::answer(const cm::Caller& caller, const ipc::Message& request) {
   read_clock();
   try {
-    ipc::Message reply = dispatch({connection, peer.uid, peer.uid == 0 || peer.uid == geteuid()}, request);
+    ipc::Message reply = dispatch(caller, request);
     flush();
     return reply;
   } catch (const ipc::Error&) {
@@ -73,8 +66,10 @@ void CmService::disconnected(int connection) {
 }
 
 void CmService::devices_changed() {
+  read_clock();
   copy_devices();
   manager_.devices_changed();
+  flush();
 }
 
 ipc::Message CmService::dispatch(const cm::Caller& caller, const ipc::Message& request) {
@@ -84,20 +79,14 @@ ipc::Message CmService::dispatch(const cm::Caller& caller, const ipc::Message& r
                                CmBind, CmListen, CmResolveAddress, CmResolveRoute, CmConnect, CmAccept, CmReject,
                                CmEstablish, CmNotify, CmDisconnect, CmJoin>(manager_, caller, request);
   if (Type{request.head} == CmDestroyChannel::kType) {
-    channel_sockets_.erase(read_cm_request<CmDestroyChannel>(request).handle);
+    channel_sockets_.erase(ipc::body_as<CmDestroyChannel>(request).handle);
   }
   return reply;
 }
 
-// A socket rather than a pipe, so that the client can wait for the byte without taking it.
 ipc::Message CmService::create_channel(const cm::Caller& caller) {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    ipc::throw_errno("socketpair in the daemon");
-  ipc::Fd ours(ends[0]);
   ipc::Message reply;
-  reply.fds.emplace_back(ends[1]);
-  shutdown(ours.get(), SHUT_RD);
+  ipc::Fd ours = ipc::make_one_way_socket(reply.fds);
   const ipc::Handle handle = manager_.serve(caller, ipc::CmCreateChannel{});
   channel_sockets_.emplace(handle.value, std::move(ours));
   reply.body = ipc::bytes_of(handle);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/socket.h>
-
 #include "daemon/cm/manager.h"
 #include "daemon/control/cm_outbox.h"
 #include "ipc/socket.h"
@@ -22,7 +20,7 @@ class CmService : private cm::Host {
   void run();
 
   // Carries out a request whose type is ipc::kFirstCmType or above. Throws ipc::Error.
-  ipc::Message answer(int connection, const ucred& peer, const ipc::Message& request);
+  ipc::Message answer(const cm::Caller& caller, const ipc::Message& request);
   void disconnected(int connection);
   void devices_changed();
 

@@ -5,9 +5,7 @@
 namespace roced::control {
 
 Management::Management(uint32_t worker_count, const std::vector<std::unique_ptr<worker::Worker>>& workers)
-    : queues_(worker_count),
-      workers_(workers),
-      ready_(ipc::Fd::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {}
+    : queues_(worker_count), workers_(workers), ready_(ipc::make_eventfd()) {}
 
 worker::Scheduler::ManagementHandler Management::handler(uint32_t worker) {
   return [this, &queue = queues_[worker]](uint32_t link, const wire::Packet& packet) {

@@ -6,7 +6,7 @@
 
 namespace roced::control {
 
-Nic::Nic(const Config& config)
+Nic::Nic(const NicSettings& config)
     : protection(config.protection),
       idle(config.idle),
       congestion(config.dcqcn ? std::optional(config.congestion) : std::nullopt),
@@ -18,7 +18,7 @@ Nic::Nic(const Config& config)
       exchange(config.workers()),
       management(config.workers(), workers),
       qp_numbers(config.workers()),
-      stall_alarm(std::make_shared<ipc::Fd>(ipc::Fd::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"))) {
+      stall_alarm(std::make_shared<ipc::Fd>(ipc::make_eventfd())) {
   for (uint32_t number = 0; number < config.workers(); number++) {
     const std::optional<unsigned> core = config.cores.empty() ? std::nullopt : std::optional(config.cores[number]);
     workers.push_back(
@@ -50,6 +50,14 @@ void Nic::on_each_worker(const std::function<void(WorkerState)>& command) const 
 const net::Device& Nic::device(uint32_t number) const {
   ipc::require(number < network.devices().size(), ENODEV, "there is no such device");
   return network.devices()[number];
+}
+
+std::shared_ptr<memory::ClientUser> Nic::user(uid_t uid) {
+  std::shared_ptr<memory::ClientUser> found = users[uid].lock();
+  if (found && !found->condemned) return found;
+  std::erase_if(users, [](const auto& item) { return item.second.expired(); });
+  users[uid] = found = std::make_shared<memory::ClientUser>();
+  return found;
 }
 
 std::vector<keys::Event> Nic::history(uint32_t index) {

@@ -2,11 +2,11 @@
 
 #include <memory>
 
-#include "daemon/config.h"
 #include "daemon/control/device_tree.h"
+#include "daemon/control/event_socket.h"
 #include "daemon/control/groups.h"
 #include "daemon/control/management.h"
-#include "daemon/control/protection.h"
+#include "daemon/control/nic_settings.h"
 #include "daemon/control/qp_numbers.h"
 #include "daemon/control/quota.h"
 #include "daemon/control/refusal_log.h"
@@ -25,7 +25,7 @@ struct Nic {
     bool link_down = false;
   };
 
-  explicit Nic(const Config& config);
+  explicit Nic(const NicSettings& config);
 
   // Returns once no worker can move a byte through any key that was revoked before the call.
   void await_revocation();
@@ -36,6 +36,8 @@ struct Nic {
   // Throws ipc::Error if there is none.
   const net::Device& device(uint32_t number) const;
   bool is_up(const net::Device& device) const { return device.up && !injected[device.number].link_down; }
+  // What a new context of that user shares with the user's others.
+  std::shared_ptr<memory::ClientUser> user(uid_t uid);
   uint64_t new_id() { return ++last_id; }
 
   const Protection protection;
@@ -53,7 +55,8 @@ struct Nic {
   QpNumbers qp_numbers;
   memory::AddressSpace::Usage mapped;
   const std::shared_ptr<const ipc::Fd> stall_alarm;  // see worker::Carrier
-  std::atomic<uint64_t> lost_events = 0;
+  EventBacklogs event_backlogs;
+  std::map<uid_t, std::weak_ptr<memory::ClientUser>> users;
   uint64_t stalled_clients = 0;  // cut off because their memory held up a worker
   uint64_t last_id = 0;
 

@@ -7,8 +7,7 @@
 
 namespace roced::control {
 
-RefusalLog::RefusalLog(uint32_t threads)
-    : queues_(threads), ready_(ipc::Fd::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {}
+RefusalLog::RefusalLog(uint32_t threads) : queues_(threads), ready_(ipc::make_eventfd()) {}
 
 std::function<void(const keys::Event&)> RefusalLog::listener(uint32_t thread) {
   return [this, &queue = queues_[thread]](const keys::Event& event) {

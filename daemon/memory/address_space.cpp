@@ -55,6 +55,7 @@ AddressSpace::AddressSpace(ClientFiles files, Usage& total, uint64_t most_bytes)
   require(!memory || is_process_file(memory.get(), "mem"), EINVAL, "the memory descriptor is not a /proc/PID/mem");
   require(!maps || is_process_file(maps.get(), "maps"), EINVAL, "the maps descriptor is not a /proc/PID/maps");
   process_->guard_page = files.guard_page;
+  process_->user = std::move(files.user);
   if (files.guard_page != 0 && may_use_process_ids()) process_->pid = files.pid;
   if (!arena_) return;
   struct stat status {};

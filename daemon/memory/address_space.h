@@ -24,6 +24,7 @@ struct ClientFiles {
   ipc::Fd memory, arena, maps;
   pid_t pid = 0;
   uint64_t guard_page = 0;  // see ProcessMemory
+  std::shared_ptr<ClientUser> user = nullptr;
 };
 
 // One client's memory as the daemon reaches it. For the control thread; it must outlive its attachments.

@@ -6,16 +6,10 @@
 #include <optional>
 #include <vector>
 
+#include "daemon/memory/copy.h"
 #include "daemon/memory/process_memory.h"
 
 namespace roced::memory {
-
-// memcpy, but a few bytes are not worth a call.
-inline void copy(uint8_t* to, const uint8_t* from, size_t bytes) {
-  if (bytes - 4 > 12) return static_cast<void>(std::memcpy(to, from, bytes));
-  const size_t middle = bytes / 8 * 4;  // 0, 4 or 8: with the two ends, these four words cover 4 to 16 bytes
-  for (const size_t at : {size_t{0}, middle, bytes - 4 - middle, bytes - 4}) std::memcpy(to + at, from + at, 4);
-}
 
 struct AtomicOperation {
   enum Kind { kCompareSwap, kFetchAdd, kSwap } kind;
@@ -71,14 +65,14 @@ class Backing {
   bool read(uint64_t offset, uint8_t* out, size_t length) const {
     const uint8_t* host = mapped_at(offset, length);
     if (host == nullptr) return read_segments(offset, out, length);
-    std::memcpy(out, host, length);
+    copy(out, host, length);
     return true;
   }
 
   bool write(uint64_t offset, const uint8_t* in, size_t length) const {
     uint8_t* host = mapped_at(offset, length);
     if (host == nullptr) return write_segments(offset, in, length);
-    std::memcpy(host, in, length);
+    copy(host, in, length);
     return true;
   }
 

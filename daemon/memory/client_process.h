@@ -9,6 +9,11 @@
 
 namespace roced::memory {
 
+// Shared by the clients of one user whom the daemon does not trust, so that they cannot take turns to hold up a worker.
+struct ClientUser {
+  std::atomic<bool> condemned = false;  // with all those clients
+};
+
 // What the system calls that reach one client's memory need, and how they have fared. A call that is stuck shares in
 // owning it, so it may outlive the client.
 class ClientProcess : public std::enable_shared_from_this<ClientProcess> {
@@ -29,13 +34,14 @@ class ClientProcess : public std::enable_shared_from_this<ClientProcess> {
     on_condemned_ = std::move(handler);
   }
 
-  bool is_condemned() const { return condemned_; }
+  bool is_condemned() const { return condemned_ || (user && user->condemned); }
   // While this holds, bytes may yet land in the client's memory.
   bool has_stuck_calls() const { return stuck_calls_ != 0; }
 
   const ipc::Fd memory, maps;
   std::atomic<pid_t> pid = 0;  // if set, it is tried before the descriptor
   uint64_t guard_page = 0;
+  std::shared_ptr<ClientUser> user;  // or null
 
  private:
   std::atomic<bool> condemned_ = false;

@@ -10,8 +10,6 @@
 
 namespace roced::net {
 
-inline ipc::Fd make_eventfd() { return ipc::Fd::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"); }
-
 // May lie in shared memory. Each side brings its own descriptor for the same eventfd.
 class Bell {
  public:

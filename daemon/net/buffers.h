@@ -3,10 +3,10 @@
 
 #include <rte_mbuf.h>
 
-#include <cstring>
 #include <span>
 #include <string>
 
+#include "daemon/memory/copy.h"
 #include "daemon/net/frame.h"
 
 namespace roced::net {
@@ -29,7 +29,7 @@ inline std::span<uint8_t> bytes_in(rte_mbuf* buffer) { return {rte_pktmbuf_mtod(
 // Fills a new buffer. What does not fit is cut off, and the parser then counts the frame as truncated.
 inline void fill(rte_mbuf* buffer, std::span<const uint8_t> frame) {
   buffer->pkt_len = buffer->data_len = std::min<size_t>(frame.size(), buffer->buf_len - buffer->data_off);
-  std::memcpy(rte_pktmbuf_mtod(buffer, void*), frame.data(), buffer->data_len);
+  memory::copy(rte_pktmbuf_mtod(buffer, uint8_t*), frame.data(), buffer->data_len);
 }
 
 }  // namespace roced::net

@@ -97,7 +97,7 @@ void InterfacePort::open_driver(const KernelLink& link) {
     }
   }
   try {
-    if (!filter_) use(open_packet_queues(link.ifindex, queues_.size(), pool_, poller_), "af_packet");
+    if (!filter_) open_packet(link);
   } catch (const ipc::Error& error) {
     // Older kernels let packet sockets share flows only once the interface is up.
     if (error.code() == EINVAL && !link.up) return;
@@ -111,13 +111,23 @@ void InterfacePort::open_xdp(const KernelLink& link) {
   const bool insisted = options_.driver == SocketKind::kXdp;
   // A bond hands the program to its members, whose frames a socket on the bond may not take.
   ipc::require(link.kind != "bond", EOPNOTSUPP, "attaching to a bond");
-  filter_.emplace(link.receive_queues, ipc::kMaxGids + kMaxGroups);
+  filter_.emplace(link.receive_queues);
   filter_->attach(link.ifindex, insisted);
   use(open_xdp_queues(link, queues_.size(), pool_, *filter_), "af_xdp");
 }
 
+void InterfacePort::open_packet(const KernelLink& link) {
+  use(open_packet_queues(link.ifindex, queues_.size(), pool_, poller_), "af_packet");
+  try {
+    discarder_.emplace(link.ifindex);
+  } catch (const ipc::Error& error) {
+    log_info("the kernel will carry " + link.name + "'s RoCE frames up to UDP, since " + error.what());
+  }
+}
+
 void InterfacePort::close_driver() {
   filter_.reset();
+  discarder_.reset();
   for (PortQueue& queue : queues_) queue.set_driver(nullptr);
   opened_for_jumbo_.reset();
   device_.driver = "none";
@@ -145,7 +155,8 @@ ipc::Error InterfacePort::explained(const ipc::Error& error, bool for_xdp) const
 
 void InterfacePort::admit(const Sieve& sieve) {
   Port::admit(sieve);
-  if (filter_) filter_->set_addresses(sieve.addresses);
+  if (filter_) filter_->addresses.set(sieve.addresses);
+  if (discarder_) discarder_->addresses.set(sieve.addresses);
 }
 
 void InterfacePort::subscribe(const wire::Gid& group, bool member) {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "daemon/net/bpf_filters.h"
 #include "daemon/net/netlink.h"
 #include "daemon/net/port.h"
-#include "daemon/net/xdp_filter.h"
 
 namespace roced::net {
 
@@ -28,6 +28,7 @@ class InterfacePort : public Port {
   void release();
   void open_driver(const KernelLink& link);
   void open_xdp(const KernelLink& link);
+  void open_packet(const KernelLink& link);
   void close_driver();
   void use(std::vector<std::unique_ptr<DriverQueue>> drivers, const char* name);
   // Adds the fix to a failure's cause.
@@ -39,6 +40,7 @@ class InterfacePort : public Port {
   std::vector<ipc::Fd> claim_;
   std::map<wire::Gid, ipc::Fd> memberships_;
   std::optional<XdpFilter> filter_;
+  std::optional<DiscardingFilter> discarder_;
   std::optional<bool> opened_for_jumbo_;                            // nothing while there is no driver
   std::string failure_;                                             // why the interface cannot be used, if it is there
   std::map<std::pair<wire::Gid, wire::Gid>, wire::Gid> next_hops_;  // by source and destination

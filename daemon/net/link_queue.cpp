@@ -10,7 +10,9 @@ LinkQueue::LinkQueue(uint32_t link, uint16_t port, uint16_t queue, rte_mempool* 
     : link_(link), port_(port), queue_(queue), pool_(pool) {}
 
 LinkQueue::LinkQueue(uint32_t link, PortQueue& outside, rte_mempool* pool)
-    : link_(link), outside_(&outside), pool_(pool) {}
+    : link_(link), outside_(&outside), pool_(pool) {
+  sink_.most_large = transport::FrameSink::kCapacity;  // each batch costs a system call or a doorbell, and an ACK
+}
 
 int LinkQueue::wake_fd() const { return outside_ != nullptr ? outside_->wake_fd() : -1; }
 
@@ -53,7 +55,12 @@ void LinkQueue::resupply(uint32_t used) {
     sink_.supplied = 0;
     return;
   }
-  for (uint32_t i = 0; i < used; i++) sink_.buffers[i] = rte_pktmbuf_mtod(buffers_[i], uint8_t*);
+  // The payload of a packet from the middle of a message then starts a cache line.
+  constexpr uint16_t kHeaders = sizeof(wire::Ethernet) + sizeof(wire::Ipv4) + sizeof(wire::Udp) + sizeof(wire::Bth);
+  for (uint32_t i = 0; i < used; i++) {
+    buffers_[i]->data_off = RTE_PKTMBUF_HEADROOM - kHeaders;
+    sink_.buffers[i] = rte_pktmbuf_mtod(buffers_[i], uint8_t*);
+  }
   sink_.supplied = buffers_.size();
 }
 

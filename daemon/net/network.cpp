@@ -90,7 +90,7 @@ void Network::add_ports(const Options& options, uint32_t workers, uint32_t frame
 void Network::start_ticking() {
   constexpr timespec kTick{0, 1'000'000'000 / Neighbours::kTicksPerSecond};
   constexpr itimerspec kForGood{kTick, kTick};
-  timer_ = ipc::Fd::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create");
+  timer_ = ipc::make_timer();
   timerfd_settime(timer_.get(), 0, &kForGood, nullptr);
   poller_->watch(timer_.get(), [this] {
     uint64_t ticks = 0;

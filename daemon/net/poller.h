@@ -36,7 +36,7 @@ class Poller {
   }
 
  private:
-  ipc::Fd epoll_ = ipc::Fd::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
+  ipc::Fd epoll_ = ipc::make_epoll();
   std::map<int, std::function<void()>> handlers_;
 };
 

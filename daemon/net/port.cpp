@@ -15,7 +15,6 @@ PortCounters Port::counters() const {
 
 void Port::join(const wire::Gid& group) {
   if (groups_.contains(group)) return;
-  ipc::require(groups_.size() < kMaxGroups, ENOMEM, "the port has its limit of 1024 multicast groups");
   subscribe(group, true);
   groups_.insert(group);
   update_sieve();

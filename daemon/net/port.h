@@ -22,8 +22,6 @@ struct PortSetup {
 // A device's link to the world outside the daemon. For the control thread. Failures throw ipc::Error.
 class Port {
  public:
-  static constexpr size_t kMaxGroups = 1024;
-
   // An address of the port from which a destination can be reached.
   struct Offer {
     wire::Gid source;

@@ -60,10 +60,7 @@ class PortQueue::Use {
 };
 
 PortQueue::PortQueue(uint16_t vlan, int host_fd, uint32_t senders)
-    : vlan_(vlan),
-      host_fd_(host_fd),
-      from_senders_(senders),
-      epoll_(ipc::Fd::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")) {
+    : vlan_(vlan), host_fd_(host_fd), from_senders_(senders), epoll_(ipc::make_epoll()) {
   sieve_ = owned_sieve_.get();
   if (!watch_for_input(epoll_, bell_fd_.get())) ipc::throw_errno("epoll_ctl");
 }

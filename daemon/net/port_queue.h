@@ -69,7 +69,7 @@ class PortQueue {
   std::deque<Mailbox> from_senders_;
   Mailbox to_host_;
   Bell bell_;
-  ipc::Fd bell_fd_ = make_eventfd(), epoll_;
+  ipc::Fd bell_fd_ = ipc::make_eventfd(), epoll_;
 
   std::unique_ptr<DriverQueue> owned_driver_;
   std::unique_ptr<const Sieve> owned_sieve_ = std::make_unique<Sieve>();

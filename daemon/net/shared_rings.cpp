@@ -72,7 +72,7 @@ class SharedQueue : public DriverQueue {
     for (rte_mbuf* frame : frames.first(count)) {
       SharedRing::Slot& slot = ring.slots[out_.count++ % SharedRing::kSlots];
       slot.length.store(frame->data_len, std::memory_order_relaxed);
-      std::memcpy(slot.bytes.data(), bytes_in(frame).data(), frame->data_len);
+      memory::copy(slot.bytes.data(), bytes_in(frame).data(), frame->data_len);
     }
     ring.written.store(out_.count, std::memory_order_release);
     ring.bell.ring(out_.bell_fd);
@@ -114,7 +114,7 @@ class SharedQueue : public DriverQueue {
 std::vector<ipc::Fd> make_shared_rings(uint32_t workers) {
   std::vector<ipc::Fd> fds;
   fds.push_back(ipc::make_sealed_memory("roced-link", workers * sizeof(SharedRing)));
-  while (fds.size() <= workers) fds.push_back(make_eventfd());
+  while (fds.size() <= workers) fds.push_back(ipc::make_eventfd());
   return fds;
 }
 

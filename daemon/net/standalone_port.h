@@ -23,7 +23,7 @@ class StandalonePort : public Port {
   rte_mempool* const pool_;
 
  private:
-  static constexpr size_t kMostWaiting = 2 * kMaxGroups;
+  static constexpr size_t kMostWaiting = 8 * ipc::kMaxGroups;
 
   std::optional<wire::Mac> solicit(const wire::Gid& neighbour) override;
   void subscribe(const wire::Gid& group, bool member) override;
@@ -33,7 +33,7 @@ class StandalonePort : public Port {
   void send(const IpHost::Bytes& frame);
   void send_backlog();
 
-  ipc::Fd frames_waiting_ = make_eventfd();
+  ipc::Fd frames_waiting_ = ipc::make_eventfd();
   std::optional<IpHost> host_;
   std::deque<IpHost::Bytes> backlog_;
   uint64_t unsent_ = 0;

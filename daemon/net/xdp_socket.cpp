@@ -77,7 +77,7 @@ class XdpSocket {
         continue;
       }
       const uint64_t chunk = free_[--free_count_];
-      std::memcpy(memory_.data() + chunk, bytes_in(frame).data(), frame->data_len);
+      memory::copy(memory_.data() + chunk, bytes_in(frame).data(), frame->data_len);
       *xsk_ring_prod__tx_desc(&out_, index) = {chunk, frame->data_len, 0};
       xsk_ring_prod__submit(&out_, 1);
     }

@@ -3,9 +3,9 @@
 
 #include <memory>
 
+#include "daemon/net/bpf_filters.h"
 #include "daemon/net/driver_queue.h"
 #include "daemon/net/netlink.h"
-#include "daemon/net/xdp_filter.h"
 
 namespace roced::net {
 

@@ -109,7 +109,7 @@ Totals gather_totals(const control::Daemon& daemon) {
   totals.objects = object_counts(daemon);
   add_cm(totals, daemon.cm);
   totals.mapped_bytes = nic.mapped.bytes;
-  totals.lost_events = nic.lost_events.load();
+  totals.lost_events = nic.event_backlogs.lost();
   totals.stalled_clients = nic.stalled_clients;
   return totals;
 }

@@ -1,6 +1,6 @@
 # Configuration, logging, privileges and systemd.
-service_sources = files('../config.cpp', '../main.cpp',
-  'accounts.cpp', 'config_file.cpp', 'config_text.cpp', 'configure.cpp', 'cores.cpp', 'log.cpp', 'privileges.cpp',
+service_sources = files(
+  'arguments.cpp', 'config_file.cpp', 'config_text.cpp', 'configure.cpp', 'cores.cpp', 'log.cpp', 'privileges.cpp',
   'settings.cpp', 'suggest.cpp', 'supervisor.cpp',
 )
 # Only for linking: toml++'s definitions would otherwise go to every file of the daemon.

@@ -32,14 +32,14 @@ uint64_t needed_later(const net::PortOptions& port) {
 
 // Credentials belong to each thread, and some threads are DPDK's. So each is sent a signal, and changes its own.
 struct Confinement {
-  const Account* account = nullptr;
+  const server::Account* account = nullptr;
   uint64_t kept = 0;
   std::atomic<int> result = 0;
 } confinement;
 
 // Gives an errno. Safe in a signal handler. The C library's calls would reach for the other threads.
 int confine_this_thread() {
-  if (const Account* account = confinement.account) {
+  if (const server::Account* account = confinement.account) {
     int death_signal = 0;  // a change of user clears it
     prctl(PR_GET_PDEATHSIG, &death_signal);
     if (prctl(PR_SET_KEEPCAPS, 1UL) != 0 ||
@@ -92,7 +92,7 @@ std::vector<pid_t> other_threads() {
   return threads;
 }
 
-int confine_all_threads(const Account* account, uint64_t kept) {
+int confine_all_threads(const server::Account* account, uint64_t kept) {
   confinement.account = account;
   confinement.kept = kept;
   struct sigaction action {};
@@ -108,7 +108,7 @@ int confine_all_threads(const Account* account, uint64_t kept) {
 
 }  // namespace
 
-void become(const Account& user) {
+void become(const server::Account& user) {
   if (user.uid == geteuid()) return;
   if (const int error = confine_all_threads(&user, ~uint64_t{0}); error != 0) {
     throw ipc::Error(error, "cannot become the user " + user.name + ": " + std::generic_category().message(error) +

@@ -1,14 +1,14 @@
 #pragma once
 
 #include "daemon/net/options.h"
-#include "daemon/service/accounts.h"
+#include "daemon/server/accounts.h"
 
 namespace roced::service {
 
 // Both act on every thread, and throw ipc::Error.
 
 // Keeps the capabilities for now.
-void become(const Account& user);
+void become(const server::Account& user);
 // For when the ports are open: keeps only the capabilities that they need later, and can never gain more.
 void drop_privileges(const net::Options& network);
 

@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "daemon/observe/listen_address.h"
+#include "daemon/server/listen_address.h"
 #include "daemon/service/cores.h"
 #include "daemon/service/suggest.h"
 #include "ipc/socket.h"
@@ -52,7 +52,7 @@ std::vector<Setting> daemon_settings() {
       {"metrics", Type::kNumber, "[ADDRESS:]PORT", R"("127.0.0.1:9479")",
        "Serve Prometheus metrics; on 127.0.0.1 unless an address is given",
        [](Config& config, Text text) {
-         observe::parse_listen_address(text);
+         server::parse_listen_address(text);
          config.metrics = text;
        }},
       {"metrics-clients", Type::kSwitch, "", "true", "Add each client's process name and object counts to the metrics",
@@ -68,14 +68,14 @@ std::vector<Setting> access_settings() {
          config.socket = text;
        }},
       {"socket-owner", Type::kNumber, "USER", R"("roced")", "Its owner (default: the daemon's user)",
-       [](Config& config, Text text) { config.socket_access.owner = find_account(text).uid; }},
+       [](Config& config, Text text) { config.socket_access.owner = server::find_account(text).uid; }},
       {"socket-group", Type::kNumber, "GROUP", R"("roced")", "Its group (default: the daemon's group)",
-       [](Config& config, Text text) { config.socket_access.group = find_group(text); }},
+       [](Config& config, Text text) { config.socket_access.group = server::find_group(text); }},
       {"socket-mode", Type::kMode, "OCTAL", R"("660")",
        "Its mode: whoever may write may connect (default: 660 with a group, or else by the umask)",
        [](Config& config, Text text) { config.socket_access.mode = parse_mode(text); }},
       {"user", Type::kNumber, "USER", R"("roced")", "Become this user once the ports are open",
-       [](Config& config, Text text) { config.user = find_account(text); }},
+       [](Config& config, Text text) { config.user = server::find_account(text); }},
   };
 }
 
@@ -156,8 +156,8 @@ std::vector<Setting> port_settings() {
 
 // A number that `parse` reads, stored at `member` of the `part` of the configuration.
 template <class Part, class Value, class Parse>
-Setting quantity(Text name, Text value_name, Part Config::*part, Value Part::*member, Parse parse, const char* least,
-                 Text example, Text help) {
+Setting quantity(Text name, Text value_name, Part control::NicSettings::*part, Value Part::*member, Parse parse,
+                 const char* least, Text example, Text help) {
   const auto apply = [=](Config& config, Text text) {
     if (parse(text) < parse(least)) throw std::invalid_argument("'" + text + "' is too small; give at least " + least);
     config.*part.*member = static_cast<Value>(parse(text));

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "daemon/config.h"
+#include "daemon/service/config.h"
 
 namespace roced::service {
 

@@ -7,12 +7,12 @@
 
 namespace roced::service {
 
-Supervisor::Supervisor(control::Server& server, const std::string& status) : server_(server) {
+Supervisor::Supervisor(server::Server& server, const std::string& status) : server_(server) {
   if (uint64_t microseconds = 0; sd_watchdog_enabled(0, &microseconds) > 0) {
     const uint64_t period = std::max<uint64_t>(microseconds / 4, 1000);
     const timespec interval{static_cast<time_t>(period / 1'000'000), static_cast<long>(period % 1'000'000 * 1000)};
     const itimerspec repeating{interval, interval};
-    timer_ = ipc::Fd::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create");
+    timer_ = ipc::make_timer();
     timerfd_settime(timer_.get(), 0, &repeating, nullptr);
     server_.on_readable(timer_.get(), [this] { feed_watchdog(); });
   }

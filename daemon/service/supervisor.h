@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/control/server.h"
+#include "daemon/server/server.h"
 
 namespace roced::service {
 
@@ -8,7 +8,7 @@ namespace roced::service {
 class Supervisor {
  public:
   // Says that the daemon is ready. Throws ipc::Error.
-  Supervisor(control::Server& server, const std::string& status);
+  Supervisor(server::Server& server, const std::string& status);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor();
@@ -16,7 +16,7 @@ class Supervisor {
  private:
   void feed_watchdog();
 
-  control::Server& server_;
+  server::Server& server_;
   ipc::Fd timer_;
 };
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "daemon/memory/backing.h"
 #include "daemon/wire/encode.h"
 
 namespace roced::transport {
@@ -12,17 +13,19 @@ namespace roced::transport {
 // A batch of buffers for outgoing frames. The protocol fills them in order, the worker seals them, and the owner of the
 // link sends them and supplies more. A full sink is back-pressure: the QP waits, and nothing is lost.
 struct FrameSink {
-  static constexpr uint32_t kCapacity = 32;
-  // A batch of full-size frames is cut short, so that it is still in the cache when it is sealed and received.
-  static constexpr uint32_t kLargeFrames = 8, kLargeFrameBytes = 4096;
+  static constexpr uint32_t kCapacity = wire::kLongestRun;
+  static constexpr uint32_t kLargeFrameBytes = 4096;
 
   std::array<uint8_t*, kCapacity> buffers{};  // each of wire::kMaxFrame bytes
   std::array<uint16_t, kCapacity> lengths{};
   uint32_t supplied = 0, filled = 0, sealed = 0, bytes = 0;
+  uint32_t sealed_early = 0;  // a bit for each frame from `sealed` on that has its ICRC already
+  // A batch of full-size frames is cut short, so that it is still in the cache when it is received in this process.
+  uint32_t most_large = 8;
 
   // How many frames of any size are sure to fit.
   uint32_t room() const {
-    return std::min(supplied - filled, kLargeFrames - std::min(bytes / kLargeFrameBytes, kLargeFrames));
+    return std::min(supplied - filled, most_large - std::min(bytes / kLargeFrameBytes, most_large));
   }
   uint32_t room_for_small() const { return room() != 0 ? supplied - filled : 0; }
   // A buffer that is written but not committed is simply used again.
@@ -31,14 +34,34 @@ struct FrameSink {
     lengths[filled++] = length;
     bytes += length;
   }
+  void commit(const wire::Draft& draft, std::span<const uint8_t> payload) {
+    if (payload.size() >= wire::kLeastCopiedPayload && wire::fill_and_seal(next(), draft, payload)) {
+      sealed_early |= 1U << filled;
+    } else {
+      memory::copy(draft.payload, payload.data(), payload.size());
+    }
+    commit(draft.frame_bytes);
+  }
   void append(std::span<const uint8_t> frame) {
     std::ranges::copy(frame, next());
     commit(frame.size());
   }
-  // Sealing a batch after it is written, rather than each frame at once, lets the stores retire before the CRC loads
+  // Sealing small frames as a batch, rather than each as it is written, lets the stores retire before the CRC loads
   // them back.
   void seal() {
-    for (; sealed < filled; sealed++) wire::seal(buffers[sealed], lengths[sealed]);
+    const uint32_t early = std::exchange(sealed_early, 0);
+    const auto is_unsealed_ipv4 = [&](uint32_t i) {
+      return (early >> i & 1) == 0 && wire::header_at<wire::Ethernet>(buffers[i]).type == wire::kEtherTypeIpv4;
+    };
+    for (uint32_t first = std::exchange(sealed, filled), end = first; first < filled;
+         first = std::max(end, first + 1)) {
+      for (end = first; end < filled && lengths[end] == lengths[first] && is_unsealed_ipv4(end);) end++;
+      if (end > first + 1) {
+        wire::seal_ipv4(std::span(buffers).subspan(first, end - first), lengths[first]);
+      } else if ((early >> first & 1) == 0) {
+        wire::seal(buffers[first], lengths[first]);
+      }
+    }
   }
   // Removes those of the sealed frames from `first` on that `unwanted` names.
   template <class Unwanted>
@@ -56,7 +79,7 @@ struct FrameSink {
   }
   // Returns how many frames there were.
   uint32_t clear() {
-    sealed = bytes = 0;
+    sealed = sealed_early = bytes = 0;
     return std::exchange(filled, 0);
   }
 };

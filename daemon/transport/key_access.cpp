@@ -86,6 +86,19 @@ bool gather(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffer
   return transfer<Action::kLocalRead>(context, qp, qp.actor, buffers, offset, out.size(), read);
 }
 
+bool commit_part(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset, uint32_t bytes,
+                 FrameSink& sink, const wire::Draft& draft) {
+  if (bytes < wire::kLeastCopiedPayload || work.is_inline() || work.wqe.count != 1) {
+    if (!read_message(context, qp, work, offset, {draft.payload, bytes})) return false;
+    sink.commit(draft.frame_bytes);
+    return true;
+  }
+  const auto read = [&](LocalBuffer& /*buffer*/, const memory::Backing& backing, uint64_t at, size_t /*done*/,
+                        size_t /*bytes*/,
+                        size_t left) { return commit_from(context, sink, draft, backing, at, bytes, left); };
+  return transfer<Action::kLocalRead>(context, qp, qp.actor, work.buffers(), offset, bytes, read);
+}
+
 bool scatter(Context& context, const QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers,
              uint32_t offset, std::span<const uint8_t> in, bool more) {
   const auto write = [&](LocalBuffer& buffer, const memory::Backing& backing, uint64_t at, size_t done, size_t bytes,

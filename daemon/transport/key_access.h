@@ -39,6 +39,18 @@ inline bool check_copied(Context& context, const QueuePair& qp, keys::Action act
   return grant.backing->mapped_at(grant.offset, sge.length);
 }
 
+// Commits a draft with its payload from granted memory. The last four arguments are as for Stage::view.
+inline bool commit_from(Context& context, FrameSink& sink, const wire::Draft& draft, const memory::Backing& backing,
+                        uint64_t offset, uint32_t bytes, uint64_t granted) {
+  if (const uint8_t* from = context.stage.view(backing, offset, bytes, granted)) {
+    sink.commit(draft, {from, bytes});
+    return true;
+  }
+  if (!backing.read(offset, draft.payload, bytes)) return false;
+  sink.commit(draft.frame_bytes);
+  return true;
+}
+
 // Checks all the buffers of a message before any of it is sent.
 bool check_sources(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers);
 // Notes the mappings of buffers that will be filled later. A bad one fails only when data reaches it.
@@ -58,5 +70,9 @@ inline bool read_message(Context& context, const QueuePair& qp, SendWork& work, 
   std::memcpy(out.data(), work.inline_data() + offset, out.size());
   return true;
 }
+
+// Commits a draft with the `bytes` at `offset` of a message to send.
+bool commit_part(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset, uint32_t bytes,
+                 FrameSink& sink, const wire::Draft& draft);
 
 }  // namespace roced::transport

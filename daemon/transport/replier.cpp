@@ -71,15 +71,16 @@ bool send_response(Context& context, QueuePair& qp, FrameSink& sink, SavedReques
   const uint32_t bytes =
       opcode == Opcode::kAtomicAcknowledge ? 0 : std::min<uint64_t>(saved.read.length - offset, qp.mtu());
   const wire::Draft draft = wire::write_headers(sink.next(), qp.envelope, headers, bytes);
-  if (bytes != 0) {
+  if (bytes == 0) {
+    sink.commit(draft.frame_bytes);
+  } else {
     const keys::Grant grant = check_access(context, qp, keys::Action::kRemoteRead, saved.read);
     if (!grant || !check_copied(context, qp, keys::Action::kRemoteRead, saved.read,
-                                context.stage.read(*grant.backing, grant.offset + offset, {draft.payload, bytes},
-                                                   saved.read.length - offset))) {
+                                commit_from(context, sink, draft, *grant.backing, grant.offset + offset, bytes,
+                                            saved.read.length - offset))) {
       return false;
     }
   }
-  sink.commit(draft.frame_bytes);
   saved.sent++;
   saved.answered |= info(opcode).has(wire::kLast);
   return true;

@@ -87,8 +87,7 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
                               .operand = work.wqe.atomic.swap_or_add,
                               .compare = work.wqe.atomic.compare};
   const wire::Draft draft = wire::write_headers(sink.next(), qp.envelope, headers, payload);
-  if (!read_message(context, qp, work, offset, {draft.payload, payload})) return false;
-  sink.commit(draft.frame_bytes);
+  if (!commit_part(context, qp, work, offset, payload, sink, draft)) return false;
 
   work.resumed |= offset != 0;
   state.next = last ? work.end : state.next + 1;

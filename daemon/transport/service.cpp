@@ -1,7 +1,5 @@
 #include "daemon/transport/service.h"
 
-#include <sys/mman.h>
-
 #include "daemon/transport/completions.h"
 #include "daemon/transport/datagram.h"
 #include "daemon/transport/replier.h"
@@ -23,6 +21,10 @@ Drop check_connection(const QueuePair& qp, uint32_t link, const wire::Packet& pa
   const bool ours = qp.service == wire::Service::kUd ? device_of(link) == device_of(qp.link)
                                                      : link == qp.link && qp.envelope.is_return_path(packet);
   return ours ? Drop::kNone : Drop::kWrongPath;
+}
+
+void deliver_to_connection(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  info(packet.opcode).is_response() ? receive_response(context, qp, packet) : receive_request(context, qp, packet);
 }
 
 [[gnu::noinline]] void deliver_unreliably(Context& context, QueuePair& qp, const wire::Packet& packet) {
@@ -77,6 +79,20 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
   return true;
 }
 
+size_t deliver_run(Context& context, QueuePair& qp, wire::Packet& packet, wire::Run frames) {
+  const wire::OpcodeInfo opcode = info(packet.opcode);
+  size_t done = 0;
+  while (done < frames.size() && qp.state() != IBV_QPS_ERR) {
+    const size_t simple = opcode.is_response() ? receive_responses(context, qp, packet, frames.subspan(done))
+                                               : receive_requests(context, qp, packet, frames.subspan(done));
+    done += simple;
+    if (simple != 0) continue;
+    wire::reparse(frames[done++], opcode, packet);
+    deliver_to_connection(context, qp, packet);
+  }
+  return done;
+}
+
 Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   Progress progress = Progress::kIdle;
   qp.rate.paused_until = kNever;
@@ -97,18 +113,14 @@ Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t qu
   return qp.is_stopped() ? std::max(progress, flush(context, qp, quota)) : progress;
 }
 
-void release_scratch(QueuePair& qp) {
+std::span<uint8_t> spare_scratch(const QueuePair& qp) {
   const ResponderState& state = qp.responder;
   if (qp.sends.completed() != qp.sends.fetched() || state.open != wire::Operation::kUnknown || state.has_receive ||
       state.holds_completions())
-    return;
+    return {};
   // A peer may repeat a READ or an atomic at any time, so those are kept.
-  const auto start =
-      reinterpret_cast<uintptr_t>(state.saved_count == 0 ? static_cast<void*>(qp.scratch) : &qp.scratch->write);
-  static const size_t page = sysconf(_SC_PAGESIZE);
-  const uintptr_t first = ipc::round_up(start, page),
-                  end = (reinterpret_cast<uintptr_t>(qp.scratch) + Scratch::bytes(qp.shape)) / page * page;
-  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+  return std::span(reinterpret_cast<uint8_t*>(qp.scratch), Scratch::bytes(qp.shape))
+      .subspan(state.saved_count == 0 ? 0 : sizeof qp.scratch->saved);
 }
 
 }  // namespace roced::transport

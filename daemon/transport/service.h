@@ -10,15 +10,14 @@ namespace roced::transport {
 // Returns false if the packet was not for this connection. Otherwise the QP needs a turn.
 bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet& packet);
 
-// The rest of `deliver`, for an RC packet that is known to pass its checks.
-inline void deliver_to_connection(Context& context, QueuePair& qp, const wire::Packet& packet) {
-  info(packet.opcode).is_response() ? receive_response(context, qp, packet) : receive_request(context, qp, packet);
-}
+// For intact frames that repeat the headers of an RC packet that `deliver` has just taken. It overwrites `packet`.
+// Returns how many it took, which is all of them unless the QP is in ERR.
+size_t deliver_run(Context& context, QueuePair& qp, wire::Packet& packet, wire::Run frames);
 
 // Does whatever the QP can do now, sending at most about `quota` packets.
 Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota);
 
-// Gives back to the system the pages of scratch memory that a QP with nothing under way does not need.
-void release_scratch(QueuePair& qp);
+// The part of a QP's scratch memory whose contents no longer matter. It is empty while anything is under way.
+std::span<uint8_t> spare_scratch(const QueuePair& qp);
 
 }  // namespace roced::transport

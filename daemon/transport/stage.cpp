@@ -5,18 +5,16 @@
 
 namespace roced::transport {
 
-bool Stage::read_ahead(const memory::Backing& backing, uint64_t offset, std::span<uint8_t> out, uint64_t granted) {
-  if (ahead_ != &backing || offset != start_ + used_ || out.size() > size_ - used_) {
+const uint8_t* Stage::read_ahead(const memory::Backing& backing, uint64_t offset, size_t bytes, uint64_t granted) {
+  if (ahead_ != &backing || offset != start_ + used_ || bytes > size_ - used_) {
     start_ = offset;
     size_ = std::min<uint64_t>({granted, budget_, buffer_.size()});
     used_ = 0;
     // Where part of the range is bad, the packets before that part must still go.
-    ahead_ = size_ > out.size() && backing.read(offset, buffer_.data(), size_) ? &backing : nullptr;
-    if (ahead_ == nullptr) return backing.read(offset, out.data(), out.size());
+    ahead_ = size_ > bytes && backing.read(offset, buffer_.data(), size_) ? &backing : nullptr;
+    if (ahead_ == nullptr) return nullptr;
   }
-  std::memcpy(out.data(), &buffer_[used_], out.size());
-  used_ += out.size();
-  return true;
+  return &buffer_[std::exchange(used_, used_ + bytes)];
 }
 
 bool Stage::write_behind(const memory::Backing& backing, uint64_t offset, std::span<const uint8_t> in,
@@ -34,7 +32,7 @@ bool Stage::write_behind(const memory::Backing& backing, uint64_t offset, std::s
     start_ = offset;
     size_ = 0;
   }
-  std::memcpy(&buffer_[size_], in.data(), in.size());
+  memory::copy(&buffer_[size_], in.data(), in.size());
   size_ += in.size();
   if (!more) write_out();
   return message != keys::Generation::kNever;

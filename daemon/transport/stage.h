@@ -23,10 +23,15 @@ class Stage {
     budget_ = bytes;
   }
 
+  // Where the bytes of one packet lie until the next call, if they are mapped or worth reading ahead; or else null.
   // `granted` is how many bytes of the message, from `offset` on, the grant covers.
+  const uint8_t* view(const memory::Backing& backing, uint64_t offset, size_t bytes, uint64_t granted) {
+    const uint8_t* host = backing.mapped_at(offset, bytes);
+    return host != nullptr ? host : read_ahead(backing, offset, bytes, granted);
+  }
   bool read(const memory::Backing& backing, uint64_t offset, std::span<uint8_t> out, uint64_t granted) {
-    const uint8_t* host = backing.mapped_at(offset, out.size());
-    if (host == nullptr) return read_ahead(backing, offset, out, granted);
+    const uint8_t* host = view(backing, offset, out.size(), granted);
+    if (host == nullptr) return backing.read(offset, out.data(), out.size());
     memory::copy(out.data(), host, out.size());
     return true;
   }
@@ -48,7 +53,7 @@ class Stage {
   }
 
  private:
-  bool read_ahead(const memory::Backing& backing, uint64_t offset, std::span<uint8_t> out, uint64_t granted);
+  const uint8_t* read_ahead(const memory::Backing& backing, uint64_t offset, size_t bytes, uint64_t granted);
   bool write_behind(const memory::Backing& backing, uint64_t offset, std::span<const uint8_t> in,
                     keys::Generation& message, bool more);
   void write_out();

@@ -140,4 +140,23 @@ inline void seal(uint8_t* frame, size_t frame_bytes) {
   boost::endian::store_little_u32(ip + covered, ipv4 ? icrc_ipv4(ip, covered) : icrc_ipv6(ip, covered));
 }
 
+// The same for IPv4 frames of one size, at most kLongestRun of them.
+inline void seal_ipv4(std::span<uint8_t* const> frames, size_t frame_bytes) {
+  std::array<uint32_t, kLongestRun> icrcs;
+  many_icrc_ipv4(frames, sizeof(Ethernet), frame_bytes - sizeof(Ethernet) - kIcrcBytes, icrcs.data());
+  for (size_t i = 0; i < frames.size(); i++)
+    boost::endian::store_little_u32(frames[i] + frame_bytes - kIcrcBytes, icrcs[i]);
+}
+
+// The last two steps at once, for a payload of kLeastCopiedPayload or more. False, with nothing done, if there is no
+// kernel for that.
+inline bool fill_and_seal(uint8_t* frame, const Draft& draft, std::span<const uint8_t> payload) {
+  if (copying_icrc_ipv4 == nullptr || header_at<Ethernet>(frame).type != kEtherTypeIpv4) return false;
+  uint8_t* ip = frame + sizeof(Ethernet);
+  const size_t covered = draft.frame_bytes - sizeof(Ethernet) - kIcrcBytes;
+  boost::endian::store_little_u32(ip + covered,
+                                  copying_icrc_ipv4(ip, covered, {draft.payload, payload.size()}, payload.data()));
+  return true;
+}
+
 }  // namespace roced::wire

@@ -21,6 +21,10 @@ uint32_t portable(const std::array<uint8_t, size>& mask, const uint8_t* ip, size
 
 uint32_t portable_ipv4(const uint8_t* ip, size_t length) { return portable(kIcrcMaskIpv4, ip, length); }
 
+void one_by_one(std::span<const uint8_t* const> frames, size_t offset, size_t length, uint32_t* icrcs) {
+  for (const uint8_t* frame : frames) *icrcs++ = icrc_ipv4(frame + offset, length);
+}
+
 }  // namespace
 
 std::span<const IcrcKernel> icrc_kernels() {
@@ -33,6 +37,9 @@ std::span<const IcrcKernel> icrc_kernels() {
 }
 
 const IcrcFunction icrc_ipv4 = icrc_kernels().front().ipv4;
+const CopyingIcrcFunction copying_icrc_ipv4 = icrc_kernels().front().copying_ipv4;
+const ManyIcrcFunction many_icrc_ipv4 =
+    icrc_kernels().front().many_ipv4 != nullptr ? icrc_kernels().front().many_ipv4 : one_by_one;
 
 uint32_t icrc_ipv6(const uint8_t* ip, size_t length) { return portable(kIcrcMaskIpv6, ip, length); }
 

@@ -98,16 +98,23 @@ Drop parse_transport(std::span<const uint8_t> bytes, Packet& packet) {
 
 }  // namespace
 
-Drop HeaderPredictor::reparse(std::span<const uint8_t> frame, Packet& packet) {
-  const uint8_t *ip = frame.data() + sizeof(Ethernet), *bth = ip + sizeof(Ipv4) + sizeof(Udp);
-  const size_t covered = header_at<Ipv4>(ip).total_length - kIcrcBytes;
-  if (icrc_ipv4(ip, covered) != boost::endian::load_little_u32(ip + covered)) return Drop::kBadIcrc;
-  const OpcodeInfo opcode = info(packet.opcode);
+size_t count_intact(Run frames) {
+  const size_t covered = header_at<Ipv4>(frames[0] + sizeof(Ethernet)).total_length - kIcrcBytes;
+  std::array<uint32_t, kLongestRun> icrcs;
+  many_icrc_ipv4(frames, sizeof(Ethernet), covered, icrcs.data());
+  size_t count = 0;
+  while (count < frames.size() &&
+         icrcs[count] == boost::endian::load_little_u32(frames[count] + sizeof(Ethernet) + covered))
+    count++;
+  return count;
+}
+
+void reparse(const uint8_t* frame, OpcodeInfo opcode, Packet& packet) {
+  const uint8_t *ip = frame + sizeof(Ethernet), *bth = ip + sizeof(Ipv4) + sizeof(Udp);
   parse_sequence(header_at<Bth>(bth), packet);
   parse_extensions(bth + sizeof(Bth), opcode, packet);
   packet.addresses = {ip + offsetof(Ipv4, source), packet.addresses.size()};
   packet.payload = {bth + sizeof(Bth) + opcode.extension_bytes, packet.payload.size()};
-  return Drop::kNone;
 }
 
 Drop parse(std::span<const uint8_t> frame, Packet& packet) {

@@ -26,8 +26,6 @@ class HeaderPredictor {
     return frame.size() == frame_bytes_ && frame_bytes_ != 0 &&
            std::memcmp(known_.data(), frame.data() + kFirst, known_.size()) == 0;
   }
-  // Turns the packet that was remembered into that of a frame that was foreseen.
-  static Drop reparse(std::span<const uint8_t> frame, Packet& packet);
 
  private:
   static constexpr size_t kFirst = offsetof(Ethernet, type);
@@ -36,6 +34,14 @@ class HeaderPredictor {
   std::array<uint8_t, kEnd - kFirst> known_{};
   size_t frame_bytes_ = 0;
 };
+
+// Frames that one HeaderPredictor foresaw, at most kLongestRun of them.
+using Run = std::span<const uint8_t* const>;
+
+// How many of the first frames have the right ICRC.
+size_t count_intact(Run frames);
+// Turns the packet that was remembered into that of a frame of the run. `opcode` describes the packet's.
+void reparse(const uint8_t* frame, OpcodeInfo opcode, Packet& packet);
 
 // The destination QP of an unchecked frame, for choosing the worker that will parse it.
 inline std::optional<Qpn> peek_destination(std::span<const uint8_t> frame) {

@@ -16,7 +16,8 @@ using namespace std::chrono_literals;
 
 constexpr size_t kLoopStackBytes = 1 << 20;
 constexpr transport::Time kLongestTick = 10ms;
-constexpr uint32_t kQuietTicks = 50;  // without a transfer, before the watcher sleeps
+constexpr uint32_t kQuietTicks = 50;   // without a transfer, before the watcher sleeps
+constexpr int kTimeoutsOfOneUser = 2;  // so one program that hangs does not cost its user the others
 
 // Whether a thread is waiting for something other than a processor. Nothing if that cannot be found out.
 std::optional<bool> is_blocked(pid_t thread) {
@@ -33,8 +34,9 @@ std::optional<bool> is_blocked(pid_t thread) {
 struct Carrier::Shift {
   static constexpr uint64_t kBeingRelieved = UINT64_MAX - 1, kRelieved = UINT64_MAX;
 
-  std::atomic<uint64_t> call = 0;  // odd during a transfer, which the next two describe
+  std::atomic<uint64_t> call = 0;  // odd during a transfer, which the next three describe
   std::atomic<memory::ClientProcess*> client = nullptr;
+  std::atomic<memory::ClientUser*> user = nullptr;
   std::atomic<uint64_t> pass = 0;
   std::atomic<pid_t> thread = 0;
   std::shared_ptr<memory::ClientProcess> condemned;
@@ -104,6 +106,7 @@ void Carrier::carry(Shift& shift) {
   for (uint64_t call = 1; (loop_ = std::move(loop_).resume()); call += 2) {
     const memory::Transfer transfer = *transfer_;
     shift.client.store(transfer.process.client, std::memory_order_relaxed);
+    shift.user.store(transfer.process.client->user.get(), std::memory_order_relaxed);
     shift.pass.store(context_.counters.passes, std::memory_order_relaxed);
     shift.call = call;
     if (!watching_ && !watching_.exchange(true)) sem_post(&wanted_);
@@ -141,7 +144,7 @@ bool Carrier::run(const memory::Transfer& transfer) {
 void Carrier::watch() {
   pthread_setname_np(pthread_self(), ("watcher" + std::to_string(context_.worker)).c_str());
   const transport::Time tick = std::min(kLongestTick, setup_.timeout / 10);
-  std::map<memory::ClientProcess*, transport::Time> blocked_for;
+  std::map<const void*, transport::Time> blocked_for;  // by client, and by user
   uint64_t last_call = 0, pass = 0;
   for (uint32_t quiet = kQuietTicks; !stopping_; std::this_thread::sleep_for(tick)) {
     const uint64_t call = shift_->call;
@@ -152,9 +155,11 @@ void Carrier::watch() {
       continue;
     }
     memory::ClientProcess* client = shift_->client;
+    const memory::ClientUser* user = shift_->user;
     if (const uint64_t now = shift_->pass; now != std::exchange(pass, now)) blocked_for.clear();
     if (!is_blocked(shift_->thread).value_or(same_call) || shift_->call != call) continue;
-    if ((blocked_for[client] += tick) >= setup_.timeout) relieve(call, client);
+    const bool whole_user = user != nullptr && (blocked_for[user] += tick) >= kTimeoutsOfOneUser * setup_.timeout;
+    if ((blocked_for[client] += tick) >= setup_.timeout || whole_user) relieve(call, client, whole_user);
   }
 }
 
@@ -163,11 +168,12 @@ void Carrier::await_transfers(uint64_t last_call) {
   if (shift_->call == last_call) TEMP_FAILURE_RETRY(sem_wait(&wanted_));
 }
 
-void Carrier::relieve(uint64_t call, memory::ClientProcess* client) {
+void Carrier::relieve(uint64_t call, memory::ClientProcess* client, bool whole_user) {
   if (!shift_->call.compare_exchange_strong(call, Shift::kBeingRelieved)) return;
   // The loop stands still with its grant in hand, so the client is still there.
   shift_->condemned = client->shared_from_this();
   client->condemn();
+  if (whole_user) client->user->condemned = true;
   shift_->call = Shift::kRelieved;
   shift_->call.notify_one();
   eventfd_write(setup_.alarm->get(), 1);

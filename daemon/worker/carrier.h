@@ -22,7 +22,8 @@ class Carrier : memory::Escort {
  public:
   struct Setup {
     std::optional<unsigned> core;
-    // How long one client's transfers may block, in all, in one pass of the loop. Zero is no limit.
+    // How long one client's transfers may block, in all, in one pass of the loop; those of one untrusted user's clients
+    // may block for twice that. Zero is no limit.
     transport::Time timeout;
     // An eventfd, written when a client is condemned and when a stuck call returns.
     std::shared_ptr<const ipc::Fd> alarm;
@@ -45,7 +46,7 @@ class Carrier : memory::Escort {
   void carry(Shift& shift);
   void watch();
   void await_transfers(uint64_t last_call);
-  void relieve(uint64_t call, memory::ClientProcess* client);
+  void relieve(uint64_t call, memory::ClientProcess* client, bool whole_user);
 
   const Setup setup_;
   transport::Context& context_;

@@ -45,7 +45,7 @@ void Intake::account_for(std::span<const net::Frame> frames) {
 }
 
 void Intake::consume(std::span<net::Frame> frames) {
-  for (const net::Frame& frame : frames) scheduler_.receive(frame.link, frame.bytes());
+  scheduler_.receive(frames);
   net::free_frames(worker_ + 1 == outgoing_.size() ? frames : frames.first(pass_on(frames)));
 }
 

@@ -1,5 +1,7 @@
 #include "daemon/worker/scheduler.h"
 
+#include <sys/mman.h>
+
 #include "daemon/transport/replier.h"
 #include "daemon/transport/service.h"
 
@@ -14,16 +16,24 @@ void set_unwatched(ScheduledQp& qp, bool unwatched) {
   qp.receives.header().unwatched.store(unwatched && qp.state() == IBV_QPS_ERR ? 1 : 0, std::memory_order_relaxed);
 }
 
+bool is_watched(const ScheduledQp& qp) { return qp.active.is_linked() && qp.notice == ScheduledQp::Notice::kNone; }
+
+void give_back_pages(std::span<uint8_t> memory) {
+  static const size_t page = sysconf(_SC_PAGESIZE);
+  const auto start = reinterpret_cast<uintptr_t>(memory.data());
+  const uintptr_t first = ipc::round_up(start, page), end = (start + memory.size()) / page * page;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+}
+
 }  // namespace
 
 Scheduler::Scheduler(transport::Context& context, const std::vector<transport::FrameSink*>& sinks,
                      ManagementHandler on_management)
     : context_(context),
       sinks_(sinks),
-      links_(sinks.size()),
+      active_(sinks.size()),
       slots_(ipc::kQpSlots),
       on_management_(std::move(on_management)) {
-  for (size_t link = 0; link < sinks.size(); link++) links_[link].sink = sinks[link];
   context_.sinks = sinks_;
 }
 
@@ -35,13 +45,11 @@ void Scheduler::attach(ScheduledQp& qp) {
 void Scheduler::detach(ScheduledQp& qp) {
   end_burst();
   // The client may have seen a receive complete whose ACK is still owed.
-  transport::send_replies(context_, qp, *links_[qp.link].sink, 0);
+  transport::send_replies(context_, qp, *sinks_[qp.link], 0);
   slots_[ipc::qp_slot(value(qp.number))] = nullptr;
   qp.active.unlink();
   qp.waiting.unlink();
   qp.timer.unlink();
-  if (qp.service == wire::Service::kUd)
-    std::erase_if(members_, [&](const auto& member) { return member.second == &qp; });
 }
 
 void Scheduler::join(ScheduledQp& qp, const wire::Gid& group) { members_.emplace(group, &qp); }
@@ -56,25 +64,41 @@ void Scheduler::activate(ScheduledQp& qp) {
   qp.timer.unlink();
   if (!qp.active.is_linked()) qp.waiting.unlink();
   qp.active.unlink();  // its link may have changed
-  links_[qp.link].active.push_back(qp);
+  active_[qp.link].push_back(qp);
   qp.last_progress = context_.now;
+  qp.notice = ScheduledQp::Notice::kNone;
   set_unwatched(qp, false);
 }
 
 void Scheduler::doorbell(uint32_t slot) {
-  if (ScheduledQp* qp = slots_[slot]; qp != nullptr && !qp->active.is_linked()) activate(*qp);
+  if (ScheduledQp* qp = slots_[slot]; qp != nullptr && !is_watched(*qp)) activate(*qp);
 }
 
-[[gnu::flatten]] void Scheduler::receive(uint32_t link, std::span<const uint8_t> frame) {
-  context_.counters.frames_received++;
-  ScheduledQp* qp = foreseen_qp_;
-  if (!predictor_.foresaw(frame) || link != qp->link || qp->state() == IBV_QPS_ERR)
-    return receive_unforeseen(link, frame);
-  if (const wire::Drop drop = wire::HeaderPredictor::reparse(frame, packet_); drop != wire::Drop::kNone)
-    return context_.drop(drop);
-  qp->counters.received.add(1, frame.size());
-  transport::deliver_to_connection(context_, *qp, packet_);
-  if (!qp->waiting.is_linked() && transport::owes_reply(*qp)) owing_.push_back(*qp);
+void Scheduler::receive(std::span<const net::Frame> frames) {
+  context_.counters.frames_received += frames.size();
+  while (!frames.empty()) {
+    const size_t taken = predictor_.foresaw(frames.front().bytes()) ? receive_foreseen(frames) : 0;
+    if (taken == 0) receive_unforeseen(frames.front().link, frames.front().bytes());
+    frames = frames.subspan(std::max<size_t>(taken, 1));
+  }
+}
+
+// Returns how many of the first frames it took. It leaves any that must be dropped to the general path.
+size_t Scheduler::receive_foreseen(std::span<const net::Frame> frames) {
+  // A larger frame is placed right after its ICRC is checked, while it is in the first-level cache.
+  constexpr size_t kLargestInRun = 512;
+  ScheduledQp& qp = *foreseen_qp_;
+  const uint32_t bytes = frames.front().length;
+  const size_t most = std::min(frames.size(), bytes <= kLargestInRun ? wire::kLongestRun : 1);
+  std::array<const uint8_t*, wire::kLongestRun> run;
+  size_t count = 0;
+  for (; count < most && frames[count].link == qp.link && predictor_.foresaw(frames[count].bytes()); count++)
+    run[count] = frames[count].data;
+  if (count == 0) return 0;
+  count = transport::deliver_run(context_, qp, packet_, {run.data(), wire::count_intact({run.data(), count})});
+  qp.counters.received.add(count, count * bytes);
+  if (!qp.waiting.is_linked() && transport::owes_reply(qp)) owing_.push_back(qp);
+  return count;
 }
 
 [[gnu::flatten, gnu::noinline]] void Scheduler::receive_unforeseen(uint32_t link, std::span<const uint8_t> frame) {
@@ -90,7 +114,7 @@ void Scheduler::doorbell(uint32_t slot) {
 
 bool Scheduler::deliver(ScheduledQp& qp, uint32_t link) {
   if (!transport::deliver(context_, qp, link, packet_)) return false;
-  if (!qp.active.is_linked()) activate(qp);
+  if (!is_watched(qp)) activate(qp);
   qp.last_progress = context_.now;
   if (!qp.waiting.is_linked() && transport::owes_reply(qp)) owing_.push_back(qp);
   return true;
@@ -120,7 +144,7 @@ void Scheduler::send(uint32_t link, std::vector<uint8_t> frame) {
 
 bool Scheduler::send_loose_frames() {
   return 0 != std::erase_if(loose_frames_, [&](const auto& loose) {
-           transport::FrameSink& sink = *links_[loose.first].sink;
+           transport::FrameSink& sink = *sinks_[loose.first];
            if (sink.room() == 0) return false;
            sink.append(loose.second);
            return true;
@@ -129,7 +153,7 @@ bool Scheduler::send_loose_frames() {
 
 // One ACK for each QP of the last burst, ahead of all data, so that no peer waits for a busy link's round of turns.
 void Scheduler::send_acknowledgements() {
-  owing_.clear_and_dispose([&](ScheduledQp* qp) { transport::send_replies(context_, *qp, *links_[qp->link].sink, 0); });
+  owing_.clear_and_dispose([&](ScheduledQp* qp) { transport::send_replies(context_, *qp, *sinks_[qp->link], 0); });
 }
 
 bool Scheduler::run() {
@@ -138,49 +162,70 @@ bool Scheduler::run() {
   while (!timers_.empty() && timers_.begin()->wake_time() <= context_.now) activate(*timers_.begin());
   bool progress = !loose_frames_.empty() && send_loose_frames();
   if (context_.now >= next_cooling()) [[unlikely]] {
-    transport::release_scratch(cooling_.front());
-    cooling_.pop_front();
+    cool();
     progress = true;
   }
-  for (Link& link : links_) {
-    if (!link.active.empty()) progress |= run_link(link);
+  for (uint32_t link = 0; link < active_.size(); link++) {
+    if (!active_[link].empty()) progress |= run_link(link);
   }
   return progress;
 }
 
-bool Scheduler::run_link(Link& link) {
+void Scheduler::cool() {
+  ScheduledQp& qp = cooling_.front();
+  cooling_.pop_front();
+  const bool overlooked = qp.sends.completed() == qp.sends.fetched() && qp.state() != IBV_QPS_SQD &&
+                          qp.state() >= IBV_QPS_RTS && qp.sends.has_more();
+  overlooked ? activate(qp) : give_back_pages(transport::spare_scratch(qp));
+}
+
+bool Scheduler::run_link(uint32_t link) {
+  ActiveList& active = active_[link];
+  transport::FrameSink& sink = *sinks_[link];
   bool progress = false;
-  const ScheduledQp* last = &link.active.back();
+  const ScheduledQp* last = &active.back();
   for (;;) {
-    ScheduledQp& qp = link.active.front();
-    link.active.pop_front();
-    link.active.push_back(qp);
-    progress |= run_qp(qp, *link.sink) == Progress::kMade;
-    if (&qp == last || link.sink->room() == 0) return progress;
+    ScheduledQp& qp = active.front();
+    active.pop_front();
+    active.push_back(qp);
+    progress |= run_qp(qp, sink) == Progress::kMade;
+    if (&qp == last || sink.room() == 0) return progress;
   }
 }
 
 Progress Scheduler::run_qp(ScheduledQp& qp, transport::FrameSink& sink) {
-  // Announce parking first, so that the turn sees any request whose client did not see the announcement.
-  const bool parking = context_.now - qp.last_progress >= kLinger;
-  if (parking) {
+  const Progress progress = transport::take_turn(context_, qp, sink, transport::FrameSink::kCapacity);
+  if (progress == Progress::kIdle) {
+    wind_down(qp);
+    return progress;
+  }
+  qp.last_progress = context_.now;
+  if (std::exchange(qp.notice, ScheduledQp::Notice::kNone) != ScheduledQp::Notice::kNone) set_unwatched(qp, false);
+  return progress;
+}
+
+// After a turn that found nothing to do.
+void Scheduler::wind_down(ScheduledQp& qp) {
+  using enum ScheduledQp::Notice;
+  const transport::Time idle = context_.now - qp.last_progress;
+  if (qp.notice == kNone && idle >= kNoticeAfter) {
     set_unwatched(qp, true);
     ipc::full_fence();
-  }
-  const Progress progress = transport::take_turn(context_, qp, sink, transport::FrameSink::kCapacity);
-  if (progress != Progress::kIdle) {
+    qp.notice = kGiven;
     qp.last_progress = context_.now;
-    if (parking) set_unwatched(qp, false);
-  } else if (parking) {
+  } else if (qp.notice == kGiven && idle != transport::Time{}) {
+    // Only a later reading of the clock is sure to follow the notice: the worker may have been held up before it.
+    qp.notice = kTimed;
+    qp.last_progress = context_.now;
+  } else if (qp.notice == kTimed && idle >= kLinger - kNoticeAfter) {
     qp.active.unlink();
     cooling_.push_back(qp);
     if (qp.wake_time() != transport::kNever) timers_.insert(qp);
   }
-  return progress;
 }
 
 bool Scheduler::has_active() const {
-  return !loose_frames_.empty() || std::ranges::any_of(links_, [](const Link& link) { return !link.active.empty(); });
+  return !loose_frames_.empty() || !std::ranges::all_of(active_, &ActiveList::empty);
 }
 
 transport::Time Scheduler::next_deadline() const {

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "daemon/net/frame.h"
 #include "daemon/transport/frame_sink.h"
 #include "daemon/transport/queue_pair.h"
 #include "daemon/wire/parse.h"
@@ -20,6 +21,9 @@ using TimerHook = boost::intrusive::set_member_hook<AutoUnlink, boost::intrusive
 struct ScheduledQp : transport::QueuePair {
   using QueuePair::QueuePair;
 
+  enum class Notice : uint8_t { kNone, kGiven, kTimed };
+  Notice notice = Notice::kNone;  // to the client, that the QP is about to be parked
+
   boost::intrusive::list_member_hook<AutoUnlink> active;
   boost::intrusive::list_member_hook<AutoUnlink> waiting;  // while active, to send an ACK; while parked, to go cold
   TimerHook timer;
@@ -31,9 +35,14 @@ struct ScheduledQp : transport::QueuePair {
 // A QP is active, and has its send queue polled, from any event until it has been idle for kLinger. Then it is
 // parked, and costs nothing until a doorbell, a frame or its deadline. After kColdAfter it gives back its scratch
 // memory too.
+//
+// A client posts and then looks whether it must ring, with no fence between: a fence would wait for the entry's cache
+// line to come from this core. So its entry may show only after it has looked, by as long as a store takes, which is
+// microseconds at most. The client is therefore told to ring well before polling stops, and going cold looks once more.
 class Scheduler {
  public:
   static constexpr transport::Time kLinger = std::chrono::microseconds(100);
+  static constexpr transport::Time kNoticeAfter = std::chrono::microseconds(20);
   static constexpr transport::Time kColdAfter = std::chrono::milliseconds(500);
 
   // Takes a packet for QP1, or says why not.
@@ -47,13 +56,13 @@ class Scheduler {
   void detach(ScheduledQp& qp);
   // Also call this after changing a QP from outside.
   void activate(ScheduledQp& qp);
-  // A QP leaves its multicast groups when it is detached.
+  // A QP must leave its multicast groups before it is detached.
   void join(ScheduledQp& qp, const wire::Gid& group);
   void leave(ScheduledQp& qp, const wire::Gid& group);
   // A slot that holds no QP is ignored.
   void doorbell(uint32_t slot);
 
-  void receive(uint32_t link, std::span<const uint8_t> frame);
+  void receive(std::span<const net::Frame> frames);
   // Due after a burst of frames, before the worker announces quiescence or runs its QPs.
   void end_burst() {
     context_.stage.flush();
@@ -83,11 +92,9 @@ class Scheduler {
                                  boost::intrusive::member_hook<ScheduledQp, TimerHook, &ScheduledQp::timer>,
                                  boost::intrusive::constant_time_size<false>, boost::intrusive::compare<ByDeadline>>;
 
-  struct Link {
-    transport::FrameSink* sink = nullptr;
-    List<&ScheduledQp::active> active;
-  };
+  using ActiveList = List<&ScheduledQp::active>;
 
+  size_t receive_foreseen(std::span<const net::Frame> frames);
   void receive_unforeseen(uint32_t link, std::span<const uint8_t> frame);
   bool deliver(ScheduledQp& qp, uint32_t link);
   [[gnu::noinline]] void receive_unowned(uint32_t link);
@@ -96,12 +103,14 @@ class Scheduler {
   transport::Time next_cooling() const {
     return cooling_.empty() ? transport::kNever : cooling_.front().last_progress + kColdAfter;
   }
-  bool run_link(Link& link);
+  void cool();
+  void wind_down(ScheduledQp& qp);
+  bool run_link(uint32_t link);
   transport::Progress run_qp(ScheduledQp& qp, transport::FrameSink& sink);
 
   transport::Context& context_;
-  std::vector<transport::FrameSink*> sinks_;
-  std::vector<Link> links_;
+  std::vector<transport::FrameSink*> sinks_;  // both by link
+  std::vector<ActiveList> active_;
   std::vector<ScheduledQp*> slots_;
   List<&ScheduledQp::waiting> owing_, cooling_;
   Timers timers_;

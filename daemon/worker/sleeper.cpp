@@ -8,8 +8,7 @@
 
 namespace roced::worker {
 
-Sleeper::Sleeper()
-    : epoll_(ipc::Fd::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")), own_wake_fd_(open_wake_fd()) {}
+Sleeper::Sleeper() : epoll_(ipc::make_epoll()), own_wake_fd_(open_wake_fd()) {}
 
 void Sleeper::wake() {
   ipc::full_fence();
@@ -17,7 +16,7 @@ void Sleeper::wake() {
 }
 
 ipc::Fd Sleeper::open_wake_fd() {
-  ipc::Fd fd = ipc::Fd::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd");
+  ipc::Fd fd = ipc::make_eventfd();
   epoll_event event{EPOLLIN | EPOLLET, {}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd.get(), &event) != 0) ipc::throw_errno("epoll_ctl");
   return fd;

@@ -55,7 +55,7 @@ std::shared_ptr<Channel> Channel::find(const rdma_event_channel* channel) {
 
 Channel::Channel(Session& in) : rdma_event_channel{}, session(in) {
   const Uncancellable whole;
-  if (session.beside_real_devices()) epoll_ = ipc::Fd::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
+  if (session.beside_real_devices()) epoll_ = ipc::make_epoll();
   std::vector<ipc::Fd> fds;
   handle = session.call(ipc::CmCreateChannel{}, &fds).value;
   if (fds.empty()) {
@@ -147,9 +147,9 @@ using namespace roced::rdmacm;
 
 // Without a daemon, channels and all that is made on them are the system's.
 ROCED_EXPORT rdma_event_channel* rdma_create_event_channel() {
-  Session* session = InSystem::active() ? nullptr : roced::lib::or_null([] { return &Session::current(); });
-  if (session == nullptr) return ROCED_CM_SYSTEM(rdma_create_event_channel);
-  return roced::lib::or_null([&] { return Channel::open(*session).release(); });
+  const SessionOrSystem ours(!InSystem::active());
+  if (ours.session == nullptr) return ours.from_system(ROCED_CM_SYSTEM(rdma_create_event_channel));
+  return roced::lib::or_null([&] { return Channel::open(*ours.session).release(); });
 }
 
 ROCED_EXPORT void rdma_destroy_event_channel(rdma_event_channel* channel) {

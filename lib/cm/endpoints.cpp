@@ -53,11 +53,11 @@ Id& take_next_request(Id& listener) {
 }  // namespace
 
 ROCED_EXPORT int rdma_create_ep(rdma_cm_id** out, rdma_addrinfo* info, ibv_pd* pd, ibv_qp_init_attr* wanted) {
-  Session* session = only_for_real_devices(*info) ? nullptr : lib::or_null([] { return &Session::current(); });
-  if (session == nullptr) return ROCED_CM_SYSTEM(rdma_create_ep, out, info, pd, wanted);
+  const SessionOrSystem ours(!only_for_real_devices(*info));
+  if (ours.session == nullptr) return ours.from_system(ROCED_CM_SYSTEM(rdma_create_ep, out, info, pd, wanted));
   return status_of([&] {
     const auto space = static_cast<rdma_port_space>(info->ai_port_space);
-    Id& id = Id::create(*session, nullptr, space,
+    Id& id = Id::create(*ours.session, nullptr, space,
                         info->ai_qp_type != 0 ? static_cast<ibv_qp_type>(info->ai_qp_type) : usual_qp_type(space));
     try {
       prepare_endpoint(id, *info, pd, wanted);

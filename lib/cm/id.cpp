@@ -116,10 +116,9 @@ using namespace roced;
 using namespace roced::rdmacm;
 
 ROCED_EXPORT int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context, rdma_port_space space) {
-  Session* session = nullptr;
-  if (channel != nullptr && is_ours(channel)) session = &static_cast<Channel*>(channel)->session;
-  if (channel == nullptr && !InSystem::active()) session = lib::or_null([] { return &Session::current(); });
-  if (session == nullptr) return ROCED_CM_SYSTEM(rdma_create_id, channel, id, context, space);
+  const SessionOrSystem ours(channel == nullptr && !InSystem::active());
+  Session* session = channel != nullptr && is_ours(channel) ? &static_cast<Channel*>(channel)->session : ours.session;
+  if (session == nullptr) return ours.from_system(ROCED_CM_SYSTEM(rdma_create_id, channel, id, context, space));
   return status_of([&] {
     *id = &Id::create(*session, static_cast<Channel*>(channel), space, usual_qp_type(space));
     (*id)->context = context;

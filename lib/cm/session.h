@@ -69,4 +69,22 @@ class Session {
   std::array<ibv_device*, ipc::kMaxDevices> listed_{};
 };
 
+// For the calls that start something: with no daemon in reach, they are the system's.
+class SessionOrSystem {
+ public:
+  explicit SessionOrSystem(bool wanted) {
+    if (wanted) error_ = errno_of([&] { session = &Session::current(); });
+  }
+  // If the system fails too, why a daemon that is there was of no use says more.
+  template <class Result>
+  Result from_system(Result result) const {
+    return error_ != 0 && error_ != ENODEV ? lib::fail(error_, result) : result;
+  }
+
+  Session* session = nullptr;
+
+ private:
+  int error_ = 0;
+};
+
 }  // namespace roced::rdmacm

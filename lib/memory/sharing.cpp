@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "ipc/access.h"
+#include "ipc/uncancellable.h"
 #include "lib/diagnostics.h"
 #include "lib/memory/fork_snapshot.h"
 #include "lib/memory/page_ledger.h"
@@ -97,6 +98,7 @@ Hold::Hold(void* address, size_t length, uint32_t access, ipc::Range& range) {
   if (length == 0) return;
   ipc::require(start + length > start && page_ceiling(start + length) > start, EINVAL,
                "the range wraps around the address space");
+  const ipc::Uncancellable whole;
   const std::lock_guard lock(mutex);
   const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
   if (!on_demand) require_accessible(page_floor(start), page_ceiling(start + length), ipc::is_writable(access));
@@ -105,6 +107,7 @@ Hold::Hold(void* address, size_t length, uint32_t access, ipc::Range& range) {
 
 Hold::~Hold() {
   if (!state_) return;
+  const ipc::Uncancellable whole;
   const std::lock_guard lock(mutex);
   try {
     if (state_->forks == forks) ledger().release(state_->claim);

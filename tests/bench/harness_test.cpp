@@ -43,7 +43,7 @@ struct StagedBuild : TemporaryDirectory {
 };
 
 TEST_CASE("a target is judged on the ratio of medians") {
-  if (!two_cores()) return;
+  if (!need_two_cores()) return;
   const auto [baseline, status] = GENERATE(table<int, std::string>({{13, "met"}, {11, "missed"}}));
   const StagedBuild build("echo >>runs; echo lookup_1000_ns $(echo 90 4 3 | cut -d' ' -f$(wc -l <runs));" +
                           ("echo locked_map_1000_ns " + std::to_string(baseline)));
@@ -58,7 +58,7 @@ TEST_CASE("a target is judged on the ratio of medians") {
 }
 
 TEST_CASE("a program that fails, or prints no figure, fails its row and the run") {
-  if (!two_cores()) return;
+  if (!need_two_cores()) return;
   const auto [script, reason] = GENERATE(table<std::string, std::string>(
       {{"echo out of keys; exit 3", "status 3: out of keys"}, {"echo lookup_1000_ns 1", "locked_map_1000_ns"}}));
   const StagedBuild build(script);
@@ -69,7 +69,7 @@ TEST_CASE("a program that fails, or prints no figure, fails its row and the run"
 }
 
 TEST_CASE("rows of each kind take their figures from a real daemon") {
-  if (!two_cores()) return;
+  if (!need_two_cores()) return;
   const Benchmark run("--runs 1 --only sleep-64k,idle-processor,goodput-by-loss");
   INFO(run.output.text);
   CHECK(run.results.at("sleep-64k").at("ratio") > 0);
@@ -80,7 +80,7 @@ TEST_CASE("rows of each kind take their figures from a real daemon") {
 }
 
 TEST_CASE("the veth rows measure Roced, the bare link and the rivals") {
-  if (!two_cores()) return;
+  if (!need_two_cores()) return;
   if (shell("unshare --net true").status != 0) return skip("network namespaces need root");
   const Benchmark run("--runs 1 veth tcp ucx-lat");
   INFO(run.output.text);
@@ -89,7 +89,7 @@ TEST_CASE("the veth rows measure Roced, the bare link and the rivals") {
 }
 
 TEST_CASE("an ordinary user is told why the veth rows are skipped") {
-  if (!two_cores()) return;
+  if (!need_two_cores()) return;
   const std::string as_user = geteuid() == 0 ? "setpriv --reuid=65534 --regid=65534 --clear-groups " : "";
   const StagedBuild build("");
   std::filesystem::copy(ROCED_SOURCE_DIR "/bench", build / "source", std::filesystem::copy_options::recursive);

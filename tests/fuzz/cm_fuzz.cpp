@@ -42,7 +42,9 @@ class CmWorld : cm::Host {
     if (!destination.is_ipv4()) return std::nullopt;
     return cm::Way{0, gid(0), destination};
   }
-  int reach(const cm::Way& /*way*/) override { return input_.rarely() ? EINPROGRESS : 0; }
+  int reach(const cm::Way& /*way*/) override {
+    return !input_.rarely() ? 0 : input_.rarely() ? EHOSTUNREACH : EINPROGRESS;
+  }
   void send(const cm::Way& way, const cm::Mad& mad) override {
     insist(cm::decode(mad).has_value(), "every datagram that is sent is well formed");
     const uint32_t device = way.remote == gid(0) ? 0 : 1;
@@ -53,7 +55,14 @@ class CmWorld : cm::Host {
   template <class Request>
   auto ask(Request request) {
     if (input_.rarely()) input_.scribble_on(request);
-    return manager_.serve(callers_[caller_], request);
+    bool was_anothers = false;
+    if constexpr (requires { request.id; }) {
+      const auto found = manager_.ids().find(request.id);
+      was_anothers = found != manager_.ids().end() && found->second.client != callers_[caller_].client;
+    }
+    const auto reply = manager_.serve(callers_[caller_], request);
+    insist(!was_anothers, "no request is served on another client's id");
+    return reply;
   }
 
   uint32_t new_id() {

@@ -4,8 +4,11 @@
 #include <csignal>
 
 #include "daemon/control/cm_service.h"
-#include "daemon/control/requests.h"
+#include "daemon/control/faults.h"
+#include "daemon/server/requests.h"
+#include "ipc/capture.h"
 #include "ipc/cm_messages.h"
+#include "ipc/report_messages.h"
 #include "tests/fuzz/input.h"
 
 namespace roced::fuzz {
@@ -37,6 +40,7 @@ std::vector<Sample> make_samples(const net::Device& peer) {
   const ibv_ah_attr address{{std::bit_cast<ibv_gid>(peer.gids[0]), 0, 0, 0, 0}, 0, 0, 0, 0, 1, 1};
   const Range range{0x10000, 0x10000, 1, 0, {{{4096, 0, kArenaBytes, 0}}}};
   const std::array group = wire::Gid::from_ipv4({239, 0, 0, 1}).bytes;
+  const CmAddress listener{peer.gids[0].bytes, 7471, 0, 0};
   return {
       Hello{{}, kProtocolVersion},
       Open{{}, 0, 0, 1},
@@ -84,7 +88,25 @@ std::vector<Sample> make_samples(const net::Device& peer) {
       SetFaults{{}, 0, {.drop = 0.5}},
       SetLink{},
       FailQp{},
-      CmCreateChannel{}};
+      Stats{},
+      ListClients{},
+      ListQps{},
+      ListCqs{},
+      ListCmIds{},
+      SampleQps{},
+      StartCapture{{}, 0, kCaptureIn | kCaptureOut, 128, kLeastCaptureBuffer},
+      StopCapture{},
+      CmCreateChannel{},
+      CmDestroyChannel{},
+      CmGetEvent{},
+      CmCreateId{{}, 0, RDMA_PS_TCP, IBV_QPT_RC},
+      CmDestroyId{},
+      CmBind{{}, 0, listener},
+      CmListen{},
+      CmResolveAddress{{}, 0, 100, 0, listener},
+      CmResolveRoute{},
+      CmConnect{},
+      CmDisconnect{}};
 }
 
 class ControlWorld {
@@ -94,6 +116,7 @@ class ControlWorld {
     spdlog::set_level(spdlog::level::off);
     open(kBystander, geteuid() + 1);
     bystanders_key_ = last_key_;
+    bystanders_entry_ = nic_.keys.find(keys::Key(last_key_).index());
     before_ = census();
   }
 
@@ -102,11 +125,20 @@ class ControlWorld {
     while (!input.empty()) send_one(input);
     cm_.disconnected(kAttacker);
     clients_.erase(kAttacker);
+    for (uint32_t device = 0; device < nic_.network.devices().size(); device++) {
+      if (nic_.injected[device].link_down) control::inject(daemon(), ipc::SetLink{{}, device, 1});
+      if (faults_set_) control::inject(daemon(), ipc::SetFaults{{}, device, {}});
+    }
+    faults_set_ = false;
+    insist(bystanders_entry_->load().is_valid_with(keys::Key(bystanders_key_).tag()),
+           "another client's key stays valid");
     insist(census() == before_, "a client's objects, and no others, go with it");
   }
 
  private:
   static constexpr int kBystander = 1, kAttacker = 2;
+
+  control::Daemon daemon() { return {nic_, cm_, clients_}; }
 
   std::array<uint64_t, 12> census() const {
     return {nic_.pds.used(),         nic_.keys.size(),      nic_.channels.used(),  nic_.cqs.used(),
@@ -123,11 +155,15 @@ class ControlWorld {
   uint32_t send(int number, uint32_t type, std::string body, bool with_arena) {
     ipc::Message request{type, std::move(body), {}};
     if (with_arena) request.fds.emplace_back(dup(arena_.get()));
-    const ipc::Message reply = control::answer({nic_, cm_, clients_}, clients_.at(number), std::move(request));
+    const ipc::Message reply = server::answer(daemon(), clients_.at(number), std::move(request));
     insist(reply.body.size() <= ipc::kMaxMessageBytes, "a reply fits in a message");
     const bool made_key = ipc::Type{type} == ipc::Type::kRegister || ipc::Type{type} == ipc::Type::kAllocRegion ||
                           ipc::Type{type} == ipc::Type::kAllocWindow;
     if (reply.head == 0 && made_key) std::memcpy(&last_key_, reply.body.data(), sizeof last_key_);
+    const bool made_handle =
+        ipc::Type{type} == ipc::CmCreateChannel::kType || ipc::Type{type} == ipc::CmCreateId::kType;
+    if (reply.head == 0 && made_handle) std::memcpy(&last_cm_handle_, reply.body.data(), sizeof last_cm_handle_);
+    faults_set_ |= reply.head == 0 && ipc::Type{type} == ipc::Type::kSetFaults;
     return reply.head;
   }
 
@@ -141,16 +177,23 @@ class ControlWorld {
     const std::array<uint32_t, 4> keys{last_key_, last_key_ >> 8, bystanders_key_, bystanders_key_ >> 8};
     if (body.size() >= sizeof(uint32_t) && input.below(4) == 3)
       std::memcpy(body.data(), &input.pick(keys), sizeof(uint32_t));
+    // Nor can it find the CM's handles, which never start again.
+    if (const uint32_t handle = last_cm_handle_ - input.below(3);
+        type >= ipc::kFirstCmType && body.size() >= sizeof handle)
+      std::memcpy(body.data(), &handle, sizeof handle);
     input.scribble({reinterpret_cast<uint8_t*>(body.data()), body.size()});
     send(kAttacker, type, std::move(body), ipc::Type{type} == ipc::Type::kOpen && !input.rarely());
+    if (type >= ipc::kFirstCmType) cm_.run();
   }
 
-  control::Nic nic_{Config{}};
+  control::Nic nic_{control::NicSettings{}};
   control::CmService cm_{nic_};
   control::Clients clients_;
   const ipc::Fd arena_ = ipc::make_sealed_memory("arena", kArenaBytes);
   const std::vector<Sample> samples_ = make_samples(nic_.device(1));
-  uint32_t last_key_ = 0, bystanders_key_ = 0;
+  uint32_t last_key_ = 0, bystanders_key_ = 0, last_cm_handle_ = 0;
+  const keys::Entry* bystanders_entry_ = nullptr;
+  bool faults_set_ = false;
   std::array<uint64_t, 12> before_{};
 };
 

@@ -17,6 +17,7 @@ constexpr uint32_t kRemoteRights = ipc::kAccessRemote | ipc::kAccessFlushGlobal;
 constexpr uint32_t kAllRights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND | kRemoteRights;
 constexpr uint32_t kRegionBytes = 4096, kIova = 0x10000, kFirstQpn = 0x20, kQkey = 7, kAddressHandle = 1;
 constexpr size_t kFence = 64;  // around a region on the copied path, where the sanitizer sees nothing
+constexpr uint8_t kFenceByte = 0xFE;
 enum RegionNumber { kPlain, kCopied, kReadOnly, kForeign };
 
 wire::Route route_between(bool ipv4) {
@@ -47,9 +48,11 @@ Lasting& lasting() {
   return one;
 }
 
-bool is_zero(std::span<const uint8_t> bytes) {
-  static constexpr std::array<uint8_t, kRegionBytes> kZero{};
-  return std::memcmp(bytes.data(), kZero.data(), bytes.size()) == 0;
+// No two regions start alike, so a stray copy shows.
+uint8_t first_byte_of(size_t region) { return 0xA1 + region; }
+
+bool is_all(std::span<const uint8_t> bytes, uint8_t value) {
+  return bytes[0] == value && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
 }
 
 }  // namespace
@@ -62,6 +65,8 @@ Rig::Memory::Memory(size_t bytes) : data_(nullptr, std::free), size_(bytes) {
 
 Rig::Rig(Input& input)
     : input_(input),
+      mtu_(input.below(2) == 0 ? IBV_MTU_256 : IBV_MTU_1024),
+      ipv4_(input.below(4) != 3),
       context_(lasting().context),
       scheduler_(lasting().scheduler),
       cq_(*reinterpret_cast<ipc::CqHeader*>(cq_header_.data()), lanes_.data(), kCqShape, 1, *this, this),
@@ -87,15 +92,23 @@ Rig::Rig(Input& input)
 
 Rig::~Rig() {
   scheduler_.end_burst();
-  for (Qp& qp : qps_) scheduler_.detach(*qp.state);
+  for (Qp& qp : qps_) {
+    if (qp.state->service == wire::Service::kUd) scheduler_.leave(*qp.state, kGroup);
+    scheduler_.detach(*qp.state);
+  }
   lasting().sink.clear();
-  insist(is_zero(regions_[kReadOnly].memory.bytes()), "a region without write rights is unchanged");
+  insist(is_all(regions_[kReadOnly].memory.bytes(), first_byte_of(kReadOnly)),
+         "a region without write rights is unchanged");
   const std::span fenced = regions_[kCopied].memory.bytes();
-  insist(is_zero(fenced.first(kFence)) && is_zero(fenced.last(kFence)), "the bytes around a region are unchanged");
+  insist(is_all(fenced.first(kFence), kFenceByte) && is_all(fenced.last(kFence), kFenceByte),
+         "the bytes around a region are unchanged");
+  insist(!copied_is_gone_ || is_all(fenced, kFenceByte), "a region that has gone is unchanged");
 }
 
 void Rig::add_region(keys::PdId pd, uint32_t access, bool copied) {
   Region& region = regions_.emplace_back(Region{Memory(kRegionBytes + (copied ? 2 * kFence : 0))});
+  std::memset(region.memory.data(), kFenceByte, region.memory.bytes().size());
+  std::memset(region.memory.data() + (copied ? kFence : 0), first_byte_of(regions_.size() - 1), kRegionBytes);
   if (copied) {
     region.backing.append_copied(lasting().own_memory.get(), reinterpret_cast<uint64_t>(region.memory.data()) + kFence,
                                  kRegionBytes);
@@ -110,7 +123,7 @@ void Rig::add_region(keys::PdId pd, uint32_t access, bool copied) {
 void Rig::add_qp(wire::Service service, bool shared_receives) {
   const auto number = static_cast<uint32_t>(kFirstQpn + qps_.size());
   Qp& qp = qps_.emplace_back();
-  qp.inbound = route_between(service != wire::Service::kUc);
+  qp.inbound = route_between(ipv4_);
   qp.state = std::make_unique<worker::ScheduledQp>(
       transport::QpSetup{.actor = {kOwnPd, keys::QpId{number}},
                          .number = wire::Qpn{number},
@@ -128,6 +141,7 @@ void Rig::add_qp(wire::Service service, bool shared_receives) {
                          .events = *this,
                          .congestion = service == wire::Service::kUd ? nullptr : &lasting().congestion});
   scheduler_.attach(*qp.state);
+  if (service == wire::Service::kUd) scheduler_.join(*qp.state, kGroup);
   connect(qp);
 }
 
@@ -147,7 +161,7 @@ void Rig::connect(Qp& qp) {
   to.port_num = 1;
   to.qkey = kQkey;
   to.qp_access_flags = kRemoteRights;
-  to.path_mtu = IBV_MTU_256;
+  to.path_mtu = mtu_;
   to.dest_qp_num = value(qp.state->number) ^ 1;
   to.rq_psn = to.sq_psn = wire::kMask24 - 3;
   to.max_rd_atomic = to.max_dest_rd_atomic = 4;
@@ -216,13 +230,18 @@ void Rig::change_state(Qp& qp) {
   modify(qp, input_.pick(kStates), 0, {});
 }
 
-// A region that has gone is poisoned too.
+// A region that has gone is poisoned too, or becomes all fence.
 void Rig::deregister() {
   scheduler_.end_burst();
   const uint32_t number = input_.below(keys_.size());
   keys::Entry* entry = context_.keys.find(keys_[number] >> 8);
-  if (entry == nullptr || keys::close(context_.keys, *entry) != keys::Refusal::kNone || number != kPlain) return;
-  ASAN_POISON_MEMORY_REGION(regions_[kPlain].memory.data(), kRegionBytes);
+  if (entry == nullptr || keys::close(context_.keys, *entry) != keys::Refusal::kNone) return;
+  if (number == kCopied) {
+    std::memset(regions_[kCopied].memory.data(), kFenceByte, kRegionBytes + 2 * kFence);
+    copied_is_gone_ = true;
+  } else if (number == kPlain) {
+    ASAN_POISON_MEMORY_REGION(regions_[kPlain].memory.data(), kRegionBytes);
+  }
 }
 
 void Rig::pass_time() { context_.now += 1us * (1 << input_.below(24)); }
@@ -235,11 +254,6 @@ void Rig::scribble(Qp& qp) {
   scheduler_.doorbell(input_.around(value(qp.state->number)) % ipc::kQpSlots);
 }
 
-void Rig::receive(std::span<const uint8_t> frame) {
-  const std::vector<uint8_t> exact(frame.begin(), frame.end());
-  scheduler_.receive(0, exact);
-}
-
 void Rig::step(bool deliver) {
   transport::FrameSink& sink = lasting().sink;
   sink.supplied = input_.rarely() ? input_.below(3) : transport::FrameSink::kCapacity;
@@ -247,12 +261,14 @@ void Rig::step(bool deliver) {
   context_.keys.quiescence().announce(0);
   sink.seal();
   const uint32_t count = sink.clear();
+  test::Burst burst;
   for (uint32_t i = 0; i < count; i++) {
     const std::span frame(sink.buffers[i], sink.lengths[i]);
     wire::Packet packet;
     insist(wire::parse(frame, packet) == wire::Drop::kNone, "every frame that is sent is well formed");
-    if (deliver) receive(frame);
+    burst.add(0, frame);
   }
+  if (deliver) receive(burst);
   const ipc::LaneView lane = kCqShape.lane(lanes_.data(), 0);
   for (; ipc::is_ready(lane.at(consumed_), consumed_); consumed_++) lane.header->consumed = consumed_ + 1;
 }

@@ -6,6 +6,7 @@
 #include "daemon/transport/modify.h"
 #include "daemon/worker/scheduler.h"
 #include "tests/fuzz/input.h"
+#include "tests/support/burst.h"
 
 namespace roced::fuzz {
 
@@ -29,6 +30,7 @@ class Rig : transport::EventSink {
   static constexpr ipc::QpShape kShape{8, 8, 3, 3, 80};
   static constexpr ipc::ReceiveShape kSharedShape{8, 3};
   static constexpr ipc::CqShape kCqShape{32, 1};
+  static inline const wire::Gid kGroup = wire::Gid::from_ipv4({239, 0, 0, 1});  // of both UD QPs
 
   struct Qp {
     Memory rings{kShape.bytes()}, scratch{transport::Scratch::bytes(kShape)};
@@ -53,7 +55,7 @@ class Rig : transport::EventSink {
   // On anything that a client has mapped.
   void scribble(Qp& qp);
 
-  void receive(std::span<const uint8_t> frame);
+  void receive(const test::Burst& burst) { burst.deliver(scheduler_); }
   // One pass of the worker. What it sends either comes back in, or is lost.
   void step(bool deliver);
 
@@ -70,6 +72,9 @@ class Rig : transport::EventSink {
   int modify(Qp& qp, ibv_qp_state state, uint32_t mask, ibv_qp_attr attributes);
 
   Input& input_;
+  const ibv_mtu mtu_;
+  const bool ipv4_;
+  bool copied_is_gone_ = false;
   transport::Context& context_;
   worker::Scheduler& scheduler_;
   std::deque<Region> regions_;

@@ -1,4 +1,4 @@
-// A hostile client: any work requests, and any bytes in its rings at any moment, with real peers to answer.
+// A hostile client: any work requests, and any bytes in its rings between passes, with real peers to answer.
 #include "tests/fuzz/rig.h"
 
 extern "C" int fuzz_work(const uint8_t* data, size_t size) {

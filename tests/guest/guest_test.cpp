@@ -127,7 +127,7 @@ std::string start_in_guest(Guest& guest, const std::string& name, const std::str
                            const std::string& flags) {
   const std::string socket = " --socket /run/" + name + ".sock ";
   guest.run(launcher + kRoced + socket + flags + " >/run/" + name + ".log 2>&1 & echo $! >/run/" + name + ".pid\n" +
-            "until grep -s ready /run/" + name + ".log; do kill -0 $! || { cat /run/" + name +
+            "until grep -s ready: /run/" + name + ".log; do kill -0 $! || { cat /run/" + name +
             ".log; exit 1; }; sleep 0.3; done");
   return launcher + kRoce + socket + "run -- ";
 }
@@ -163,11 +163,15 @@ TEST_CASE("VLAN interfaces, and a DPDK port's own VLAN, talk to Soft-RoCE and ea
   const std::string two = start_in_guest(guest, "n2", "nsenter --net=/run/netns/n2 ", "--interface eth0.5");
   rping(guest, one, guest, two, "10.0.5.1");
   rping(guest, two, guest, one, "2001:db8:5::2");
-  // Under `roce run`, an address of a real device still leads to that device.
-  const std::string beside = kRoce + " --socket /run/n1.sock run -- rping -vV -C 3 ";
-  CHECK_THAT(run_pair(guest, beside + "-s", guest, beside + "-c -a 192.0.2.2"), Contains("\nping data: rdma-ping-2"));
   CHECK_THAT(guest.run("cat /run/n?.log; kill $(cat /run/n?.pid)"),
              Contains("eth0.5 through af_xdp") && Contains("eth0.5 through af_packet"));
+}
+
+TEST_CASE("under `roce run`, the address of a real device still leads to that device") {
+  Lab* lab = Lab::get();
+  if (lab == nullptr) return;
+  CHECK_THAT(lab->guest->run(kRoce + " run --private -- " ROCED_SOURCE_DIR "/tests/guest/beside-real-device"),
+             Contains("all passed"));
 }
 
 TEST_CASE("Roced drives the guest's virtio PCI NIC") {

@@ -45,7 +45,7 @@ ipc::Fd dial(const Daemon& daemon) {
   return fd;
 }
 
-bool is_root() {
+bool need_root() {
   if (geteuid() != 0) skip("a client of another user needs root");
   return geteuid() == 0;
 }
@@ -120,7 +120,7 @@ TEST_CASE_METHOD(Scene, "another client's handles and keys are of no use") {
 
 TEST_CASE_METHOD(Scene, "a descriptor of the wrong kind is refused, from any user") {
   const bool stranger = GENERATE(false, true);
-  if (stranger && !is_root()) return;
+  if (stranger && !need_root()) return;
   CHECK(Child([&] {
           if (stranger) become_ordinary_user();
           ipc::Connection client(daemon.socket());
@@ -155,7 +155,7 @@ TEST_CASE_METHOD(Scene, "a descriptor that hangs when it is looked at or closed 
 }
 
 TEST_CASE_METHOD(Scene, "a lingering socket in a request that is never read stalls nobody") {
-  if (!is_root()) return;
+  if (!need_root()) return;
   const Shared<std::atomic<bool>> sent;
   kill(daemon.pid(), SIGSTOP);  // so that it gets the last reference
   std::optional<Child> culprit(std::in_place, [&] {
@@ -219,7 +219,6 @@ TEST_CASE_METHOD(Scene, "a client that reads neither its events nor its completi
   {
     Link link(daemon);
     ibv_comp_channel* channel = ibv_create_comp_channel(link.target.context);
-    REQUIRE(fcntl(channel->fd, F_SETPIPE_SZ, kPage) > 0);
     const Qp& deaf = link.target.add_qp(nullptr, channel);
     connect(link.a, deaf, {.timeout = 12});
     for (ibv_wc wc{}; daemon.count("/lost_events") == lost;) {

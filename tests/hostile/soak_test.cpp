@@ -120,7 +120,7 @@ class Crowd {
 
 TEST_CASE("soak", "[soak]") {
   const std::chrono::seconds duration(setting_or("ROCED_SOAK_SECONDS", 4));
-  const std::optional<std::string> cores = two_cores();
+  const std::optional<std::string> cores = need_two_cores();
   if (!cores) return;
   Random random;
   // The daemon of this program's own build tree, wherever that has been copied to.

@@ -1,5 +1,5 @@
-// Memory on the copied path whose page faults do not end. The client that owns it is always a child, since a stuck
-// transfer holds the lock on its address space.
+// Memory whose page faults do not end. Its owner is always a child, since a stuck transfer holds the lock on its
+// address space.
 #include <fcntl.h>
 #include <sys/mman.h>
 
@@ -11,10 +11,22 @@
 namespace roced::test {
 namespace {
 
+void* map_slow(const ipc::Fd& file) {
+  void* memory = mmap(nullptr, SlowFile::kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, file.get(), 0);
+  madvise(memory, SlowFile::kBytes, MADV_RANDOM);
+  return memory;
+}
+
+// Gives `call` memory whose page fault lasts until the file is released.
+bool call_with_hung_memory(const SlowFile& file, const std::function<ssize_t(void*)>& call) {
+  void* memory = map_slow(file.open());
+  file.controls->hung = true;
+  return call(memory) > 0;
+}
+
 Buffer register_slow(const Device& device, const SlowFile& file) {
   const ipc::Fd fd = file.open();
-  void* memory = mmap(nullptr, SlowFile::kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd.get(), 0);
-  madvise(memory, SlowFile::kBytes, MADV_RANDOM);
+  void* memory = map_slow(fd);
   const Buffer buffer = device.adopt(memory, SlowFile::kBytes);
   madvise(memory, SlowFile::kBytes, MADV_DONTNEED);
   posix_fadvise(fd.get(), 0, 0, POSIX_FADV_DONTNEED);
@@ -89,6 +101,81 @@ TEST_CASE("page faults that are each short of the bound add up to it") {
             link.a.post(IBV_WR_RDMA_WRITE, {link.local.sge(0, 8)}, slow.sge(page * kPage, 8));
           return is_told_of_fatal(link.target);
         }).succeeded());
+}
+
+TEST_CASE("one user's clients cannot take turns to hold up a worker") {
+  const Daemon& daemon = Daemon::with_one_worker();
+  const SlowFile file;
+  if (!file) return;
+  Bystander bystander(daemon);
+  enum Step { kStarted, kReady, kMayPost, kPosted, kAllCutOff };
+  const Shared<std::atomic<Step>> step;
+
+  Child owner([&] {
+    become_ordinary_user();
+    const Device idle(0);
+    std::deque<Link> links;
+    std::vector<Buffer> slow(8);
+    for (Buffer& buffer : slow) buffer = register_slow(links.emplace_back(daemon).target, file);
+    *step = kReady;
+    if (!eventually([&] { return *step == kMayPost; })) return false;
+    for (size_t i = 0; i < slow.size(); i++)
+      links[i].a.post(IBV_WR_RDMA_WRITE, {links[i].local.sge(0, 8)}, slow[i].sge(i * kPage, 8));
+    *step = kPosted;
+    if (!is_told_of_fatal(idle)) return false;
+    *step = kAllCutOff;
+    Link afresh(daemon);
+    return afresh.probe(afresh.remote.sge(0, 8)) == IBV_WC_SUCCESS;
+  });
+  REQUIRE(eventually([&] { return *step == kReady; }));
+  file.controls->hung = true;
+  kill(daemon.pid(), SIGSTOP);  // so that it finds all the requests in one pass
+  *step = kMayPost;
+  const bool posted = eventually([&] { return *step == kPosted; });
+  kill(daemon.pid(), SIGCONT);
+  REQUIRE(posted);
+  CHECK(eventually([&] { return *step == kAllCutOff; }));
+  bystander.check_served();
+  CHECK(daemon.logs("that user's memory"));
+  file.controls->hung = false;
+  CHECK(owner.succeeded());
+  bystander.check_untouched();
+}
+
+TEST_CASE("a read of an event into memory that hangs holds up no worker") {
+  Link link;
+  ibv_comp_channel* channel = ibv_create_comp_channel(link.target.context);
+  const Qp& receiver = link.target.add_qp(nullptr, channel);
+  connect(link.a, receiver);
+  const auto raise_event = [&] {
+    receiver.receive();
+    ibv_req_notify_cq(receiver.qp->recv_cq, 0);
+    return link.a.run(IBV_WR_SEND, {});
+  };
+  const SlowFile file;
+  if (!file) return;
+  REQUIRE(raise_event() == IBV_WC_SUCCESS);
+  Child reader([&] { return call_with_hung_memory(file, [&](void* memory) { return read(channel->fd, memory, 8); }); });
+  REQUIRE(eventually([&] { return file.controls->kept_waiting != 0; }));
+  CHECK(raise_event() == IBV_WC_SUCCESS);
+  file.controls->hung = false;
+  CHECK(reader.succeeded());
+}
+
+TEST_CASE("a write to the ring file from memory that hangs holds up no request") {
+  ipc::Connection client(Daemon::with_one_worker().socket());
+  std::vector<ipc::Fd> fds;
+  client.call(ipc::Open{{}, 0, 0, 0}, {}, &fds);
+  const ipc::CqCreated cq = client.call(ipc::CreateCq{{}, 4096, 0});
+  const SlowFile file;
+  if (!file) return;
+  Child writer([&] {
+    return call_with_hung_memory(file, [&](void* memory) { return pwrite(fds[0].get(), memory, 8, 1LL << 30); });
+  });
+  REQUIRE(eventually([&] { return file.controls->kept_waiting != 0; }));
+  CHECK(Child([&] { return client.call(ipc::DestroyCq{{}, cq.handle}), true; }).succeeded());
+  file.controls->hung = false;
+  CHECK(writer.succeeded());
 }
 
 TEST_CASE("a daemon with a transfer stuck still stops when asked") {

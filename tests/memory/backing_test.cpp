@@ -14,6 +14,20 @@ using memory::Backing;
 
 ipc::Fd own_memory() { return ipc::Fd::checked(open("/proc/self/mem", O_RDWR | O_CLOEXEC), "open"); }
 
+TEST_CASE("a copy of any length to any offset moves its bytes, and no others") {
+  const Bytes source = pattern(4200);
+  size_t wrong = 0;
+  for (size_t length = 0; length <= source.size(); length++) {
+    const Bytes exact(source.data(), source.data() + length);  // so ASan sees any overrun
+    const size_t offset = length * 7 % 67;
+    Bytes target(length + 200, 0xEE), expected = target;
+    std::ranges::copy(exact, &expected[offset]);
+    memory::copy(&target[offset], length == 0 ? source.data() : exact.data(), length);
+    wrong += target == expected ? 0 : 1;
+  }
+  CHECK(wrong == 0);
+}
+
 TEST_CASE("a backing of mapped, copied and borrowed segments reads and writes as one range") {
   Random random;
   const ipc::Fd fd = own_memory();

@@ -1,5 +1,8 @@
 // Ports that share a kernel interface.
+#include <sys/utsname.h>
+
 #include <csignal>
+#include <cstring>
 
 #include "tests/net/traffic.h"
 
@@ -9,6 +12,11 @@ namespace {
 using Catch::Contains;
 
 bool has_xdp(Host& host) { return host.run("ip link show eth0").find("xdp") != std::string::npos; }
+
+bool kernel_has_tcx() {
+  utsname system{};
+  return uname(&system) == 0 && strverscmp(system.release, "6.6") >= 0;
+}
 
 TEST_CASE("the host's other traffic carries on, and nothing is left after SIGKILL") {
   if (!can_make_hosts()) return;
@@ -34,6 +42,10 @@ TEST_CASE("the host's other traffic carries on, and nothing is left after SIGKIL
   for (const char* counter : {"IcmpOutDestUnreachs", "Icmp6OutDestUnreachs", "UdpNoPorts", "Udp6InCsumErrors"}) {
     CHECK(cable.two.kernel_count(counter) == 0);
   }
+  // Where nothing discards the frames sooner, the socket that holds the port does.
+  const bool reach_udp = kind == "af_packet" && !kernel_has_tcx();
+  for (const char* counter : {"UdpInErrors", "Udp6InErrors"})
+    CHECK((cable.two.kernel_count(counter) != 0) == reach_udp);
   cable.one.run("echo >/dev/udp/192.0.2.2/4790; echo >/dev/udp/2001:db8::2/4792");
   CHECK(eventually([&] { return cable.two.kernel_count("UdpNoPorts") + cable.two.kernel_count("Udp6NoPorts") == 2; }));
 

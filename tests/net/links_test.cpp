@@ -89,7 +89,7 @@ TEST_CASE("an interface that is shut down under traffic makes QPs time out, and 
 }
 
 TEST_CASE("two workers share a link with one queue, or with two") {
-  const std::optional<std::string> cores = two_cores();
+  const std::optional<std::string> cores = need_two_cores();
   if (!cores || !can_make_hosts()) return;
   const auto [kind, queues] = GENERATE(table<std::string, int>(
       {{"af_xdp", 1}, {"af_xdp", 2}, {"af_packet", 1}, {"dpdk", 1}, {"tap", 2}, {"shared_link", 2}}));

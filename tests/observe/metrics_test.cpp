@@ -1,6 +1,6 @@
 #include <fstream>
 
-#include "daemon/observe/listen_address.h"
+#include "daemon/server/listen_address.h"
 #include "tests/observe/operator.h"
 
 namespace roced::test {
@@ -20,7 +20,7 @@ struct Scraped {
   }
 
   ipc::Fd connect_and_send(const std::string& bytes) const {
-    const observe::ListenAddress to = observe::parse_listen_address(address);
+    const server::ListenAddress to = server::parse_listen_address(address);
     ipc::Fd connection(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const int least = 1;
     setsockopt(connection.get(), SOL_SOCKET, SO_RCVBUF, &least, sizeof least);
@@ -48,9 +48,9 @@ TEST_CASE("metrics are off by default, and on loopback unless told otherwise") {
   const Output taken = shell(kRoced + " --socket " + directory / "socket" + " --metrics " + scraped.address);
   CHECK(taken.status == 1);
   CHECK_THAT(taken.text, Contains("cannot listen at " + scraped.address));
-  CHECK(observe::parse_listen_address("[::1]:80").any.sa_family == AF_INET6);
+  CHECK(server::parse_listen_address("[::1]:80").any.sa_family == AF_INET6);
   for (const char* bad : {"", "65536", "-1", "80x", "localhost:80", "::1", "[::1]", "127.0.0.1", "[]:80"}) {
-    CHECK_THROWS_AS(observe::parse_listen_address(bad), std::invalid_argument);
+    CHECK_THROWS_AS(server::parse_listen_address(bad), std::invalid_argument);
   }
 }
 
@@ -80,7 +80,7 @@ TEST_CASE("metrics agree with roce stats, and name no client unless asked") {
 TEST_CASE("promtool accepts the metrics, whatever a process is called") {
   const Output found = shell(ROCED_SOURCE_DIR "/tests/observe/find-promtool " ROCED_BUILD_DIR "/tests/observe");
   if (found.status != 0) return skip("there is no promtool: " + found.text);
-  const Scraped scraped("--metrics-clients " + two_cores().value_or(""));
+  const Scraped scraped("--metrics-clients " + need_two_cores().value_or(""));
   const ProcessName name(kAwkwardName);
   const Link link(scraped.daemon);
   write_over(link, 1);

@@ -8,12 +8,13 @@ namespace {
 
 const std::string kPerf = ROCED_BUILD_DIR "/bench/roce-perf";
 
-// Prints each long flag of the program that the text lacks, with `dashes` before its name.
-std::string flags_missing(const std::string& program, const std::string& print_text, const std::string& dashes) {
+// Prints each long flag of the program that the text lacks, with the pattern `before` ahead of its name.
+std::string flags_missing(const std::string& program, const std::string& print_text, const std::string& before) {
   return shell(
              "text=$(" + print_text + "); flags=$(" + program + R"( --help | awk '/^  -/ { print $1 }' | )" +
              R"(grep -o -e '--[a-zA-Z_-]*' | grep -vx -e --help -e --version | cut -c 3-); [ -n "$flags" ] || echo none; )" +
-             R"(for flag in $flags; do case $text in *")" + dashes + R"($flag"*) ;; *) echo $flag;; esac; done)")
+             R"(for flag in $flags; do grep -qE -e ")" + before +
+             R"sh($flag([^a-zA-Z_-]|$)" <<<"$text" || echo $flag; done)sh")
       .text;
 }
 
@@ -32,7 +33,7 @@ TEST_CASE("the man pages have every flag, and no fault that groff finds") {
 }
 
 TEST_CASE("the page on configuration has every key") {
-  CHECK(flags_missing(kRoced, "cat " ROCED_SOURCE_DIR "/docs/configuration.md", "").empty());
+  CHECK(flags_missing(kRoced, "cat " ROCED_SOURCE_DIR "/docs/configuration.md", R"(\`(roced )?(--)?)").empty());
 }
 
 TEST_CASE("the sample is valid, also with all that it suggests") {

@@ -42,7 +42,7 @@ TEST_CASE("systemd hears when the daemon is ready and when it stops") {
 }
 
 TEST_CASE("the watchdog is fed only while every worker answers") {
-  const std::optional<std::string> cores = two_cores();
+  const std::optional<std::string> cores = need_two_cores();
   if (!cores) return;
   auto systemd = std::make_unique<NotifySocket>();
   const Daemon daemon(*cores, "env WATCHDOG_USEC=200000 NOTIFY_SOCKET=" + systemd->path() + " " + kRoced);

@@ -113,11 +113,13 @@ class Incast {
       auto node = to_switch_.extract(to_switch_.begin());
       enqueue(node.key(), std::move(node.mapped()));
     }
+    Burst burst;
     while (!to_hosts_.empty() && to_hosts_.begin()->first <= now) {
       Bytes frame = std::move(to_hosts_.extract(to_hosts_.begin()).mapped());
       wire::seal(frame.data(), frame.size());
-      scheduler_.receive(host_of(value(*wire::peek_destination(frame)) - kFirstQpn), frame);
+      burst.add(host_of(value(*wire::peek_destination(frame)) - kFirstQpn), frame);
     }
+    burst.deliver(scheduler_);
     scheduler_.run();
     for (Host& host : hosts_) {
       for (uint32_t i = 0, count = host.sink.clear(); i < count; i++) {

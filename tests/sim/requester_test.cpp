@@ -229,12 +229,43 @@ TEST_CASE("a bad transition or attribute is refused, and changes nothing") {
 }
 
 TEST_CASE_METHOD(LoneQp, "an idle QP is parked, and a post at any moment around that is not missed") {
-  for (uint32_t i = 0; i < 40; i++) {
-    sim.advance(worker::Scheduler::kLinger - 20us + i * 1us);
-    CHECK(sim.scheduler().has_active() == (i < 20));
+  for (uint32_t i = 0; i < 140; i++) {
+    sim.advance(i * 1us);
+    if (i * 1us < worker::Scheduler::kLinger) CHECK(sim.scheduler().has_active());
+    if (i * 1us > worker::Scheduler::kLinger + 10us) CHECK(!sim.scheduler().has_active());
     qp.post(Op::kSend, {}, {}, 0);
     REQUIRE(output() == fmt::format("04@{}", 100 + i));
     respond(Syndrome::kAck, 100 + i);
+  }
+}
+
+TEST_CASE_METHOD(LoneQp, "a post that shows only after its client found no need to ring is not missed") {
+  std::atomic<uint32_t>& unwatched = qp.qp->sends.header().unwatched;
+  const auto post_without_ringing = [&] {
+    unwatched = 0;
+    qp.post(Op::kSend, {}, {}, 0);
+  };
+  while (unwatched == 0) sim.advance(1us);
+
+  SECTION("the worker polls on after its notice") {
+    sim.advance(worker::Scheduler::kLinger - worker::Scheduler::kNoticeAfter - 1us);
+    post_without_ringing();
+    CHECK(output() == "04@100");
+  }
+  SECTION("also if it was held up as it gave notice") {
+    sim.frozen = 0;
+    sim.advance(10ms);
+    sim.frozen.reset();
+    sim.advance(1us);
+    post_without_ringing();
+    CHECK(output() == "04@100");
+  }
+  SECTION("and looks once more when the QP goes cold") {
+    sim.advance(1ms);
+    post_without_ringing();
+    CHECK(output().empty());
+    sim.advance(worker::Scheduler::kColdAfter - 500us);
+    CHECK(output() == "04@100");
   }
 }
 

@@ -37,6 +37,50 @@ TEST_CASE_METHOD(LoneQp, "responder: a past, an expected and a future WRITE") {
   CHECK(all_equal(region.part(8, 8), 0));
 }
 
+TEST_CASE_METHOD(LoneQp, "responder: each of a burst of like WRITEs is checked on its own") {
+  constexpr uint32_t kCount = 9;
+  const uint32_t odd = GENERATE(range(0U, 9U));
+  Region& revoked = sim.add_region(256);
+  const auto frame = [&](uint32_t psn, const ipc::Sge& to) {
+    return encode(qp.inbound,
+                  {.opcode = kWriteOnly,
+                   .ack_request = true,
+                   .destination = qp.qp->number,
+                   .psn = Psn(psn),
+                   .rkey = to.key,
+                   .address = to.address,
+                   .dma_length = to.length},
+                  small);
+  };
+  Bytes unusual = frame(100 + odd, region.sge(8UL * odd, 8));
+  std::string answer;
+  SECTION("for its key") {
+    sim.deregister(revoked.key);
+    unusual = frame(100 + odd, revoked.sge(0, 8));
+    answer = "NAK62";
+  }
+  SECTION("for its range") {
+    unusual = frame(100 + odd, revoked.sge(252, 8));
+    answer = "NAK62";
+  }
+  SECTION("for its ICRC") {
+    unusual.back() ^= 1;
+    answer = "NAK60";
+  }
+  SECTION("for its PSN") {
+    unusual = frame(200, region.sge(8UL * odd, 8));
+    answer = "NAK60";
+  }
+  Burst burst;
+  for (uint32_t i = 0; i <= kCount; i++) burst.add(0, i == odd ? unusual : frame(100 + i, region.sge(8UL * i, 8)));
+  burst.deliver(sim.scheduler());
+
+  CHECK(output().ends_with(fmt::format("{}@{}", answer, 100 + odd)));
+  for (uint32_t i = 0; i < odd; i++) CHECK_SAME(region.part(8UL * i, 8), small);
+  CHECK(all_equal(region.part(8UL * odd, 256), 0));
+  CHECK(all_equal(revoked.bytes, 0));
+}
+
 TEST_CASE_METHOD(LoneQp, "responder: without a receive there is an RNR NAK, and what follows is dropped quietly") {
   arrive(kSendOnly, 100, {}, small);
   arrive(kSendOnly, 101, {}, small);

@@ -254,6 +254,12 @@ void Sim::inject(SimQp& to, wire::Headers headers, std::span<const uint8_t> payl
   inject(to.worker, encode(to.inbound, headers, payload));
 }
 
+void Sim::inject(uint32_t worker, const Bytes& frame) {
+  Burst burst;
+  burst.add(0, frame);
+  burst.deliver(scheduler(worker));
+}
+
 void Sim::transmit(Bytes frame) {
   wire::seal(frame.data(), frame.size());
   wire::Packet packet;
@@ -272,10 +278,11 @@ bool Sim::step(Worker& worker) {
   worker.sink.supplied = worker.loopback.supplied = link_room;
   bool worked = worker.doorbell.rung();
   worker.doorbell.drain([&](uint32_t slot) { worker.scheduler.doorbell(slot); });
-  for (int i = 0; i < 32 && !worker.arriving.empty() && worker.arriving.begin()->first <= now_; i++) {
-    worker.scheduler.receive(0, worker.arriving.extract(worker.arriving.begin()).mapped());
-    worked = true;
+  Burst burst;
+  while (!burst.full() && !worker.arriving.empty() && worker.arriving.begin()->first <= now_) {
+    burst.add(0, worker.arriving.extract(worker.arriving.begin()).mapped());
   }
+  worked |= burst.deliver(worker.scheduler);
   worked |= worker.scheduler.run();
   table.quiescence().announce(worker.context.worker);
   // Only multicast uses the loopback, and that visits every worker.

@@ -9,6 +9,7 @@
 #include "daemon/worker/scheduler.h"
 #include "ipc/access.h"
 #include "lib/ring_writer.h"
+#include "tests/support/burst.h"
 #include "tests/support/capture.h"
 
 namespace roced::test {
@@ -141,7 +142,7 @@ class Sim {
   void deregister(uint32_t key);
 
   void inject(SimQp& to, wire::Headers headers, std::span<const uint8_t> payload = {});
-  void inject(uint32_t worker, const Bytes& frame) { workers_[worker].scheduler.receive(0, frame); }
+  void inject(uint32_t worker, const Bytes& frame);
   // One pass of every worker's loop that is not frozen. Returns whether anything happened.
   bool step();
   // Steps until nothing more happens at the present time.

@@ -268,7 +268,7 @@ TEST_CASE("UD: a multicast reaches the wire, and each member once, on whichever 
   CHECK(completions_after_a_send() == std::vector<size_t>{2, 1, 1, 1, 0, 0});
   CHECK((qps[0]->sent.size() == 1 && qps[0]->sent[0].destination == wire::kMulticastQpn));
   sim.scheduler(qps[1]->worker).leave(*qps[1]->qp, group);
-  sim.scheduler(qps[3]->worker).detach(*qps[3]->qp);
+  sim.scheduler(qps[3]->worker).leave(*qps[3]->qp, group);
   CHECK(completions_after_a_send() == std::vector<size_t>{2, 0, 1, 0, 0, 0});
 }
 

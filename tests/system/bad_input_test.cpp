@@ -92,10 +92,20 @@ TEST_CASE("a socket belongs to one live daemon, and a dead one's is taken over")
   Daemon first;
   CHECK_THAT(shell(kRoced + " --socket " + first.socket()).text, Contains("another daemon is listening"));
   first.stop(SIGKILL);
-  CHECK_THAT(
-      shell("timeout --preserve-status 3 " + kRoced + " --socket " + first.socket() + " && echo clean exit").text,
-      Contains("ready") && Contains("clean exit"));
+  const std::string log = first.socket() + ".log";
+  CHECK(shell(kRoced + " --socket " + first.socket() + " 2>" + log + " & until grep -qs 'ready:' " + log +
+              "; do kill -0 $! || exit; sleep 0.05; done; kill $!; wait $!")
+            .status == 0);
   CHECK_FALSE(std::filesystem::exists(first.socket()));
+}
+
+TEST_CASE("a socket's folder that a stranger has made in a public place is refused") {
+  if (geteuid() != 0) return skip("a folder of another user needs root");
+  const TemporaryDirectory place;
+  REQUIRE(shell("cd " + place / "" + " && chmod 1777 . && install -d -o 65534 squatted").status == 0);
+  const Output output = shell(kRoced + " --socket " + place / "squatted/roced.sock");
+  CHECK(output.status == 1);
+  CHECK_THAT(output.text, Contains("belongs to user 65534"));
 }
 
 TEST_CASE("random control messages get answers, and harm nobody") {
@@ -117,7 +127,7 @@ TEST_CASE("random control messages get answers, and harm nobody") {
           0, 0, 1, 1, 2, static_cast<uint32_t>(random.bits()), bystander.remote.mr->handle, bystander.remote.mr->rkey};
       for (uint32_t& word : std::span(words).first(48)) word = random.pick(values);
       // Injecting faults is this user's right, and would harm the bystander.
-      const auto type = static_cast<ipc::Type>(random.below(40));
+      const auto type = static_cast<ipc::Type>(random.below(static_cast<uint32_t>(ipc::Type::kStopCapture) + 2));
       if (type == ipc::Type::kSetFaults || type == ipc::Type::kSetLink || type == ipc::Type::kFailQp) continue;
       const ipc::Message reply =
           ask(socket, static_cast<uint32_t>(type), {reinterpret_cast<char*>(words.data()), random.pick(sizes)});
@@ -151,7 +161,7 @@ TEST_CASE("a daemon that is out of descriptors says so, and recovers") {
 }
 
 TEST_CASE("a client that is killed under traffic has everything freed, and the others carry on") {
-  const std::optional<std::string> flags = GENERATE(false, true) ? two_cores() : "";
+  const std::optional<std::string> flags = GENERATE(false, true) ? need_two_cores() : "";
   if (!flags) return;
   const Daemon daemon(*flags);
   Link survivor(daemon);

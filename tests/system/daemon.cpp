@@ -26,7 +26,7 @@ Daemon::Daemon(const std::string& flags, const std::string& program) {
     std::_Exit(127);
   }
   use();
-  if (!logs("ready")) FAIL("the daemon did not start: " << log());
+  if (!logs("ready: ")) FAIL("the daemon did not start: " << log());
 }
 
 Daemon::~Daemon() {
@@ -41,7 +41,7 @@ Daemon& Daemon::with_one_worker() {
 
 Daemon* Daemon::with_workers(int count) {
   if (count == 1) return &with_one_worker();
-  const std::optional<std::string> cores = two_cores();
+  const std::optional<std::string> cores = need_two_cores();
   if (!cores) return nullptr;
   static Daemon daemon(*cores);
   daemon.use();
@@ -75,7 +75,7 @@ bool Daemon::logs(const std::string& text) const {
   return eventually([&] { return log().find(text) != std::string::npos; });
 }
 
-std::optional<std::string> two_cores() {
+std::optional<std::string> need_two_cores() {
   cpu_set_t allowed;
   sched_getaffinity(0, sizeof allowed, &allowed);
   std::vector<std::string> cores;

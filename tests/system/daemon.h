@@ -44,7 +44,7 @@ class Daemon {
 };
 
 // "--cores A,B", or nothing after skipping the test.
-std::optional<std::string> two_cores();
+std::optional<std::string> need_two_cores();
 
 // Waits, for long enough that only a fault runs out of time.
 bool eventually(const std::function<bool()>& condition);

@@ -1,6 +1,7 @@
 // `roce fault`, and the real daemon under it.
 #include <fmt/format.h>
 
+#include "ipc/connection.h"
 #include "tests/system/other_qps.h"
 
 namespace roced::test {
@@ -61,7 +62,7 @@ class MixedFlow {
 };
 
 TEST_CASE("every byte is right after 5% loss with duplication, reordering and corruption, both ways") {
-  const std::optional<std::string> flags = GENERATE(false, true) ? two_cores() : "";
+  const std::optional<std::string> flags = GENERATE(false, true) ? need_two_cores() : "";
   if (!flags) return;
   Random random;
   const Daemon daemon(*flags);
@@ -106,6 +107,36 @@ TEST_CASE("faults last until they are cleared, and only for their device") {
   REQUIRE(daemon.roce("fault clear roced0").status == 0);
   CHECK_THAT(daemon.roce("status").text, !Catch::Contains("faults"));
   CHECK(link.probe(link.remote.all()) == IBV_WC_SUCCESS);
+}
+
+TEST_CASE("another user may inject no fault") {
+  if (geteuid() != 0) return skip("a client of another user needs root");
+  Link link;
+  CHECK(Child([&] {
+          become_ordinary_user();
+          ipc::Connection stranger(link.daemon.socket());
+          const auto is_refused = [&](const auto& request) {
+            try {
+              return stranger.call(request), false;
+            } catch (const ipc::Error& error) {
+              return error.code() == EPERM;
+            }
+          };
+          return is_refused(ipc::SetFaults{{}, 0, {.drop = 1}}) && is_refused(ipc::SetLink{{}, 0, 0}) &&
+                 is_refused(ipc::FailQp{{}, 0, link.a.qp->qp_num});
+        }).succeeded());
+  CHECK(link.a.run(IBV_WR_RDMA_WRITE, {link.local.all()}, link.remote.all()) == IBV_WC_SUCCESS);
+}
+
+TEST_CASE("marked frames bring CNPs, unless congestion control is off") {
+  const bool on = GENERATE(true, false);
+  const Daemon daemon(on ? "" : "--congestion off");
+  Link link(daemon);
+  REQUIRE(daemon.roce("fault set roced0 --ecn 100%").status == 0);
+  for (int i = 0; i < 5; i++)
+    REQUIRE(link.a.run(IBV_WR_RDMA_WRITE, {link.local.all()}, link.remote.all()) == IBV_WC_SUCCESS);
+  CHECK((daemon.count("/workers/0/cnps_sent") != 0) == on);
+  CHECK((daemon.count("/workers/0/cnps_received") != 0) == on);
 }
 
 TEST_CASE("a link that is taken down says so and carries nothing, until it is up again") {

@@ -79,6 +79,26 @@ TEST_CASE_METHOD(Limits, "max_mr keys can be made, and the last one works") {
   CHECK(probe(target.buffer(kPage).all()) == IBV_WC_SUCCESS);
 }
 
+TEST_CASE_METHOD(Limits, "a region of max_mr_size can be made on demand, and no larger") {
+  constexpr unsigned kAccess = kLocalWrite | kRemote | IBV_ACCESS_ON_DEMAND;
+  CHECK((ibv_reg_mr(target.pd, nullptr, device.max_mr_size + 1, kAccess) == nullptr && errno == EINVAL));
+  const ibv_mr* largest = ibv_reg_mr(target.pd, nullptr, device.max_mr_size, kAccess);
+  REQUIRE(largest != nullptr);
+  CHECK(probe(remote.through(largest->rkey, 0, 8)) == IBV_WC_SUCCESS);
+}
+
+TEST_CASE_METHOD(Limits, "max_qp_rd_atom READs may be outstanding, and no more") {
+  ibv_qp_attr wanted{};
+  wanted.qp_state = IBV_QPS_SQD;
+  REQUIRE(ibv_modify_qp(a.qp, &wanted, IBV_QP_STATE) == 0);
+  for (const int beyond : {1, 0}) {
+    wanted.max_rd_atomic = device.max_qp_init_rd_atom + beyond;
+    wanted.max_dest_rd_atomic = device.max_qp_rd_atom + beyond;
+    for (const int mask : {IBV_QP_MAX_QP_RD_ATOMIC, IBV_QP_MAX_DEST_RD_ATOMIC})
+      CHECK(ibv_modify_qp(a.qp, &wanted, IBV_QP_STATE | mask) == (beyond != 0 ? EINVAL : 0));
+  }
+}
+
 TEST_CASE_METHOD(Limits, "every multicast group can be full at once") {
   std::vector<Qp> qps;
   for (int i = 0; i <= device.max_mcast_qp_attach; i++) qps.push_back(make_qp(target.pd, IBV_QPT_UD));

@@ -196,7 +196,8 @@ int register_under_writers(const Device& device, bool with_system_calls, bool re
 
 TEST_CASE("registering loses no write of another thread") {
   Daemon::with_one_worker();
-  SECTION("as this user") { CHECK(register_under_writers(Device(0), true, false) >= 0); }
+  // Root may hold back system calls, and so moves the pages every time.
+  SECTION("as this user") { CHECK(register_under_writers(Device(0), true, false) >= (geteuid() == 0 ? 150 : 0)); }
   SECTION("as an ordinary user, also when the pages were moved before the threads began") {
     CHECK(Child([] {
             become_ordinary_user();

@@ -42,9 +42,9 @@ TEST_CASE("stock programs finish with default settings") {
                                                 {"ibv_srq_pingpong -g 0 -c", "1000 iters in"},
                                                 {"ib_send_bw -c UD", " 4096       1000 "},
                                                 {"ib_write_bw -c UC", " 65536      5000 "},
-                                                {"ib_write_bw -a", " 8388608 "},
-                                                {"ib_read_bw -a", " 8388608 "},
-                                                {"ib_send_bw -a", " 8388608 "},
+                                                {"ib_write_bw -a -n 20", " 8388608 "},
+                                                {"ib_read_bw -a -n 20", " 8388608 "},
+                                                {"ib_send_bw -a -n 20", " 8388608 "},
                                                 {"ib_read_lat", " 2       1000 "},
                                                 {"ib_send_lat", " 2       1000 "},
                                                 {"ib_atomic_bw", " 8          1000 "}}));
@@ -66,7 +66,7 @@ TEST_CASE("everything works for an ordinary user") {
   for (const char* folder : {"tools", "daemon", "lib"}) std::filesystem::create_directory(directory / folder);
   succeed("cd " ROCED_BUILD_DIR
           " && cp -P --parents tools/roce daemon/roced lib/libibverbs.so lib/libibverbs.so.1 "
-          "lib/libibverbs-system.so lib/cm/librdmacm.so.1 lib/discovery/libroced-discovery.so " +
+          "lib/lib{ibverbs,rdmacm}-system.so lib/cm/librdmacm.so.1 lib/discovery/libroced-discovery.so " +
           directory / "" + " && cp " + kRunPair + " " + directory / "");
   const std::string as_user = geteuid() == 0 ? "setpriv --reuid=65534 --regid=65534 --clear-groups " : "";
   CHECK_THAT(succeed("cd " + directory / "" + " && " + as_user +

@@ -1,4 +1,8 @@
 // SRQs, resized and extended CQs, and domains, through a real daemon.
+#include <poll.h>
+#include <sys/stat.h>
+
+#include <csignal>
 #include <set>
 #include <thread>
 
@@ -127,6 +131,48 @@ TEST_CASE_METHOD(Link, "a CQ that overruns says so, and stops its QP") {
   CHECK(target.events() == std::vector<int>{IBV_EVENT_CQ_ERR, IBV_EVENT_QP_FATAL});
 }
 
+TEST_CASE_METHOD(Link, "a ring that is freed gives its pages back, and the next in its place is empty") {
+  const auto pages_in_use = [&] {
+    struct stat file {};
+    REQUIRE(fstat(initiator.context->cmd_fd, &file) == 0);
+    return file.st_blocks / 8;
+  };
+  for (int round = 0; round < 3; round++) {
+    const Qp& qp = initiator.add_qp();
+    connect(qp, b);
+    CHECK(qp.quiet());
+    for (int i = 0; i < 256; i++) REQUIRE(qp.run(IBV_WR_RDMA_WRITE, {}) == IBV_WC_SUCCESS);
+    const blkcnt_t full = pages_in_use();
+    ibv_cq *sends = qp.qp->send_cq, *receives = qp.qp->recv_cq;
+    REQUIRE((ibv_destroy_qp(qp.qp) == 0 && ibv_destroy_cq(sends) == 0 && ibv_destroy_cq(receives) == 0));
+    CHECK(pages_in_use() < full - 16);
+  }
+}
+
+TEST_CASE_METHOD(Link, "thousands of unread events all arrive, and in order") {
+  constexpr int kEvents = 8000;
+  ibv_comp_channel* channel = ibv_create_comp_channel(target.context);
+  const std::array senders{&a, &initiator.add_qp()};
+  const std::array receivers{&target.add_qp(nullptr, channel), &target.add_qp(nullptr, channel)};
+  for (const int i : {0, 1}) connect(*senders[i], *receivers[i]);
+  const auto source_of = [](unsigned event) { return std::popcount(event) % 2; };
+  for (int event = 0; event < kEvents; event++) {
+    const Qp& receiver = *receivers[source_of(event)];
+    receiver.receive();
+    ibv_req_notify_cq(receiver.qp->recv_cq, 0);
+    REQUIRE(senders[source_of(event)]->run(IBV_WR_SEND, {}) == IBV_WC_SUCCESS);
+    receiver.received();
+  }
+  pollfd readable{channel->fd, POLLIN, 0};
+  for (int event = 0; event < kEvents; event++) {
+    ibv_cq* cq = nullptr;
+    void* context = nullptr;
+    REQUIRE((poll(&readable, 1, 30'000) == 1 && ibv_get_cq_event(channel, &cq, &context) == 0));
+    REQUIRE(cq == receivers[source_of(event)]->qp->recv_cq);
+  }
+  CHECK(poll(&readable, 1, 0) == 0);
+}
+
 TEST_CASE_METHOD(Link, "an extended CQ gives every field, and times on the device's clock and the wall's") {
   ibv_cq_init_attr_ex wanted{};
   wanted.cqe = 16;
@@ -159,6 +205,78 @@ TEST_CASE_METHOD(Link, "an extended CQ gives every field, and times on the devic
   CHECK(std::abs(static_cast<int64_t>(ibv_wc_read_completion_wallclock_ns(cq) / 1'000'000'000) - time(nullptr)) < 600);
   CHECK(ibv_next_poll(cq) == ENOENT);
   ibv_end_poll(cq);
+}
+
+TEST_CASE("a thread may post while it polls, as another resets the QP") {
+  CHECK(Child([] {
+          const Link link;
+          ibv_cq_init_attr_ex wanted{};
+          wanted.cqe = 16;
+          ibv_cq_ex* cq = ibv_create_cq_ex(link.initiator.context, &wanted);
+          ibv_qp_init_attr_ex extended{};
+          extended.send_cq = extended.recv_cq = ibv_cq_ex_to_cq(cq);
+          extended.cap = {4, 4, 1, 1, 0};
+          extended.qp_type = IBV_QPT_RC;
+          extended.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+          extended.pd = link.initiator.pd;
+          const Qp qp(ibv_create_qp_ex(link.initiator.context, &extended));
+          connect(qp, link.b);
+          qp.post(IBV_WR_RDMA_WRITE, {});
+          ibv_poll_cq_attr none{};
+          if (!eventually([&] { return ibv_start_poll(cq, &none) == 0; })) return false;
+          const std::jthread resetting([&] { qp.move_to(IBV_QPS_RESET); });
+          const bool reset = eventually([&] { return qp.state() == IBV_QPS_RESET; });
+          ibv_wr_start(ibv_qp_to_qp_ex(qp.qp));
+          ibv_wr_abort(ibv_qp_to_qp_ex(qp.qp));
+          ibv_end_poll(cq);
+          return reset;
+        }).succeeded());
+}
+
+TEST_CASE("a CQ or channel that is in use stays so when the daemon has gone") {
+  Daemon daemon;
+  Device device(0);
+  ibv_comp_channel* channel = ibv_create_comp_channel(device.context);
+  ibv_qp* qp = device.add_qp(nullptr, channel).qp;
+  ibv_cq* cq = qp->recv_cq;
+  daemon.stop(SIGKILL);
+  CHECK((ibv_destroy_comp_channel(channel) == EBUSY && ibv_destroy_cq(cq) == EBUSY));
+  CHECK((ibv_destroy_qp(qp) == 0 && ibv_destroy_cq(cq) == 0 && ibv_destroy_comp_channel(channel) == 0));
+}
+
+TEST_CASE_METHOD(Link, "the ibv_wr calls gather, inline, invalidate and abort") {
+  ibv_qp_ex *sender = ibv_qp_to_qp_ex(a.qp), *owner = ibv_qp_to_qp_ex(b.qp);
+  sender->wr_flags = owner->wr_flags = IBV_SEND_SIGNALED;
+  const std::array pieces{local.sge(100, 30), local.sge(0, 10)};
+  const std::array<ibv_data_buf, 2> words{{{&local.bytes[200], 5}, {&local.bytes[300], 7}}};
+  ibv_mw* window = target.window(IBV_MW_TYPE_2);
+  REQUIRE(b.bind(window, over(remote, 0, 64)) == kOk);
+
+  ibv_wr_start(sender);
+  ibv_wr_rdma_write(sender, remote.mr->rkey, remote.sge(kPage, 0).addr);
+  ibv_wr_set_sge_list(sender, 1, pieces.data());
+  ibv_wr_abort(sender);
+  b.receive({remote.sge(64, 64)});
+  ibv_wr_start(sender);
+  ibv_wr_rdma_write(sender, window->rkey, remote.all().addr);
+  ibv_wr_set_sge_list(sender, pieces.size(), pieces.data());
+  ibv_wr_send_inv(sender, window->rkey);
+  ibv_wr_set_inline_data_list(sender, words.size(), words.data());
+  REQUIRE(ibv_wr_complete(sender) == 0);
+  CHECK((a.sent().status == kOk && a.sent().status == kOk && a.quiet()));
+  const ibv_wc received = b.received();
+  CHECK((received.byte_len == 12 && received.invalidated_rkey == window->rkey));
+  CHECK_SAME(remote.part(0, 30), local.part(100, 30));
+  CHECK_SAME(remote.part(30, 10), local.part(0, 10));
+  CHECK_SAME(remote.part(64, 5), local.part(200, 5));
+  CHECK_SAME(remote.part(69, 7), local.part(300, 7));
+  CHECK(all_equal(remote.part(kPage, kPage), 0));
+
+  REQUIRE(b.bind(window, over(remote, 0, 64)) == kOk);
+  ibv_wr_start(owner);
+  ibv_wr_local_inv(owner, window->rkey);
+  REQUIRE((ibv_wr_complete(owner) == 0 && b.sent().status == kOk));
+  check_access_error(IBV_WR_RDMA_WRITE, remote.through(window->rkey, 0, 8));
 }
 
 TEST_CASE_METHOD(Link, "a parent domain shares the keys of its PD, and holds on to what it is made of") {

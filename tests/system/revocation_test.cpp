@@ -125,7 +125,7 @@ TEST_CASE("no byte moves through a key once its revocation is reported") {
 
 // Deregistering is left out here: without the wait it frees memory under the worker, which could do anything.
 TEST_CASE("the same test fails on a daemon that is built without the revocation wait") {
-  const std::optional<std::string> cores = two_cores();
+  const std::optional<std::string> cores = need_two_cores();
   if (!cores) return;
   const Daemon careless(*cores, ROCED_BUILD_DIR "/tests/roced-without-wait");
   using enum Revocation;

@@ -88,7 +88,7 @@ TEST_CASE("a message of 2 GiB arrives whole, and one byte more is refused") {
 }
 
 TEST_CASE("QPs on two workers share a CQ, and frames are handed over without loss") {
-  const std::optional<std::string> cores = two_cores();
+  const std::optional<std::string> cores = need_two_cores();
   if (!cores) return;
   const Daemon daemon(*cores + GENERATE(" --idle sleep", " --idle poll"));
   constexpr size_t kQps = 9, kMessages = 25, kSize = 100'000;

@@ -124,6 +124,47 @@ TEST_CASE("every ICRC kernel agrees with plain CRC-32 at every length") {
   }
 }
 
+TEST_CASE("the ICRCs of a batch are those of its packets, one by one") {
+  Random random;
+  for (const IcrcKernel& kernel : icrc_kernels()) {
+    if (kernel.many_ipv4 == nullptr) continue;
+    size_t wrong = 0;
+    for (size_t length = 40; length <= 700; length++) {
+      std::vector<Bytes> frames(1 + length % 7, Bytes(14 + length));
+      std::vector<const uint8_t*> starts;
+      for (Bytes& frame : frames) {
+        random.fill(frame);
+        starts.push_back(frame.data());
+      }
+      std::vector<uint32_t> icrcs(frames.size());
+      kernel.many_ipv4(starts, 14, length, icrcs.data());
+      for (size_t i = 0; i < frames.size(); i++) wrong += icrcs[i] != kernel.ipv4(starts[i] + 14, length) ? 1 : 0;
+    }
+    INFO(kernel.name);
+    CHECK(wrong == 0);
+  }
+}
+
+TEST_CASE("a kernel that copies the payload in makes the frame that sealing it afterwards would") {
+  if (copying_icrc_ipv4 == nullptr) WARN("nothing to test: the processor has no 256-bit carry-less multiplication");
+  const Opcode opcode = GENERATE(Opcode::kWriteMiddle, Opcode::kReadResponseFirst, Opcode::kWriteOnlyImmediate);
+  for (const IcrcKernel& kernel : icrc_kernels()) {
+    if (kernel.copying_ipv4 == nullptr) continue;
+    size_t wrong = 0;
+    for (size_t length = kLeastCopiedPayload; length <= kMaxPayload; length++) {
+      const Bytes payload = pattern(length, length), expected = encode(kRoute, {.opcode = opcode}, payload);
+      Bytes frame(expected.size(), 0xEE);  // so ASan sees any overrun
+      const Draft draft = write_headers(frame.data(), Envelope(kRoute), {.opcode = opcode}, length);
+      const size_t end = frame.size() - kIcrcBytes;
+      boost::endian::store_little_u32(&frame[end], kernel.copying_ipv4(&frame[sizeof(Ethernet)], end - sizeof(Ethernet),
+                                                                       {draft.payload, length}, payload.data()));
+      wrong += frame == expected ? 0 : 1;
+    }
+    INFO(kernel.name);
+    CHECK(wrong == 0);
+  }
+}
+
 TEST_CASE("a bad frame is dropped with its reason") {
   const Bytes good = encode(kRoute, {.opcode = Opcode::kSendOnly}, pattern(8));
   const auto changed = [&](size_t at, uint8_t value, bool reseal) {

@@ -1,12 +1,16 @@
 """One QP on the pair."""
+import os
 from collections.abc import Mapping
 
-from ..lab import CLIENT_CORE, ONE_WORKER, Lab
+from ..lab import CLIENT_CORE, ONE_WORKER, POLLING, Lab
 from ..model import Figure, Part, Row, at_least, at_most
-from ..processes import named_values, run
-from ..programs import both_on, perftest_probe, roce_perf_probe, yardstick
+from ..processes import Command, Failed, Skipped, named_values, run
+from ..programs import both_on, perftest, perftest_probe, roce_perf_probe, yardstick
 
 LARGE_WRITES, SMALL_WRITES = "ib_write_bw -s 65536 -n 30000", "ib_write_bw -s 8 -n 4000000"
+COPIED_WRITES = "ib_write_bw -s 65536 -n 15000"
+COPYING: Command = (*CLIENT_CORE, "env", "ROCED_MEMORY=copy")
+NOBODY = 65534
 
 GBPS_4096, MPPS_8 = Figure(yardstick, "gbps_4096"), Figure(yardstick, "mpps_8")
 WRITE_64K, WRITE_8 = Figure(perftest_probe(LARGE_WRITES), "gbps"), Figure(perftest_probe(SMALL_WRITES), "mpps")
@@ -15,6 +19,18 @@ WRITE_64K, WRITE_8 = Figure(perftest_probe(LARGE_WRITES), "gbps"), Figure(perfte
 def read_beside_bulk(lab: Lab) -> Mapping[str, float]:
     with lab.daemon() as daemon:
         return named_values(run((lab.program("read-beside-bulk"), 500), both_on(daemon).client))
+
+
+def copy_as_ordinary_user(lab: Lab) -> Mapping[str, float]:
+    """Only a daemon with no privilege uses process_vm_readv and process_vm_writev."""
+    uid = os.geteuid() or NOBODY
+    user = () if os.geteuid() else ("setpriv", "--reuid", uid, "--regid", uid, "--clear-groups")
+    try:
+        run(("test", "-x", lab.build / "daemon/roced"), user)
+    except Failed:
+        raise Skipped("needs a build that any user may read") from None
+    with lab.daemon(POLLING, user, uid) as daemon:
+        return perftest(both_on(daemon, (*user, *COPYING)), COPIED_WRITES)
 
 
 def latency_rows(verb: str) -> list[Row]:
@@ -50,8 +66,9 @@ PARTS = [
     ]),
     Part("modes", "Other modes, against mapped memory and --idle poll", [
         Row("copy", "WRITE 64 KiB with ROCED_MEMORY=copy", "Gb/s",
-            Figure(perftest_probe("ib_write_bw -s 65536 -n 15000", launcher=(*CLIENT_CORE, "env", "ROCED_MEMORY=copy")),
-                   "gbps"), WRITE_64K, at_least(0.4)),
+            Figure(perftest_probe(COPIED_WRITES, launcher=COPYING), "gbps"), WRITE_64K, at_least(0.4)),
+        Row("copy-ordinary", "the same, all as an ordinary user", "Gb/s",
+            Figure(copy_as_ordinary_user, "gbps"), WRITE_64K, at_least(0.4)),
         Row("sleep-64k", "WRITE 64 KiB in the default idle mode", "Gb/s",
             Figure(perftest_probe(LARGE_WRITES, ONE_WORKER), "gbps"), WRITE_64K, at_least(0.95)),
         Row("sleep-8", "WRITE 8 B in the default idle mode", "M/s",

@@ -1,6 +1,7 @@
 #include "tests/sim/seeded/cluster.h"
 
 #include "daemon/transport/modify.h"
+#include "tests/support/burst.h"
 
 namespace roced::seeded {
 namespace {
@@ -124,11 +125,9 @@ bool Cluster::step(Worker& worker) {
 
   bool worked = worker.doorbell.rung() || room == 0;
   if (worker.doorbell.rung()) worker.doorbell.drain([&](uint32_t slot) { worker.scheduler.doorbell(slot); });
-  Network::Frame frame{};
-  for (int burst = 0; burst < 32 && network.receive(number, frame); burst++) {
-    worker.scheduler.receive(frame.link, frame.bytes);
-    worked = true;
-  }
+  test::Burst burst;
+  for (Network::Frame frame{}; !burst.full() && network.receive(number, frame);) burst.add(frame.link, frame.bytes);
+  worked |= burst.deliver(worker.scheduler);
   worker.scheduler.end_burst();
   table.quiescence().announce(number);
   worked |= worker.scheduler.run();

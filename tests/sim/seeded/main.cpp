@@ -1,7 +1,9 @@
 // Runs the production protocol code through many seeded storms. docs/simulator.md says what is checked.
 #include <malloc.h>
+#include <unistd.h>
 
 #include <charconv>
+#include <csignal>
 #include <optional>
 
 #include "tests/sim/seeded/run.h"
@@ -48,10 +50,21 @@ bool report(const Tally& tally) {
   return complete;
 }
 
+// A crash, a sanitizer's abort or a timeout must name the seed too.
+std::array<char, 64> last_words;
+
+void say_last_words(int signal) {
+  std::ignore = write(STDOUT_FILENO, last_words.data(), std::strlen(last_words.data()));
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
 int simulate(const Options& options) {
+  for (const int signal : {SIGABRT, SIGFPE, SIGINT, SIGSEGV, SIGTERM}) std::signal(signal, say_last_words);
   Arena arena;
   Tally tally;
   for (uint64_t done = 0; done < options.seeds; done++) {
+    *fmt::format_to(last_words.data(), "FAILED: ended in seed {}\n", options.first + done) = 0;
     try {
       run_seed(options.first + done, arena, tally, options.replay);
     } catch (const std::exception& broken) {
@@ -68,6 +81,9 @@ int simulate(const Options& options) {
 
 }  // namespace
 }  // namespace roced::seeded
+
+extern "C" const char* __asan_default_options() { return "abort_on_error=1"; }
+extern "C" const char* __ubsan_default_options() { return "abort_on_error=1"; }
 
 int main(int count, char** words) {  // NOLINT(bugprone-exception-escape)
   using namespace roced::seeded;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace roced::service {
+namespace roced::server {
 
 struct Account {
   std::string name;
@@ -27,4 +27,4 @@ struct SocketAccess {
 Account find_account(const std::string& name);
 gid_t find_group(const std::string& name);
 
-}  // namespace roced::service
+}  // namespace roced::server

@@ -2,7 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
-namespace roced::ipc {
+namespace roced::tools {
 
 // Adds a flag whose text goes through `parse`, which throws std::invalid_argument as those of units.h do.
 template <class Value, class Parse>
@@ -18,4 +18,4 @@ CLI::Option* add_parsed(CLI::App& command, const std::string& name, const char* 
   return command.add_option_function<std::string>(name, take, help)->type_name(type);
 }
 
-}  // namespace roced::ipc
+}  // namespace roced::tools

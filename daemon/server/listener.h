@@ -2,18 +2,17 @@
 
 #include <string>
 
-#include "daemon/service/accounts.h"
+#include "daemon/server/accounts.h"
 #include "ipc/fd.h"
 
-namespace roced::control {
+namespace roced::server {
 
 // The control socket. A lock file beside it tells a live daemon's socket from one that a dead daemon left.
 class Listener {
  public:
   // `user` is whom the daemon will become. It gets the files, and the folder if that is the daemon's own, so that it
   // can clear them away. Throws ipc::Error.
-  explicit Listener(std::string path, const service::SocketAccess& access = {},
-                    const std::optional<service::Account>& user = {});
+  explicit Listener(std::string path, const SocketAccess& access = {}, const std::optional<Account>& user = {});
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
@@ -23,7 +22,7 @@ class Listener {
   ipc::Fd accept();
 
  private:
-  void open_socket(const service::SocketAccess& access);
+  void open_socket(const SocketAccess& access);
   void remove_files() const;
 
   std::string path_;
@@ -33,4 +32,4 @@ class Listener {
 // Tells a new connection why it will not be served.
 void turn_away(const ipc::Fd& socket, int error, std::string_view reason);
 
-}  // namespace roced::control
+}  // namespace roced::server

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-namespace roced::observe {
+namespace roced::server {
 
 union ListenAddress {
   sockaddr_in6 ipv6;
@@ -34,4 +34,4 @@ inline ListenAddress parse_listen_address(const std::string& text) {
   throw std::invalid_argument("'" + text + "' is not a port or an address such as 9479, 192.0.2.1:9479 or [::1]:9479");
 }
 
-}  // namespace roced::observe
+}  // namespace roced::server

@@ -1,4 +1,4 @@
-#include "daemon/observe/metrics_server.h"
+#include "daemon/server/metrics_server.h"
 
 #include <fcntl.h>
 #include <microhttpd.h>
@@ -6,10 +6,10 @@
 #include <spdlog/spdlog.h>
 #include <sys/timerfd.h>
 
-#include "daemon/observe/listen_address.h"
 #include "daemon/observe/metrics.h"
+#include "daemon/server/listen_address.h"
 
-namespace roced::observe {
+namespace roced::server {
 namespace {
 
 // Scrapes this close together share an answer, so that a flood of them costs the workers nothing.
@@ -61,10 +61,10 @@ struct MetricsServer::Handler {
   }
 };
 
-MetricsServer::MetricsServer(control::Server& server, const std::string& address, bool with_clients)
+MetricsServer::MetricsServer(Server& server, const std::string& address, bool with_clients)
     : server_(server),
       with_clients_(with_clients),
-      timer_(ipc::Fd::checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create")),
+      timer_(ipc::make_timer()),
       latest_(nullptr, MHD_destroy_response),
       http_(nullptr, MHD_stop_daemon) {
   const ipc::Fd listener = listen_at(address);
@@ -97,10 +97,10 @@ void MetricsServer::run() {
 
 MHD_Response* MetricsServer::metrics() {
   if (worker::clock_now() >= fresh_until_) {
-    latest_.reset(make_response(render_metrics(server_.daemon(), with_clients_)));
+    latest_.reset(make_response(observe::render_metrics(server_.daemon(), with_clients_)));
     fresh_until_ = worker::clock_now() + kFreshFor;
   }
   return latest_.get();
 }
 
-}  // namespace roced::observe
+}  // namespace roced::server

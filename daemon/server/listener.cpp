@@ -1,4 +1,4 @@
-#include "daemon/control/listener.h"
+#include "daemon/server/listener.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -9,7 +9,7 @@
 
 #include "ipc/socket.h"
 
-namespace roced::control {
+namespace roced::server {
 namespace {
 
 ipc::Fd open_spare() { return ipc::Fd(open("/dev/null", O_RDONLY | O_CLOEXEC)); }
@@ -36,6 +36,17 @@ bool make_socket_folder(const std::filesystem::path& folder) {
   return made;
 }
 
+// Anybody can make a folder in /tmp before the daemon does, and then swap its files for links.
+void refuse_strangers_folder(const std::filesystem::path& folder, const std::optional<Account>& user) {
+  struct stat own {
+  }, above{};
+  if (lstat(folder.c_str(), &own) != 0 || stat(folder.parent_path().c_str(), &above) != 0) return;
+  const bool trusted = own.st_uid == 0 || own.st_uid == geteuid() || (user && own.st_uid == user->uid);
+  if (trusted || (above.st_mode & (S_ISVTX | S_IWOTH)) != (S_ISVTX | S_IWOTH)) return;
+  throw ipc::Error(EPERM, folder.string() + " belongs to user " + std::to_string(own.st_uid) +
+                              "; remove it, or choose another place with --socket");
+}
+
 void give(const std::string& path, std::optional<uid_t> owner, std::optional<gid_t> group) {
   if ((!owner && !group) || lchown(path.c_str(), owner.value_or(-1), group.value_or(-1)) == 0) return;
   const int error = errno;
@@ -45,7 +56,7 @@ void give(const std::string& path, std::optional<uid_t> owner, std::optional<gid
 
 }  // namespace
 
-Listener::Listener(std::string path, const service::SocketAccess& access, const std::optional<service::Account>& user)
+Listener::Listener(std::string path, const SocketAccess& access, const std::optional<Account>& user)
     : path_(std::move(path)), spare_(open_spare()) {
   ipc::socket_address(path_);
   std::error_code ignored;
@@ -53,8 +64,9 @@ Listener::Listener(std::string path, const service::SocketAccess& access, const 
   if (exists(existing) && !is_socket(existing)) throw ipc::Error(EEXIST, path_ + " exists and is not a socket");
   const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
   const bool own_folder = make_socket_folder(folder) || path_ == ipc::kSystemSocket;
+  refuse_strangers_folder(folder, user);
   lock_ = take_lock(path_);
-  service::SocketAccess wanted = access;
+  SocketAccess wanted = access;
   if (access.group) wanted.mode = access.mode.value_or(0660);
   if (user) wanted = {access.owner.value_or(user->uid), access.group.value_or(user->gid), wanted.mode};
   try {
@@ -70,7 +82,7 @@ Listener::Listener(std::string path, const service::SocketAccess& access, const 
 Listener::~Listener() { remove_files(); }
 
 // Nobody can connect until it listens, and by then its rights are set.
-void Listener::open_socket(const service::SocketAccess& access) {
+void Listener::open_socket(const SocketAccess& access) {
   const sockaddr_un address = ipc::socket_address(path_);
   unlink(path_.c_str());
   socket_ = ipc::Fd::checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
@@ -101,10 +113,11 @@ ipc::Fd Listener::accept() {
 }
 
 void turn_away(const ipc::Fd& socket, int error, std::string_view reason) {
-  // Closing a socket with an unread request in it would reset it, and lose the reply.
+  // Closing a socket with an unread request in it would reset it, and lose the reply. The request is read with no
+  // room for its descriptors, so none is ever the daemon's to close.
   shutdown(socket.get(), SHUT_RD);
-  ipc::receive_message(socket.get());
+  recv(socket.get(), nullptr, 0, 0);
   ipc::send_message(socket.get(), error, reason);
 }
 
-}  // namespace roced::control
+}  // namespace roced::server

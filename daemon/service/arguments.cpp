@@ -1,8 +1,7 @@
-#include "daemon/config.h"
-
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "daemon/service/config.h"
 #include "daemon/service/config_file.h"
 #include "daemon/service/suggest.h"
 

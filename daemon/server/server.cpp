@@ -1,4 +1,4 @@
-#include "daemon/control/server.h"
+#include "daemon/server/server.h"
 
 #include <linux/sockios.h>
 #include <poll.h>
@@ -8,20 +8,13 @@
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
 
-#include "daemon/control/requests.h"
+#include "daemon/server/impatience.h"
 
-namespace roced::control {
+namespace roced::server {
 namespace {
 
 constexpr size_t kKeptForOperators = 16;  // connections
 constexpr std::chrono::seconds kLongestFarewell(1);
-
-// The request is read with no room for its descriptors, so none is ever the daemon's to close.
-void refuse_connection(const ipc::Fd& socket, std::string_view reason) {
-  shutdown(socket.get(), SHUT_RD);
-  recv(socket.get(), nullptr, 0, 0);
-  ipc::send_message(socket.get(), EUSERS, reason);
-}
 
 bool has_unread_replies(const Client& client) {
   int bytes = 0;
@@ -30,15 +23,16 @@ bool has_unread_replies(const Client& client) {
 
 }  // namespace
 
-Server::Server(Nic& nic, Listener& listener, const sigset_t& stop_signals)
+Server::Server(control::Nic& nic, Listener& listener, const sigset_t& stop_signals)
     : nic_(nic),
       listener_(listener),
-      epoll_(ipc::Fd::checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
+      epoll_(ipc::make_epoll()),
       signals_(ipc::Fd::checked(signalfd(-1, &stop_signals, SFD_CLOEXEC), "signalfd")) {
   if (!watch(signals_.get())) ipc::throw_errno("epoll_ctl");
   on_readable(listener_.fd(), [this] { accept_client(); });
   on_readable(porter_.fd(), [this] { take_deliveries(); });
   on_readable(nic_.stall_alarm->get(), [this] { cut_off_stalled_clients(); });
+  on_readable(nic_.event_backlogs.fd(), [this] { nic_.event_backlogs.send(); });
   on_readable(nic_.refusal_log.fd(), [this] { log_refusals(); });
   on_readable(cm_.fd(), [this] { cm_.run(); });
   if (nic_.network.fd() >= 0) on_readable(nic_.network.fd(), [this] { follow_network(); });
@@ -80,8 +74,8 @@ void Server::accept_client() {
   const int fd = client.socket.get();
   socklen_t size = sizeof client.peer;
   if (!client.socket || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &client.peer, &size) != 0) return;
-  if (const std::string reason = no_room_for(client); !reason.empty()) return refuse_connection(client.socket, reason);
-  if (!watch(fd)) return refuse_connection(client.socket, "the daemon cannot watch another connection");
+  if (const std::string reason = no_room_for(client); !reason.empty()) return turn_away(client.socket, EUSERS, reason);
+  if (!watch(fd)) return turn_away(client.socket, EUSERS, "the daemon cannot watch another connection");
   clients_.emplace(fd, std::move(client));
 }
 
@@ -151,8 +145,10 @@ void Server::finish(Client& client) {
     cm_.disconnected(fd);
     if (client.is_condemned()) {
       nic_.stalled_clients++;
-      spdlog::warn("cut off process {} of user {}: its memory held up a worker for {} ms (--copy-timeout)",
-                   client.peer.pid, client.peer.uid, nic_.protection.copy_timeout / std::chrono::milliseconds(1));
+      spdlog::warn("cut off process {} of user {}: {} memory held up a worker for {} ms (--copy-timeout)",
+                   client.peer.pid, client.peer.uid,
+                   client.process->user && client.process->user->condemned ? "that user's" : "its",
+                   nic_.protection.copy_timeout / std::chrono::milliseconds(1));
     }
     spdlog::debug("process {} disconnected", client.peer.pid);
   }
@@ -195,4 +191,4 @@ void Server::log_refusals() {
   nic_.refusal_log.write_pending([&](uint32_t index) { return nic_.history(index); });
 }
 
-}  // namespace roced::control
+}  // namespace roced::server

@@ -2,20 +2,20 @@
 
 #include <csignal>
 
-#include "daemon/control/client.h"
 #include "daemon/control/cm_service.h"
-#include "daemon/control/listener.h"
-#include "daemon/control/porter.h"
+#include "daemon/server/listener.h"
+#include "daemon/server/porter.h"
+#include "daemon/server/requests.h"
 
-namespace roced::control {
+namespace roced::server {
 
 // The control thread's loop. It never waits for a client: one that does not read its replies is dropped.
 class Server {
  public:
-  static constexpr size_t kMaxConnections = Protection::kMaxConnections;
+  static constexpr size_t kMaxConnections = control::Protection::kMaxConnections;
 
   // `stop_signals` must be blocked in every thread.
-  Server(Nic& nic, Listener& listener, const sigset_t& stop_signals);
+  Server(control::Nic& nic, Listener& listener, const sigset_t& stop_signals);
 
   // Has `run` call `handler` whenever `fd` is readable, until `forget`. Throws ipc::Error.
   void on_readable(int fd, std::function<void()> handler);
@@ -42,13 +42,13 @@ class Server {
   void follow_network();
   void log_refusals();
 
-  Nic& nic_;
+  control::Nic& nic_;
   Listener& listener_;
   ipc::Fd epoll_, signals_;
-  CmService cm_{nic_};
+  control::CmService cm_{nic_};
   Porter porter_;
-  Clients clients_;
+  control::Clients clients_;
   std::map<int, std::function<void()>> handlers_;
 };
 
-}  // namespace roced::control
+}  // namespace roced::server

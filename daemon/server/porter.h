@@ -5,7 +5,7 @@
 
 #include "ipc/socket.h"
 
-namespace roced::control {
+namespace roced::server {
 
 // Receives the requests that carry descriptors. Even to look at or close a stranger's descriptor can take for ever, as
 // with a file of a FUSE server that does not answer, so each such request gets a thread of its own.
@@ -30,14 +30,4 @@ class Porter {
   std::shared_ptr<Tray> tray_;  // the threads may outlast this
 };
 
-// Closing a socket also closes the descriptors in its unread messages, and one of those may be a socket that is set to
-// linger. While one of these exists, a signal ends any such wait of this thread's within a millisecond.
-class Impatience {
- public:
-  Impatience();
-  Impatience(const Impatience&) = delete;
-  Impatience& operator=(const Impatience&) = delete;
-  ~Impatience();
-};
-
-}  // namespace roced::control
+}  // namespace roced::server

@@ -1,4 +1,4 @@
-#include "daemon/control/requests.h"
+#include "daemon/server/requests.h"
 
 #include <spdlog/spdlog.h>
 
@@ -7,9 +7,10 @@
 #include "daemon/observe/capture.h"
 #include "daemon/observe/reports.h"
 
-namespace roced::control {
+namespace roced::server {
 namespace {
 
+using control::DeviceContext;
 using ipc::require;
 using ipc::Type;
 
@@ -24,7 +25,7 @@ class Call {
     if (type == Type::kHello) return respond(greet());
     require(client_.greeted, EPROTO, "the first request must be a greeting");
     if (request_.head >= ipc::kFirstCmType) {
-      reply_ = daemon_.cm.answer(client_.socket.get(), client_.peer, request_);
+      reply_ = daemon_.cm.answer({client_.socket.get(), client_.peer.uid, client_.is_privileged()}, request_);
       return;
     }
     switch (type) {
@@ -78,10 +79,7 @@ class Call {
  private:
   template <class Request>
   Request read() const {
-    Request request;
-    require(request_.body.size() == sizeof request, EPROTO, "the request has the wrong size");
-    std::memcpy(&request, request_.body.data(), sizeof request);
-    return request;
+    return ipc::body_as<Request>(request_);
   }
 
   template <class Request>
@@ -93,7 +91,7 @@ class Call {
 
   template <class Reply>
   void respond(const Reply& reply) {
-    reply_.body = ipc::bytes_of(reply);
+    reply_.body = ipc::body_of(reply);
   }
   void respond(std::string text) { reply_.body = std::move(text); }
 
@@ -141,11 +139,14 @@ class Call {
       require(sent == 0 || taken < request_.fds.size(), EMFILE, "a descriptor did not reach the daemon");
       return sent != 0 ? std::move(request_.fds[taken++]) : ipc::Fd();
     };
-    memory::ClientFiles files{take_fd(request.has_memory), take_fd(request.has_arena), take_fd(request.has_maps),
-                              client_.peer.pid, request.guard_page};
+    memory::ClientFiles files{take_fd(request.has_memory), take_fd(request.has_arena), take_fd(request.has_maps)};
+    files.guard_page = request.guard_page;
+    // A process id can come to name another process, which another user's client must have no way to reach.
+    if (client_.is_privileged()) files.pid = client_.peer.pid;
+    if (!client_.is_privileged()) files.user = nic_.user(client_.peer.uid);
     client_.context =
         std::make_unique<DeviceContext>(nic_, opened, std::move(files), client_.is_privileged(), reply_.fds);
-    respond(client_.context->doorbells.place());
+    respond(ipc::Opened{client_.context->doorbells.place(), client_.context->rings.freed_ranges()});
   }
 
   void close() {
@@ -165,7 +166,7 @@ class Call {
   }
 
   const Daemon& daemon_;
-  Nic& nic_ = daemon_.nic;
+  control::Nic& nic_ = daemon_.nic;
   Client& client_;
   ipc::Message &request_, &reply_;
 };
@@ -185,4 +186,4 @@ ipc::Message answer(const Daemon& daemon, Client& client, ipc::Message request) 
   }
 }
 
-}  // namespace roced::control
+}  // namespace roced::server

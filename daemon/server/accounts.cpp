@@ -1,4 +1,4 @@
-#include "daemon/service/accounts.h"
+#include "daemon/server/accounts.h"
 
 #include <grp.h>
 #include <pwd.h>
@@ -6,7 +6,7 @@
 #include <charconv>
 #include <stdexcept>
 
-namespace roced::service {
+namespace roced::server {
 namespace {
 
 // To the kernel, the largest number means "leave it as it is".
@@ -39,4 +39,4 @@ gid_t find_group(const std::string& name) {
   throw std::invalid_argument("there is no group '" + name + "'; choose another, or add it with `groupadd --system`");
 }
 
-}  // namespace roced::service
+}  // namespace roced::server

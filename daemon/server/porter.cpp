@@ -1,4 +1,4 @@
-#include "daemon/control/porter.h"
+#include "daemon/server/porter.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -6,11 +6,10 @@
 #include <sys/vfs.h>
 
 #include <algorithm>
-#include <csignal>
 #include <mutex>
 #include <thread>
 
-namespace roced::control {
+namespace roced::server {
 namespace {
 
 bool is_harmless(const ipc::Fd& fd) {
@@ -25,27 +24,10 @@ Porter::Delivery receive_and_vet(int socket) {
   return {socket, std::move(request), 0};
 }
 
-void set_interruptions(long nanoseconds) {
-  static thread_local const std::optional<timer_t> timer = []() -> std::optional<timer_t> {
-    struct sigaction action {};
-    action.sa_handler = [](int /*signal*/) {};
-    action.sa_flags = SA_RESTART;
-    sigaction(SIGURG, &action, nullptr);
-    sigevent event{};
-    event.sigev_notify = SIGEV_THREAD_ID;
-    event.sigev_signo = SIGURG;
-    event._sigev_un._tid = gettid();
-    timer_t made{};
-    return timer_create(CLOCK_MONOTONIC, &event, &made) == 0 ? std::optional(made) : std::nullopt;
-  }();
-  const itimerspec period{{0, nanoseconds}, {0, nanoseconds}};
-  if (timer) timer_settime(*timer, 0, &period, nullptr);
-}
-
 }  // namespace
 
 struct Porter::Tray {
-  ipc::Fd ready = ipc::Fd::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd");
+  ipc::Fd ready = ipc::make_eventfd();
   std::mutex mutex;
   std::vector<Delivery> deliveries;
 };
@@ -75,7 +57,4 @@ std::vector<Porter::Delivery> Porter::take() {
   return std::exchange(tray_->deliveries, {});
 }
 
-Impatience::Impatience() { set_interruptions(1'000'000); }
-Impatience::~Impatience() { set_interruptions(0); }
-
-}  // namespace roced::control
+}  // namespace roced::server

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "daemon/control/server.h"
+#include "daemon/server/server.h"
 
 struct MHD_Daemon;
 struct MHD_Response;
 
-namespace roced::observe {
+namespace roced::server {
 
 // Serves GET /metrics from the control thread's loop, and never waits for a reader.
 class MetricsServer {
@@ -13,7 +13,7 @@ class MetricsServer {
   static constexpr unsigned kMaxConnections = 32, kIdleSeconds = 10;
 
   // `address` is as for parse_listen_address. Throws ipc::Error or std::invalid_argument.
-  MetricsServer(control::Server& server, const std::string& address, bool with_clients);
+  MetricsServer(Server& server, const std::string& address, bool with_clients);
   MetricsServer(const MetricsServer&) = delete;
   MetricsServer& operator=(const MetricsServer&) = delete;
   ~MetricsServer();
@@ -25,7 +25,7 @@ class MetricsServer {
   void run();
   MHD_Response* metrics();
 
-  control::Server& server_;
+  Server& server_;
   const bool with_clients_;
   ipc::Fd timer_;
   Response latest_;
@@ -34,4 +34,4 @@ class MetricsServer {
   int http_fd_ = -1;
 };
 
-}  // namespace roced::observe
+}  // namespace roced::server

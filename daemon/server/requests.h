@@ -3,9 +3,12 @@
 #include "daemon/control/client.h"
 #include "ipc/socket.h"
 
-namespace roced::control {
+namespace roced::server {
+
+using control::Client;
+using control::Daemon;
 
 // Carries out one request from `client` and gives the reply. Whatever is wrong with it, the reply is an error.
 ipc::Message answer(const Daemon& daemon, Client& client, ipc::Message request);
 
-}  // namespace roced::control
+}  // namespace roced::server

@@ -1,0 +1,54 @@
+#include "daemon/control/event_socket.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "ipc/socket.h"
+
+namespace roced::control {
+
+void EventBacklogs::send() const {
+  epoll_event ready{};
+  if (epoll_wait(epoll_.get(), &ready, 1, 0) == 1) static_cast<EventSocket*>(ready.data.ptr)->send_backlog();
+}
+
+EventSocket::EventSocket(std::vector<ipc::Fd>& client_fds, EventBacklogs& backlogs)
+    : backlogs_(backlogs), socket_(ipc::make_one_way_socket(client_fds)) {
+  epoll_event unarmed{EPOLLONESHOT, {.ptr = this}};
+  if (epoll_ctl(backlogs_.fd(), EPOLL_CTL_ADD, socket_.get(), &unarmed) != 0) ipc::throw_errno("epoll_ctl");
+}
+
+EventSocket::~EventSocket() { epoll_ctl(backlogs_.fd(), EPOLL_CTL_DEL, socket_.get(), nullptr); }
+
+void EventSocket::raise(ipc::Event event) {
+  if (waiting_ == 0 && try_send(&event, 1)) return;
+  const std::lock_guard lock(mutex_);
+  if (waiting_ == kBacklog) {
+    backlogs_.lost_++;
+    return;
+  }
+  backlog_[(first_ + waiting_) % kBacklog] = event;
+  if (waiting_++ == 0) await_room();
+}
+
+bool EventSocket::try_send(const ipc::Event* events, uint32_t count) const {
+  return ::send(socket_.get(), events, count * sizeof *events, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 || errno != EAGAIN;
+}
+
+void EventSocket::await_room() {
+  epoll_event armed{EPOLLOUT | EPOLLONESHOT, {.ptr = this}};
+  epoll_ctl(backlogs_.fd(), EPOLL_CTL_MOD, socket_.get(), &armed);
+}
+
+void EventSocket::send_backlog() {
+  constexpr uint32_t kAtOnce = 256;  // few enough that even the smallest socket takes all or none
+  const std::lock_guard lock(mutex_);
+  const uint32_t count = std::min({waiting_.load(), kBacklog - first_, kAtOnce});
+  if (try_send(&backlog_[first_], count)) {
+    first_ = (first_ + count) % kBacklog;
+    waiting_ -= count;
+  }
+  if (waiting_ != 0) await_room();
+}
+
+}  // namespace roced::control

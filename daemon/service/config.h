@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "daemon/control/nic_settings.h"
+#include "daemon/server/accounts.h"
+
+namespace roced {
+
+struct Config : control::NicSettings {
+  server::SocketAccess socket_access;
+  std::optional<server::Account> user;  // whom to become once the ports are open
+  std::string log_level = "info";
+  std::string metrics;  // where to serve them, if anywhere
+  bool metrics_clients = false;
+};
+
+// Reads the flags, and the file that they name. Gives nothing if they asked for help, the version or a check, which
+// has then been printed. Throws std::invalid_argument with a line for each fault.
+std::optional<Config> parse_arguments(int argc, const char* const* argv);
+
+}  // namespace roced

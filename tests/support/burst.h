@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "daemon/worker/scheduler.h"
+
+namespace roced::test {
+
+// Frames that reach a scheduler together, as they do from a port. Each is a heap block of its own exact size, so that
+// the sanitizer sees a read past its end.
+class Burst {
+ public:
+  void add(uint32_t link, std::span<const uint8_t> frame) {
+    const std::vector<uint8_t>& copy = copies_.emplace_back(frame.begin(), frame.end());
+    frames_.push_back({nullptr, copy.data(), static_cast<uint32_t>(copy.size()), link});
+  }
+  bool full() const { return frames_.size() == net::kBurst; }
+
+  // Returns whether there were any.
+  bool deliver(worker::Scheduler& scheduler) const {
+    scheduler.receive(frames_);
+    return !frames_.empty();
+  }
+
+ private:
+  std::vector<std::vector<uint8_t>> copies_;
+  std::vector<net::Frame> frames_;
+};
+
+}  // namespace roced::test
