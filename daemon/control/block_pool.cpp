@@ -40,7 +40,7 @@ struct BlockPool::Chunk : std::enable_shared_from_this<Chunk> {
     pool.unused_ranges_.emplace(memory.size(), start);
   }
 
-  // Whole pages go back to the system.
+  // Whole pages go back to the system. Those of a shared pool are for its client to free: see ipc::FreedRanges.
   void zero(size_t from, size_t to) const {
     if (pool.intact_) return;
     const size_t first = std::min<size_t>(ipc::round_up(from, kPageBytes), to),

@@ -28,9 +28,14 @@ ipc::QpShape checked_shape(ipc::QpShape asked, const ClientSrqs::Srq* srq) {
 }  // namespace
 
 void ClientQps::clear() {
-  while (!memberships_.empty())
-    serve(ipc::DetachGroup{{}, memberships_.begin()->first, memberships_.begin()->second.bytes});
-  for_each_on_owner([](WorkerState state, worker::ScheduledQp& qp) { state.scheduler.detach(qp); });
+  for_each_on_owner([&](WorkerState state, worker::ScheduledQp& qp) {
+    for (auto at = memberships_.lower_bound({qp.handle, {}}); at != memberships_.end() && at->first == qp.handle;
+         ++at) {
+      state.scheduler.leave(qp, at->second);
+    }
+    state.scheduler.detach(qp);
+  });
+  for (const auto& [handle, group] : std::exchange(memberships_, {})) base_.nic.groups.leave(base_.device, group);
   for (const auto& [handle, qp] : qps_.all()) base_.nic.qp_numbers.give_back(qp->state->number);
   qps_.clear();
 }

@@ -32,7 +32,8 @@ void EventSocket::raise(ipc::Event event) {
 }
 
 bool EventSocket::try_send(const ipc::Event* events, uint32_t count) const {
-  return ::send(socket_.get(), events, count * sizeof *events, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 || errno != EAGAIN;
+  if (::send(socket_.get(), events, count * sizeof *events, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) return true;
+  return errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM;  // otherwise nobody is left to read them
 }
 
 void EventSocket::await_room() {

@@ -23,9 +23,12 @@ class ClientProcess : public std::enable_shared_from_this<ClientProcess> {
   // A worker has given up waiting for a call. No later one is made.
   void condemn() {
     stuck_calls_++;
-    condemned_ = true;
-    const std::lock_guard lock(mutex_);
-    if (on_condemned_) on_condemned_();
+    pass_sentence();
+  }
+  // Whether a call may be made. If not, the handler has run.
+  bool admits_call() {
+    if (user && user->condemned && !condemned_) pass_sentence();
+    return !condemned_;
   }
   void stuck_call_returned() { stuck_calls_--; }
   // `handler` runs on any thread, before that worker goes on. It may be empty.
@@ -44,6 +47,12 @@ class ClientProcess : public std::enable_shared_from_this<ClientProcess> {
   std::shared_ptr<ClientUser> user;  // or null
 
  private:
+  void pass_sentence() {
+    const std::lock_guard lock(mutex_);
+    if (on_condemned_ && !condemned_) on_condemned_();
+    condemned_ = true;
+  }
+
   std::atomic<bool> condemned_ = false;
   std::atomic<uint32_t> stuck_calls_ = 0;
   std::mutex mutex_;

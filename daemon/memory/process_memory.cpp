@@ -28,9 +28,9 @@ bool by_process_id(ClientProcess& client, const Transfer& transfer) {
 
 // Not inlined, so that no caller keeps the address of a thread's variable across a change of thread.
 [[gnu::noinline]] bool start(const Transfer& transfer) {
-  const ClientProcess* client = transfer.process.client;
+  ClientProcess* client = transfer.process.client;
   if (client == nullptr || Escort::current == nullptr) return transfer.run();
-  return !client->is_condemned() && Escort::current->run(transfer);
+  return client->admits_call() && Escort::current->run(transfer);
 }
 
 }  // namespace

@@ -145,7 +145,7 @@ void Server::finish(Client& client) {
     cm_.disconnected(fd);
     if (client.is_condemned()) {
       nic_.stalled_clients++;
-      spdlog::warn("cut off process {} of user {}: {} memory held up a worker for {} ms (--copy-timeout)",
+      spdlog::warn("cut off process {} of user {}: {} memory held up a worker for {} ms or more (--copy-timeout)",
                    client.peer.pid, client.peer.uid,
                    client.process->user && client.process->user->condemned ? "that user's" : "its",
                    nic_.protection.copy_timeout / std::chrono::milliseconds(1));

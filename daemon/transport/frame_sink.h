@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "daemon/memory/backing.h"
+#include "daemon/memory/copy.h"
 #include "daemon/wire/encode.h"
 
 namespace roced::transport {

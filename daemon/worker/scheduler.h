@@ -38,7 +38,8 @@ struct ScheduledQp : transport::QueuePair {
 //
 // A client posts and then looks whether it must ring, with no fence between: a fence would wait for the entry's cache
 // line to come from this core. So its entry may show only after it has looked, by as long as a store takes, which is
-// microseconds at most. The client is therefore told to ring well before polling stops, and going cold looks once more.
+// microseconds at most. The client is therefore told to ring well before polling stops, and going cold looks at the
+// send queue once more.
 class Scheduler {
  public:
   static constexpr transport::Time kLinger = std::chrono::microseconds(100);

@@ -91,6 +91,20 @@ TEST_CASE("a transfer by process id moves nothing unless that process has the gu
   CHECK((client.pid != 0) == guarded);
 }
 
+TEST_CASE("a client whose user is cut off has its handler run before its first call is refused") {
+  memory::ClientProcess client({}, {});
+  client.user = std::make_shared<memory::ClientUser>();
+  int handled = 0;
+  client.on_condemned([&] { handled++; });
+  CHECK(client.admits_call());
+  CHECK(handled == 0);
+  client.user->condemned = true;
+  for (int call = 0; call < 2; call++) {
+    CHECK(!client.admits_call());
+    CHECK(handled == 1);
+  }
+}
+
 TEST_CASE("page protection is read alike by query and from text") {
   const auto accessible = GENERATE(&memory::is_accessible, &memory::is_accessible_by_text);
   const ipc::Fd maps(open("/proc/self/maps", O_RDONLY));

@@ -30,7 +30,8 @@ class Trial {
   // Returns whether the guard pattern survived.
   bool run(Revocation how) {
     std::ranges::fill(guarded_.bytes, 0);
-    connect(link_.a, link_.b, {IBV_MTU_4096, 0, 22});
+    // Frames of the last round may still be queued, and must not fit this one's sequence.
+    connect(link_.a, link_.b, {IBV_MTU_4096, psn_ += 0x1000, 22});
     const uint32_t key = grant(how);
     // The writer keeps its queue full until it is refused, so the revocation always meets traffic.
     int outstanding = 0;
@@ -109,6 +110,7 @@ class Trial {
   std::vector<ibv_sge> scattered_;
   ibv_mr *fast_ = link_.target.fast_region(ROCED_MAX_SEGMENTS), *region_ = nullptr;
   ibv_mw* window_ = nullptr;
+  uint32_t psn_ = 0;
   roced_pool* pool_ = roced_create_pool(link_.target.pd, 1, ROCED_MAX_SEGMENTS);
 };
 
