@@ -6,6 +6,7 @@
 
 #include "daemon/cm/agent.h"
 #include "daemon/cm/id.h"
+#include "daemon/cm/lobby.h"
 #include "daemon/cm/ports.h"
 
 namespace roced::cm {
@@ -35,7 +36,7 @@ class Manager : private Owners {
 
   void advance(Time now);
   Time next_deadline() const;
-  void receive(const Way& back, const Mad& mad) { agent_.receive(back, mad); }
+  void receive(const Way& back, const Mad& mad);
   void devices_changed();
   // Destroys all that a client has, which tells its peers. Gives the channels that went.
   std::vector<uint32_t> remove_client(int client);
@@ -100,6 +101,7 @@ class Manager : private Owners {
 
   Connection& connection_of(const Id& id);
   void require_unclaimed_qp(const Id& id, uint32_t qpn) const;
+  bool is_early(const Message& request) const;
   Admission admit(const Connection& connection, const Message& request) override;
   void report(const Connection& connection, rdma_cm_event_type type, int status, const Message* cause) override;
 
@@ -107,6 +109,7 @@ class Manager : private Owners {
   const Limits limits_;
   Agent agent_;
   Ports ports_;
+  Lobby lobby_;
   Time now_{}, next_resolving_ = kNever;
   uint32_t last_handle_ = 0;
   size_t unread_ = 0;

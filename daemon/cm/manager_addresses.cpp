@@ -43,6 +43,10 @@ ipc::CmRoute Manager::serve(const Caller& caller, const ipc::CmListen& request) 
   ports_.change(id.port_space, id.local.port, binding_of(id, true));
   id.stage = Stage::kListening;
   id.backlog = request.backlog > 0 ? std::min<size_t>(request.backlog, limits_.backlog) : limits_.backlog;
+  const uint64_t service = service_id(id.port_space, id.local.port);
+  for (const auto& early : lobby_.take([&](const auto& one) { return one.service == service; })) {
+    agent_.receive(early.back, early.mad);
+  }
   return route_of(id);
 }
 
@@ -110,6 +114,8 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmJoin& request) {
 void Manager::advance(Time now) {
   now_ = now;
   agent_.advance(now);
+  for (const auto& late : lobby_.take([&](const auto& one) { return one.until <= now; }))
+    agent_.receive(late.back, late.mad);
   if (now < next_resolving_) return;
   std::erase_if(resolving_, [&](uint32_t handle) { return try_resolving(ids_.at(handle)); });
   // Asking less often when there are many keeps the share of time that this takes small.

@@ -127,6 +127,19 @@ void Manager::require_unclaimed_qp(const Id& id, uint32_t qpn) const {
   }
 }
 
+void Manager::receive(const Way& back, const Mad& mad) {
+  const std::optional<Message> message = decode(mad);
+  if (!message || !is_early(*message) || !lobby_.hold(back, mad, message->service, now_)) agent_.receive(back, mad);
+}
+
+bool Manager::is_early(const Message& request) const {
+  if (request.kind != Kind::kReq && request.kind != Kind::kSidrReq) return false;
+  const std::optional<IpHeader> header = read_ip_header(request);
+  return header && !ports_.listener(request.service, header->destination) &&
+         (ports_.is_bound(request.service, header->destination) ||
+          lobby_.has_just_closed(request.service & 0xFFFF, now_));
+}
+
 Owners::Admission Manager::admit(const Connection& connection, const Message& request) {
   const Way& way = connection.way;
   const std::optional<IpHeader> header = read_ip_header(request);

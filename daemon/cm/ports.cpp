@@ -59,4 +59,8 @@ std::optional<uint32_t> Ports::listener(uint64_t service, const wire::Gid& desti
   return binding != nullptr ? std::optional(binding->id) : std::nullopt;
 }
 
+bool Ports::is_bound(uint64_t service, const wire::Gid& destination) const {
+  return find_binding(bindings_, service, [&](const Binding& held) { return covers(held, destination); }) != nullptr;
+}
+
 }  // namespace roced::cm

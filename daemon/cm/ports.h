@@ -27,6 +27,7 @@ class Ports {
   void change(uint16_t space, uint16_t port, const Binding& wanted);
   void release(uint16_t space, uint16_t port, uint32_t id);
   std::optional<uint32_t> listener(uint64_t service, const wire::Gid& destination) const;
+  bool is_bound(uint64_t service, const wire::Gid& destination) const;
 
  private:
   bool conflicts(uint64_t service, const Binding& wanted) const;

@@ -1,5 +1,7 @@
 #include "daemon/control/client_base.h"
 
+#include <fcntl.h>
+
 namespace roced::control {
 namespace {
 

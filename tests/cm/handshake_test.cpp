@@ -293,6 +293,48 @@ TEST_CASE_METHOD(Handshake, "a message from another address does not touch a con
   CHECK(b.manager->agent().counters().unexpected == 1);
 }
 
+TEST_CASE("a request waits a moment for a listener that is likely to come") {
+  World world;
+  Node &client = world.a, &server = world.b;
+  const rdma_port_space space = GENERATE(RDMA_PS_TCP, RDMA_PS_UDP);
+  const auto expect_refusal = [&] {
+    space == RDMA_PS_TCP ? client.expect(RDMA_CM_EVENT_REJECTED, 8) : client.expect(RDMA_CM_EVENT_UNREACHABLE, 1);
+  };
+  const uint32_t id = server.new_id(space);
+  const auto bind = [&] { server.call(ipc::CmBind{{}, id, address("::", 4000)}); };
+  const auto connect = [&](cm::Time wait) {
+    client.connect("192.0.2.2", 4000, parameters(0x100), space);
+    world.run(wait);
+  };
+
+  SECTION("the port is bound") {
+    bind();
+    connect(200ms);
+    CHECK(client.quiet());
+    server.call(ipc::CmListen{{}, id, 0});
+    server.expect(RDMA_CM_EVENT_CONNECT_REQUEST);
+  }
+  SECTION("its listener has just been destroyed") {
+    server.call(ipc::CmDestroyId{{}, server.listen(4000, RDMA_PS_TCP)});
+    world.run(1500ms);
+    connect(200ms);
+    CHECK(client.quiet());
+    server.listen(4000, space);
+    server.expect(RDMA_CM_EVENT_CONNECT_REQUEST);
+  }
+  SECTION("but not for long") {
+    bind();
+    connect(260ms);
+    expect_refusal();
+  }
+  SECTION("and not if that was a while ago") {
+    server.call(ipc::CmDestroyId{{}, server.listen(4000, space)});
+    world.run(5s);
+    connect(1ms);
+    expect_refusal();
+  }
+}
+
 TEST_CASE("a full backlog drops a request, which comes again") {
   World world;
   world.b.listen(kPort, RDMA_PS_TCP, 1);

@@ -43,21 +43,9 @@ struct Stage {
     return output.text;
   }
 
-  // Gives the output of both. perftest connects a second time without waiting for its server to listen again, and a
-  // refusal ends it; such a pair is run anew.
+  // Gives the output of both. The client starts once something listens or joins a group. If that was not yet its
+  // server, and it got no further than a refused request, it is run again.
   std::string run_pair(const std::string& server, const std::string& client, bool server_ends = true) const {
-    Output both = try_pair(server, client, server_ends);
-    const auto came_too_soon = [&] { return both.text.find("Failed to connect RDMA CM events") != std::string::npos; };
-    for (int again = 0; again < 10 && both.status != 0 && came_too_soon(); again++) {
-      both = try_pair(server, client, server_ends);
-    }
-    INFO(server << "\n" << client << "\n" << both.text);
-    REQUIRE(both.status == 0);
-    return both.text;
-  }
-
-  // A client that came before its server listened, and so got no further than a refused request, is run again.
-  Output try_pair(const std::string& server, const std::string& client, bool server_ends) const {
     daemon().use();
     const TemporaryDirectory directory;
     const std::string status = directory / "status";
@@ -65,6 +53,10 @@ struct Stage {
     succeed("cd " + directory / "" +
             "; (timeout 100 sh server & echo $! >pid; wait $!; echo $? >ended; mv ended status) "
             ">log 2>&1 &");
+    eventually([&] {
+      const std::string waiting = "(" + kRoce + " cm; ss -Hlt) | grep -i -e listen -e ' 239[.]'";
+      return !shell(waiting).text.empty() || std::filesystem::exists(status);
+    });
     Output asked{};
     eventually([&] {
       const uint64_t before = frames();
@@ -74,9 +66,11 @@ struct Stage {
     const auto ended = [&] { return std::filesystem::exists(status); };
     if (asked.status != 0 || !server_ends || !eventually(ended)) shell("kill $(cat " + directory / "pid" + ")");
     eventually(ended);
-    asked.text += shell("cat " + directory / "log").text;
-    if (asked.status == 0 && server_ends) asked.status = std::stoi(shell("cat " + status).text);
-    return asked;
+    std::string text = asked.text + shell("cat " + directory / "log").text;
+    INFO(server << "\n" << client << "\n" << text);
+    REQUIRE(asked.status == 0);
+    if (server_ends) REQUIRE(shell("cat " + status).text == "0\n");
+    return text;
   }
 };
 
@@ -124,7 +118,8 @@ TEST_CASE_METHOD(Stage, "UCX and libfabric move their data through the device") 
   }));
   if (!installed("ucx_perftest") || !installed("fi_pingpong")) return;
   const uint64_t before = frames();
-  CHECK_THAT(run_pair(program.server, program.client), Contains(program.says));
+  // RxM's server can report a flushed request, after its results, if the client is the first to close.
+  CHECK_THAT(run_pair(program.server, program.client, !program.server.ends_with("rdm")), Contains(program.says));
   CHECK(frames() - before >= program.least_frames);
 }
 

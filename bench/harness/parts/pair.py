@@ -24,7 +24,7 @@ def read_beside_bulk(lab: Lab) -> Mapping[str, float]:
 def copy_as_ordinary_user(lab: Lab) -> Mapping[str, float]:
     """Only a daemon with no privilege uses process_vm_readv and process_vm_writev."""
     uid = os.geteuid() or NOBODY
-    user = () if os.geteuid() else ("setpriv", "--reuid", uid, "--regid", uid, "--clear-groups")
+    user: Command = () if os.geteuid() else ("setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups")
     try:
         run(("test", "-x", lab.build / "daemon/roced"), user)
     except Failed:
