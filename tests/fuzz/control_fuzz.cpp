@@ -123,7 +123,7 @@ class ControlWorld {
   void run(Input& input) {
     open(kAttacker, geteuid() + 2 * input.below(2));
     while (!input.empty()) send_one(input);
-    cm_.disconnected(kAttacker);
+    cm_.disconnected(clients_.at(kAttacker).socket.get());
     clients_.erase(kAttacker);
     for (uint32_t device = 0; device < nic_.network.devices().size(); device++) {
       if (nic_.injected[device].link_down) control::inject(daemon(), ipc::SetLink{{}, device, 1});
