@@ -10,7 +10,7 @@ class ClientProcess;
 // A client's address space, as system calls reach it.
 //
 // The descriptor always works, and stays tied to the address space that opened it. process_vm_readv and
-// process_vm_writev are about twice as fast, but go by process id, which an exec or a new process can take over. So
+// process_vm_writev can be twice as fast, but go by process id, which an exec or a new process can take over. So
 // every such call begins with a byte of the client's guard page, at a random address that no other address space
 // has: if that fails, the call moves nothing. A client could still arrange to have that page in a set-user-id
 // program, so a daemon with any privilege uses only the descriptor.
