@@ -2,7 +2,11 @@ project('roced', 'c', 'cpp',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'c_std=c11', 'buildtype=release', 'b_lto=true', 'warning_level=2', 'unity_size=32'],
+  default_options: [
+    'cpp_std=c++20', 'c_std=c11', 'buildtype=release', 'b_lto=true', 'warning_level=2',
+    # Compiling each target as one unit takes a third of the time from scratch, and longer after a small change.
+    'unity=on', 'unity_size=32',
+  ],
 )
 
 cpp = meson.get_compiler('cpp')
