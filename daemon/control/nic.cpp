@@ -4,6 +4,8 @@
 
 #include <thread>
 
+#include "daemon/keys/explain.h"
+
 namespace roced::control {
 
 Nic::Nic(const NicSettings& config)
@@ -65,7 +67,7 @@ std::vector<keys::Event> Nic::history(uint32_t index) {
   events.reserve((workers.size() + 1) * keys::Journal::kDepth);
   recorder.journal().collect(index, events);
   on_each_worker([&](WorkerState state) { state.context.recorder.journal().collect(index, events); });
-  std::ranges::stable_sort(events, {}, &keys::Event::time);
+  keys::put_in_order(events);
   return events;
 }
 

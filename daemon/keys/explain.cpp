@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "ipc/access.h"
 
 namespace roced::keys {
@@ -178,6 +180,17 @@ std::string_view reason_text(Refusal refusal) {
     case Refusal::kCount: break;
   }
   return "";
+}
+
+void put_in_order(std::span<Event> history) {
+  std::ranges::stable_sort(history, {}, &Event::time);
+  // A worker that was held up stamps its work with an old time, but nothing happens to an entry before it is made.
+  const auto first = std::ranges::find_if(history, [](const Event& event) {
+    return event.action == Action::kRegister || event.action == Action::kAllocate || event.action == Action::kFree;
+  });
+  if (first == history.end() || first->action == Action::kFree) return;
+  first->time = history.front().time;
+  std::rotate(history.begin(), first, first + 1);
 }
 
 std::string describe(const Event& event, std::span<const Event> history) {

@@ -21,4 +21,7 @@ std::string_view reason_text(Refusal refusal);
 // One sentence. `history` holds the events of the same index, oldest first; a refusal is traced to its cause there.
 std::string describe(const Event& event, std::span<const Event> history);
 
+// Orders the events of one index, from all threads' journals, oldest first.
+void put_in_order(std::span<Event> history);
+
 }  // namespace roced::keys

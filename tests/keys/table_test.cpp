@@ -183,5 +183,18 @@ TEST_CASE("a refusal is traced to its cause") {
   }
 }
 
+TEST_CASE("a refusal names its cause though a worker's clock lagged behind the key's allocation") {
+  using keys::Action;
+  using Time = std::chrono::nanoseconds;
+  const keys::Key allocated(0x1200), bound(0x1201);
+  const keys::Event refused{Time(40), bound, Action::kRemoteWrite, keys::Refusal::kNotValid, true, 7};
+  std::vector<keys::Event> history{{Time(GENERATE(5, 20, 35, 50)), allocated, Action::kAllocate},
+                                   {Time(10), bound, Action::kBind, {}, true, 7},
+                                   {Time(30), bound, Action::kSendInvalidate, {}, true, 7},
+                                   refused};
+  keys::put_in_order(history);
+  CHECK_THAT(keys::describe(refused, history), Catch::Contains("the key was invalidated by a SEND on QP 0x7"));
+}
+
 }  // namespace
 }  // namespace roced::test
