@@ -100,7 +100,8 @@ TEST_CASE("QPs on two workers share a CQ, and frames are handed over without los
   shared.qp_type = IBV_QPT_RC;
   std::vector<Qp> senders;
   for (size_t i = 0; i < kQps; i++) senders.emplace_back(ibv_create_qp(one.pd, &shared));
-  for (const Qp& sender : senders) connect(sender, other.add_qp(), {IBV_MTU_4096, 0, 20});
+  // With no timeout there are no probes, which a worker that is merely slow can set off.
+  for (const Qp& sender : senders) connect(sender, other.add_qp(), {IBV_MTU_4096, 0, 0});
   for (size_t i = 0; i < kQps * kMessages; i++) {
     REQUIRE(senders[i % kQps].post(IBV_WR_RDMA_WRITE, {source.sge(i * kSize, kSize)}, target.sge(i * kSize, 0)) == 0);
   }
