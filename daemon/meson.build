@@ -2,7 +2,8 @@
 core_dependencies = [ipc_dep, boost, fmt, dependency('libisal'), dependency('libsodium')]
 core_library = static_library('core',
   'keys/binding.cpp', 'keys/explain.cpp', 'keys/key_source.cpp', 'keys/registration.cpp', 'keys/table.cpp',
-  'memory/address_space.cpp', 'memory/backing.cpp', 'memory/copy.cpp', 'memory/process_memory.cpp', 'memory/protection.cpp',
+  'memory/address_space.cpp', 'memory/backing.cpp', 'memory/copy.cpp', 'memory/process_memory.cpp',
+  'memory/protection.cpp',
   'transport/congestion.cpp', 'transport/small_requests.cpp', 'transport/stage.cpp',
   'transport/completer.cpp', 'transport/completions.cpp', 'transport/datagram.cpp', 'transport/key_access.cpp',
   'transport/key_work.cpp', 'transport/modify.cpp', 'transport/replier.cpp', 'transport/requester.cpp',

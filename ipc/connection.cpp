@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "ipc/uncancellable.h"
+#include "ipc/support/uncancellable.h"
 
 namespace roced::ipc {
 namespace {

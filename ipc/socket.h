@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::ipc {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ipc/yielder.h"
+#include "ipc/support/yielder.h"
 #include "lib/context.h"
 #include "lib/spin_lock.h"
 

@@ -6,7 +6,7 @@
 #include <new>
 #include <string>
 
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 #define ROCED_EXPORT extern "C" __attribute__((visibility("default")))
 

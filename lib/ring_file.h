@@ -8,8 +8,8 @@
 #include <span>
 
 #include "ipc/freed_ranges.h"
-#include "ipc/mapping.h"
 #include "ipc/messages.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::lib {
 

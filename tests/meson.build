@@ -7,7 +7,8 @@ paths = ['-DROCED_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
 
 support_dep = declare_dependency(
   link_with: [
-    static_library('test-main', 'support/main.cpp', cpp_args: ['-fno-lto', '-fno-sanitize=all'], override_options: quick),
+    static_library('test-main', 'support/main.cpp',
+      cpp_args: ['-fno-lto', '-fno-sanitize=all'], override_options: quick),
     static_library('test-support', 'support/common.cpp',
       cpp_args: paths, include_directories: root, override_options: ['optimization=1'],
     ),
@@ -23,7 +24,8 @@ unit_tests = executable('unit-tests',
 )
 test('unit', unit_tests, suite: 'unit', timeout: 600, verbose: true)
 
-race_tests = executable('race-tests', 'keys/race_test.cpp', dependencies: [support_dep, core_dep], override_options: quick)
+race_tests = executable('race-tests', 'keys/race_test.cpp',
+  dependencies: [support_dep, core_dep], override_options: quick)
 test('race', race_tests, suite: 'race', timeout: 600, verbose: true)
 
 system_support_dep = declare_dependency(
@@ -33,7 +35,8 @@ system_support_dep = declare_dependency(
   dependencies: [support_dep, roced_verbs_dep, ipc_dep, fmt, json],
 )
 
-without_wait = executable('roced-without-wait', 'system/without_wait.cpp', dependencies: [daemon_dep, core_without_wait_dep])
+without_wait = executable('roced-without-wait', 'system/without_wait.cpp',
+  dependencies: [daemon_dep, core_without_wait_dep])
 system_tests = executable('system-tests',
   'system/access_test.cpp', 'system/bad_input_test.cpp', 'system/library_test.cpp',
   'system/memory_test.cpp', 'system/programs_test.cpp', 'system/regions_test.cpp', 'system/revocation_test.cpp',

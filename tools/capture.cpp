@@ -8,7 +8,7 @@
 #include <csignal>
 #include <thread>
 
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 #include "tools/pcapng.h"
 
 namespace roced::tools {

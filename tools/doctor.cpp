@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "ipc/printable.h"
+#include "ipc/support/printable.h"
 #include "tools/doctor_checks.h"
 
 namespace roced::tools {

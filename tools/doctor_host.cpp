@@ -9,7 +9,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 #include "tools/doctor_checks.h"
 #include "tools/run.h"
 

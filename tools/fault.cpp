@@ -5,7 +5,7 @@
 #include <random>
 
 #include "ipc/connection.h"
-#include "ipc/units.h"
+#include "ipc/support/units.h"
 #include "tools/parsed_option.h"
 
 namespace roced::tools {

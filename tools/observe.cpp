@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 #include <pwd.h>
 
-#include "ipc/units.h"
+#include "ipc/support/units.h"
 #include "tools/capture.h"
 #include "tools/inspect.h"
 #include "tools/listings.h"

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/perf/options.h"
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::perf {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "bench/veth/link.h"
-#include "ipc/fd.h"
-#include "ipc/mapping.h"
+#include "ipc/support/fd.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::perf {
 namespace {

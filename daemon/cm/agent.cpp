@@ -1,6 +1,6 @@
 #include "daemon/cm/agent.h"
 
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::cm {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::cm {
 namespace {

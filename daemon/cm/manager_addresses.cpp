@@ -1,7 +1,7 @@
 #include "daemon/cm/addresses.h"
 #include "daemon/cm/manager.h"
 #include "daemon/wire/gid_text.h"
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::cm {
 namespace {

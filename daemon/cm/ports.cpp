@@ -4,7 +4,7 @@
 
 #include "daemon/cm/addresses.h"
 #include "daemon/cm/mad.h"
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::cm {
 namespace {

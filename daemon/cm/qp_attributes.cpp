@@ -1,6 +1,6 @@
 #include "daemon/cm/qp_attributes.h"
 
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::cm {
 namespace {

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "daemon/control/quota.h"
-#include "ipc/mapping.h"
 #include "ipc/messages.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::control {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "daemon/transport/event_sink.h"
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::control {
 

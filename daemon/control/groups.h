@@ -3,7 +3,7 @@
 #include <map>
 
 #include "daemon/net/network.h"
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::control {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::control {
 

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "daemon/keys/journal.h"
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::control {
 

@@ -6,7 +6,7 @@
 
 #include "daemon/keys/key.h"
 #include "daemon/keys/refusal.h"
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::keys {
 

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::keys {
 

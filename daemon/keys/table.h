@@ -7,7 +7,7 @@
 #include "daemon/keys/entry.h"
 #include "daemon/keys/key_source.h"
 #include "daemon/keys/refusal.h"
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::keys {
 

@@ -6,9 +6,9 @@
 
 #include "daemon/memory/backing.h"
 #include "daemon/memory/client_process.h"
-#include "ipc/mapping.h"
 #include "ipc/messages.h"
 #include "ipc/quotas.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::memory {
 

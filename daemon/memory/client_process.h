@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::memory {
 

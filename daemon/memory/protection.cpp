@@ -8,7 +8,7 @@
 #include <charconv>
 #include <string_view>
 
-#include "ipc/map_query.h"
+#include "ipc/support/map_query.h"
 
 namespace roced::memory {
 

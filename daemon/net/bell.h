@@ -5,8 +5,8 @@
 
 #include <atomic>
 
-#include "ipc/fd.h"
 #include "ipc/rings.h"
+#include "ipc/support/fd.h"
 
 namespace roced::net {
 

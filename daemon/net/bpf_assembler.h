@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::net {
 

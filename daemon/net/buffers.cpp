@@ -2,7 +2,7 @@
 
 #include <rte_errno.h>
 
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::net {
 

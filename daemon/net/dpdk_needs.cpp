@@ -8,7 +8,7 @@
 #include <fstream>
 #include <optional>
 
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::net {
 namespace {

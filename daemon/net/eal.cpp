@@ -16,7 +16,7 @@
 
 #include "daemon/net/dpdk_needs.h"
 #include "daemon/net/log.h"
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::net {
 namespace {

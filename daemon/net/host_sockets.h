@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "daemon/wire/packet.h"
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::net {
 

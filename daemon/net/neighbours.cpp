@@ -1,7 +1,7 @@
 #include "daemon/net/neighbours.h"
 
 #include "daemon/net/address.h"
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::net {
 

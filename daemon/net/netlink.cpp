@@ -11,7 +11,7 @@
 #include <map>
 
 #include "daemon/net/address.h"
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::net {
 namespace {

@@ -11,7 +11,7 @@
 #include "daemon/net/link_queue.h"
 #include "daemon/net/options.h"
 #include "daemon/transport/path.h"
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::net {
 

@@ -10,7 +10,7 @@
 
 #include "daemon/net/buffers.h"
 #include "daemon/net/sieve.h"
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::net {
 namespace {

@@ -6,7 +6,7 @@
 #include <functional>
 #include <map>
 
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::net {
 

@@ -6,7 +6,7 @@
 #include "daemon/net/bell.h"
 #include "daemon/net/buffers.h"
 #include "daemon/wire/layout.h"
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::net {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "daemon/net/driver_queue.h"
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::net {
 

@@ -8,7 +8,7 @@
 
 #include "daemon/net/buffers.h"
 #include "daemon/net/packet_socket.h"
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::net {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "ipc/printable.h"
+#include "ipc/support/printable.h"
 
 namespace roced::observe {
 

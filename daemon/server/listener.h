@@ -3,7 +3,7 @@
 #include <string>
 
 #include "daemon/server/accounts.h"
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::server {
 

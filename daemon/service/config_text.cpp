@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::service {
 namespace {

@@ -11,7 +11,7 @@
 #include <boost/lockfree/queue.hpp>
 #include <thread>
 
-#include "ipc/printable.h"
+#include "ipc/support/printable.h"
 
 namespace roced::service {
 

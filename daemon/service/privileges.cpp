@@ -12,7 +12,7 @@
 #include <fstream>
 #include <thread>
 
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::service {
 namespace {

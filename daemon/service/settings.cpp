@@ -8,7 +8,7 @@
 #include "daemon/service/cores.h"
 #include "daemon/service/suggest.h"
 #include "ipc/socket.h"
-#include "ipc/units.h"
+#include "ipc/support/units.h"
 
 namespace roced::service {
 namespace {

@@ -3,7 +3,7 @@
 #include <sys/timerfd.h>
 #include <systemd/sd-daemon.h>
 
-#include "ipc/printable.h"
+#include "ipc/support/printable.h"
 
 namespace roced::service {
 

@@ -5,7 +5,7 @@
 #include "daemon/keys/key.h"
 #include "daemon/transport/path.h"
 #include "ipc/bounds.h"
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::transport {
 

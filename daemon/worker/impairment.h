@@ -7,7 +7,7 @@
 
 #include "daemon/transport/context.h"
 #include "ipc/faults.h"
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::worker {
 

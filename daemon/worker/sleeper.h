@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "daemon/transport/context.h"
-#include "ipc/fd.h"
 #include "ipc/rings.h"
+#include "ipc/support/fd.h"
 
 namespace roced::worker {
 

@@ -8,7 +8,7 @@
 #include "daemon/worker/idle.h"
 #include "daemon/worker/intake.h"
 #include "daemon/worker/output.h"
-#include "ipc/yielder.h"
+#include "ipc/support/yielder.h"
 
 namespace roced::worker {
 

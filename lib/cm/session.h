@@ -5,7 +5,7 @@
 
 #include "ipc/cm_messages.h"
 #include "ipc/connection.h"
-#include "ipc/uncancellable.h"
+#include "ipc/support/uncancellable.h"
 #include "lib/cm/system.h"
 
 namespace roced::rdmacm {

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 #include "lib/memory/write_guard.h"
 
 namespace roced::lib {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 #include "lib/memory/process_maps.h"
 
 namespace roced::lib {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 #include "lib/memory/arena.h"
 
 namespace roced::lib {

@@ -5,7 +5,7 @@
 #include <boost/icl/interval_set.hpp>
 #include <span>
 
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::lib {
 namespace {

@@ -12,8 +12,8 @@
 #include <optional>
 #include <string_view>
 
-#include "ipc/fd.h"
-#include "ipc/map_query.h"
+#include "ipc/support/fd.h"
+#include "ipc/support/map_query.h"
 
 namespace roced::lib {
 namespace {

@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "ipc/access.h"
-#include "ipc/uncancellable.h"
+#include "ipc/support/uncancellable.h"
 #include "lib/diagnostics.h"
 #include "lib/memory/fork_snapshot.h"
 #include "lib/memory/page_ledger.h"

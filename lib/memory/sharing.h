@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "ipc/fd.h"
 #include "ipc/messages.h"
+#include "ipc/support/fd.h"
 
 namespace roced::lib {
 

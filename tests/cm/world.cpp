@@ -2,7 +2,7 @@
 
 #include <arpa/inet.h>
 
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::test {
 

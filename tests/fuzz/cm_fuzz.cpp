@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "daemon/cm/manager.h"
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 #include "tests/fuzz/input.h"
 
 namespace roced::fuzz {

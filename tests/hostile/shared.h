@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 
 namespace roced::test {
 

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 #include "tests/support/common.h"
 
 namespace roced::test {

@@ -4,7 +4,7 @@
 #include "daemon/net/neighbours.h"
 #include "daemon/net/sieve.h"
 #include "daemon/wire/encode.h"
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 #include "tests/support/common.h"
 
 namespace roced::net {

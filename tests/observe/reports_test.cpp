@@ -4,8 +4,8 @@
 #include <set>
 
 #include "ipc/connection.h"
-#include "ipc/printable.h"
 #include "ipc/report_messages.h"
+#include "ipc/support/printable.h"
 #include "tests/observe/operator.h"
 
 namespace roced::test {

@@ -1,6 +1,6 @@
 #include <fstream>
 
-#include "ipc/units.h"
+#include "ipc/support/units.h"
 #include "tests/system/daemon.h"
 
 namespace roced::test {

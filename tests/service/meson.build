@@ -1,6 +1,7 @@
 # Tests of configuration, of running as a service, and of `roce doctor`.
 service_tests = executable('service-tests',
-  'config_test.cpp', 'doctor_test.cpp', 'log_test.cpp', 'manuals_test.cpp', 'privileges_test.cpp', 'supervisor_test.cpp',
+  'config_test.cpp', 'doctor_test.cpp', 'log_test.cpp', 'manuals_test.cpp', 'privileges_test.cpp',
+  'supervisor_test.cpp',
   '../../daemon/service/log.cpp',
   dependencies: [hosts_dep, spdlog, boost], override_options: quick,
 )

@@ -5,7 +5,7 @@
 
 #include <deque>
 
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 #include "tests/system/daemon.h"
 
 namespace roced::test {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "daemon/memory/backing.h"
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 #include "tests/sim/seeded/scene.h"
 
 namespace roced::seeded {

@@ -7,7 +7,7 @@
 
 #include <utility>
 
-#include "ipc/error.h"
+#include "ipc/support/error.h"
 
 namespace roced::ipc {
 

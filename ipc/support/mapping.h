@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <utility>
 
-#include "ipc/fd.h"
+#include "ipc/support/fd.h"
 
 namespace roced::ipc {
 

@@ -1,4 +1,4 @@
-#include "ipc/units.h"
+#include "ipc/support/units.h"
 
 #include <charconv>
 #include <cmath>

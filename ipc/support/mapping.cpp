@@ -1,4 +1,4 @@
-#include "ipc/mapping.h"
+#include "ipc/support/mapping.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
