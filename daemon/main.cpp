@@ -4,9 +4,9 @@
 #include <csignal>
 #include <iostream>
 
+#include "daemon/config/config.h"
 #include "daemon/server/metrics_server.h"
 #include "daemon/server/server.h"
-#include "daemon/service/config.h"
 #include "daemon/service/log.h"
 #include "daemon/service/privileges.h"
 #include "daemon/service/supervisor.h"

@@ -4,10 +4,13 @@ core_library = static_library('core',
   'keys/binding.cpp', 'keys/explain.cpp', 'keys/key_source.cpp', 'keys/registration.cpp', 'keys/table.cpp',
   'memory/address_space.cpp', 'memory/backing.cpp', 'memory/copy.cpp', 'memory/process_memory.cpp',
   'memory/protection.cpp',
-  'transport/congestion.cpp', 'transport/small_requests.cpp', 'transport/stage.cpp',
-  'transport/completer.cpp', 'transport/completions.cpp', 'transport/datagram.cpp', 'transport/key_access.cpp',
-  'transport/key_work.cpp', 'transport/modify.cpp', 'transport/replier.cpp', 'transport/requester.cpp',
-  'transport/responder.cpp', 'transport/service.cpp', 'transport/shared_receive_queue.cpp', 'transport/work_queues.cpp',
+  'transport/congestion.cpp', 'transport/requester/small_requests.cpp', 'transport/stage.cpp',
+  'transport/requester/completer.cpp', 'transport/queues/completions.cpp', 'transport/datagram.cpp',
+  'transport/key_access.cpp',
+  'transport/requester/key_work.cpp', 'transport/modify.cpp', 'transport/responder/replier.cpp',
+  'transport/requester/requester.cpp',
+  'transport/responder/responder.cpp', 'transport/service.cpp', 'transport/queues/shared_receive_queue.cpp',
+  'transport/queues/work_queues.cpp',
   'wire/encode.cpp', 'wire/icrc.cpp', 'wire/icrc_x86.cpp', 'wire/parse.cpp',
   'worker/impairment.cpp', 'worker/scheduler.cpp',
   dependencies: core_dependencies, pic: false,
@@ -16,6 +19,7 @@ core_without_wait_dep = declare_dependency(link_with: core_library, dependencies
 core_dep = declare_dependency(sources: files('keys/quiescence.cpp'), dependencies: core_without_wait_dep)
 
 subdir('cm')
+subdir('config')
 subdir('control')
 subdir('net')
 subdir('observe')
@@ -23,9 +27,11 @@ subdir('server')
 subdir('service')
 
 fibers = dependency('boost', modules: ['context'], static: true)
-daemon_dependencies = [fibers, spdlog, json, cli11, cm_dep, net_dep, server_dependencies, service_dependencies]
+daemon_dependencies = [
+  fibers, spdlog, json, cli11, cm_dep, net_dep, config_dependencies, server_dependencies, service_dependencies,
+]
 daemon_dep = declare_dependency(dependencies: daemon_dependencies, link_with: [
-  static_library('control', 'main.cpp', service_sources, server_sources, observe_sources, control_sources,
+  static_library('control', 'main.cpp', config_sources, service_sources, server_sources, observe_sources, control_sources,
     dependencies: [core_dependencies, daemon_dependencies], pic: false, kwargs: unhurried,
   ),
   static_library('worker',

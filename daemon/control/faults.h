@@ -1,7 +1,7 @@
 // Faults that an operator injects. Failures throw ipc::Error.
 #pragma once
 
-#include "daemon/control/client.h"
+#include "daemon/control/objects/client.h"
 
 namespace roced::control {
 

@@ -1,5 +1,7 @@
 control_sources = files(
-  'block_pool.cpp', 'client.cpp', 'client_addresses.cpp', 'client_base.cpp', 'client_cqs.cpp', 'client_keys.cpp',
-  'client_qps.cpp', 'client_srqs.cpp', 'cm_outbox.cpp', 'cm_service.cpp', 'device_tree.cpp', 'event_socket.cpp',
+  'objects/block_pool.cpp', 'objects/client.cpp', 'objects/client_addresses.cpp', 'objects/client_base.cpp',
+  'objects/client_cqs.cpp', 'objects/client_keys.cpp',
+  'objects/client_qps.cpp', 'objects/client_srqs.cpp', 'cm_outbox.cpp', 'cm_service.cpp', 'device_tree.cpp',
+  'event_socket.cpp',
   'faults.cpp', 'management.cpp', 'nic.cpp', 'refusal_log.cpp',
 )

@@ -4,11 +4,11 @@
 #include <rte_ether.h>
 #include <sys/timerfd.h>
 
-#include "daemon/net/dpdk_port.h"
-#include "daemon/net/interface_port.h"
+#include "daemon/net/dpdk/dpdk_port.h"
+#include "daemon/net/dpdk/ring_ports.h"
+#include "daemon/net/kernel/interface_port.h"
 #include "daemon/net/log.h"
-#include "daemon/net/ring_ports.h"
-#include "daemon/net/shared_port.h"
+#include "daemon/net/shared_memory/shared_port.h"
 
 namespace roced::net {
 namespace {

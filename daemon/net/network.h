@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "daemon/net/device.h"
-#include "daemon/net/eal.h"
-#include "daemon/net/link_queue.h"
+#include "daemon/net/dpdk/eal.h"
 #include "daemon/net/options.h"
+#include "daemon/net/queues/link_queue.h"
 #include "daemon/transport/path.h"
 #include "ipc/support/fd.h"
 

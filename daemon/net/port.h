@@ -4,10 +4,10 @@
 #include <set>
 
 #include "daemon/net/device.h"
-#include "daemon/net/neighbours.h"
+#include "daemon/net/ip/neighbours.h"
 #include "daemon/net/options.h"
 #include "daemon/net/poller.h"
-#include "daemon/net/port_queue.h"
+#include "daemon/net/queues/port_queue.h"
 
 namespace roced::net {
 

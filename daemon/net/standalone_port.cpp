@@ -1,6 +1,6 @@
 #include "daemon/net/standalone_port.h"
 
-#include "daemon/net/buffers.h"
+#include "daemon/net/queues/buffers.h"
 
 namespace roced::net {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/net/ip_host.h"
+#include "daemon/net/ip/ip_host.h"
 #include "daemon/net/port.h"
 
 namespace roced::net {

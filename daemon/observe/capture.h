@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/control/client.h"
+#include "daemon/control/objects/client.h"
 #include "ipc/capture.h"
 
 namespace roced::observe {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/control/client.h"
+#include "daemon/control/objects/client.h"
 
 namespace roced::observe {
 

@@ -1,7 +1,7 @@
 // The daemon's counters, gathered and named in one place for the reports and the metrics.
 #pragma once
 
-#include "daemon/control/client.h"
+#include "daemon/control/objects/client.h"
 
 namespace roced::observe {
 

@@ -1,7 +1,7 @@
 #include "daemon/transport/datagram.h"
 
-#include "daemon/transport/completions.h"
 #include "daemon/transport/key_access.h"
+#include "daemon/transport/queues/completions.h"
 
 namespace roced::transport {
 namespace {

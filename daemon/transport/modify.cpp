@@ -3,7 +3,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "daemon/transport/completions.h"
+#include "daemon/transport/queues/completions.h"
 
 namespace roced::transport {
 namespace {

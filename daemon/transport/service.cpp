@@ -1,9 +1,9 @@
 #include "daemon/transport/service.h"
 
-#include "daemon/transport/completions.h"
 #include "daemon/transport/datagram.h"
-#include "daemon/transport/replier.h"
-#include "daemon/transport/requester.h"
+#include "daemon/transport/queues/completions.h"
+#include "daemon/transport/requester/requester.h"
+#include "daemon/transport/responder/replier.h"
 
 namespace roced::transport {
 namespace {

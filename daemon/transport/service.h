@@ -1,9 +1,9 @@
 // The two ways into the protocol: a packet arrives for a QP, or the QP gets a turn.
 #pragma once
 
-#include "daemon/transport/completer.h"
 #include "daemon/transport/frame_sink.h"
-#include "daemon/transport/responder.h"
+#include "daemon/transport/requester/completer.h"
+#include "daemon/transport/responder/responder.h"
 
 namespace roced::transport {
 

@@ -7,7 +7,7 @@
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <map>
 
-#include "daemon/net/eal.h"
+#include "daemon/net/dpdk/eal.h"
 
 namespace roced::worker {
 namespace {

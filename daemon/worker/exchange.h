@@ -3,7 +3,7 @@
 #include <boost/lockfree/spsc_queue.hpp>
 #include <deque>
 
-#include "daemon/net/frame.h"
+#include "daemon/net/queues/frame.h"
 #include "daemon/wire/numbers.h"
 #include "daemon/worker/sleeper.h"
 

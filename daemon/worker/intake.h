@@ -3,7 +3,7 @@
 #include <bitset>
 #include <boost/container/static_vector.hpp>
 
-#include "daemon/net/link_queue.h"
+#include "daemon/net/queues/link_queue.h"
 #include "daemon/worker/exchange.h"
 #include "daemon/worker/scheduler.h"
 #include "daemon/worker/tap.h"

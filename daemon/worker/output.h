@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/net/link_queue.h"
+#include "daemon/net/queues/link_queue.h"
 #include "daemon/worker/impairment.h"
 #include "daemon/worker/tap.h"
 

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "daemon/transport/replier.h"
+#include "daemon/transport/responder/replier.h"
 #include "daemon/transport/service.h"
 
 namespace roced::worker {

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "daemon/net/frame.h"
+#include "daemon/net/queues/frame.h"
 #include "daemon/transport/frame_sink.h"
 #include "daemon/transport/queue_pair.h"
 #include "daemon/wire/parse.h"

@@ -1,8 +1,8 @@
 // The parts of a port that need neither DPDK nor a kernel.
 #include "daemon/net/device.h"
-#include "daemon/net/ip_host.h"
-#include "daemon/net/neighbours.h"
-#include "daemon/net/sieve.h"
+#include "daemon/net/ip/ip_host.h"
+#include "daemon/net/ip/neighbours.h"
+#include "daemon/net/queues/sieve.h"
 #include "daemon/wire/encode.h"
 #include "ipc/support/error.h"
 #include "tests/support/common.h"

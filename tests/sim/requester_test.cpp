@@ -1,4 +1,4 @@
-#include "daemon/transport/requester.h"
+#include "daemon/transport/requester/requester.h"
 
 #include "tests/sim/lone_qp.h"
 

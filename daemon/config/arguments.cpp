@@ -1,0 +1,91 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "daemon/config/config.h"
+#include "daemon/config/config_file.h"
+#include "daemon/config/suggest.h"
+
+namespace roced {
+namespace {
+
+using config::Assignment;
+using config::Assignments;
+using config::Setting;
+
+constexpr const char* kSystemConfig = "/etc/roced/roced.toml";
+
+void add_flag_for(CLI::App& app, const Setting& setting, Assignments& given) {
+  const auto take = [&](const std::string& text) { given.push_back({&setting, text, ""}); };
+  const std::string flag = "--" + setting.name;
+  CLI::Option* option = nullptr;
+  if (setting.type == Setting::Type::kSwitch) {
+    option = app.add_flag_function(
+        flag, [take](int64_t count) { take(count > 0 ? "true" : "false"); }, setting.help);
+  } else {
+    option = app.add_option_function<std::string>(flag, take, setting.help)->type_name(setting.value_name);
+  }
+  // These may come many times, and their order matters.
+  if (setting.scope != Setting::Scope::kDaemon || setting.type == Setting::Type::kRepeated) option->trigger_on_parse();
+  option->group(setting.group);
+}
+
+std::string explain_extra(const std::string& word) {
+  if (!word.starts_with("--")) return "'" + word + "' belongs to no flag";
+  std::vector<std::string> flags{"--config", "--check-config", "--help", "--version"};
+  for (const Setting& setting : config::settings()) flags.push_back("--" + setting.name);
+  const std::optional<std::string> meant = config::nearest(word.substr(0, word.find('=')), flags);
+  return "there is no flag " + word + (meant ? "; did you mean " + *meant + "?" : "");
+}
+
+// A flag replaces the key of its name, and any port among the flags replaces all the file's ports.
+Assignments merge(Assignments file, const Assignments& flags) {
+  const auto of_port = [](const Assignment& item) { return item.setting->scope != Setting::Scope::kDaemon; };
+  for (const Assignment& flag : flags) {
+    std::erase_if(file,
+                  [&](const Assignment& key) { return of_port(flag) ? of_port(key) : key.setting == flag.setting; });
+  }
+  file.insert(file.end(), flags.begin(), flags.end());
+  return file;
+}
+
+}  // namespace
+
+std::optional<Config> parse_arguments(int argc, const char* const* argv) {
+  CLI::App app("Roced: an RDMA NIC made of software. With no port, it serves roced0 and roced1, joined to each other.",
+               "roced");
+  std::string path, checked_path;
+  Assignments given;
+  app.set_version_flag("--version", "roced " ROCED_VERSION);
+  const CLI::Option* named =
+      app.add_option("--config", path, "Read settings from a TOML file; flags win")->type_name("FILE");
+  const CLI::Option* check =
+      app.add_option("--check-config", checked_path,
+                     std::string("Check the settings, print them and exit; alone, it checks ") + kSystemConfig)
+          ->type_name("[FILE]")
+          ->expected(0, 1);
+  for (const Setting& setting : config::settings()) add_flag_for(app, setting, given);
+  try {
+    app.allow_extras()->parse(argc, argv);
+    if (!app.remaining().empty()) throw CLI::ValidationError(explain_extra(app.remaining().front()));
+    if (*named && !checked_path.empty()) throw CLI::ValidationError("name one file, not two");
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    throw std::invalid_argument(std::string(error.what()) + " (see roced --help)");
+  }
+  if (*check && !*named) path = checked_path.empty() && given.empty() ? kSystemConfig : checked_path;
+
+  Assignments from_file = *named || !path.empty() ? config::read_config_file(path) : Assignments{};
+  // The variable is the default, and outranks the file.
+  if (const char* socket = secure_getenv("ROCED_SOCKET"); socket != nullptr && *socket != '\0') {
+    std::erase_if(from_file, [](const Assignment& key) { return key.setting->name == "socket"; });
+  }
+  const Assignments all = merge(std::move(from_file), given);
+  Config config = config::configure(all);
+  if (!*check) return config;
+  std::cout << "# These settings are valid.\n" << config::to_toml(all);
+  return std::nullopt;
+}
+
+}  // namespace roced

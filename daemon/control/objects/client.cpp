@@ -1,0 +1,36 @@
+#include "daemon/control/objects/client.h"
+
+#include "daemon/control/cm_service.h"
+
+namespace roced::control {
+
+DeviceContext::DeviceContext(Nic& owner, const net::Device& opened, memory::ClientFiles files, bool privileged,
+                             Fds& fds)
+    : ClientBase(owner, opened, fds), keys(nic, pds, std::move(files)), qps(*this, cqs, srqs, addresses, privileged) {
+  // A completion could say that a key is revoked, or a buffer free, while a write to it is stuck.
+  keys.process()->on_condemned([this] { cqs.silence(); });
+}
+
+DeviceContext::~DeviceContext() {
+  rings.leave_intact();
+  qps.clear();
+  keys.process()->on_condemned({});
+}
+
+void Daemon::follow(const net::Network::Change& change) const {
+  for (const auto& [socket, client] : clients) {
+    DeviceContext* context = client.context.get();
+    if (context == nullptr || context->device.number != change.device) continue;
+    if (change.paths || change.gids || change.port) {
+      context->addresses.refresh_paths();
+      context->qps.refresh_paths();
+    }
+    if (change.gids) context->async_events.raise({IBV_EVENT_GID_CHANGE, 1});
+    if (change.port)
+      context->async_events.raise({nic.is_up(context->device) ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, 1});
+  }
+  nic.device_tree.update();
+  cm.devices_changed();
+}
+
+}  // namespace roced::control

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include "daemon/control/objects/client_keys.h"
+#include "daemon/control/objects/client_qps.h"
+
+namespace roced::observe {
+class Capture;
+}
+
+namespace roced::control {
+
+// Everything that one ibv_context owns. Destroying it frees them all, QPs first.
+struct DeviceContext : ClientBase {
+  DeviceContext(Nic& owner, const net::Device& opened, memory::ClientFiles files, bool privileged, Fds& fds);
+  DeviceContext(const DeviceContext&) = delete;
+  DeviceContext& operator=(const DeviceContext&) = delete;
+  ~DeviceContext();
+
+  ClientKeys keys;
+  ClientCqs cqs{*this};
+  ClientSrqs srqs{*this};
+  ClientAddresses addresses{*this};
+  ClientQps qps;
+};
+
+// One connection to the control socket.
+struct Client {
+  ipc::Fd socket;
+  ucred peer{};
+  bool greeted = false;
+  std::unique_ptr<DeviceContext> context = nullptr;
+  std::shared_ptr<observe::Capture> capture = nullptr;             // ends with the connection
+  std::shared_ptr<const memory::ClientProcess> process = nullptr;  // the context's, which it may outlast
+  bool with_porter = false;
+  bool finished = false;  // only the socket is left
+
+  bool is_condemned() const { return process && process->is_condemned(); }
+  bool is_privileged() const { return peer.uid == 0 || peer.uid == geteuid(); }
+};
+
+using Clients = std::map<int, Client>;  // by socket
+
+class CmService;
+
+// What a request can reach.
+struct Daemon {
+  Nic& nic;
+  CmService& cm;
+  Clients& clients;
+
+  // Tells the device's clients, and keeps their paths true.
+  void follow(const net::Network::Change& change) const;
+};
+
+}  // namespace roced::control

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "daemon/control/nic.h"
+#include "daemon/control/objects/block_pool.h"
+#include "daemon/control/objects/handles.h"
+
+namespace roced::control {
+
+using Fds = std::vector<ipc::Fd>;
+using Block = BlockPool::Block;
+
+// What all the objects of one context stand on. Descriptors for the client are appended to `fds`, as ipc::Open lists
+// them. Here and in the classes that build on this, every failure throws ipc::Error and changes nothing.
+class ClientBase {
+ public:
+  ClientBase(Nic& owner, const net::Device& opened, Fds& fds);
+  ClientBase(const ClientBase&) = delete;
+  ClientBase& operator=(const ClientBase&) = delete;
+  ~ClientBase();
+
+  ipc::Handle serve(const ipc::AllocPd& request);
+  ipc::Done serve(const ipc::DeallocPd& request);
+  // Where an address leads from this device.
+  transport::Path find_path(const ibv_ah_attr& address) const;
+
+  Nic& nic;
+  const net::Device& device;
+  const ipc::Quotas& quotas = nic.protection.quotas;
+  Quota pd_count{nic.pds, quotas.pds}, queue_bytes{nic.queue_bytes, quotas.ring_bytes},
+      mappings{nic.queue_mappings, 4096};
+  Handles<Pd> pds{"protection domain"};
+  BlockPool rings{BlockPool::kShared, queue_bytes, mappings}, scratch{BlockPool::kPrivate, queue_bytes, mappings};
+  const Block doorbells = rings.take(nic.workers.size() * sizeof(ipc::Doorbell));
+  EventSocket async_events;
+
+ private:
+  ipc::Doorbell& doorbell(uint32_t worker) const { return (&doorbells.as<ipc::Doorbell>())[worker]; }
+
+  std::vector<ipc::Fd> wake_fds_;
+};
+
+}  // namespace roced::control

@@ -1,0 +1,71 @@
+#include "daemon/control/objects/client_cqs.h"
+
+namespace roced::control {
+
+ipc::Handle ClientCqs::serve(const ipc::CreateChannel& /*request*/, Fds& fds) {
+  const uint32_t handle = channels_.reserve();
+  channels_.put(
+      handle, std::shared_ptr<Channel>(new Channel{channel_count_.take(), EventSocket(fds, base_.nic.event_backlogs)}));
+  return {handle};
+}
+
+ipc::Done ClientCqs::serve(const ipc::DestroyChannel& request) {
+  channels_.remove(request.handle);
+  return {};
+}
+
+ipc::CqShape ClientCqs::shape_for(uint32_t depth) const {
+  ipc::require(depth >= 1 && depth <= ipc::kMaxCqDepth, EINVAL, "cqe must be from 1 to max_cqe");
+  return {std::bit_ceil(depth), static_cast<uint32_t>(base_.nic.workers.size())};
+}
+
+ipc::CqCreated ClientCqs::serve(const ipc::CreateCq& request) {
+  const ipc::CqShape shape = shape_for(request.depth);
+  const uint32_t handle = cqs_.reserve();
+  const std::shared_ptr<Cq> cq(new Cq{cq_count_.take(), request.channel != 0 ? channels_.at(request.channel) : nullptr,
+                                      shape, base_.rings.take(sizeof(ipc::CqHeader)), base_.rings.take(shape.bytes())});
+  cq->queue.emplace(cq->header.as<ipc::CqHeader>(), cq->lanes->data(), shape, handle, base_.async_events,
+                    cq->channel ? &cq->channel->events : nullptr);
+  const std::lock_guard lock(changing_);
+  cqs_.put(handle, cq);
+  return {handle, shape, cq->header.place(), cq->lanes->place()};
+}
+
+// Each worker moves its own lane, so none stops for the others. If one finds too many entries, those before it go back.
+ipc::CqCreated ClientCqs::serve(const ipc::ResizeCq& request) {
+  Cq& cq = *cqs_.at(request.handle);
+  const ipc::CqShape shape = shape_for(request.depth);
+  Block lanes = base_.rings.take(shape.bytes());
+  uint32_t moved = 0, room = shape.depth < cq.shape.depth ? request.depth : UINT32_MAX;
+  base_.nic.on_each_worker([&](WorkerState state) {
+    if (moved != state.context.worker) return;
+    const std::optional<uint32_t> entries = cq.queue->move_lane(moved, shape.lane(lanes.data(), moved), room);
+    room -= entries.value_or(0);
+    moved += entries ? 1 : 0;
+  });
+  if (moved != shape.lanes) {
+    for (uint32_t worker = 0; worker < moved; worker++) {
+      base_.nic.workers[worker]->call(
+          [&](WorkerState /*unused*/) { cq.queue->move_back(worker, cq.shape.lane(cq.lanes->data(), worker)); });
+    }
+    throw ipc::Error(EINVAL, "the CQ holds more completions than the new size");
+  }
+  cq.shape = shape;
+  cq.lanes.emplace(std::move(lanes));
+  return {request.handle, shape, cq.header.place(), cq.lanes->place()};
+}
+
+ipc::Done ClientCqs::serve(const ipc::DestroyCq& request) {
+  const std::shared_ptr<Cq> cq = [&] {
+    const std::lock_guard lock(changing_);
+    return cqs_.remove(request.handle);
+  }();
+  return {};
+}
+
+void ClientCqs::silence() {
+  const std::lock_guard lock(changing_);
+  for (const auto& [handle, cq] : cqs_.all()) cq->queue->silence();
+}
+
+}  // namespace roced::control

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <mutex>
+
+#include "daemon/control/objects/client_base.h"
+
+namespace roced::control {
+
+// One context's CQs and completion channels.
+class ClientCqs {
+ public:
+  struct Channel {
+    Quota::Charge charge;
+    EventSocket events;
+  };
+
+  struct Cq {
+    Quota::Charge charge;
+    std::shared_ptr<Channel> channel;
+    ipc::CqShape shape;
+    Block header;
+    std::optional<Block> lanes;
+    std::optional<transport::CompletionQueue> queue = std::nullopt;
+  };
+
+  explicit ClientCqs(ClientBase& base) : base_(base) {}
+
+  ipc::Handle serve(const ipc::CreateChannel& request, Fds& fds);
+  ipc::Done serve(const ipc::DestroyChannel& request);
+  ipc::CqCreated serve(const ipc::CreateCq& request);
+  ipc::CqCreated serve(const ipc::ResizeCq& request);
+  ipc::Done serve(const ipc::DestroyCq& request);
+
+  // For any thread: no CQ gets another completion.
+  void silence();
+
+  const Handles<Cq>& cqs() const { return cqs_; }
+
+ private:
+  ipc::CqShape shape_for(uint32_t depth) const;
+
+  ClientBase& base_;
+  Quota channel_count_{base_.nic.channels, base_.quotas.channels}, cq_count_{base_.nic.cqs, base_.quotas.cqs};
+  Handles<Channel> channels_{"completion channel"};
+  std::mutex changing_;  // held while `cqs_` gains or loses one
+  Handles<Cq> cqs_{"completion queue"};
+};
+
+}  // namespace roced::control

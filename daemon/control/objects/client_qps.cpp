@@ -1,0 +1,176 @@
+#include "daemon/control/objects/client_qps.h"
+
+#include "daemon/transport/modify.h"
+#include "daemon/transport/queues/completions.h"
+
+namespace roced::control {
+namespace {
+
+wire::Service service_for(uint32_t type) {
+  if (type == IBV_QPT_RC) return wire::Service::kRc;
+  if (type == IBV_QPT_UC) return wire::Service::kUc;
+  ipc::require(type == IBV_QPT_UD, EOPNOTSUPP, "only RC, UC and UD QPs are supported");
+  return wire::Service::kUd;
+}
+
+ipc::QpShape checked_shape(ipc::QpShape asked, const ClientSrqs::Srq* srq) {
+  if (srq != nullptr) {
+    asked.receive_depth = 0;
+    asked.receive_sges = srq->shape.sges;
+  }
+  ipc::require(std::max(asked.send_depth, asked.receive_depth) <= ipc::kMaxQueueDepth, EINVAL,
+               "a depth is above max_qp_wr");
+  ipc::require(std::max(asked.send_sges, asked.receive_sges) <= ipc::kMaxSges, EINVAL, "an SGE count is above max_sge");
+  ipc::require(asked.max_inline <= ipc::kMaxInline, EINVAL, "max_inline_data is above 1024");
+  return asked.rounded();
+}
+
+}  // namespace
+
+void ClientQps::clear() {
+  for_each_on_owner([&](WorkerState state, worker::ScheduledQp& qp) {
+    for (auto at = memberships_.lower_bound({qp.handle, {}}); at != memberships_.end() && at->first == qp.handle;
+         ++at) {
+      state.scheduler.leave(qp, at->second);
+    }
+    state.scheduler.detach(qp);
+  });
+  for (const auto& [handle, group] : std::exchange(memberships_, {})) base_.nic.groups.leave(base_.device, group);
+  for (const auto& [handle, qp] : qps_.all()) base_.nic.qp_numbers.give_back(qp->state->number);
+  qps_.clear();
+}
+
+void ClientQps::on_owner(const Qp& qp, const std::function<void(WorkerState)>& command) const {
+  base_.nic.workers[base_.nic.exchange.owner_of(qp.state->number)]->call(command);
+}
+
+void ClientQps::for_each_on_owner(const std::function<void(WorkerState, worker::ScheduledQp&)>& command) const {
+  constexpr int kAtOnce = 256;
+  for (auto first = qps_.all().begin(), last = first; first != qps_.all().end(); first = last) {
+    std::ranges::advance(last, kAtOnce, qps_.all().end());
+    base_.nic.on_each_worker([&](WorkerState state) {
+      for (auto at = first; at != last; ++at) {
+        worker::ScheduledQp& qp = *at->second->state;
+        if (base_.nic.exchange.owner_of(qp.number) == state.context.worker) command(state, qp);
+      }
+    });
+  }
+}
+
+ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
+  const wire::Service service = service_for(request.type);
+  const std::shared_ptr<ClientSrqs::Srq> srq = request.srq != 0 ? srqs_.srqs().at(request.srq) : nullptr;
+  const ipc::QpShape shape = checked_shape(request.shape, srq.get());
+  const uint32_t handle = qps_.reserve();
+  const auto qp = std::make_shared<Qp>(Qp{count_.take(), base_.pds.at(request.pd), cqs_.cqs().at(request.send_cq),
+                                          cqs_.cqs().at(request.receive_cq), srq, base_.rings.take(shape.bytes()),
+                                          base_.scratch.take(transport::Scratch::bytes(shape))});
+  qp->state = std::make_unique<worker::ScheduledQp>(transport::QpSetup{
+      .actor = {qp->pd->id, keys::QpId{base_.nic.new_id()}},
+      .number = {},
+      .handle = handle,
+      .service = service,
+      .signal_all = request.signal_all != 0,
+      .link = transport::wire_link(base_.device.number),
+      .memory = qp->rings.data(),
+      .scratch = &qp->scratch.as<transport::Scratch>(),
+      .shape = shape,
+      .send_cq = *qp->send_cq->queue,
+      .receive_cq = *qp->receive_cq->queue,
+      .srq = srq ? &*srq->queue : nullptr,
+      .addresses = addresses_.book(),
+      .events = base_.async_events,
+      .congestion = base_.nic.congestion && service != wire::Service::kUd ? &*base_.nic.congestion : nullptr});
+  qps_.put(handle, qp);
+  const wire::Qpn number = qp->state->number = base_.nic.qp_numbers.take();
+  on_owner(*qp, [&](WorkerState state) { state.scheduler.attach(*qp->state); });
+  return {handle, value(number), base_.nic.exchange.owner_of(number), shape, qp->rings.place()};
+}
+
+ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
+  const Qp& qp = *qps_.at(request.handle);
+  ipc::require((request.mask & IBV_QP_QKEY) == 0 || request.attributes.qkey >> 31 == 0 || privileged_, EPERM,
+               "only root and the daemon's own user may set a Q_Key with the top bit");
+  std::optional<transport::Path> path;
+  if ((request.mask & IBV_QP_AV) != 0) path = base_.find_path(request.attributes.ah_attr);
+  ipc::require(!path || !path->route.destination.is_multicast(), EINVAL,
+               "a connection cannot lead to a multicast group");
+  transport::ModifyResult result;
+  on_owner(qp, [&](WorkerState state) {
+    result = transport::modify(state.context, *qp.state, request, path, base_.device.mtu);
+    state.scheduler.activate(*qp.state);
+  });
+  ipc::require(result.error == 0, result.error, result.reason);
+  return {};
+}
+
+ibv_qp_attr ClientQps::serve(const ipc::QueryQp& request) {
+  const Qp& qp = *qps_.at(request.handle);
+  ibv_qp_attr attributes{};
+  on_owner(qp, [&](WorkerState /*unused*/) { attributes = transport::query(*qp.state); });
+  if (qp.state->service == wire::Service::kUd) attributes.path_mtu = base_.device.mtu;
+  return attributes;
+}
+
+ipc::Done ClientQps::serve(const ipc::AttachGroup& request) {
+  const Qp& qp = *qps_.at(request.qp);
+  const wire::Gid group{request.group};
+  ipc::require(qp.state->service == wire::Service::kUd, EINVAL, "only a UD QP can join a multicast group");
+  ipc::require(group.is_multicast(), EINVAL, "the GID is not a multicast address");
+  if (memberships_.contains({request.qp, group})) return {};
+  base_.nic.groups.join(base_.device, group);
+  memberships_.emplace(request.qp, group);
+  on_owner(qp, [&](WorkerState state) { state.scheduler.join(*qp.state, group); });
+  return {};
+}
+
+ipc::Done ClientQps::serve(const ipc::DetachGroup& request) {
+  const Qp& qp = *qps_.at(request.qp);
+  const wire::Gid group{request.group};
+  ipc::require(memberships_.erase({request.qp, group}) != 0, EINVAL, "the QP is not in that group");
+  on_owner(qp, [&](WorkerState state) { state.scheduler.leave(*qp.state, group); });
+  base_.nic.groups.leave(base_.device, group);
+  return {};
+}
+
+ipc::Done ClientQps::serve(const ipc::DestroyQp& request) {
+  const Qp& qp = *qps_.at(request.handle);
+  const auto membership = memberships_.lower_bound({request.handle, {}});
+  ipc::require(membership == memberships_.end() || membership->first != request.handle, EBUSY,
+               "the QP is still in a multicast group");
+  on_owner(qp, [&](WorkerState state) { state.scheduler.detach(*qp.state); });
+  base_.nic.qp_numbers.give_back(qp.state->number);
+  qps_.remove(request.handle);
+  return {};
+}
+
+// A QP's address changes only at this thread's command, so this thread may read it.
+void ClientQps::refresh_paths() {
+  for (const auto& [handle, qp] : qps_.all()) {
+    worker::ScheduledQp& connection = *qp->state;
+    if (connection.attributes.ah_attr.is_global == 0) continue;
+    try {
+      const transport::Path path = base_.find_path(connection.attributes.ah_attr);
+      if (!transport::is_detour(connection, path)) continue;
+      on_owner(*qp, [&](WorkerState state) {
+        transport::set_path(connection, path);
+        state.scheduler.activate(connection);
+      });
+    } catch (const ipc::Error&) {
+      continue;
+    }
+  }
+}
+
+bool ClientQps::fail(wire::Qpn number) {
+  const auto found = std::ranges::find(qps_.all(), number, [](const auto& item) { return item.second->state->number; });
+  if (found == qps_.all().end()) return false;
+  const Qp& qp = *found->second;
+  on_owner(qp, [&](WorkerState state) {
+    transport::raise_fatal(state.context, *qp.state);
+    state.scheduler.activate(*qp.state);
+  });
+  return true;
+}
+
+}  // namespace roced::control

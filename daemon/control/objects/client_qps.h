@@ -1,0 +1,60 @@
+#pragma once
+
+#include "daemon/control/objects/client_addresses.h"
+#include "daemon/control/objects/client_cqs.h"
+#include "daemon/control/objects/client_srqs.h"
+
+namespace roced::control {
+
+// One context's queue pairs.
+class ClientQps {
+ public:
+  struct Qp {
+    Quota::Charge charge;
+    std::shared_ptr<Pd> pd;
+    std::shared_ptr<ClientCqs::Cq> send_cq, receive_cq;
+    std::shared_ptr<ClientSrqs::Srq> srq;
+    Block rings, scratch;
+    std::unique_ptr<worker::ScheduledQp> state = nullptr;  // the worker's, apart from what never changes
+  };
+
+  // Only a `privileged` client may use a controlled Q_Key.
+  ClientQps(ClientBase& base, const ClientCqs& cqs, const ClientSrqs& srqs, const ClientAddresses& addresses,
+            bool privileged)
+      : base_(base), cqs_(cqs), srqs_(srqs), addresses_(addresses), privileged_(privileged) {}
+  ClientQps(const ClientQps&) = delete;
+  ClientQps& operator=(const ClientQps&) = delete;
+  ~ClientQps() { clear(); }
+
+  ipc::QpCreated serve(const ipc::CreateQp& request);
+  ipc::Done serve(const ipc::ModifyQp& request);
+  ibv_qp_attr serve(const ipc::QueryQp& request);
+  ipc::Done serve(const ipc::AttachGroup& request);
+  ipc::Done serve(const ipc::DetachGroup& request);
+  ipc::Done serve(const ipc::DestroyQp& request);
+
+  // Destroys them all.
+  void clear();
+  // Finds every connection's path again. A QP whose path is gone keeps the old one.
+  void refresh_paths();
+  // Takes the QP with that number to ERR, with an event. False if it is not one of these.
+  bool fail(wire::Qpn number);
+  const Handles<Qp>& qps() const { return qps_; }
+
+ private:
+  // Runs `command` on the QP's worker.
+  void on_owner(const Qp& qp, const std::function<void(WorkerState)>& command) const;
+  // The same for many QPs, a few at a time, so that the workers keep serving their links.
+  void for_each_on_owner(const std::function<void(WorkerState, worker::ScheduledQp&)>& command) const;
+
+  ClientBase& base_;
+  const ClientCqs& cqs_;
+  const ClientSrqs& srqs_;
+  const ClientAddresses& addresses_;
+  bool privileged_;
+  Quota count_{base_.nic.qps, base_.quotas.qps};
+  Handles<Qp> qps_{"queue pair"};
+  std::set<std::pair<uint32_t, wire::Gid>> memberships_;  // by QP handle
+};
+
+}  // namespace roced::control

@@ -1,0 +1,94 @@
+#include "daemon/net/dpdk/dpdk_needs.h"
+
+#include <rte_pci.h>
+#include <unistd.h>
+
+#include <array>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+
+#include "ipc/support/error.h"
+
+namespace roced::net {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string before_comma(const std::string& arguments) { return arguments.substr(0, arguments.find(',')); }
+
+std::optional<std::string> pci_name(const std::string& name) {
+  rte_pci_addr address{};
+  if (rte_pci_addr_parse(name.c_str(), &address) != 0) return std::nullopt;
+  std::array<char, 32> text{};
+  rte_pci_device_name(&address, text.data(), text.size());
+  return text.data();
+}
+
+std::string link_target(const fs::path& link) {
+  std::error_code ignored;
+  return fs::read_symlink(link, ignored).filename();
+}
+
+size_t number_in(const fs::path& file) {
+  size_t number = 0;
+  std::ifstream(file) >> number;
+  return number;
+}
+
+void check_pci_device(const std::string& name) {
+  const fs::path folder = "/sys/bus/pci/devices/" + name;
+  ipc::require(access(folder.c_str(), F_OK) == 0, ENODEV, "there is no such PCI device; `lspci -D` lists them");
+  const std::string driver = link_target(folder / "driver");
+  if (driver == "vfio-pci") {
+    const std::string group = link_target(folder / "iommu_group");
+    for (const char* prefix : {"/dev/vfio/", "/dev/vfio/noiommu-"}) {
+      if (access((prefix + group).c_str(), R_OK | W_OK) == 0) return;
+    }
+    throw ipc::Error(EACCES, "this user cannot open /dev/vfio/" + group + "; run as root, or change that file's owner");
+  }
+  if (driver == "uio_pci_generic" || driver == "igb_uio") {
+    return ipc::require(geteuid() == 0, EACCES, "a UIO driver needs root; run as root, or bind the device to vfio-pci");
+  }
+  if (driver.starts_with("mlx") || driver == "mana") return;  // these share the device with the kernel
+  throw ipc::Error(ENODEV, "the device is bound to " + (driver.empty() ? "no driver" : "the kernel's " + driver) +
+                               "; run `dpdk-devbind.py -b vfio-pci " + name + "`, or share it with --interface");
+}
+
+}  // namespace
+
+std::string device_name(const std::string& arguments) {
+  const std::string name = before_comma(arguments);
+  if (const std::optional<std::string> pci = pci_name(name)) return *pci;
+  const std::string on_bus = name.substr(name.find(':') + 1);  // as in "vmbus:ID"
+  return pci_name(on_bus).value_or(on_bus);
+}
+
+bool is_virtual(const std::string& arguments) {
+  return arguments.starts_with("vdev:") || before_comma(arguments).find(':') == std::string::npos;
+}
+
+// A vhost back end maps the buffers, so they must be in files.
+bool needs_hugepages(const std::string& arguments) {
+  return !is_virtual(arguments) || device_name(arguments).find("virtio_user") != std::string::npos;
+}
+
+void check_device(const std::string& arguments) {
+  if (const std::optional<std::string> pci = pci_name(device_name(arguments))) check_pci_device(*pci);
+}
+
+void check_hugepages(size_t megabytes) {
+  size_t kilobytes = 0;
+  std::error_code ignored;
+  for (const fs::directory_entry& size : fs::directory_iterator("/sys/kernel/mm/hugepages", ignored)) {
+    const std::string name = size.path().filename();  // as in "hugepages-2048kB"
+    kilobytes += number_in(size.path() / "free_hugepages") * std::stoul(name.substr(name.find('-') + 1));
+  }
+  if (kilobytes / 1024 >= megabytes) return;
+  const size_t pages = number_in("/proc/sys/vm/nr_hugepages") + (megabytes + 1) / 2;
+  throw ipc::Error(ENOMEM, "it needs " + std::to_string(megabytes) + " MiB of hugepages, and " +
+                               std::to_string(kilobytes / 1024) +
+                               " are free; run `sysctl vm.nr_hugepages=" + std::to_string(pages) + "`");
+}
+
+}  // namespace roced::net

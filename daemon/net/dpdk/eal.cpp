@@ -1,0 +1,158 @@
+#include "daemon/net/dpdk/eal.h"
+
+#include <fcntl.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_lcore.h>
+#include <rte_log.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "daemon/net/dpdk/dpdk_needs.h"
+#include "daemon/net/log.h"
+#include "ipc/support/fd.h"
+
+namespace roced::net {
+namespace {
+
+// The EAL insists on making a directory even when it will write nothing there.
+class RuntimeDirectory {
+ public:
+  RuntimeDirectory() {
+    const char* temporary = secure_getenv("TMPDIR");
+    path_ = std::string(temporary != nullptr && *temporary != '\0' ? temporary : "/tmp") + "/roced-eal-XXXXXX";
+    if (mkdtemp(path_.data()) == nullptr) ipc::throw_errno("cannot make the temporary directory " + path_);
+    setenv("RUNTIME_DIRECTORY", path_.c_str(), 1);
+  }
+  RuntimeDirectory(const RuntimeDirectory&) = delete;
+  RuntimeDirectory& operator=(const RuntimeDirectory&) = delete;
+  ~RuntimeDirectory() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+ private:
+  std::string path_;
+};
+
+// Hides what the EAL prints past its log when it fails: a banner, and pages of usage.
+class Muted {
+ public:
+  explicit Muted(FILE* stream) : stream_(stream), saved_(fcntl(fileno(stream), F_DUPFD_CLOEXEC, 0)) {
+    const ipc::Fd null(open("/dev/null", O_WRONLY | O_CLOEXEC));
+    if (null && saved_) dup2(null.get(), fileno(stream));
+  }
+  Muted(const Muted&) = delete;
+  Muted& operator=(const Muted&) = delete;
+  ~Muted() {
+    fflush(stream_);
+    if (saved_) dup2(saved_.get(), fileno(stream_));
+  }
+
+ private:
+  FILE* stream_;
+  ipc::Fd saved_;
+};
+
+struct DpdkMessages {
+  std::mutex mutex;
+  std::vector<std::string> kept;
+  bool logged = false;
+} messages;
+
+ssize_t write_message(void* /*cookie*/, const char* bytes, size_t size) {
+  std::string line(bytes, size);
+  std::ranges::replace(line, '\n', ' ');
+  line.erase(line.find_last_not_of(' ') + 1);
+  const std::lock_guard lock(messages.mutex);
+  messages.logged ? log_warning("DPDK: " + line) : messages.kept.push_back(line);
+  return static_cast<ssize_t>(size);
+}
+
+// Ours come first, and each is left out if the user's flags decide the same thing.
+std::vector<std::string> eal_words(const Options& options, size_t megabytes) {
+  const auto given = [&](std::initializer_list<std::string_view> flags) {
+    return std::ranges::any_of(options.eal, [&](const std::string& word) {
+      return std::ranges::any_of(flags, [&](std::string_view flag) { return word.starts_with(flag); });
+    });
+  };
+  std::vector<std::string> words{"roced", "--no-telemetry", "--log-level=*:error"};
+  bool hugepages = given({"--huge-", "--socket-mem", "--in-memory"}), hardware = false;
+  for (const PortOptions& port : options.ports) {
+    if (port.kind != PortKind::kDpdk) continue;
+    try {
+      check_device(port.name);
+      if (needs_hugepages(port.name) && !given({"--no-huge"})) {
+        check_hugepages(megabytes);
+        hugepages = true;
+      }
+    } catch (const ipc::Error& error) {
+      throw ipc::Error(error.code(), port.flag() + ": " + error.what());
+    }
+    if (!is_virtual(port.name)) words.insert(words.end(), {"-a", port.name});
+    hardware |= !is_virtual(port.name);
+  }
+  if (!hardware && !given({"-a", "--allow", "-b", "--block"})) words.emplace_back("--no-pci");
+  if (hugepages) {
+    words.emplace_back(given({"--huge-", "--legacy-mem"}) ? "--no-shconf" : "--in-memory");
+    words.emplace_back("--single-file-segments");
+  } else {
+    words.insert(words.end(), {"--no-huge", "--no-shconf"});
+    if (!given({"-m"})) words.insert(words.end(), {"-m", std::to_string(megabytes)});
+  }
+  if (!given({"-l", "-c", "--lcores"})) words.push_back("--lcores=0@" + std::to_string(sched_getcpu()));
+  words.insert(words.end(), options.eal.begin(), options.eal.end());
+  return words;
+}
+
+}  // namespace
+
+Eal::Eal(const Options& options, size_t megabytes) {
+  cpu_set_t allowed;
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  std::vector<std::string> words = eal_words(options, megabytes);
+  std::vector<char*> arguments;
+  arguments.reserve(words.size());
+  for (std::string& word : words) arguments.push_back(word.data());
+
+  const RuntimeDirectory directory;
+  rte_openlog_stream(fopencookie(nullptr, "w", {nullptr, write_message, nullptr, nullptr}));
+  const Muted output(stdout), errors(stderr);
+  if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
+    const int error = rte_errno;
+    const char* fix = error == EACCES || error == EPERM ? "; run as root" : options.eal.empty() ? "" : "; check --eal";
+    throw ipc::Error(error, "DPDK did not start" + take_dpdk_complaint() + ": " + rte_strerror(error) + fix);
+  }
+  // The EAL pins its caller, and every later thread would inherit that.
+  sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
+Eal::~Eal() { rte_eal_cleanup(); }
+
+std::string take_dpdk_complaint() {
+  const std::lock_guard lock(messages.mutex);
+  const std::vector<std::string> kept = std::exchange(messages.kept, {});
+  return kept.empty() ? "" : " (" + kept.front() + ")";
+}
+
+void log_dpdk_messages() {
+  const std::lock_guard lock(messages.mutex);
+  for (const std::string& line : std::exchange(messages.kept, {})) log_warning("DPDK: " + line);
+  messages.logged = true;
+}
+
+// A thread that DPDK has no room for still works, through the shared pool.
+unsigned register_thread() {
+  rte_thread_register();
+  return rte_lcore_id();
+}
+
+void succeed_thread(unsigned lcore) { RTE_PER_LCORE(_lcore_id) = lcore; }
+
+}  // namespace roced::net

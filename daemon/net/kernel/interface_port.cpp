@@ -1,0 +1,205 @@
+#include "daemon/net/kernel/interface_port.h"
+
+#include "daemon/net/kernel/host_sockets.h"
+#include "daemon/net/kernel/packet_socket.h"
+#include "daemon/net/kernel/xdp_socket.h"
+#include "daemon/net/log.h"
+
+namespace roced::net {
+
+InterfacePort::InterfacePort(const PortSetup& setup) : Port(setup), poller_(setup.poller), pool_(setup.pool) {
+  for (uint32_t worker = 0; worker < setup.workers; worker++) queues_.emplace_back(0, -1, 0);
+  const std::optional<KernelLink> link = netlink_.link(0, options_.name);
+  ipc::require(link.has_value(), ENODEV, "there is no such interface; `ip link` lists them");
+  ipc::require(link->ethernet, EINVAL, "it is not Ethernet; choose another, or give no port to work within this host");
+  ipc::require(options_.driver != SocketKind::kXdp || link->mtu < kLargestUsefulMtu, EINVAL,
+               "af_xdp cannot carry frames as large as its MTU allows; leave out --driver, or lower the MTU to 3000");
+  follow(*link);
+  poller_.watch(netlink_.news_fd(), [this] { read_news(); });
+}
+
+void InterfacePort::read_news() {
+  const KernelNews news = netlink_.read_news(device_.ifindex);
+  if (news.link || news.overflow) refresh();
+  if (news.routes) forget_routes();
+  for (const KernelNeighbour& neighbour : news.neighbours) {
+    neighbour.mac ? neighbours_.learn(neighbour.address, *neighbour.mac) : neighbours_.doubt(neighbour.address);
+  }
+  if (news.overflow) neighbours_.doubt_all();
+}
+
+void InterfacePort::tick() {
+  Port::tick();
+  if (!failure_.empty()) refresh();
+}
+
+// An interface that is renamed is still ours. One that is deleted is waited for by name.
+void InterfacePort::refresh() {
+  std::optional<KernelLink> link = device_.ifindex != 0 ? netlink_.link(device_.ifindex) : std::nullopt;
+  if (!link) {
+    release();
+    link = netlink_.link(0, options_.name);
+  }
+  try {
+    if (link && link->ethernet) follow(*link);
+    failure_.clear();
+  } catch (const ipc::Error& error) {
+    device_.up = false;
+    if (std::exchange(failure_, error.what()) != error.what()) log_warning(options_.flag() + ": " + failure_);
+  }
+  forget_routes();
+}
+
+void InterfacePort::follow(const KernelLink& link) {
+  if (link.ifindex != device_.ifindex) claim(link);
+  const std::optional<ibv_mtu> mtu = roce_mtu(link.mtu);
+  device_.netdev = link.name;
+  device_.mac = link.mac;
+  device_.mtu = mtu.value_or(IBV_MTU_256);
+  device_.set_addresses(netlink_.addresses(link.ifindex));
+  open_driver(link);
+  update_sieve();
+  if (device_.up != (link.up && mtu)) neighbours_.doubt_all();
+  device_.up = link.up && mtu;
+}
+
+void InterfacePort::claim(const KernelLink& link) {
+  try {
+    claim_ = claim_roce_port(link.ifindex);
+  } catch (const ipc::Error& error) {
+    throw explained(error, false);
+  }
+  for (const wire::Gid& group : groups_) memberships_[group] = join_group(link.ifindex, group);
+  device_.ifindex = link.ifindex;
+}
+
+void InterfacePort::release() {
+  close_driver();
+  claim_.clear();
+  memberships_.clear();
+  device_.ifindex = 0;
+  device_.up = false;
+  device_.set_addresses({});
+}
+
+void InterfacePort::open_driver(const KernelLink& link) {
+  const bool jumbo = link.mtu >= kLargestUsefulMtu && options_.driver != SocketKind::kPacket;
+  if (opened_for_jumbo_ == jumbo) return;
+  close_driver();
+  std::string reason = jumbo ? ", since af_xdp cannot carry its MTU" : "";
+  if (!jumbo && options_.driver != SocketKind::kPacket) {
+    try {
+      open_xdp(link);
+    } catch (const ipc::Error& error) {
+      close_driver();
+      if (options_.driver == SocketKind::kXdp) throw explained(error, true);
+      reason = std::string(", since af_xdp failed in ") + error.what();
+    }
+  }
+  try {
+    if (!filter_) open_packet(link);
+  } catch (const ipc::Error& error) {
+    // Older kernels let packet sockets share flows only once the interface is up.
+    if (error.code() == EINVAL && !link.up) return;
+    throw explained(error, false);
+  }
+  opened_for_jumbo_ = jumbo;
+  log_info(device_.name + " shares " + link.name + " through " + device_.driver + reason);
+}
+
+void InterfacePort::open_xdp(const KernelLink& link) {
+  const bool insisted = options_.driver == SocketKind::kXdp;
+  // A bond hands the program to its members, whose frames a socket on the bond may not take.
+  ipc::require(link.kind != "bond", EOPNOTSUPP, "attaching to a bond");
+  filter_.emplace(link.receive_queues);
+  filter_->attach(link.ifindex, insisted);
+  use(open_xdp_queues(link, queues_.size(), pool_, *filter_), "af_xdp");
+}
+
+void InterfacePort::open_packet(const KernelLink& link) {
+  use(open_packet_queues(link.ifindex, queues_.size(), pool_, poller_), "af_packet");
+  try {
+    discarder_.emplace(link.ifindex);
+  } catch (const ipc::Error& error) {
+    log_info("the kernel will carry " + link.name + "'s RoCE frames up to UDP, since " + error.what());
+  }
+}
+
+void InterfacePort::close_driver() {
+  filter_.reset();
+  discarder_.reset();
+  for (PortQueue& queue : queues_) queue.set_driver(nullptr);
+  opened_for_jumbo_.reset();
+  device_.driver = "none";
+}
+
+void InterfacePort::use(std::vector<std::unique_ptr<DriverQueue>> drivers, const char* name) {
+  for (size_t worker = 0; worker < queues_.size(); worker++) queues_[worker].set_driver(std::move(drivers[worker]));
+  device_.driver = name;
+}
+
+ipc::Error InterfacePort::explained(const ipc::Error& error, bool for_xdp) const {
+  std::string fix = for_xdp ? "; try --driver af_packet" : "";
+  if (error.code() == EADDRINUSE) {
+    fix = "; stop the other roced on this interface, or unload Soft-RoCE with `modprobe -r rdma_rxe`";
+  } else if (error.code() == EPERM || error.code() == EACCES) {
+    fix = std::string("; run as root, or grant ") +
+          (for_xdp ? "CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF and CAP_IPC_LOCK" : "CAP_NET_RAW");
+  } else if (for_xdp && error.code() == ENOBUFS) {
+    fix = "; raise `ulimit -l`, or grant CAP_IPC_LOCK";
+  } else if (for_xdp && (error.code() == EBUSY || error.code() == EEXIST)) {
+    fix = "; another XDP program has the interface, so remove that or use --driver af_packet";
+  }
+  return {error.code(), error.what() + fix};
+}
+
+void InterfacePort::admit(const Sieve& sieve) {
+  Port::admit(sieve);
+  if (filter_) filter_->addresses.set(sieve.addresses);
+  if (discarder_) discarder_->addresses.set(sieve.addresses);
+}
+
+void InterfacePort::subscribe(const wire::Gid& group, bool member) {
+  if (!member) {
+    memberships_.erase(group);
+  } else if (device_.ifindex != 0) {
+    memberships_.emplace(group, join_group(device_.ifindex, group));
+  }
+}
+
+void InterfacePort::forget_routes() {
+  next_hops_.clear();
+  routes_changed_ = true;
+}
+
+std::optional<wire::Gid> InterfacePort::next_hop(const wire::Gid& source, const wire::Gid& destination) {
+  if (const auto known = next_hops_.find({source, destination}); known != next_hops_.end()) return known->second;
+  const std::optional<KernelRoute> route = netlink_.route(destination, source, device_.ifindex);
+  // That there is no route is not remembered: one may have been added whose news is still unread.
+  if (!route) return std::nullopt;
+  if (next_hops_.size() == Neighbours::kCapacity) next_hops_.clear();
+  return next_hops_[{source, destination}] = route->gateway.value_or(destination);
+}
+
+std::optional<Port::Offer> InterfacePort::offer_for(const wire::Gid& destination) {
+  const std::optional<KernelRoute> route = netlink_.route(destination, {}, device_.ifindex);
+  if (!route || !route->source) return std::nullopt;
+  const std::optional<KernelRoute> preferred = netlink_.route(destination, {}, 0);
+  Offer offer{*route->source, (route->gateway ? 0 : 2) + (preferred && preferred->ifindex == device_.ifindex ? 1 : 0)};
+  if (device_.index_of(offer.source)) return offer;
+  // The kernel would borrow another interface's address.
+  for (const wire::Gid& gid : device_.gids) {
+    if (!gid.empty() && !is_link_local(gid) && gid.is_ipv4() == destination.is_ipv4()) return Offer{gid, offer.merit};
+  }
+  return std::nullopt;
+}
+
+std::optional<wire::Mac> InterfacePort::solicit(const wire::Gid& neighbour) {
+  const std::optional<KernelNeighbour> known = netlink_.neighbour(device_.ifindex, neighbour);
+  if ((!known || !known->settled) && !netlink_.probe(device_.ifindex, neighbour)) {
+    nudge_neighbour(device_.ifindex, neighbour);
+  }
+  return known ? known->mac : std::nullopt;
+}
+
+}  // namespace roced::net

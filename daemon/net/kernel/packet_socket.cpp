@@ -1,0 +1,192 @@
+#include "daemon/net/kernel/packet_socket.h"
+
+#include <arpa/inet.h>
+#include <linux/filter.h>
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <sys/socket.h>
+
+#include <optional>
+
+#include "daemon/net/queues/buffers.h"
+#include "daemon/net/queues/sieve.h"
+#include "ipc/support/mapping.h"
+
+namespace roced::net {
+namespace {
+
+constexpr uint32_t kSlotBytes = 4352, kBlockBytes = 1U << 16, kBlocks = 128;
+constexpr uint32_t kSlotsPerBlock = kBlockBytes / kSlotBytes, kPacketSlots = kBlocks * kSlotsPerBlock;
+static_assert(kSlotBytes >= TPACKET2_HDRLEN + 32 + wire::kMaxFrame);
+
+template <class Value>
+void set_option(const ipc::Fd& socket, int level, int name, const Value& value) {
+  if (setsockopt(socket.get(), level, name, &value, sizeof value) != 0) ipc::throw_errno("setting up a packet socket");
+}
+
+ipc::Fd open_packet_socket() {
+  return ipc::Fd::checked(socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "opening a packet socket");
+}
+
+// With protocol 0 the socket receives nothing.
+void bind_to(const ipc::Fd& socket, uint32_t ifindex, uint16_t protocol) {
+  sockaddr_ll address{};
+  address.sll_family = AF_PACKET;
+  address.sll_protocol = htons(protocol);
+  address.sll_ifindex = static_cast<int>(ifindex);
+  if (bind(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) {
+    ipc::throw_errno("binding a packet socket");
+  }
+}
+
+// Passes incoming UDP for port 4791, unless it is on a VLAN, which has an interface of its own.
+void filter_for_roce(const ipc::Fd& socket) {
+  constexpr auto kExtra = static_cast<uint32_t>(SKF_AD_OFF);
+  constexpr uint8_t kIpv6 = 12, kPort = 16, kRefuse = 18;
+  std::vector<sock_filter> code;
+  const auto load = [&](uint16_t size, uint32_t offset) {
+    code.push_back({static_cast<uint16_t>(BPF_LD | BPF_ABS | size), 0, 0, offset});
+  };
+  const auto distance = [&](uint8_t target) { return static_cast<uint8_t>(target - code.size() - 1); };
+  const auto jump_if = [&](uint16_t test, uint32_t value, uint8_t target) {
+    code.push_back({static_cast<uint16_t>(BPF_JMP | test), distance(target), 0, value});
+  };
+  const auto jump_unless = [&](uint32_t value, uint8_t target) {
+    code.push_back({BPF_JMP | BPF_JEQ, 0, distance(target), value});
+  };
+  load(BPF_W, kExtra + SKF_AD_PKTTYPE);
+  jump_if(BPF_JGT, PACKET_MULTICAST, kRefuse);
+  load(BPF_W, kExtra + SKF_AD_VLAN_TAG_PRESENT);
+  jump_if(BPF_JEQ, 0, 6);
+  load(BPF_W, kExtra + SKF_AD_VLAN_TAG);
+  jump_if(BPF_JSET, kVlanIdBits, kRefuse);
+  load(BPF_H, offsetof(wire::Ethernet, type));  // 6
+  jump_unless(wire::kEtherTypeIpv4, kIpv6);
+  load(BPF_B, ETH_HLEN + offsetof(wire::Ipv4, protocol));
+  jump_unless(wire::kProtocolUdp, kRefuse);
+  load(BPF_H, ETH_HLEN + sizeof(wire::Ipv4) + offsetof(wire::Udp, destination_port));
+  jump_if(BPF_JGE, 0, kPort);
+  jump_unless(wire::kEtherTypeIpv6, kRefuse);  // kIpv6
+  load(BPF_B, ETH_HLEN + offsetof(wire::Ipv6, next_header));
+  jump_unless(wire::kProtocolUdp, kRefuse);
+  load(BPF_H, ETH_HLEN + sizeof(wire::Ipv6) + offsetof(wire::Udp, destination_port));
+  jump_unless(wire::kRocePort, kRefuse);  // kPort
+  code.push_back({BPF_RET, 0, 0, kSlotBytes});
+  code.push_back({BPF_RET, 0, 0, 0});  // kRefuse
+  set_option(socket, SOL_SOCKET, SO_ATTACH_FILTER, sock_fprog{static_cast<uint16_t>(code.size()), code.data()});
+}
+
+// Sends a batch with one system call. Frames pass through the interface's queueing discipline like any others.
+class PacketSender : public DriverQueue {
+ public:
+  explicit PacketSender(uint32_t ifindex) : socket_(open_packet_socket()) {
+    bind_to(socket_, ifindex, 0);
+    for (uint32_t i = 0; i < kBurst; i++) {
+      messages_[i].msg_hdr.msg_iov = &parts_[i];
+      messages_[i].msg_hdr.msg_iovlen = 1;
+    }
+  }
+
+  uint32_t receive(std::span<rte_mbuf*, kBurst> /*frames*/) override { return 0; }
+
+  uint32_t transmit(std::span<rte_mbuf*> frames) override {
+    const uint32_t count = std::min<size_t>(frames.size(), kBurst);
+    for (uint32_t i = 0; i < count; i++) parts_[i] = {bytes_in(frames[i]).data(), frames[i]->data_len};
+    uint32_t done = 0;
+    while (done < count) {
+      const int sent = sendmmsg(socket_.get(), &messages_[done], count - done, 0);
+      if (sent < 0 && errno == EAGAIN) break;
+      if (sent < 0) errors_.add();
+      done += std::max(sent, 1);
+    }
+    rte_pktmbuf_free_bulk(frames.data(), done);
+    return done;
+  }
+
+  uint64_t send_errors() override { return errors_.read(); }
+
+ private:
+  ipc::Fd socket_;
+  std::array<mmsghdr, kBurst> messages_{};
+  std::array<iovec, kBurst> parts_{};
+  Tally errors_;
+};
+
+// Receives through a ring shared with the kernel, so looking costs no system call.
+class PacketQueue : public PacketSender {
+ public:
+  PacketQueue(uint32_t ifindex, rte_mempool* pool, Poller& poller)
+      : PacketSender(ifindex), receiver_(open_packet_socket()), pool_(pool), poller_(poller) {
+    filter_for_roce(receiver_);
+    set_option(receiver_, SOL_PACKET, PACKET_IGNORE_OUTGOING, 1);
+    set_option(receiver_, SOL_PACKET, PACKET_VERSION, int{TPACKET_V2});
+    set_option(receiver_, SOL_PACKET, PACKET_RX_RING, tpacket_req{kBlockBytes, kBlocks, kSlotBytes, kPacketSlots});
+    ring_ = ipc::Mapping::shared(receiver_.get(), size_t{kBlockBytes} * kBlocks);
+    bind_to(receiver_, ifindex, ETH_P_ALL);
+    wake_fds = {receiver_.get()};
+    // An interface that goes down leaves an error on the socket, which would keep the worker awake until it is read.
+    poller_.watch(
+        receiver_.get(), [this] { option<int>(SOL_SOCKET, SO_ERROR); }, 0);
+  }
+  ~PacketQueue() override { poller_.forget(receiver_.get()); }
+
+  // The first queue makes the group. Returns what the others pass.
+  int share_flows(std::optional<int> group) {
+    constexpr int kByFlow = PACKET_FANOUT_HASH << 16, kNewGroup = PACKET_FANOUT_FLAG_UNIQUEID << 16;
+    set_option(receiver_, SOL_PACKET, PACKET_FANOUT, kByFlow | group.value_or(kNewGroup));
+    return option<int>(SOL_PACKET, PACKET_FANOUT) & 0xFFFF;
+  }
+
+  uint32_t receive(std::span<rte_mbuf*, kBurst> frames) override {
+    uint32_t count = 0;
+    for (; count < kBurst; count++) {
+      uint8_t* slot = ring_.data() + next_ / kSlotsPerBlock * kBlockBytes + next_ % kSlotsPerBlock * kSlotBytes;
+      auto& header = *reinterpret_cast<tpacket2_hdr*>(slot);
+      const std::atomic_ref status(header.tp_status);
+      if ((status.load(std::memory_order_acquire) & TP_STATUS_USER) == 0) break;
+      frames[count] = rte_pktmbuf_alloc(pool_);
+      if (frames[count] == nullptr) break;
+      fill(frames[count], {slot + header.tp_mac, header.tp_snaplen});
+      status.store(TP_STATUS_KERNEL, std::memory_order_release);
+      if (++next_ == kPacketSlots) next_ = 0;
+    }
+    return count;
+  }
+
+  // Reading the statistics resets them.
+  uint64_t missed() override { return missed_ += option<tpacket_stats>(SOL_PACKET, PACKET_STATISTICS).tp_drops; }
+
+ private:
+  template <class Value>
+  Value option(int level, int name) const {
+    Value value{};
+    socklen_t size = sizeof value;
+    getsockopt(receiver_.get(), level, name, &value, &size);
+    return value;
+  }
+
+  ipc::Fd receiver_;
+  ipc::Mapping ring_;
+  uint32_t next_ = 0;
+  rte_mempool* pool_;
+  Poller& poller_;
+  uint64_t missed_ = 0;
+};
+
+}  // namespace
+
+std::vector<std::unique_ptr<DriverQueue>> open_packet_queues(uint32_t ifindex, uint32_t workers, rte_mempool* pool,
+                                                             Poller& poller) {
+  std::vector<std::unique_ptr<DriverQueue>> queues;
+  std::optional<int> group;
+  while (queues.size() < workers) {
+    auto queue = std::make_unique<PacketQueue>(ifindex, pool, poller);
+    if (workers > 1) group = queue->share_flows(group);
+    queues.push_back(std::move(queue));
+  }
+  return queues;
+}
+
+std::unique_ptr<DriverQueue> open_packet_sender(uint32_t ifindex) { return std::make_unique<PacketSender>(ifindex); }
+
+}  // namespace roced::net

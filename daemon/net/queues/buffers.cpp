@@ -1,0 +1,37 @@
+#include "daemon/net/queues/buffers.h"
+
+#include <rte_errno.h>
+
+#include "ipc/support/error.h"
+
+namespace roced::net {
+
+rte_mempool* make_pool(const std::string& name, PoolSize size, int numa_node) {
+  const auto make = [&](int node) {
+    return rte_pktmbuf_pool_create(name.c_str(), size.frames, kCacheFrames, 0, RTE_PKTMBUF_HEADROOM + size.frame_bytes,
+                                   node);
+  };
+  rte_mempool* pool = make(numa_node);
+  if (pool == nullptr && numa_node != SOCKET_ID_ANY) pool = make(SOCKET_ID_ANY);
+  if (pool != nullptr) return pool;
+  throw ipc::Error(ENOMEM, "DPDK has too little memory for frame buffers; add hugepages, or raise -m in --eal");
+}
+
+void throw_dpdk_error(const std::string& what, int error) {
+  throw ipc::Error(error, "DPDK could not " + what + ": " + rte_strerror(error));
+}
+
+void free_frames(std::span<const Frame> frames) {
+  if (frames.empty()) return;
+  // Every frame is one unshared buffer, and only a burst from another worker can mix pools.
+  std::array<rte_mbuf*, kBurst> buffers;
+  uint32_t other_links = 0;
+  for (size_t i = 0; i < frames.size(); i++) {
+    buffers[i] = frames[i].buffer;
+    other_links |= frames[i].link ^ frames[0].link;
+  }
+  if (other_links != 0) return rte_pktmbuf_free_bulk(buffers.data(), frames.size());
+  rte_mempool_put_bulk(buffers[0]->pool, reinterpret_cast<void**>(buffers.data()), frames.size());
+}
+
+}  // namespace roced::net

@@ -1,0 +1,67 @@
+#include "daemon/net/queues/link_queue.h"
+
+#include <rte_ethdev.h>
+
+#include "daemon/net/queues/port_queue.h"
+
+namespace roced::net {
+
+LinkQueue::LinkQueue(uint32_t link, uint16_t port, uint16_t queue, rte_mempool* pool)
+    : link_(link), port_(port), queue_(queue), pool_(pool) {}
+
+LinkQueue::LinkQueue(uint32_t link, PortQueue& outside, rte_mempool* pool)
+    : link_(link), outside_(&outside), pool_(pool) {
+  sink_.most_large = transport::FrameSink::kCapacity;  // each batch costs a system call or a doorbell, and an ACK
+}
+
+int LinkQueue::wake_fd() const { return outside_ != nullptr ? outside_->wake_fd() : -1; }
+
+Duration LinkQueue::longest_sleep() const { return outside_ != nullptr ? outside_->prepare_to_sleep() : kForever; }
+
+uint32_t LinkQueue::receive(std::span<Frame, kBurst> frames) {
+  std::array<rte_mbuf*, kBurst> buffers;
+  const uint32_t count =
+      outside_ != nullptr ? outside_->receive(buffers) : rte_eth_rx_burst(port_, queue_, buffers.data(), kBurst);
+  for (uint32_t i = 0; i < count; i++) {
+    frames[i] = {buffers[i], rte_pktmbuf_mtod(buffers[i], const uint8_t*), buffers[i]->data_len, link_};
+  }
+  return count;
+}
+
+uint32_t LinkQueue::flush() {
+  const uint32_t retried = refused_count_ != 0 ? transmit(refused_.data(), refused_count_) : 0;
+  if (refused_count_ != 0) return retried;
+
+  const uint32_t count = sink_.clear();
+  for (uint32_t i = 0; i < count; i++) buffers_[i]->pkt_len = buffers_[i]->data_len = sink_.lengths[i];
+  const uint32_t sent = transmit(buffers_.data(), count);
+  resupply(sink_.supplied == 0 ? buffers_.size() : count);
+  return retried + sent;
+}
+
+uint32_t LinkQueue::transmit(rte_mbuf** frames, uint32_t count) {
+  const uint32_t sent =
+      outside_ != nullptr ? outside_->transmit({frames, count}) : rte_eth_tx_burst(port_, queue_, frames, count);
+  refused_count_ = count - sent;
+  for (uint32_t i = 0; i < refused_count_; i++) refused_[i] = frames[sent + i];
+  return sent;
+}
+
+// Replaces the first `used` buffers. If the pool is dry the sink stays empty until a later flush.
+void LinkQueue::resupply(uint32_t used) {
+  if (used == 0) return;
+  if (rte_pktmbuf_alloc_bulk(pool_, buffers_.data(), used) != 0) {
+    rte_pktmbuf_free_bulk(buffers_.data() + used, buffers_.size() - used);
+    sink_.supplied = 0;
+    return;
+  }
+  // The payload of a packet from the middle of a message then starts a cache line.
+  constexpr uint16_t kHeaders = sizeof(wire::Ethernet) + sizeof(wire::Ipv4) + sizeof(wire::Udp) + sizeof(wire::Bth);
+  for (uint32_t i = 0; i < used; i++) {
+    buffers_[i]->data_off = RTE_PKTMBUF_HEADROOM - kHeaders;
+    sink_.buffers[i] = rte_pktmbuf_mtod(buffers_[i], uint8_t*);
+  }
+  sink_.supplied = buffers_.size();
+}
+
+}  // namespace roced::net

@@ -1,0 +1,20 @@
+// Frames between two processes, through rings in shared memory.
+#pragma once
+
+#include <memory>
+
+#include "daemon/net/queues/driver_queue.h"
+#include "ipc/support/fd.h"
+
+namespace roced::net {
+
+// What one daemon sends on: a ring for each of its workers. These descriptors go to the peer: the memory, and then an
+// eventfd for each ring. Both functions throw ipc::Error.
+std::vector<ipc::Fd> make_shared_rings(uint32_t workers);
+
+// One queue for each of our workers, which share out the peer's rings. Whatever the peer then writes, and whenever it
+// dies, the memory stays mapped and every access stays inside it.
+std::vector<std::unique_ptr<DriverQueue>> open_shared_queues(std::vector<ipc::Fd> ours, std::vector<ipc::Fd> theirs,
+                                                             rte_mempool* pool);
+
+}  // namespace roced::net

@@ -1,0 +1,276 @@
+#include "daemon/transport/requester/completer.h"
+
+#include "daemon/transport/key_access.h"
+#include "daemon/transport/operations.h"
+#include "daemon/transport/queues/completions.h"
+#include "daemon/transport/requester/key_work.h"
+
+namespace roced::transport {
+namespace {
+
+using wire::Syndrome;
+
+constexpr uint8_t kRetryForEver = 7;
+
+// The work that the oldest unacknowledged packet belongs to. There must be one.
+SendWork& oldest_in_flight(const QueuePair& qp) {
+  uint32_t index = qp.sends.completed();
+  while (qp.sends.at(index).end <= qp.requester.unacknowledged) index++;
+  return qp.sends.at(index);
+}
+
+void fail_oldest(QueuePair& qp, ibv_wc_status status) {
+  SendWork& work = oldest_in_flight(qp);
+  if (work.status == IBV_WC_SUCCESS) work.status = status;
+}
+
+void advance(Context& context, QueuePair& qp, uint64_t unacknowledged) {
+  RequesterState& state = qp.requester;
+  if (unacknowledged == state.unacknowledged) return;
+  state.window.on_acknowledged(unacknowledged - state.unacknowledged);
+  state.unacknowledged = unacknowledged;
+  state.next = std::max(state.next, unacknowledged);
+  state.recovering = state.rnr_waiting = false;
+  state.retries_used = state.rnr_retries_used = 0;
+  state.deadline = unacknowledged < state.next ? ack_deadline(context, qp) : kNever;
+  state.probe.on_progress(context.now, unacknowledged, state.deadline != kNever);
+}
+
+// Takes a response as acknowledging every packet below `end`. Returns false if that reaches beyond a request
+// whose own response is missing: an implicit NAK.
+bool acknowledge(Context& context, QueuePair& qp, uint64_t end) {
+  RequesterState& state = qp.requester;
+  uint64_t limit = end;
+  if (state.awaiting_responses != 0) {
+    for (uint32_t index = qp.sends.completed(); index != state.started; index++) {
+      const SendWork& work = qp.sends.at(index);
+      if (work.first >= end) break;
+      if (work.end > state.unacknowledged && info(work.wqe.op).awaits_response()) {
+        limit = std::max(work.first, state.unacknowledged);
+        break;
+      }
+    }
+  }
+  advance(context, qp, limit);
+  return limit == end;
+}
+
+void go_back(QueuePair& qp) {
+  RequesterState& state = qp.requester;
+  state.next = state.unacknowledged;
+  state.sending = qp.sends.completed();
+  state.recovering = true;
+  state.deadline = kNever;
+  state.probe.on_go_back();
+}
+
+void resend(Context& context, QueuePair& qp) {
+  context.counters.recoveries++;
+  qp.counters.recoveries++;
+  qp.requester.window.on_loss();
+  go_back(qp);
+}
+
+// A loss that a probe has found costs no retry, and the ACK timeout runs on as if there had been no probe.
+void resend_after_probe(Context& context, QueuePair& qp) {
+  const Time deadline = qp.requester.deadline;
+  resend(context, qp);
+  qp.requester.deadline = deadline;
+}
+
+void spend_retry(Context& context, QueuePair& qp) {
+  if (qp.requester.retries_used++ >= qp.attributes.retry_cnt) return fail_oldest(qp, IBV_WC_RETRY_EXC_ERR);
+  resend(context, qp);
+}
+
+// Every packet that was in flight behind a loss reports it again; one recovery serves them all.
+void recover(Context& context, QueuePair& qp) {
+  if (!qp.requester.recovering) spend_retry(context, qp);
+}
+
+void wait_for_receiver(Context& context, QueuePair& qp, Syndrome syndrome) {
+  RequesterState& state = qp.requester;
+  if (state.rnr_waiting) return;
+  if (qp.attributes.rnr_retry != kRetryForEver && state.rnr_retries_used++ >= qp.attributes.rnr_retry) {
+    return fail_oldest(qp, IBV_WC_RNR_RETRY_EXC_ERR);
+  }
+  go_back(qp);
+  state.retries_used = 0;  // the peer is alive, so earlier losses no longer count against it
+  state.rnr_waiting = true;
+  qp.counters.rnr_waits++;
+  state.deadline = context.now + wire::rnr_wait(syndrome);
+}
+
+void take_acknowledge(Context& context, QueuePair& qp, Syndrome syndrome, uint64_t number) {
+  const bool ack = wire::is_ack(syndrome);
+  if (!ack && !wire::is_rnr(syndrome) &&
+      (syndrome < Syndrome::kSequenceError || syndrome > Syndrome::kRemoteOperation)) {
+    return context.drop(wire::Drop::kStrayResponse);
+  }
+  const bool probed = qp.requester.probe.awaits_answer();
+  if (!acknowledge(context, qp, ack ? number + 1 : number) || syndrome == Syndrome::kSequenceError) {
+    return probed ? resend_after_probe(context, qp) : recover(context, qp);
+  }
+  if (wire::is_rnr(syndrome)) return wait_for_receiver(context, qp, syndrome);
+  if (syndrome == Syndrome::kInvalidRequest) return fail_oldest(qp, IBV_WC_REM_INV_REQ_ERR);
+  if (syndrome == Syndrome::kRemoteAccess) return fail_oldest(qp, IBV_WC_REM_ACCESS_ERR);
+  if (syndrome == Syndrome::kRemoteOperation) return fail_oldest(qp, IBV_WC_REM_OP_ERR);
+}
+
+ibv_wc_status place_read_data(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet) {
+  const wire::OpcodeInfo opcode = info(packet.opcode);
+  const uint64_t number = qp.requester.unacknowledged;
+  // A resumed READ may be answered as a new message or as the rest of the old one.
+  const bool first_fits = number == work.first ? opcode.has(wire::kFirst) : work.resumed || !opcode.has(wire::kFirst);
+  if (!first_fits || opcode.has(wire::kLast) != (number + 1 == work.end)) return IBV_WC_BAD_RESP_ERR;
+  const auto offset = static_cast<uint32_t>((number - work.first) << qp.mtu_shift());
+  if (packet.payload.size() != std::min(work.length - offset, qp.mtu())) return IBV_WC_LOC_LEN_ERR;
+  return scatter(context, qp, qp.actor, work.buffers(), offset, packet.payload, !opcode.has(wire::kLast))
+             ? IBV_WC_SUCCESS
+             : IBV_WC_LOC_PROT_ERR;
+}
+
+ibv_wc_status place_response(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet) {
+  const Flow flow = info(work.wqe.op).flow;
+  if (info(packet.opcode).has(wire::kAeth) && !wire::is_ack(packet.syndrome)) return IBV_WC_BAD_RESP_ERR;
+  if (flow == Flow::kRead && info(packet.opcode).operation == wire::Operation::kReadResponse) {
+    return place_read_data(context, qp, work, packet);
+  }
+  if (!packet.payload.empty()) return IBV_WC_BAD_RESP_ERR;
+  if (flow == Flow::kAtomic && packet.opcode == wire::Opcode::kAtomicAcknowledge) {
+    const std::span original(reinterpret_cast<const uint8_t*>(&packet.operand), sizeof packet.operand);
+    return scatter(context, qp, qp.actor, work.buffers(), 0, original) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+  }
+  return flow == Flow::kStore && packet.opcode == wire::Opcode::kReadResponseOnly ? IBV_WC_SUCCESS
+                                                                                  : IBV_WC_BAD_RESP_ERR;
+}
+
+void take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
+  if (!acknowledge(context, qp, number)) return recover(context, qp);
+  // Work ahead of this may have failed, and then nothing behind it may touch memory.
+  retire(context, qp);
+  if (qp.state() == IBV_QPS_ERR) return;
+  SendWork& work = oldest_in_flight(qp);
+  work.status = place_response(context, qp, work, packet);
+  if (work.status == IBV_WC_SUCCESS) advance(context, qp, number + 1);
+}
+
+void invalidate_for(Context& context, QueuePair& qp, SendWork& work) {
+  const bool read = work.wqe.op == ipc::Op::kReadInvalidate;
+  if (read) work.wqe.key = work.buffers().front().sge.key;
+  const keys::Outcome outcome = run_invalidate(
+      context, qp, read ? keys::Action::kReadInvalidate : keys::Action::kLocalInvalidate, keys::Key(work.wqe.key));
+  if (outcome.refusal != keys::Refusal::kNone) work.status = IBV_WC_MW_BIND_ERR;
+  work.ticket = outcome.ticket;
+  work.must_invalidate = false;
+}
+
+[[gnu::noinline]] void take_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  const RequesterState& state = qp.requester;
+  const uint64_t number = state.unacknowledged + packet.psn.since(wire::Psn(state.unacknowledged));
+  if (number >= state.high) [[unlikely]] {
+    const bool no_progress = packet.opcode == wire::Opcode::kAcknowledge && wire::is_ack(packet.syndrome) &&
+                             packet.psn + 1 == wire::Psn(state.unacknowledged);
+    return no_progress && state.probe.awaits_answer() ? resend_after_probe(context, qp)
+                                                      : context.drop(wire::Drop::kStrayResponse);
+  }
+  if (packet.opcode == wire::Opcode::kAcknowledge) {
+    take_acknowledge(context, qp, packet.syndrome, number);
+  } else {
+    take_data(context, qp, packet, number);
+  }
+  retire(context, qp);
+}
+
+// The whole response to a READ or atomic at the head of the queue, whose packet has that number, into one buffer: it
+// places the data, and completes the work. Returns false, with nothing changed, if anything is otherwise.
+bool take_simple_response(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
+  RequesterState& state = qp.requester;
+  const bool read = packet.opcode == wire::Opcode::kReadResponseOnly;
+  if ((!read && packet.opcode != wire::Opcode::kAtomicAcknowledge) || !wire::is_ack(packet.syndrome) ||
+      packet.psn != wire::Psn(number) || state.next == number || state.barrier || qp.state() != IBV_QPS_RTS) {
+    return false;
+  }
+  SendWork& work = qp.sends.at(qp.sends.completed());
+  const std::span data =
+      read ? packet.payload : std::span(reinterpret_cast<const uint8_t*>(&packet.operand), sizeof packet.operand);
+  if (info(work.wqe.op).flow != (read ? Flow::kRead : Flow::kAtomic) || work.first != number ||
+      work.end != number + 1 || work.status != IBV_WC_SUCCESS || work.wqe.count != 1 || work.length != data.size() ||
+      (!read && !packet.payload.empty())) {
+    return false;
+  }
+  uint8_t* destination = mapped_bytes(context.keys, qp.actor, work.buffers().front(), IBV_ACCESS_LOCAL_WRITE);
+  if (destination == nullptr) return false;
+  memory::copy(destination, data.data(), data.size());
+  complete_send(context, qp, IBV_WC_SUCCESS);
+  return true;
+}
+
+// Due after `count` of those. A completion that overflowed its CQ has stopped the QP's timers for good.
+void count_simple_responses(Context& context, QueuePair& qp, size_t count) {
+  qp.requester.awaiting_responses -= count;
+  if (qp.state() == IBV_QPS_RTS) advance(context, qp, qp.requester.unacknowledged + count);
+}
+
+template <wire::Opcode opcode>
+[[gnu::flatten, gnu::noinline]] size_t take_simple_run(Context& context, QueuePair& qp, const wire::Packet& model,
+                                                       wire::Run frames) {
+  wire::Packet packet = model;  // so that it stays in registers
+  packet.opcode = opcode;
+  const uint64_t first = qp.requester.unacknowledged;
+  size_t count = 0;
+  for (; count < frames.size(); count++) {
+    wire::reparse(frames[count], info(opcode), packet);
+    if (!take_simple_response(context, qp, packet, first + count)) break;
+  }
+  count_simple_responses(context, qp, count);
+  return count;
+}
+
+}  // namespace
+
+[[gnu::flatten]] void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  if (!take_simple_response(context, qp, packet, qp.requester.unacknowledged))
+    return take_response(context, qp, packet);
+  count_simple_responses(context, qp, 1);
+}
+
+size_t receive_responses(Context& context, QueuePair& qp, const wire::Packet& model, wire::Run frames) {
+  using enum wire::Opcode;
+  if (model.opcode == kReadResponseOnly) return take_simple_run<kReadResponseOnly>(context, qp, model, frames);
+  return model.opcode == kAtomicAcknowledge ? take_simple_run<kAtomicAcknowledge>(context, qp, model, frames) : 0;
+}
+
+void expire_deadline(Context& context, QueuePair& qp) {
+  RequesterState& state = qp.requester;
+  state.deadline = kNever;
+  if (std::exchange(state.rnr_waiting, false)) return;
+  context.counters.timeouts++;
+  qp.counters.timeouts++;
+  spend_retry(context, qp);
+}
+
+Progress retire(Context& context, QueuePair& qp) {
+  RequesterState& state = qp.requester;
+  Progress progress = Progress::kIdle;
+  while (qp.sends.completed() != state.started && !qp.is_stopped()) {
+    SendWork& work = qp.sends.at(qp.sends.completed());
+    if (work.status == IBV_WC_SUCCESS) {
+      if (work.end > state.unacknowledged) return progress;
+      if (work.must_invalidate) invalidate_for(context, qp, work);
+      if (!context.passed(work.ticket)) return std::max(progress, Progress::kBlocked);
+    }
+    if (state.sending == qp.sends.completed()) state.sending++;
+    if (info(work.wqe.op).awaits_response()) state.awaiting_responses--;
+    complete_send(context, qp, work.status);
+    progress = Progress::kMade;
+  }
+  state.barrier = false;
+  if (qp.attributes.sq_draining != 0 && qp.state() == IBV_QPS_SQD) {
+    qp.attributes.sq_draining = 0;
+    if (qp.attributes.en_sqd_async_notify != 0) qp.raise(IBV_EVENT_SQ_DRAINED);
+  }
+  return progress;
+}
+
+}  // namespace roced::transport

@@ -1,0 +1,62 @@
+#include "daemon/transport/requester/key_work.h"
+
+#include "daemon/transport/key_access.h"
+#include "ipc/access.h"
+
+namespace roced::transport {
+namespace {
+
+using keys::Action;
+using keys::Key;
+
+// `asked` is the key and the mapping that the request named.
+keys::Outcome record(Context& context, const QueuePair& qp, Action action, const keys::Access& asked,
+                     const keys::Outcome& outcome) {
+  if (outcome.source) {
+    const Action use = action == Action::kFastRegister ? Action::kFastRegisterSource : Action::kBindSource;
+    record_refusal(context, qp, use, outcome.refusal, *outcome.source);
+  } else if (outcome.refusal != keys::Refusal::kNone) {
+    record_refusal(context, qp, action, outcome.refusal, asked);
+  } else if (!outcome.retry) {
+    context.recorder.done({.time = context.now,
+                           .key = asked.key,
+                           .action = action,
+                           .qpn = value(qp.number),
+                           .rights = asked.rights,
+                           .address = ipc::base_address(asked.rights, asked.address),
+                           .length = asked.length});
+  }
+  return outcome;
+}
+
+}  // namespace
+
+keys::Outcome run_bind(Context& context, const QueuePair& qp, const ipc::SendWqe& wqe) {
+  const keys::Bind request{wqe.target,  Key(wqe.key),    Key(wqe.bind.region_key),
+                           wqe.address, wqe.bind.length, wqe.bind.access};
+  return record(context, qp, request.length == 0 ? Action::kUnbind : Action::kBind,
+                {Key(wqe.target, request.new_key.tag()), request.address, request.length, request.access},
+                keys::bind(context.keys, qp.actor, request));
+}
+
+keys::Outcome run_fast_register(Context& context, const QueuePair& qp, const ipc::SendWqe& wqe) {
+  // One more than any region can hold is enough for a longer list to be refused.
+  std::array<ipc::Sge, ipc::kMaxFastSegments + 1> room;
+  const std::span segments(room.data(), std::min<size_t>(wqe.fast.segments, room.size()));
+  qp.sends.copy_segments(wqe.fast.first_segment, segments);
+  uint64_t length = 0;
+  for (const ipc::Sge& segment : segments) length += segment.length;
+
+  const keys::FastRegister request{wqe.target, Key(wqe.key), wqe.address, wqe.fast.access, segments};
+  return record(context, qp, Action::kFastRegister,
+                {Key(wqe.target, request.new_key.tag()), request.iova, length, request.access},
+                keys::fast_register(context.keys, qp.actor, context.worker, request));
+}
+
+keys::Outcome run_invalidate(Context& context, const QueuePair& qp, Action action, Key key) {
+  context.stage.flush();
+  const keys::Origin origin = action == Action::kSendInvalidate ? keys::Origin::kRemote : keys::Origin::kLocal;
+  return record(context, qp, action, {key, 0, 0, 0}, keys::invalidate(context.keys, qp.actor, key, origin));
+}
+
+}  // namespace roced::transport

@@ -1,0 +1,344 @@
+#include "daemon/transport/responder/responder.h"
+
+#include "daemon/transport/key_access.h"
+#include "daemon/transport/queues/completions.h"
+#include "daemon/transport/requester/key_work.h"
+#include "ipc/access.h"
+
+namespace roced::transport {
+namespace {
+
+using keys::Action;
+using wire::Operation;
+
+// What became of a request at the expected PSN.
+struct Verdict {
+  enum Kind : uint8_t { kExecuted, kNoReceive, kFailed } kind;
+  Fault fault{};
+};
+
+constexpr Verdict kExecuted{Verdict::kExecuted}, kNoReceive{Verdict::kNoReceive};
+constexpr Verdict failed(Fault fault) { return {Verdict::kFailed, fault}; }
+
+bool fits_sequence(const ResponderState& state, wire::OpcodeInfo opcode) {
+  if (opcode.operation == Operation::kUnknown) return false;
+  return state.open == (opcode.has(wire::kFirst) ? Operation::kUnknown : opcode.operation);
+}
+
+bool qp_allows(const QueuePair& qp, Operation operation) {
+  const uint32_t flags = qp.attributes.qp_access_flags;
+  switch (operation) {
+    case Operation::kWrite:
+    case Operation::kAtomicWrite: return (flags & IBV_ACCESS_REMOTE_WRITE) != 0;
+    case Operation::kRead: return (flags & IBV_ACCESS_REMOTE_READ) != 0;
+    case Operation::kAtomic: return (flags & IBV_ACCESS_REMOTE_ATOMIC) != 0;
+    case Operation::kFlush: return (flags & ipc::kAccessFlushGlobal) != 0;
+    default: return true;
+  }
+}
+
+// The request that a new one would displace must have been answered.
+bool has_slot(QueuePair& qp) {
+  ResponderState& state = qp.responder;
+  const uint32_t slots = qp.attributes.max_dest_rd_atomic;
+  return slots != 0 && (state.saved_count < slots || qp.saved_at(state.saved_count - slots).answered);
+}
+
+bool payload_fits(const QueuePair& qp, wire::OpcodeInfo opcode, size_t bytes) {
+  if (opcode.operation == Operation::kAtomicWrite) return bytes == sizeof(uint64_t);
+  if (opcode.operation != Operation::kSend && opcode.operation != Operation::kWrite) return bytes == 0;
+  if (!opcode.has(wire::kLast)) return bytes == qp.mtu();
+  return bytes <= qp.mtu() && (bytes != 0 || opcode.has(wire::kFirst));
+}
+
+// A UC message that was abandoned leaves its receive to the next.
+bool find_receive(QueuePair& qp) {
+  if (!qp.responder.has_receive) [[likely]]
+    return take_receive(qp);
+  for (LocalBuffer& buffer : qp.receive().buffers) buffer.generation = keys::Generation::kAny;
+  return true;
+}
+
+void finish_receive(Context& context, QueuePair& qp, const wire::Packet& packet, ibv_wc_opcode kind,
+                    keys::Ticket ticket) {
+  const wire::OpcodeInfo opcode = info(packet.opcode);
+  ipc::Completion completion{};
+  completion.byte_length = qp.responder.received;
+  completion.opcode = kind;
+  if (opcode.has(wire::kImmediate)) {
+    completion.immediate = packet.immediate;
+    completion.flags = IBV_WC_WITH_IMM;
+  } else if (opcode.has(wire::kIeth)) {
+    completion.immediate = packet.rkey;
+    completion.flags = IBV_WC_WITH_INV;
+  }
+  complete_receive(context, qp, completion, packet.solicited, ticket);
+}
+
+Verdict execute_send(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
+  ResponderState& state = qp.responder;
+  if (opcode.has(wire::kFirst)) {
+    if (!find_receive(qp)) return kNoReceive;
+    state.received = 0;
+    if (qp.receive().malformed) return failed(Fault::kBadReceiveBuffer);
+    if (!opcode.has(wire::kLast)) note_destinations(context, qp.receiving_actor(), qp.receive().buffers);
+  }
+  if (state.received + packet.payload.size() > std::min(qp.receive().capacity, ipc::kMaxMessage)) {
+    return failed(Fault::kReceiveTooSmall);
+  }
+  if (!scatter(context, qp, qp.receiving_actor(), qp.receive().buffers, state.received, packet.payload,
+               !opcode.has(wire::kLast))) {
+    return failed(Fault::kBadReceiveBuffer);
+  }
+  state.received += packet.payload.size();
+  if (!opcode.has(wire::kLast)) return kExecuted;
+
+  keys::Ticket ticket = keys::Ticket::kNone;
+  if (opcode.has(wire::kIeth)) {
+    const keys::Outcome outcome = run_invalidate(context, qp, Action::kSendInvalidate, keys::Key(packet.rkey));
+    if (outcome.refusal != keys::Refusal::kNone) return failed(Fault::kBadInvalidate);
+    ticket = outcome.ticket;
+  }
+  finish_receive(context, qp, packet, IBV_WC_RECV, ticket);
+  return kExecuted;
+}
+
+// Every packet is checked against the whole range of its message, and against the mapping that the first one found.
+bool place_write(Context& context, QueuePair& qp, keys::Access& write, std::span<const uint8_t> payload, bool last) {
+  ResponderState& state = qp.responder;
+  const keys::Grant grant = check_access(context, qp, Action::kRemoteWrite, write);
+  if (!grant) return false;
+  const uint64_t offset = grant.offset + state.received;
+  // Programs spin on the last byte, so it lands after all the others.
+  const size_t body = payload.size() - (last ? 1 : 0);
+  return check_copied(context, qp, Action::kRemoteWrite, write,
+                      context.stage.write(*grant.backing, offset, payload.first(body), write.generation, !last) &&
+                          (!last || grant.backing->write_byte_last(offset + body, payload.back())));
+}
+
+Verdict execute_write(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
+  ResponderState& state = qp.responder;
+  keys::Access whole{};  // a message of one packet has nothing to remember
+  keys::Access& write = opcode.has(wire::kFirst) && opcode.has(wire::kLast) ? whole : qp.scratch->write;
+  if (opcode.has(wire::kFirst)) {
+    write = {keys::Key(packet.rkey), packet.address, packet.dma_length, IBV_ACCESS_REMOTE_WRITE};
+    state.received = 0;
+  }
+  const bool last = opcode.has(wire::kLast), immediate = opcode.has(wire::kImmediate);
+  const uint64_t total = state.received + packet.payload.size();
+  if (write.length > ipc::kMaxMessage || (last ? total != write.length : total >= write.length)) {
+    return failed(Fault::kMalformedAccess);
+  }
+  if (immediate && !find_receive(qp)) return kNoReceive;
+  if (write.length != 0 && !place_write(context, qp, write, packet.payload, last)) {  // C9-88
+    return failed(immediate ? Fault::kAccessWithImmediate : Fault::kAccess);
+  }
+  state.received = total;
+  if (immediate) finish_receive(context, qp, packet, IBV_WC_RECV_RDMA_WITH_IMM, keys::Ticket::kNone);
+  return kExecuted;
+}
+
+Verdict accept_read(Context& context, QueuePair& qp, const wire::Packet& packet, SavedRequest& saved) {
+  if (packet.dma_length > ipc::kMaxMessage) return failed(Fault::kMalformedAccess);
+  saved.read = {keys::Key(packet.rkey), packet.address, packet.dma_length, IBV_ACCESS_REMOTE_READ};
+  saved.packets = qp.packets_for(packet.dma_length);
+  if (packet.dma_length == 0) return kExecuted;  // C9-88
+  return check_access(context, qp, Action::kRemoteRead, saved.read) ? kExecuted : failed(Fault::kAccess);
+}
+
+Verdict execute_atomic(Context& context, QueuePair& qp, const wire::Packet& packet, SavedRequest& saved) {
+  using memory::AtomicOperation;
+  const bool store = packet.opcode == wire::Opcode::kAtomicWrite;
+  if (packet.address % sizeof(uint64_t) != 0 || (store && packet.dma_length != sizeof(uint64_t))) {
+    return failed(Fault::kMalformedAccess);
+  }
+  AtomicOperation operation{AtomicOperation::kCompareSwap, packet.operand, packet.compare};
+  if (packet.opcode == wire::Opcode::kFetchAdd) operation.kind = AtomicOperation::kFetchAdd;
+  if (store) {
+    operation.kind = AtomicOperation::kSwap;
+    std::memcpy(&operation.operand, packet.payload.data(), sizeof operation.operand);
+  }
+  const Action action = store ? Action::kRemoteWrite : Action::kRemoteAtomic;
+  keys::Access access{keys::Key(packet.rkey), packet.address, sizeof(uint64_t),
+                      store ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC};
+  const keys::Grant grant = check_access(context, qp, action, access);
+  if (!grant) return failed(Fault::kAccess);
+  const std::optional<uint64_t> original = grant.backing->apply(grant.offset, operation);
+  saved.original = original.value_or(0);
+  return check_copied(context, qp, action, access, original.has_value()) ? kExecuted : failed(Fault::kAccess);
+}
+
+// Earlier writes are already in the client's memory, so making them globally visible takes only a fence.
+Verdict execute_flush(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  const uint32_t placement = packet.flush & wire::kFlushPlacementBits, scope = packet.flush & wire::kFlushScopeBits;
+  if (placement == 0 || placement > (wire::kFlushGlobal | wire::kFlushPersistent) || scope > wire::kFlushWholeRegion) {
+    return failed(Fault::kInvalidRequest);
+  }
+  keys::Access access{keys::Key(packet.rkey), packet.address, packet.dma_length, placement * ipc::kAccessFlushGlobal};
+  if (scope == wire::kFlushWholeRegion) {
+    const std::optional<keys::Snapshot> entry = context.keys.snapshot(access.key.index());
+    access.address = entry ? entry->span.base : 0;
+    access.length = 0;
+  }
+  ipc::full_fence();
+  return check_access(context, qp, Action::kRemoteFlush, access) ? kExecuted : failed(Fault::kAccess);
+}
+
+// A request that is answered by a response of its own, and not by an ACK.
+Verdict execute_saved(Context& context, QueuePair& qp, const wire::Packet& packet, Operation operation) {
+  ResponderState& state = qp.responder;
+  if (!has_slot(qp)) return failed(Fault::kMalformedAccess);
+  // Built in place, in a slot that no saved request can still be in.
+  SavedRequest& saved = qp.saved_at(state.saved_count);
+  saved.operation = operation;
+  saved.psn = packet.psn;
+  saved.msn = state.msn + 1;
+  saved.packets = 1;
+  saved.sent = saved.restart = saved.read.length = 0;
+  saved.answered = false;
+  const Verdict verdict = operation == Operation::kRead    ? accept_read(context, qp, packet, saved)
+                          : operation == Operation::kFlush ? execute_flush(context, qp, packet)
+                                                           : execute_atomic(context, qp, packet, saved);
+  if (verdict.kind != Verdict::kExecuted) return verdict;
+  if (++state.saved_count - state.replying > ipc::kMaxReadsAndAtomics) state.replying++;
+  state.expected = state.expected + (saved.packets - 1);
+  state.owed.reset();  // its response acknowledges everything before it
+  return kExecuted;
+}
+
+Verdict execute(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
+  if (!fits_sequence(qp.responder, opcode) || !qp_allows(qp, opcode.operation)) return failed(Fault::kInvalidRequest);
+  if (!payload_fits(qp, opcode, packet.payload.size())) return failed(Fault::kMalformedAccess);
+  if (opcode.operation == Operation::kWrite) return execute_write(context, qp, packet, opcode);
+  if (opcode.operation == Operation::kSend) return execute_send(context, qp, packet, opcode);
+  return execute_saved(context, qp, packet, opcode.operation);
+}
+
+bool is_acknowledged(Operation operation) { return operation == Operation::kSend || operation == Operation::kWrite; }
+
+void take_expected(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
+  ResponderState& state = qp.responder;
+  const Verdict verdict = execute(context, qp, packet, opcode);
+  if (verdict.kind == Verdict::kFailed) {
+    state.fault = {verdict.fault, packet.psn};
+  } else if (verdict.kind == Verdict::kNoReceive) {
+    state.owed = wire::rnr_syndrome(qp.attributes.min_rnr_timer);
+    state.nak_sent = true;
+  } else {
+    state.expected = state.expected + 1;
+    state.nak_sent = false;
+    state.open = opcode.has(wire::kLast) ? Operation::kUnknown : opcode.operation;
+    if (opcode.has(wire::kLast)) state.msn++;
+    // A NAK that has not left yet is out of date, but may stand in for an ACK that was asked for.
+    if (state.owed || (packet.ack_request && is_acknowledged(opcode.operation))) state.owed = wire::Syndrome::kAck;
+  }
+}
+
+// Whether a READ asks again for a saved one from its packet number `skipped` on.
+bool asks_for_tail(const QueuePair& qp, const wire::Packet& packet, const SavedRequest& saved, uint32_t skipped) {
+  const uint64_t offset = uint64_t{skipped} << qp.mtu_shift();
+  return keys::Key(packet.rkey) == saved.read.key && packet.address == saved.read.address + offset &&
+         packet.dma_length == saved.read.length - offset;
+}
+
+// Queues the response to a saved request again. A READ is run again; anything else only repeats its answer.
+bool replay(QueuePair& qp, const wire::Packet& packet) {
+  ResponderState& state = qp.responder;
+  const uint64_t oldest = state.saved_count - std::min<uint64_t>(state.saved_count, ipc::kMaxReadsAndAtomics);
+  for (uint64_t count = state.saved_count; count-- > oldest;) {
+    SavedRequest& saved = qp.saved_at(count);
+    const uint32_t skipped = packet.psn.since(saved.psn);
+    if (skipped >= saved.packets || saved.operation != info(packet.opcode).operation) continue;
+    if (saved.operation == Operation::kRead && !asks_for_tail(qp, packet, saved, skipped)) continue;
+    saved.sent = saved.restart = skipped;
+    state.replying = std::min(state.replying, count);
+    return true;
+  }
+  return false;
+}
+
+void take_duplicate(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  context.counters.duplicate_requests++;
+  if (!is_acknowledged(info(packet.opcode).operation)) {
+    if (!replay(qp, packet)) context.drop(wire::Drop::kUnmatchedDuplicate);
+  } else if (!qp.responder.owed) {
+    qp.responder.owed = wire::Syndrome::kAck;
+  }
+}
+
+// For the commonest packets: with a constant opcode the compiler drops the checks that cannot apply.
+template <wire::Opcode opcode>
+[[gnu::flatten, gnu::noinline]] void take_expected_as(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  take_expected(context, qp, packet, info(opcode));
+}
+
+template <wire::Opcode opcode>
+[[gnu::flatten, gnu::noinline]] size_t take_run_as(Context& context, QueuePair& qp, const wire::Packet& model,
+                                                   wire::Run frames) {
+  wire::Packet packet = model;  // so that it stays in registers
+  packet.opcode = opcode;
+  size_t count = 0;
+  for (; count < frames.size() && !qp.responder.fault && qp.state() != IBV_QPS_ERR; count++) {
+    wire::reparse(frames[count], info(opcode), packet);
+    if (packet.psn != qp.responder.expected) break;
+    take_expected(context, qp, packet, info(opcode));
+  }
+  return count;
+}
+
+[[gnu::noinline]] void take_any(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  ResponderState& state = qp.responder;
+  if (state.fault) return context.drop(wire::Drop::kQpNotReady);
+  const uint32_t ahead = packet.psn.since(state.expected);
+  if (ahead == 0) return take_expected(context, qp, packet, info(packet.opcode));
+  if (ahead > wire::Psn::kHalfRange) return take_duplicate(context, qp, packet);
+  // The longest READ takes exactly half of all PSNs, so its duplicate lies on the border.
+  if (ahead == wire::Psn::kHalfRange && replay(qp, packet)) return;
+  context.drop(wire::Drop::kOutOfSequence);
+  if (!std::exchange(state.nak_sent, true)) state.owed = wire::Syndrome::kSequenceError;
+}
+
+}  // namespace
+
+void receive_request(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  using enum wire::Opcode;
+  if (packet.psn == qp.responder.expected && !qp.responder.fault) [[likely]] {
+    if (packet.opcode == kWriteOnly) return take_expected_as<kWriteOnly>(context, qp, packet);
+    if (packet.opcode == kReadRequest) return take_expected_as<kReadRequest>(context, qp, packet);
+    if (packet.opcode == kSendOnly) return take_expected_as<kSendOnly>(context, qp, packet);
+    if (packet.opcode == kFetchAdd) return take_expected_as<kFetchAdd>(context, qp, packet);
+  }
+  take_any(context, qp, packet);
+}
+
+size_t receive_requests(Context& context, QueuePair& qp, const wire::Packet& model, wire::Run frames) {
+  using enum wire::Opcode;
+  switch (model.opcode) {
+    case kWriteOnly: return take_run_as<kWriteOnly>(context, qp, model, frames);
+    case kReadRequest: return take_run_as<kReadRequest>(context, qp, model, frames);
+    case kSendOnly: return take_run_as<kSendOnly>(context, qp, model, frames);
+    case kFetchAdd: return take_run_as<kFetchAdd>(context, qp, model, frames);
+    default: return 0;
+  }
+}
+
+void receive_unacknowledged(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  ResponderState& state = qp.responder;
+  const wire::OpcodeInfo opcode = info(packet.opcode);
+  const bool in_order = packet.psn == std::exchange(state.expected, packet.psn + 1);
+  if (opcode.has(wire::kFirst)) context.stage.flush();  // of a message that this one cuts short
+  if (opcode.has(wire::kFirst) || !in_order) state.open = Operation::kUnknown;
+  if (!fits_sequence(state, opcode)) {
+    state.open = Operation::kUnknown;
+    return context.drop(wire::Drop::kOutOfSequence);
+  }
+  const Verdict verdict = execute(context, qp, packet, opcode);
+  state.open = verdict.kind != Verdict::kExecuted || opcode.has(wire::kLast) ? Operation::kUnknown : opcode.operation;
+  if (verdict.kind == Verdict::kNoReceive) return context.drop(wire::Drop::kNoReceive);
+  if (verdict.kind != Verdict::kFailed) return;
+  if (verdict.fault != Fault::kBadReceiveBuffer) return context.drop(wire::Drop::kRefusedMessage);
+  enter_error(context, qp, Failure::kReceiveFailed, IBV_WC_LOC_PROT_ERR);
+  fail_receive(context, qp, IBV_WC_LOC_PROT_ERR);
+}
+
+}  // namespace roced::transport
