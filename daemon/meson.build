@@ -31,7 +31,8 @@ daemon_dependencies = [
   fibers, spdlog, json, cli11, cm_dep, net_dep, config_dependencies, server_dependencies, service_dependencies,
 ]
 daemon_dep = declare_dependency(dependencies: daemon_dependencies, link_with: [
-  static_library('control', 'main.cpp', config_sources, service_sources, server_sources, observe_sources, control_sources,
+  static_library('control', 'main.cpp',
+    config_sources, service_sources, server_sources, observe_sources, control_sources,
     dependencies: [core_dependencies, daemon_dependencies], pic: false, kwargs: unhurried,
   ),
   static_library('worker',

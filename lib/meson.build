@@ -13,7 +13,7 @@ foreach name, system : {'libibverbs': system_verbs, 'librdmacm': system_cm}
       '-x', 'c', '/dev/null', '-o', '@OUTPUT@'],
   )
   versions = custom_target(output: name + '.map', input: file, capture: true,
-    command: [find_program('version-script'), '@INPUT@'],
+    command: [find_program('system/version-script'), '@INPUT@'],
   )
   front_link_args += {name: ['-Wl,--version-script=' + versions.full_path(), '-Wl,-z,now,-z,nodelete',
     '-Wl,--push-state,--no-as-needed,' + stub.full_path() + ',--pop-state']}
@@ -30,10 +30,12 @@ sharing_dep = declare_dependency(dependencies: [ipc_dep, boost],
 
 public_headers = include_directories('include')
 verbs_library = shared_library('ibverbs',
-  'addresses.cpp', 'builder.cpp', 'context.cpp', 'cq.cpp', 'devices.cpp', 'domains.cpp', 'events.cpp', 'extensions.cpp',
-  'forward.cpp', 'loss.cpp', 'poll.cpp', 'pool.cpp', 'port.cpp', 'post.cpp', 'qp.cpp', 'queries.cpp',
-  'regions.cpp', 'srq.cpp',
-  'unsupported.cpp',
+  'verbs/addresses.cpp', 'datapath/builder.cpp', 'objects/context.cpp', 'verbs/cq.cpp', 'verbs/devices.cpp',
+  'verbs/domains.cpp', 'verbs/events.cpp', 'extensions/extensions.cpp',
+  'system/forward.cpp', 'datapath/loss.cpp', 'datapath/poll.cpp', 'extensions/pool.cpp', 'verbs/port.cpp',
+  'datapath/post.cpp', 'verbs/qp.cpp', 'verbs/queries.cpp',
+  'verbs/regions.cpp', 'verbs/srq.cpp',
+  'verbs/unsupported.cpp',
   soversion: '1',
   include_directories: public_headers,
   dependencies: [sharing_dep, dependency('dl')],
@@ -59,4 +61,4 @@ endforeach
 install_data(file, rename: 'roced.pc', install_dir: get_option('libdir') / 'pkgconfig')
 
 subdir('cm')
-subdir('discovery')
+subdir('system')

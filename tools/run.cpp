@@ -131,7 +131,7 @@ int await_exit(pid_t child, const sigset_t& signals) {
 ClientLibraries find_client_libraries() {
   return {find_own("../lib/libibverbs.so.1", ROCED_LIBDIR "/libibverbs.so.1"),
           find_own("../lib/cm/librdmacm.so.1", ROCED_LIBDIR "/librdmacm.so.1"),
-          find_own("../lib/discovery/libroced-discovery.so", ROCED_LIBDIR "/libroced-discovery.so")};
+          find_own("../lib/system/libroced-discovery.so", ROCED_LIBDIR "/libroced-discovery.so")};
 }
 
 int run(const std::string& socket, const std::vector<std::string>& command) {

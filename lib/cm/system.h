@@ -4,7 +4,7 @@
 
 #include <rdma/rdma_cma.h>
 
-#include "lib/diagnostics.h"
+#include "lib/system/diagnostics.h"
 
 namespace roced::rdmacm {
 

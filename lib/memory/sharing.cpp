@@ -10,9 +10,9 @@
 
 #include "ipc/access.h"
 #include "ipc/support/uncancellable.h"
-#include "lib/diagnostics.h"
 #include "lib/memory/fork_snapshot.h"
 #include "lib/memory/page_ledger.h"
+#include "lib/system/diagnostics.h"
 
 namespace roced::lib {
 namespace {

@@ -8,7 +8,7 @@
 #include "daemon/transport/modify.h"
 #include "daemon/worker/scheduler.h"
 #include "ipc/access.h"
-#include "lib/ring_writer.h"
+#include "lib/objects/ring_writer.h"
 #include "tests/support/burst.h"
 #include "tests/support/capture.h"
 

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "daemon/worker/scheduler.h"
-#include "lib/ring_writer.h"
+#include "lib/objects/ring_writer.h"
 #include "tests/sim/seeded/network.h"
 
 namespace roced::seeded {

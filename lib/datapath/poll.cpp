@@ -1,0 +1,130 @@
+// ibv_poll_cq, and the iterator of ibv_cq_ex.
+#include "lib/datapath/loss.h"
+
+namespace roced::lib {
+namespace {
+
+// Calls take(completion) for at most `room` of them. Each poll starts at another lane, so that a busy worker cannot
+// hide the others' completions.
+template <class Take>
+int drain(Cq& cq, int room, Take take) {
+  int count = 0;
+  size_t number = cq.first_lane = cq.first_lane + 1 == cq.lanes.size() ? 0 : cq.first_lane + 1;
+  for (size_t i = 0; i < cq.lanes.size(); i++) {
+    Cq::Lane& lane = cq.lanes[number];
+    const int before = count;
+    for (; count < room && ipc::is_ready(lane.ring.at(lane.consumed), lane.consumed); count++)
+      take(lane.ring.at(lane.consumed++).completion);
+    if (count != before) lane.ring.header->consumed.store(lane.consumed, std::memory_order_release);
+    if (++number == cq.lanes.size()) number = 0;
+  }
+  cq.empty_polls = count == 0 ? cq.empty_polls + 1 : 0;
+  return count;
+}
+
+// True about 15 times a second.
+bool is_time_to_look(Cq& cq) {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  const int64_t period = now.tv_sec << 4 | now.tv_nsec >> 26;
+  if (period == cq.last_look.load(std::memory_order_relaxed)) return false;
+  cq.last_look.store(period, std::memory_order_relaxed);
+  return true;
+}
+
+// After a poll that found nothing. Now and then it yields, and more rarely it looks whether the daemon has gone.
+bool rest_and_find_loss(Context& context, Cq& cq, uint32_t polls) {
+  constexpr uint32_t kYieldIfCrowded = 16, kYieldIfAlone = 2048, kReadClock = 32;
+  if (polls % (cq.yielder.crowded() ? kYieldIfCrowded : kYieldIfAlone) == 0) {
+    cq.yielder.yield();
+  } else {
+    ipc::relax();
+  }
+  return context.lost.load(std::memory_order_acquire) ||
+         (polls % kReadClock == 0 && is_time_to_look(cq) && look_for_loss(context));
+}
+
+int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
+  Cq& cq = Cq::of(handle);
+  Context& context = Context::of(handle);
+  if (context.inherited()) return fail(ipc::kDaemonGone, -1);
+  std::unique_lock lock(cq.lock);
+  const int count = drain(cq, room, [&](const ipc::Completion& completion) {
+    ibv_wc& wc = *out++ = {};
+    wc.wr_id = completion.wr_id;
+    wc.status = static_cast<ibv_wc_status>(completion.status);
+    wc.opcode = static_cast<ibv_wc_opcode>(completion.opcode);
+    wc.byte_len = completion.byte_length;
+    wc.imm_data = completion.immediate;
+    wc.qp_num = completion.qpn;
+    wc.src_qp = completion.source_qpn;
+    wc.sl = completion.sl;
+    wc.wc_flags = completion.flags;
+  });
+  const uint32_t empty_polls = cq.empty_polls;
+  lock.unlock();
+  if (count != 0 || room <= 0 || !rest_and_find_loss(context, cq, empty_polls)) return count;
+  return flush_into(context, cq) ? poll_cq(handle, room, out) : fail(ipc::kDaemonGone, -1);
+}
+
+int next_poll(ibv_cq_ex* handle) {
+  Cq& cq = Cq::of(handle);
+  if (drain(cq, 1, [&](const ipc::Completion& completion) { cq.current = completion; }) == 0) return ENOENT;
+  cq.wr_id = cq.current.wr_id;
+  cq.status = static_cast<ibv_wc_status>(cq.current.status);
+  return 0;
+}
+
+// Keeps the lock, until ibv_end_poll, only if it succeeds.
+int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attributes) {
+  Cq& cq = Cq::of(handle);
+  Context& context = Context::of(handle);
+  if (attributes != nullptr && attributes->comp_mask != 0) return EINVAL;
+  if (context.inherited()) return ipc::kDaemonGone;
+  cq.lock.lock();
+  if (next_poll(handle) == 0) return 0;
+  const uint32_t empty_polls = cq.empty_polls;
+  cq.lock.unlock();
+  if (!rest_and_find_loss(context, cq, empty_polls)) return ENOENT;
+  return flush_into(context, cq) ? start_poll(handle, attributes) : ipc::kDaemonGone;
+}
+
+template <class Result, auto field>
+Result read_field(ibv_cq_ex* cq) {
+  return static_cast<Result>(Cq::of(cq).current.*field);
+}
+
+template <class Result>
+Result read_zero(ibv_cq_ex* /*cq*/) {
+  return 0;
+}
+
+uint64_t read_wallclock(ibv_cq_ex* cq) {
+  const std::chrono::nanoseconds offset =
+      std::chrono::system_clock::now().time_since_epoch() - std::chrono::steady_clock::now().time_since_epoch();
+  return Cq::of(cq).current.time + offset.count();
+}
+
+}  // namespace
+
+void install_polling(Context& context) { context.context.ops.poll_cq = poll_cq; }
+
+void install_polling(Cq& cq) {
+  using ipc::Completion;
+  cq.start_poll = start_poll;
+  cq.next_poll = next_poll;
+  cq.end_poll = [](ibv_cq_ex* handle) { Cq::of(handle).lock.unlock(); };
+  cq.read_opcode = read_field<ibv_wc_opcode, &Completion::opcode>;
+  cq.read_byte_len = read_field<uint32_t, &Completion::byte_length>;
+  cq.read_imm_data = read_field<uint32_t, &Completion::immediate>;
+  cq.read_qp_num = read_field<uint32_t, &Completion::qpn>;
+  cq.read_src_qp = read_field<uint32_t, &Completion::source_qpn>;
+  cq.read_wc_flags = read_field<unsigned, &Completion::flags>;
+  cq.read_completion_ts = read_field<uint64_t, &Completion::time>;
+  cq.read_completion_wallclock_ns = read_wallclock;
+  cq.read_vendor_err = cq.read_slid = read_zero<uint32_t>;
+  cq.read_sl = read_field<uint8_t, &Completion::sl>;
+  cq.read_dlid_path_bits = read_zero<uint8_t>;
+}
+
+}  // namespace roced::lib

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "lib/memory/sharing.h"
+#include "lib/objects/context.h"
+
+namespace roced::lib {
+
+// The handle of a region or window is the index of its key.
+constexpr uint32_t index_of(uint32_t key) { return key >> 8; }
+constexpr uint32_t key_with_tag(uint32_t handle, uint32_t tag) { return handle << 8 | (tag & 0xFF); }
+
+struct Mr : ibv_mr {
+  uint32_t access = 0;
+  uint64_t iova = 0;
+  bool fast = false;
+  Hold hold;  // empty for a fast region
+
+  bool is_on_demand() const { return (access & IBV_ACCESS_ON_DEMAND) != 0; }
+};
+
+// A fast region in the Free state. Throws ipc::Error.
+ibv_mr* allocate_fast_region(ibv_pd* pd, uint32_t max_segments);
+
+}  // namespace roced::lib

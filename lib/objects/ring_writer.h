@@ -1,0 +1,70 @@
+#pragma once
+
+#include <sys/eventfd.h>
+
+#include "ipc/rings.h"
+#include "lib/objects/spin_lock.h"
+
+namespace roced::lib {
+
+// How a QP tells a worker that is not polling it about new work.
+struct Bell {
+  ipc::Doorbell* doorbell = nullptr;
+  int wake_fd = -1;
+  uint32_t slot = 0;
+
+  [[gnu::noinline]] void ring() const {
+    if (doorbell != nullptr && doorbell->ring(slot)) eventfd_write(wake_fd, 1);
+  }
+};
+
+// The producer's side of a work queue. Requests are staged in their slots, and the worker sees none until commit.
+template <class Wqe>
+class RingWriter {
+ public:
+  SpinLock lock;  // the caller holds it for everything below
+
+  // An SRQ has no bell: a worker looks at it only when a packet needs a receive.
+  void attach(ipc::QueueView<Wqe> ring, Bell bell = {}) {
+    ring_ = ring;
+    bell_ = bell;
+  }
+
+  uint32_t posted() const { return posted_; }
+  uint32_t staged() const { return staged_; }
+  uint32_t completed() { return completed_ = ring_.header->completed.load(std::memory_order_acquire); }
+
+  // The next slot, or null if the queue is full.
+  Wqe* stage() {
+    if (staged_ - completed_ >= ring_.depth && staged_ - completed() >= ring_.depth) return nullptr;
+    // The worker last read that slot; owning its line by the time we get there keeps our stores flowing.
+    prefetch_for_write(&ring_.at(staged_ + kPrefetchDistance));
+    return &ring_.at(staged_++);
+  }
+  void unstage_from(uint32_t index) { staged_ = index; }
+
+  void commit() {
+    if (posted_ == staged_) return;
+    for (; posted_ != staged_; posted_++) ipc::publish(ring_.at(posted_), posted_);
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // enough, since a worker polls on after it sets `unwatched`
+    std::atomic<uint32_t>& unwatched = ring_.header->unwatched;
+    if (unwatched.load(std::memory_order_relaxed) != 0 && unwatched.exchange(0) != 0) bell_.ring();
+  }
+
+ private:
+  static constexpr uint32_t kPrefetchDistance = 8;
+
+  static void prefetch_for_write(const void* address) {
+#if defined(__x86_64__)
+    asm volatile("prefetchw (%0)" : : "r"(address));  // the builtin needs a target flag to emit this
+#else
+    __builtin_prefetch(address, 1);
+#endif
+  }
+
+  ipc::QueueView<Wqe> ring_{};
+  Bell bell_;
+  uint32_t posted_ = 0, staged_ = 0, completed_ = 0;
+};
+
+}  // namespace roced::lib

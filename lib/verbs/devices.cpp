@@ -1,0 +1,97 @@
+// Listing, opening and closing devices.
+#include "lib/objects/context.h"
+
+using namespace roced;
+using namespace roced::lib;
+
+namespace {
+
+// Kernel devices count up from 0.
+constexpr int kFirstDeviceIndex = 1 << 20;
+
+Device& device_for(const std::string& socket, uint32_t number, const ipc::DeviceInfo& info) {
+  // Only ever grows, and without a lock, so that a fork at any moment leaves it whole.
+  struct Node : Device {
+    Node* next = nullptr;
+  };
+  static std::atomic<Node*> known = nullptr;
+  for (Node* node = known; node != nullptr; node = node->next) {
+    if (node->socket == socket && node->number == number && std::string_view(node->name) == info.name.data())
+      return *node;
+  }
+  auto* node = new Node();
+  node->_ops._dummy1 = device_marker;
+  node->node_type = IBV_NODE_CA;
+  node->transport_type = IBV_TRANSPORT_IB;
+  std::ranges::copy(info.name, node->name);
+  std::ranges::copy(info.name, node->dev_name);
+  std::snprintf(node->ibdev_path, sizeof node->ibdev_path, "/sys/class/infiniband/%s", info.name.data());
+  std::snprintf(node->dev_path, sizeof node->dev_path, "/sys/class/infiniband_verbs/%s", info.name.data());
+  node->socket = socket;
+  node->number = number;
+  node->next = known;
+  while (!known.compare_exchange_weak(node->next, node)) {
+  }
+  return *node;
+}
+
+std::vector<ibv_device*> our_devices() {
+  const std::string socket = ipc::find_socket_path();
+  const ipc::Connection daemon(socket);
+  std::vector<ibv_device*> devices;
+  for (uint32_t number = 0; number < daemon.welcome().device_count; number++) {
+    const ipc::DeviceInfo& info = daemon.welcome().devices[number];
+    Device& device = device_for(socket, number, info);
+    device.guid = info.guid;
+    devices.push_back(&device);
+  }
+  return devices;
+}
+
+}  // namespace
+
+// Ours come first, so that programs use them by default. The slot before the list holds the system's own list.
+ROCED_EXPORT ibv_device** ibv_get_device_list(int* count) {
+  return or_null([&] {
+    std::vector<ibv_device*> devices;
+    errno_of([&] { devices = our_devices(); }, tell_user);
+    int foreign_count = 0;
+    ibv_device** foreign = ROCED_SYSTEM(ibv_get_device_list)(&foreign_count);
+    if (foreign != nullptr) devices.insert(devices.end(), foreign, foreign + foreign_count);
+
+    auto** list = new ibv_device*[devices.size() + 2]();
+    list[0] = reinterpret_cast<ibv_device*>(foreign);
+    std::ranges::copy(devices, list + 1);
+    if (count != nullptr) *count = static_cast<int>(devices.size());
+    return list + 1;
+  });
+}
+
+ROCED_EXPORT void ibv_free_device_list(ibv_device** list) {
+  if (list == nullptr) return;
+  if (list[-1] != nullptr) ROCED_SYSTEM(ibv_free_device_list)(reinterpret_cast<ibv_device**>(list[-1]));
+  delete[](list - 1);
+}
+
+ROCED_EXPORT const char* ibv_get_device_name(ibv_device* device) { return device->name; }
+
+ROCED_EXPORT __be64 ibv_get_device_guid(ibv_device* device) {
+  ROCED_FORWARD(device, ibv_get_device_guid, device);
+  return static_cast<Device*>(device)->guid;
+}
+
+ROCED_EXPORT int ibv_get_device_index(ibv_device* device) {
+  ROCED_FORWARD(device, ibv_get_device_index, device);
+  return kFirstDeviceIndex + static_cast<int>(static_cast<Device*>(device)->number);
+}
+
+ROCED_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
+  ROCED_FORWARD(device, ibv_open_device, device);
+  return or_null([&] { return &(new Context(*static_cast<Device*>(device)))->context; }, tell_user);
+}
+
+ROCED_EXPORT int ibv_close_device(ibv_context* context) {
+  ROCED_FORWARD(context, ibv_close_device, context);
+  delete &Context::of(context);
+  return 0;
+}

@@ -1,0 +1,84 @@
+// What a device says about itself.
+#include <cstring>
+
+#include "lib/memory/process_maps.h"
+#include "lib/objects/context.h"
+
+using namespace roced;
+using namespace roced::lib;
+
+namespace {
+
+constexpr uint32_t kVendor = 0x025243;  // from the locally administered range
+constexpr uint32_t kPart = 0x5243;      // perftest must not take it for a NIC that it knows
+
+ibv_device_attr device_attributes(Context& context) {
+  const ipc::Quotas& quotas = context.daemon().welcome().quotas;
+  ibv_device_attr attributes{};
+  std::strncpy(attributes.fw_ver, ROCED_VERSION, sizeof attributes.fw_ver - 1);
+  attributes.node_guid = attributes.sys_image_guid = context.info().guid;
+  attributes.max_mr_size = INT64_MAX;
+  attributes.page_size_cap = ~(page_size() - 1);
+  attributes.vendor_id = kVendor;
+  attributes.vendor_part_id = kPart;
+  attributes.max_qp = quotas.qps;
+  attributes.max_qp_wr = ipc::kMaxQueueDepth;
+  attributes.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+                                IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |
+                                IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_PORT_ACTIVE_EVENT;
+  attributes.max_sge = attributes.max_sge_rd = ipc::kMaxSges;
+  attributes.max_cq = quotas.cqs;
+  attributes.max_cqe = ipc::kMaxCqDepth;
+  attributes.max_mr = attributes.max_mw = quotas.keys;
+  attributes.max_pd = quotas.pds;
+  attributes.max_qp_rd_atom = attributes.max_qp_init_rd_atom = ipc::kMaxReadsAndAtomics;
+  attributes.max_res_rd_atom = quotas.qps * ipc::kMaxReadsAndAtomics;
+  attributes.atomic_cap = IBV_ATOMIC_HCA;
+  attributes.max_ah = quotas.address_handles;
+  attributes.max_srq = quotas.srqs;
+  attributes.max_srq_wr = ipc::kMaxSrqDepth;
+  attributes.max_srq_sge = ipc::kMaxSges;
+  attributes.max_mcast_grp = ipc::kMaxGroups;
+  attributes.max_mcast_qp_attach = ipc::kMaxGroupMembers;
+  attributes.max_total_mcast_qp_attach = ipc::kMaxGroups * ipc::kMaxGroupMembers;
+  attributes.max_pkeys = 1;
+  attributes.local_ca_ack_delay = 15;
+  attributes.phys_port_cnt = 1;
+  return attributes;
+}
+
+int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*input*/, ibv_device_attr_ex* out,
+                    size_t size) {
+  ibv_device_attr_ex attributes{};
+  attributes.orig_attr = device_attributes(Context::of(context));
+  attributes.device_cap_flags_ex = attributes.orig_attr.device_cap_flags;
+  constexpr uint32_t kSends = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
+  attributes.odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+                         {kSends | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC,
+                          kSends | IBV_ODP_SUPPORT_WRITE, kSends}};
+  attributes.completion_timestamp_mask = UINT64_MAX;
+  attributes.hca_core_clock = 1'000'000;  // in kHz: a tick is a nanosecond of CLOCK_MONOTONIC
+  attributes.phys_port_cnt_ex = 1;
+  copy_out(out, size, attributes);
+  return 0;
+}
+
+int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {
+  if ((values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) != 0) return fail(EINVAL);
+  // As hardware does, it gives the tick count whole, in tv_nsec.
+  values->raw_clock = {0, std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count()};
+  return 0;
+}
+
+}  // namespace
+
+void roced::lib::install_query_ops(Context& context) {
+  context.query_device_ex = query_device_ex;
+  context.query_rt_values = query_rt_values;
+}
+
+ROCED_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
+  ROCED_FORWARD(context, ibv_query_device, context, attributes);
+  *attributes = device_attributes(Context::of(context));
+  return 0;
+}

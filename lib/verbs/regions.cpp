@@ -1,0 +1,165 @@
+// Memory regions and memory windows.
+#include "lib/objects/regions.h"
+
+#include "ipc/access.h"
+#include "lib/memory/process_maps.h"
+#include "lib/objects/domains.h"
+
+using namespace roced;
+using namespace roced::lib;
+
+namespace {
+
+ibv_mr* keep_region(ibv_pd* pd, std::shared_ptr<Mr> region, uint32_t key) {
+  region->context = pd->context;
+  region->pd = pd;
+  region->handle = index_of(key);
+  region->lkey = region->rkey = key;
+  Context& context = Context::of(pd);
+  if (region->is_on_demand()) {
+    const std::lock_guard lock(context.mutex);
+    context.on_demand_regions[key] = region.get();
+  }
+  return context.keep(std::move(region));
+}
+
+// An implicit region asks for every address there is.
+size_t reach_of(const void* address, size_t length, uint32_t access) {
+  constexpr size_t kAddressSpace = 1ULL << 57;
+  return (access & IBV_ACCESS_ON_DEMAND) != 0 && address == nullptr && length == SIZE_MAX ? kAddressSpace : length;
+}
+
+ibv_mr* register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova, uint32_t access) {
+  return or_null([&] {
+    ipc::Register request{{}, pd->handle, access, {}};
+    auto region = std::make_shared<Mr>();
+    region->addr = address;
+    region->length = length;
+    region->access = access;
+    region->iova = request.range.iova = iova;
+    region->hold = Hold(address, reach_of(address, length, access), access, request.range);
+    const uint32_t key = Context::of(pd).daemon().call(request).value;
+    return keep_region(pd, std::move(region), key);
+  });
+}
+
+void reregister(Mr& region, int flags, ibv_pd* pd, void* address, size_t length, uint32_t access) {
+  const bool new_range = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
+  if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = region.pd;
+  if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0) access = region.access;
+  ipc::require(pd != nullptr && pd->context == region.context, EINVAL, "the new PD is not of this context");
+  const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
+  ipc::require(on_demand == region.is_on_demand(), EOPNOTSUPP, "a region cannot gain or lose on-demand paging");
+
+  ipc::Reregister request{{}, region.handle, pd->handle, access, new_range ? 1U : 0U, {}};
+  request.range.iova = new_range ? reinterpret_cast<uint64_t>(address) : region.iova;
+  Hold hold;
+  if (new_range) {
+    hold = Hold(address, reach_of(address, length, access), access, request.range);
+  } else if (!on_demand && ipc::is_writable(access) && !ipc::is_writable(region.access) && region.length != 0) {
+    const auto start = reinterpret_cast<uintptr_t>(region.addr);
+    require_accessible(page_floor(start), page_ceiling(start + region.length), true);
+  }
+  Context::of(&region).daemon().call(request);
+
+  region.pd = pd;
+  region.access = access;
+  region.iova = request.range.iova;
+  if (!new_range) return;
+  region.addr = address;
+  region.length = length;
+  region.hold = std::move(hold);
+}
+
+// The daemon finds the pages wherever the program has them, so prefetching is faulting them in here.
+void prefetch(ibv_pd* pd, ibv_advise_mr_advice advice, const ibv_sge& sge) {
+  Context& context = Context::of(pd);
+  std::unique_lock lock(context.mutex);
+  const auto found = context.on_demand_regions.find(sge.lkey);
+  ipc::require(found != context.on_demand_regions.end(), EFAULT, "the lkey is not that of an on-demand region");
+  const Mr& region = *found->second;
+  const bool writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+  ipc::require(protection_domain(region.pd) == protection_domain(pd), EPERM, "the region is of another PD");
+  ipc::require(!writing || ipc::is_writable(region.access), EPERM, "the region is not writable");
+  const uint64_t offset = sge.addr - ipc::base_address(region.access, region.iova);
+  ipc::require(offset <= region.length && sge.length <= region.length - offset, EFAULT,
+               "the range is outside the region");
+  const uintptr_t start = reinterpret_cast<uintptr_t>(region.addr) + offset;
+  lock.unlock();
+  if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT || sge.length == 0) return;
+  require_accessible(page_floor(start), page_ceiling(start + sge.length), writing);
+}
+
+int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* list, uint32_t count) {
+  if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) return fail(EOPNOTSUPP);
+  if ((flags & ~IBV_ADVISE_MR_FLAG_FLUSH) != 0) return fail(EINVAL);
+  return errno_of([&] {
+    for (const ibv_sge& sge : std::span(list, count)) prefetch(pd, advice, sge);
+  });
+}
+
+ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
+  return or_null([&] {
+    Context& context = Context::of(pd);
+    const uint32_t key = context.daemon().call(ipc::AllocWindow{{}, pd->handle, type}).value;
+    return context.keep(std::make_shared<ibv_mw>(ibv_mw{pd->context, pd, key, index_of(key), type}));
+  });
+}
+
+int dealloc_mw(ibv_mw* window) {
+  return errno_of([&] {
+    Context::of(window).destroy<ipc::FreeKey>(window->handle);
+    Context::of(window).forget(window);
+  });
+}
+
+}  // namespace
+
+void roced::lib::install_key_ops(Context& context) {
+  context.advise_mr = advise_mr;
+  context.context.ops.alloc_mw = alloc_mw;
+  context.context.ops.dealloc_mw = dealloc_mw;
+}
+
+ibv_mr* roced::lib::allocate_fast_region(ibv_pd* pd, uint32_t max_segments) {
+  const uint32_t key = Context::of(pd).daemon().call(ipc::AllocRegion{{}, pd->handle, max_segments}).value;
+  auto region = std::make_shared<Mr>();
+  region->fast = true;
+  return keep_region(pd, std::move(region), key);
+}
+
+ROCED_EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int access) {
+  ROCED_FORWARD(pd, ibv_reg_mr, pd, address, length, access);
+  return register_region(pd, address, length, reinterpret_cast<uint64_t>(address), access);
+}
+
+ROCED_EXPORT ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) {
+  ROCED_FORWARD(pd, ibv_reg_mr_iova, pd, address, length, iova, access);
+  return register_region(pd, address, length, iova, access);
+}
+
+ROCED_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access) {
+  ROCED_FORWARD(pd, ibv_reg_mr_iova2, pd, address, length, iova, access);
+  return register_region(pd, address, length, iova, access);
+}
+
+ROCED_EXPORT int ibv_rereg_mr(ibv_mr* region, int flags, ibv_pd* pd, void* address, size_t length, int access) {
+  ROCED_FORWARD(region, ibv_rereg_mr, region, flags, pd, address, length, access);
+  const bool empty_range = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0 && (address == nullptr || length == 0);
+  const bool stray_access = access != 0 && (flags & IBV_REREG_MR_CHANGE_ACCESS) == 0;
+  if ((flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) != 0 || empty_range || stray_access) {
+    return fail(EINVAL, IBV_REREG_MR_ERR_INPUT);
+  }
+  const int error = errno_of([&] { reregister(*static_cast<Mr*>(region), flags, pd, address, length, access); });
+  return error == 0 ? 0 : IBV_REREG_MR_ERR_CMD;
+}
+
+ROCED_EXPORT int ibv_dereg_mr(ibv_mr* region) {
+  ROCED_FORWARD(region, ibv_dereg_mr, region);
+  return errno_of([&] {
+    Context& context = Context::of(region);
+    context.destroy<ipc::FreeKey>(region->handle);
+    context.unlist(context.on_demand_regions, region->lkey);
+    context.forget(static_cast<Mr*>(region));
+  });
+}

@@ -1,0 +1,91 @@
+// Making, changing and destroying shared receive queues.
+#include "lib/objects/srq.h"
+
+#include "lib/verbs/events.h"
+
+using namespace roced;
+using namespace roced::lib;
+
+namespace {
+
+void map_ring(Context& context, Srq& srq, const ipc::SrqState& state) {
+  srq.header = context.rings.map(state.header);
+  srq.slots = context.rings.map(state.slots);
+  srq.receives.attach(state.shape.view(srq.header.get(), srq.slots.get()));
+}
+
+ibv_srq* create_srq(ibv_pd* pd, void* user_context, ibv_srq_attr& wanted) {
+  Context& context = Context::of(pd);
+  const ipc::SrqState state = context.daemon().call(ipc::CreateSrq{{}, pd->handle, {wanted.max_wr, wanted.max_sge}});
+  auto srq = std::make_shared<Srq>();
+  context.or_destroy<ipc::DestroySrq>(state.handle, [&] { map_ring(context, *srq, state); });
+  srq->context = pd->context;
+  srq->srq_context = user_context;
+  srq->pd = pd;
+  srq->handle = state.handle;
+  wanted.max_sge = srq->sges = state.shape.sges;
+  wanted.max_wr = state.shape.depth;
+  context.keep(srq);
+  const std::lock_guard lock(context.mutex);
+  return context.srqs[srq->handle] = srq.get();
+}
+
+ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
+  const uint32_t mask = wanted->comp_mask;
+  if ((mask & ~(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD)) != 0 ||
+      ((mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && wanted->srq_type != IBV_SRQT_BASIC)) {
+    return fail(EOPNOTSUPP, nullptr);
+  }
+  if ((mask & IBV_SRQ_INIT_ATTR_PD) == 0 || wanted->pd == nullptr || wanted->pd->context != context)
+    return fail(EINVAL, nullptr);
+  return or_null([&] { return create_srq(wanted->pd, wanted->srq_context, wanted->attr); });
+}
+
+}  // namespace
+
+void roced::lib::install_srq_ops(Context& context) { context.create_srq_ex = create_srq_ex; }
+
+ROCED_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* wanted) {
+  ROCED_FORWARD(pd, ibv_create_srq, pd, wanted);
+  return or_null([&] { return create_srq(pd, wanted->srq_context, wanted->attr); });
+}
+
+ROCED_EXPORT int ibv_modify_srq(ibv_srq* handle, ibv_srq_attr* attributes, int mask) {
+  ROCED_FORWARD(handle, ibv_modify_srq, handle, attributes, mask);
+  Context& context = Context::of(handle);
+  Srq& srq = *static_cast<Srq*>(handle);
+  const bool resizing = (mask & IBV_SRQ_MAX_WR) != 0 && !context.inherited();
+  std::unique_lock lock(srq.receives.lock, std::defer_lock);
+  if (resizing) lock.lock();
+  return errno_of([&] {
+    const ipc::SrqState state = context.daemon().call(ipc::ModifySrq{{},
+                                                                     srq.handle,
+                                                                     static_cast<uint32_t>(mask),
+                                                                     attributes->max_wr,
+                                                                     attributes->srq_limit,
+                                                                     resizing ? srq.receives.posted() : 0});
+    if (!resizing) return;
+    context.or_hang_up([&] { map_ring(context, srq, state); });
+    attributes->max_wr = state.shape.depth;
+  });
+}
+
+ROCED_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
+  ROCED_FORWARD(srq, ibv_query_srq, srq, attributes);
+  return errno_of([&] {
+    const ipc::SrqState state = Context::of(srq).daemon().call(ipc::ModifySrq{{}, srq->handle, 0, 0, 0, 0});
+    *attributes = {state.shape.depth, state.shape.sges, state.limit};
+  });
+}
+
+ROCED_EXPORT int ibv_destroy_srq(ibv_srq* handle) {
+  ROCED_FORWARD(handle, ibv_destroy_srq, handle);
+  return errno_of([&] {
+    Context& context = Context::of(handle);
+    Srq& srq = *static_cast<Srq*>(handle);
+    context.destroy<ipc::DestroySrq>(srq.handle);
+    context.unlist(context.srqs, srq.handle);
+    await_acknowledgements(srq.mutex, srq.cond, srq.events_completed, srq.async_events);
+    context.forget(&srq);
+  });
+}
