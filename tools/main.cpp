@@ -2,9 +2,9 @@
 #include <iostream>
 
 #include "ipc/socket.h"
-#include "tools/doctor.h"
+#include "tools/doctor/doctor.h"
 #include "tools/fault.h"
-#include "tools/observe.h"
+#include "tools/observe/observe.h"
 #include "tools/run.h"
 
 namespace roced::tools {

@@ -4,8 +4,9 @@ libraries_from_bindir = run_command('realpath', '-ms', '--relative-to', get_opti
 ).stdout().strip()
 
 roce = executable('roce',
-  'capture.cpp', 'doctor.cpp', 'doctor_daemon.cpp', 'doctor_host.cpp', 'fault.cpp', 'inspect.cpp', 'listings.cpp',
-  'main.cpp', 'observe.cpp', 'pcapng.cpp', 'run.cpp', 'table.cpp', 'top.cpp',
+  'observe/capture.cpp', 'doctor/doctor.cpp', 'doctor/daemon_checks.cpp', 'doctor/host_checks.cpp', 'fault.cpp',
+  'observe/inspect.cpp', 'observe/listings.cpp',
+  'main.cpp', 'observe/observe.cpp', 'observe/pcapng.cpp', 'run.cpp', 'observe/table.cpp', 'observe/top.cpp',
   cpp_args: unhurried['cpp_args'] + ['-DROCED_LIBDIR="@0@"'.format(libraries_from_bindir)],
   override_options: unhurried['override_options'],
   dependencies: [ipc_dep, cli11, fmt, json],

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "ipc/connection.h"
-#include "tools/doctor_checks.h"
+#include "tools/doctor/checks.h"
 
 namespace roced::tools {
 namespace {

@@ -1,4 +1,4 @@
-#include "tools/pcapng.h"
+#include "tools/observe/pcapng.h"
 
 #include <cstring>
 

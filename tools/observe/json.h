@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "tools/filter.h"
+#include "tools/observe/filter.h"
 
 namespace roced::tools {
 

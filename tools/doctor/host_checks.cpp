@@ -10,7 +10,7 @@
 #include <sstream>
 
 #include "ipc/support/fd.h"
-#include "tools/doctor_checks.h"
+#include "tools/doctor/checks.h"
 #include "tools/run.h"
 
 namespace roced::tools {

@@ -1,4 +1,4 @@
-#include "tools/capture.h"
+#include "tools/observe/capture.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "ipc/support/mapping.h"
-#include "tools/pcapng.h"
+#include "tools/observe/pcapng.h"
 
 namespace roced::tools {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/filter.h"
+#include "tools/observe/filter.h"
 
 namespace roced::tools {
 

@@ -1,7 +1,7 @@
 // Lists of the objects that the user may see. They throw ipc::Error.
 #pragma once
 
-#include "tools/filter.h"
+#include "tools/observe/filter.h"
 
 namespace roced::tools {
 

@@ -1,7 +1,7 @@
 // The commands that look at a running daemon. Each prints for a person, or JSON. They throw ipc::Error.
 #pragma once
 
-#include "tools/filter.h"
+#include "tools/observe/filter.h"
 
 namespace roced::tools {
 

@@ -1,7 +1,7 @@
-#include "tools/listings.h"
+#include "tools/observe/listings.h"
 
-#include "tools/json.h"
-#include "tools/table.h"
+#include "tools/observe/json.h"
+#include "tools/observe/table.h"
 
 namespace roced::tools {
 namespace {

@@ -1,9 +1,9 @@
-#include "tools/top.h"
+#include "tools/observe/top.h"
 
 #include <thread>
 
-#include "tools/json.h"
-#include "tools/table.h"
+#include "tools/observe/json.h"
+#include "tools/observe/table.h"
 
 namespace roced::tools {
 namespace {

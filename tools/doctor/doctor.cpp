@@ -1,11 +1,11 @@
-#include "tools/doctor.h"
+#include "tools/doctor/doctor.h"
 
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
 
 #include "ipc/support/printable.h"
-#include "tools/doctor_checks.h"
+#include "tools/doctor/checks.h"
 
 namespace roced::tools {
 namespace {

@@ -1,15 +1,15 @@
-#include "tools/observe.h"
+#include "tools/observe/observe.h"
 
 #include <arpa/inet.h>
 #include <fmt/format.h>
 #include <pwd.h>
 
 #include "ipc/support/units.h"
-#include "tools/capture.h"
-#include "tools/inspect.h"
-#include "tools/listings.h"
+#include "tools/observe/capture.h"
+#include "tools/observe/inspect.h"
+#include "tools/observe/listings.h"
+#include "tools/observe/top.h"
 #include "tools/parsed_option.h"
-#include "tools/top.h"
 
 namespace roced::tools {
 namespace {

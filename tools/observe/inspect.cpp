@@ -1,9 +1,9 @@
-#include "tools/inspect.h"
+#include "tools/observe/inspect.h"
 
 #include <fmt/format.h>
 
-#include "tools/json.h"
-#include "tools/table.h"
+#include "tools/observe/json.h"
+#include "tools/observe/table.h"
 
 namespace roced::tools {
 namespace {
