@@ -17,22 +17,30 @@ support_dep = declare_dependency(
 )
 
 subdir('sim')
+subdir('daemon/transport')
 unit_tests = executable('unit-tests',
-  'keys/model_test.cpp', 'keys/table_test.cpp', 'lib/process_maps_test.cpp', 'memory/backing_test.cpp',
-  sim_sources, 'wire/wire_test.cpp',
+  'daemon/keys/model_test.cpp', 'daemon/keys/table_test.cpp', 'lib/memory/process_maps_test.cpp',
+  'daemon/memory/backing_test.cpp',
+  'daemon/worker/impairment_test.cpp', 'sim/sim.cpp', transport_test_sources, 'daemon/wire/wire_test.cpp',
   dependencies: [support_dep, core_dep, sharing_dep, dependency('libpcap')], override_options: computing,
 )
 test('unit', unit_tests, suite: 'unit', timeout: 600, verbose: true)
 
-race_tests = executable('race-tests', 'keys/race_test.cpp',
+race_tests = executable('race-tests', 'daemon/keys/race_test.cpp',
   dependencies: [support_dep, core_dep], override_options: quick)
 test('race', race_tests, suite: 'race', timeout: 600, verbose: true)
 
 system_support_dep = declare_dependency(
-  link_with: static_library('system-support', 'system/daemon.cpp', 'system/verbs.cpp',
+  link_with: static_library('system-support', 'support/daemon.cpp', 'support/verbs.cpp',
     dependencies: [support_dep, roced_verbs_dep, ipc_dep, json], override_options: quick,
   ),
   dependencies: [support_dep, roced_verbs_dep, ipc_dep, fmt, json],
+)
+
+products = [roced, roce, verbs_library, cm_library, discovery_library]
+hosts_dep = declare_dependency(
+  link_with: static_library('hosts', 'support/hosts.cpp', dependencies: system_support_dep, override_options: quick),
+  dependencies: system_support_dep,
 )
 
 without_wait = executable('roced-without-wait', 'system/without_wait.cpp',
@@ -47,9 +55,11 @@ system_tests = executable('system-tests',
 )
 test('system', system_tests, suite: 'system', timeout: 1200, verbose: true, depends: [roced, roce, roce_perf, without_wait])
 
-subdir('cm')
-subdir('net')
+subdir('daemon/cm')
+subdir('lib/cm')
+subdir('daemon/net')
+subdir('guest')
 subdir('bench')
-subdir('service')
-subdir('observe')
+subdir('daemon/service')
+subdir('daemon/observe')
 subdir('hostile')

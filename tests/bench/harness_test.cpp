@@ -5,7 +5,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "tests/system/daemon.h"
+#include "tests/support/daemon.h"
 
 namespace roced::test {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "tests/system/daemon.h"
+#include "tests/support/daemon.h"
 
 namespace roced::test {
 namespace {

@@ -8,7 +8,7 @@ namespace {
 
 using Catch::Contains;
 
-const std::string kWindowPeer = ROCED_BUILD_DIR "/tests/net/window-peer";
+const std::string kWindowPeer = ROCED_BUILD_DIR "/tests/guest/window-peer";
 
 struct Side {
   Machine& machine;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/net/hosts.h"
+#include "tests/support/hosts.h"
 
 namespace roced::test {
 

@@ -1,7 +1,7 @@
 #include <set>
 
 #include "ipc/connection.h"
-#include "tests/system/verbs.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 namespace {

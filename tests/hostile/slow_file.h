@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "tests/hostile/shared.h"
-#include "tests/system/daemon.h"
+#include "tests/support/daemon.h"
 
 namespace roced::test {
 

@@ -1,11 +1,11 @@
 // The key checks on remote accesses and local buffers, and what a refusal tells the operator.
-// The remote checks that come before the key are in tests/sim/responder_test.cpp.
+// The remote checks that come before the key are in tests/daemon/transport/responder_test.cpp.
 #include <fcntl.h>
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
-#include "tests/system/verbs.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 namespace {

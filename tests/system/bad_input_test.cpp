@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "ipc/connection.h"
-#include "tests/system/verbs.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 namespace {

@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "lib/memory/process_maps.h"
-#include "tests/system/verbs.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 namespace {

@@ -1,7 +1,7 @@
 // QPs of any type, with or without an SRQ, for the layer in verbs.h.
 #pragma once
 
-#include "tests/system/verbs.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 

@@ -1,6 +1,6 @@
 #include <regex>
 
-#include "tests/system/daemon.h"
+#include "tests/support/daemon.h"
 
 namespace roced::test {
 namespace {

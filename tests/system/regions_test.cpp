@@ -1,7 +1,7 @@
 // Registering, fast-registering and invalidating regions: one section for each rule.
 #include <sys/mman.h>
 
-#include "tests/system/verbs.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "ipc/rings.h"
-#include "tests/system/verbs.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "tests/system/verbs.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <map>
 #include <thread>
 
-#include "tests/system/verbs.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 namespace {

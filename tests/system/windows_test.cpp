@@ -1,5 +1,5 @@
 // Memory windows: one section for each rule.
-#include "tests/system/verbs.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 namespace {

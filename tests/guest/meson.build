@@ -1,0 +1,9 @@
+# Tests against Linux's Soft-RoCE and a PCI NIC, in an emulated guest.
+window_peer = executable('window-peer', 'window_peer.cpp',
+  include_directories: root, link_with: [setup_library, endpoint_library], dependencies: [system_verbs, fmt, json],
+  override_options: quick,
+)
+guest_tests = executable('guest-tests', 'guest_test.cpp', 'lab.cpp',
+  dependencies: hosts_dep, override_options: quick,
+)
+test('guest', guest_tests, suite: 'guest', timeout: 900, verbose: true, depends: [products, window_peer])

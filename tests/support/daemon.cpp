@@ -1,0 +1,132 @@
+#include "tests/support/daemon.h"
+
+#include <grp.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <fstream>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "ipc/connection.h"
+
+namespace roced::test {
+
+Daemon::Daemon(const std::string& flags, const std::string& program) {
+  const std::string command = "exec " + program + " --socket " + socket() + " " + flags + " 2>" + directory_ / "log";
+  pid_ = fork();
+  if (pid_ == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    umask(0);  // so that any user may connect
+    execl("/bin/sh", "sh", "-c", command.c_str(), nullptr);
+    std::_Exit(127);
+  }
+  use();
+  if (!logs("ready: ")) FAIL("the daemon did not start: " << log());
+}
+
+Daemon::~Daemon() {
+  if (pid_ > 0) stop(SIGTERM);
+}
+
+Daemon& Daemon::with_one_worker() {
+  static Daemon daemon;
+  daemon.use();
+  return daemon;
+}
+
+Daemon* Daemon::with_workers(int count) {
+  if (count == 1) return &with_one_worker();
+  const std::optional<std::string> cores = need_two_cores();
+  if (!cores) return nullptr;
+  static Daemon daemon(*cores);
+  daemon.use();
+  return &daemon;
+}
+
+void Daemon::use() const { setenv("ROCED_SOCKET", socket().c_str(), 1); }
+
+int Daemon::stop(int signal) {
+  int status = 0;
+  kill(pid_, signal);
+  waitpid(std::exchange(pid_, 0), &status, 0);
+  return status;
+}
+
+Output Daemon::roce(const std::string& arguments) const {
+  return shell(kRoce + " --socket " + socket() + " " + arguments);
+}
+
+uint64_t Daemon::count(const std::string& pointer) const {
+  return nlohmann::json::parse(ipc::Connection(socket()).call(ipc::Status{})).at(nlohmann::json::json_pointer(pointer));
+}
+
+std::string Daemon::log() const {
+  std::ostringstream text;
+  text << std::ifstream(directory_ / "log").rdbuf();
+  return text.str();
+}
+
+bool Daemon::logs(const std::string& text) const {
+  return eventually([&] { return log().find(text) != std::string::npos; });
+}
+
+std::optional<std::string> need_two_cores() {
+  cpu_set_t allowed;
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  std::vector<std::string> cores;
+  for (int core = 0; core < CPU_SETSIZE; core++) {
+    if (CPU_ISSET(core, &allowed)) cores.push_back(std::to_string(core));
+  }
+  if (cores.size() >= 2) return "--cores " + cores[0] + "," + cores[1];
+  skip("two workers need two cores");
+  return std::nullopt;
+}
+
+bool eventually(const std::function<bool()>& condition) {
+  using namespace std::chrono_literals;
+  const auto start = std::chrono::steady_clock::now();
+  while (!condition()) {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > 30s) return false;
+    if (waited > 200us) std::this_thread::sleep_for(waited > 20ms ? 2ms : 20us);
+  }
+  return true;
+}
+
+Child::Child(const std::function<bool()>& body) : pid_(fork()) {
+  if (pid_ != 0) return;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  for (const int signal : {SIGSEGV, SIGABRT, SIGTERM}) std::signal(signal, SIG_DFL);  // Catch2's are the parent's
+  alarm(120);
+  try {
+    std::_Exit(body() ? 0 : 1);
+  } catch (const std::exception& error) {
+    std::cerr << "in a child: " << error.what() << '\n';
+  } catch (...) {
+    std::cerr << "a REQUIRE failed in a child\n";
+  }
+  std::_Exit(2);
+}
+
+Child::~Child() {
+  if (pid_ > 0 && kill(pid_, SIGKILL) == 0) waitpid(pid_, nullptr, 0);
+}
+
+bool Child::succeeded() {
+  int status = -1;
+  waitpid(std::exchange(pid_, 0), &status, 0);
+  return status == 0;
+}
+
+void become_ordinary_user() {
+  if (geteuid() != 0) return;
+  if (setgroups(0, nullptr) != 0 || setgid(kNobody) != 0 || setuid(kNobody) != 0) std::_Exit(3);
+  prctl(PR_SET_DUMPABLE, 1);  // as after an exec
+}
+
+}  // namespace roced::test

@@ -1,0 +1,95 @@
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "tests/support/hosts.h"
+
+namespace roced::test {
+namespace {
+
+using Catch::Contains;
+
+// A line of "CHECK LEVEL: TEXT; FIX" for each finding. `roce` is a command that may set the scene first.
+std::string diagnose(const std::string& roce, const std::string& socket, int status = 0) {
+  const Output output = shell(roce + " --socket " + socket + " doctor --json 2>/dev/null");
+  INFO(output.text);
+  CHECK(output.status == status);
+  std::string lines;
+  for (const auto& finding : nlohmann::json::parse(output.text)) {
+    const auto field = [&](const char* name) {
+      return finding.at(name).is_null() ? "" : finding.at(name).get<std::string>();
+    };
+    CHECK(field("fix").empty() == (field("level") == "ok"));
+    lines += field("check") + " " + field("level") + ": " + field("text") + "; " + field("fix") + "\n";
+  }
+  return lines;
+}
+
+// Runs `roce` with an empty /sys of its own, in which the script has been run.
+std::string with_sysfs(const std::string& script) {
+  return "unshare -m sh -ec 'mount -t tmpfs none /sys; cd /sys; " + script + "; exec \"$@\"' - " + kRoce;
+}
+
+TEST_CASE("the doctor checks everything, and finds a sound daemon well") {
+  const Daemon daemon("--socket-mode 600");
+  const std::string findings = diagnose(kRoce, daemon.socket());
+  for (const char* line :
+       {"daemon ok", "socket ok", "libraries ok", "cores ok", "\nhugepages ", "\niommu ", "mtu ok", "\nuserfaultfd "}) {
+    CHECK_THAT(findings, Contains(line));
+  }
+  CHECK_THAT(daemon.roce("doctor").text, Contains("ok       mtu          roced1 carries 4096 bytes"));
+}
+
+TEST_CASE("the doctor names the fix for a daemon that is missing, open to all or impaired") {
+  CHECK_THAT(diagnose(kRoce, "/no/such/socket", 1), Contains("daemon failure: no daemon") && Contains("start roced"));
+  const Daemon daemon("--socket-mode 666");
+  REQUIRE(daemon.roce("fault set roced0 --drop 1%").status == 0);
+  REQUIRE(daemon.roce("fault link roced1 down").status == 0);
+  CHECK_THAT(diagnose(kRoce, daemon.socket()), Contains("socket warning") && Contains("--socket-mode 660") &&
+                                                   Contains("roce fault clear roced0") &&
+                                                   Contains("roce fault link roced1 up"));
+}
+
+TEST_CASE("the doctor tells a user what rights and libraries are missing") {
+  if (geteuid() != 0) return skip("acting as another user needs root");
+  const Daemon daemon("--socket-group 4002");
+  const std::string folder = std::filesystem::path(daemon.socket()).parent_path();
+  const TemporaryDirectory alone;
+  std::filesystem::copy(kRoce, alone / "roce");
+  const std::string roce = "setpriv --reuid=4009 --regid=4009 --clear-groups " + alone / "roce";
+  chmod(folder.c_str(), 0700);
+  CHECK_THAT(diagnose(roce, daemon.socket(), 1), Contains("socket failure: this user cannot enter"));
+  chmod(folder.c_str(), 0755);
+  const std::string findings = diagnose(roce, daemon.socket(), 1);
+  CHECK_THAT(findings, Contains("usermod -aG 4002 4009") && Contains("libraries failure: cannot find libibverbs"));
+  const bool for_all =
+      shell("grep -qx 1 /proc/sys/vm/unprivileged_userfaultfd || find /dev/userfaultfd -perm -o=rw | grep .").status ==
+      0;
+  CHECK_THAT(findings, Contains(for_all ? "userfaultfd ok" : "userfaultfd warning"));
+}
+
+TEST_CASE("the doctor judges cores, hugepages, the IOMMU and the MTU") {
+  if (!can_make_hosts()) return;
+  Host host, peer;
+  host.plug("eth0", peer, "eth0");
+  const Daemon& daemon = host.start_daemon("--interface eth0 --cores 0 --idle poll");
+  const std::string machine =
+      "mkdir -p devices/system/cpu bus/pci/devices/0000:03:00.0; echo 0-3 >devices/system/cpu/online; "
+      "echo 0x020000 >bus/pci/devices/0000:03:00.0/class; ln -s ../vfio-pci bus/pci/devices/0000:03:00.0/driver";
+  CHECK_THAT(diagnose(with_sysfs(machine), daemon.socket()),
+             Contains("isolcpus=0") && Contains("hugepages warning") && Contains("vm.nr_hugepages") &&
+                 Contains("iommu warning: 0000:03:00.0") && Contains("intel_iommu=on") &&
+                 Contains("mtu warning: roced0 carries 1024") && Contains("ip link set eth0 mtu 4200"));
+  const std::string mended = machine +
+                             "; echo 0,2-3 >devices/system/cpu/isolated; "
+                             "mkdir -p kernel/iommu_groups/7 kernel/mm/hugepages/hugepages-2048kB; "
+                             "cd kernel/mm/hugepages/*; echo 64 >nr_hugepages; echo 8 >free_hugepages";
+  CHECK_THAT(diagnose(with_sysfs(mended), daemon.socket()),
+             Contains("cores ok") && Contains("hugepages ok: 16 of 128 MiB") && Contains("iommu ok"));
+  CHECK_THAT(diagnose(with_sysfs(machine + "; echo 0 >devices/system/cpu/online"), daemon.socket()),
+             Contains("cores warning: workers poll on every core"));
+}
+
+}  // namespace
+}  // namespace roced::test
