@@ -31,7 +31,7 @@ Lab* Lab::get() {
   if (!can_make_hosts()) return nullptr;
   static const Output prepared = shell("command -v qemu-system-x86_64 busybox cpio && " + kRunGuest + " --prepare");
   if (prepared.status != 0) {
-    skip("the guest needs the packages in scripts/packages/net-test, and its kernel: " + prepared.text);
+    skip("the guest needs the packages in scripts/packages/test, and its kernel: " + prepared.text);
     return nullptr;
   }
   static bool tried = false;
