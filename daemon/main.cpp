@@ -9,7 +9,7 @@
 #include "daemon/server/server.h"
 #include "daemon/service/log.h"
 #include "daemon/service/privileges.h"
-#include "daemon/service/supervisor.h"
+#include "daemon/service/systemd_notifier.h"
 
 namespace roced {
 namespace {

@@ -32,7 +32,7 @@ public_headers = include_directories('include')
 verbs_library = shared_library('ibverbs',
   'verbs/addresses.cpp', 'datapath/builder.cpp', 'objects/context.cpp', 'verbs/cq.cpp', 'verbs/devices.cpp',
   'verbs/domains.cpp', 'verbs/events.cpp', 'extensions/extensions.cpp',
-  'system/forward.cpp', 'datapath/loss.cpp', 'datapath/poll.cpp', 'extensions/pool.cpp', 'verbs/port.cpp',
+  'system/forward.cpp', 'datapath/daemon_gone.cpp', 'datapath/poll.cpp', 'extensions/pool.cpp', 'verbs/port.cpp',
   'datapath/post.cpp', 'verbs/qp.cpp', 'verbs/queries.cpp',
   'verbs/regions.cpp', 'verbs/srq.cpp',
   'verbs/unsupported.cpp',

@@ -5,8 +5,8 @@
 #include <deque>
 
 #include "daemon/cm/agent.h"
+#include "daemon/cm/early_requests.h"
 #include "daemon/cm/id.h"
-#include "daemon/cm/lobby.h"
 #include "daemon/cm/ports.h"
 
 namespace roced::cm {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "daemon/control/nic_settings.h"
+#include "daemon/control/shared_settings.h"
 #include "daemon/server/accounts.h"
 
 namespace roced {

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "daemon/cm/host.h"
-#include "daemon/control/nic.h"
+#include "daemon/control/shared_state.h"
 
 namespace roced::control {
 

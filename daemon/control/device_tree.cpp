@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "daemon/control/nic.h"
+#include "daemon/control/shared_state.h"
 #include "daemon/wire/gid_text.h"
 #include "ipc/device_tree.h"
 

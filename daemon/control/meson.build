@@ -3,5 +3,5 @@ control_sources = files(
   'objects/client_cqs.cpp', 'objects/client_keys.cpp',
   'objects/client_qps.cpp', 'objects/client_srqs.cpp', 'cm_outbox.cpp', 'cm_service.cpp', 'device_tree.cpp',
   'event_socket.cpp',
-  'faults.cpp', 'management.cpp', 'nic.cpp', 'refusal_log.cpp',
+  'faults.cpp', 'management.cpp', 'shared_state.cpp', 'refusal_log.cpp',
 )

@@ -3,7 +3,7 @@ kernel_libraries = [dependency('libmnl'), dependency('libbpf'), dependency('libx
 
 # The rules of a port, which need neither DPDK nor the kernel.
 net_rules_library = static_library('net-rules', 'device.cpp', 'ip/ip_host.cpp', 'ip/neighbours.cpp', 'options.cpp',
-  'queues/sieve.cpp',
+  'queues/receive_filter.cpp',
   dependencies: core_dependencies, pic: false,
 )
 net_library = static_library('net',

@@ -1,4 +1,5 @@
 server_sources = files(
-  'accounts.cpp', 'impatience.cpp', 'listener.cpp', 'metrics_server.cpp', 'porter.cpp', 'requests.cpp', 'server.cpp',
+  'accounts.cpp', 'close_timeout.cpp', 'listener.cpp', 'metrics_server.cpp', 'descriptor_receiver.cpp',
+  'requests.cpp', 'server.cpp',
 )
 server_dependencies = [dependency('libmicrohttpd')]

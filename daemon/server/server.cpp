@@ -8,7 +8,7 @@
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
 
-#include "daemon/server/impatience.h"
+#include "daemon/server/close_timeout.h"
 
 namespace roced::server {
 namespace {

@@ -3,8 +3,8 @@
 #include <csignal>
 
 #include "daemon/control/cm_service.h"
+#include "daemon/server/descriptor_receiver.h"
 #include "daemon/server/listener.h"
-#include "daemon/server/porter.h"
 #include "daemon/server/requests.h"
 
 namespace roced::server {

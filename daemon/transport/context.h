@@ -3,10 +3,10 @@
 #include <array>
 #include <cstdint>
 
-#include "daemon/keys/recorder.h"
+#include "daemon/keys/event_log.h"
 #include "daemon/keys/table.h"
+#include "daemon/transport/copy_batch.h"
 #include "daemon/transport/frame_sink.h"
-#include "daemon/transport/stage.h"
 #include "daemon/transport/time.h"
 #include "daemon/wire/drop.h"
 

@@ -2,8 +2,8 @@
 
 #include <sys/mman.h>
 
+#include "daemon/transport/dispatch.h"
 #include "daemon/transport/responder/replier.h"
-#include "daemon/transport/service.h"
 
 namespace roced::worker {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <functional>
 
-#include "daemon/worker/carrier.h"
 #include "daemon/worker/idle.h"
-#include "daemon/worker/intake.h"
-#include "daemon/worker/output.h"
-#include "ipc/support/yielder.h"
+#include "daemon/worker/restartable_thread.h"
+#include "daemon/worker/rx_path.h"
+#include "daemon/worker/tx_path.h"
+#include "ipc/support/spin_backoff.h"
 
 namespace roced::worker {
 

@@ -1,5 +1,5 @@
 // ibv_poll_cq, and the iterator of ibv_cq_ex.
-#include "lib/datapath/loss.h"
+#include "lib/datapath/daemon_gone.h"
 
 namespace roced::lib {
 namespace {

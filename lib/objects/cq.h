@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ipc/support/yielder.h"
+#include "ipc/support/spin_backoff.h"
 #include "lib/objects/context.h"
 #include "lib/objects/spin_lock.h"
 

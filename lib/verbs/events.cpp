@@ -2,7 +2,7 @@
 // non-blocking. An event for an object that has since been destroyed is skipped.
 #include "lib/verbs/events.h"
 
-#include "lib/datapath/loss.h"
+#include "lib/datapath/daemon_gone.h"
 #include "lib/objects/qp.h"
 #include "lib/objects/srq.h"
 

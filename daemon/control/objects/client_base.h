@@ -1,8 +1,8 @@
 #pragma once
 
-#include "daemon/control/nic.h"
 #include "daemon/control/objects/block_pool.h"
 #include "daemon/control/objects/handles.h"
+#include "daemon/control/shared_state.h"
 
 namespace roced::control {
 

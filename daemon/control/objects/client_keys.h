@@ -1,7 +1,7 @@
 #pragma once
 
-#include "daemon/control/nic.h"
 #include "daemon/control/objects/handles.h"
+#include "daemon/control/shared_state.h"
 
 namespace roced::control {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "daemon/net/queues/sieve.h"
+#include "daemon/net/queues/receive_filter.h"
 
 namespace roced::net {
 namespace {

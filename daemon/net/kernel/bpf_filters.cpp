@@ -10,7 +10,7 @@
 #include <functional>
 
 #include "daemon/net/kernel/bpf_assembler.h"
-#include "daemon/net/queues/sieve.h"
+#include "daemon/net/queues/receive_filter.h"
 #include "ipc/bounds.h"
 
 namespace roced::net {

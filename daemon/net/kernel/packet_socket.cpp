@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "daemon/net/queues/buffers.h"
-#include "daemon/net/queues/sieve.h"
+#include "daemon/net/queues/receive_filter.h"
 #include "ipc/support/mapping.h"
 
 namespace roced::net {

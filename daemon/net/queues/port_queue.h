@@ -4,9 +4,9 @@
 #include <deque>
 #include <memory>
 
-#include "daemon/net/queues/bell.h"
 #include "daemon/net/queues/driver_queue.h"
-#include "daemon/net/queues/sieve.h"
+#include "daemon/net/queues/receive_filter.h"
+#include "daemon/net/queues/wake_flag.h"
 
 namespace roced::net {
 

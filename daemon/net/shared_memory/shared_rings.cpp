@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "daemon/net/queues/bell.h"
 #include "daemon/net/queues/buffers.h"
+#include "daemon/net/queues/wake_flag.h"
 #include "daemon/wire/layout.h"
 #include "ipc/support/mapping.h"
 

@@ -2,7 +2,7 @@
 #include "daemon/net/device.h"
 #include "daemon/net/ip/ip_host.h"
 #include "daemon/net/ip/neighbours.h"
-#include "daemon/net/queues/sieve.h"
+#include "daemon/net/queues/receive_filter.h"
 #include "daemon/wire/encode.h"
 #include "ipc/support/error.h"
 #include "tests/support/common.h"

@@ -2,7 +2,7 @@
 service_tests = executable('service-tests',
   '../config/config_test.cpp', '../../tools/doctor_test.cpp', 'log_test.cpp', '../../packaging/manuals_test.cpp',
   'privileges_test.cpp',
-  'supervisor_test.cpp',
+  'systemd_test.cpp',
   '../../../daemon/service/log.cpp',
   dependencies: [hosts_dep, spdlog, boost], override_options: quick,
 )

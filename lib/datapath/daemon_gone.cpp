@@ -1,4 +1,4 @@
-#include "lib/datapath/loss.h"
+#include "lib/datapath/daemon_gone.h"
 
 #include <thread>
 

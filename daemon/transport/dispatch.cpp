@@ -1,4 +1,4 @@
-#include "daemon/transport/service.h"
+#include "daemon/transport/dispatch.h"
 
 #include "daemon/transport/datagram.h"
 #include "daemon/transport/queues/completions.h"

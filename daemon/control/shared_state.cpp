@@ -1,4 +1,4 @@
-#include "daemon/control/nic.h"
+#include "daemon/control/shared_state.h"
 
 #include <sys/eventfd.h>
 

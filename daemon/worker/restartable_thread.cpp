@@ -1,4 +1,4 @@
-#include "daemon/worker/carrier.h"
+#include "daemon/worker/restartable_thread.h"
 
 #include <fcntl.h>
 #include <sys/eventfd.h>

@@ -1,4 +1,4 @@
-#include "daemon/worker/intake.h"
+#include "daemon/worker/rx_path.h"
 
 #include "daemon/wire/parse.h"
 

@@ -4,9 +4,9 @@
 #include <boost/container/static_vector.hpp>
 
 #include "daemon/net/queues/link_queue.h"
-#include "daemon/worker/exchange.h"
+#include "daemon/worker/capture_hook.h"
+#include "daemon/worker/hand_off_queues.h"
 #include "daemon/worker/scheduler.h"
-#include "daemon/worker/tap.h"
 
 namespace roced::worker {
 

@@ -1,4 +1,4 @@
-#include "daemon/transport/stage.h"
+#include "daemon/transport/copy_batch.h"
 
 #include <algorithm>
 #include <utility>

@@ -5,7 +5,7 @@
 
 #include "daemon/net/queues/frame.h"
 #include "daemon/wire/numbers.h"
-#include "daemon/worker/sleeper.h"
+#include "daemon/worker/wakeup.h"
 
 namespace roced::worker {
 

@@ -1,4 +1,4 @@
-#include "daemon/server/impatience.h"
+#include "daemon/server/close_timeout.h"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "daemon/net/queues/sieve.h"
+#include "daemon/net/queues/receive_filter.h"
 
 #include <algorithm>
 

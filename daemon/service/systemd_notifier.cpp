@@ -1,4 +1,4 @@
-#include "daemon/service/supervisor.h"
+#include "daemon/service/systemd_notifier.h"
 
 #include <sys/timerfd.h>
 #include <systemd/sd-daemon.h>

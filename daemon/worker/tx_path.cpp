@@ -1,4 +1,4 @@
-#include "daemon/worker/output.h"
+#include "daemon/worker/tx_path.h"
 
 #include <numeric>
 

@@ -1,4 +1,4 @@
-#include "daemon/worker/sleeper.h"
+#include "daemon/worker/wakeup.h"
 
 #include <poll.h>
 #include <sys/epoll.h>

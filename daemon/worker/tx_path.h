@@ -1,8 +1,8 @@
 #pragma once
 
 #include "daemon/net/queues/link_queue.h"
+#include "daemon/worker/capture_hook.h"
 #include "daemon/worker/impairment.h"
-#include "daemon/worker/tap.h"
 
 namespace roced::worker {
 

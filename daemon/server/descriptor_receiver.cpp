@@ -1,4 +1,4 @@
-#include "daemon/server/porter.h"
+#include "daemon/server/descriptor_receiver.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
