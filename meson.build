@@ -16,7 +16,7 @@ if cpp.get_id() == 'gcc'
   add_project_link_arguments('--param=hot-bb-frequency-fraction=100000000', language: 'cpp')
 endif
 # For code off the data path, which is most of the time that a build takes: command lines, JSON, logs.
-unhurried = {'cpp_args': ['-fno-lto'], 'override_options': get_option('optimization') == '0' ? [] : ['optimization=1']}
+control_path_options = {'cpp_args': ['-fno-lto'], 'override_options': get_option('optimization') == '0' ? [] : ['optimization=1']}
 root = include_directories('.')
 # Our libibverbs must not shadow the system's for every program, so it is installed in a folder of its own.
 private_libdir = get_option('libdir') / 'roced'

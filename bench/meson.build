@@ -4,7 +4,7 @@ endpoint_library = static_library('endpoint', 'perf/bandwidth.cpp', 'perf/endpoi
 
 # Linked against the system's libibverbs, like any other verbs program.
 setup_library = static_library('perf-setup', 'perf/options.cpp', 'perf/peer.cpp',
-  include_directories: root, dependencies: [verbs_headers, cli11, fmt, json], kwargs: unhurried,
+  include_directories: root, dependencies: [verbs_headers, cli11, fmt, json], kwargs: control_path_options,
 )
 
 roce_perf = executable('roce-perf', 'perf/main.cpp', 'perf/report.cpp', 'perf/round.cpp',

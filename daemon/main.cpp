@@ -31,10 +31,10 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-std::string describe(const control::Nic& nic, const Config& config) {
+std::string describe(const control::SharedState& shared, const Config& config) {
   std::string names;
-  for (const net::Device& device : nic.network.devices()) {
-    names += (device.number == 0 ? "" : &device == &nic.network.devices().back() ? " and " : ", ") + device.name;
+  for (const net::Device& device : shared.network.devices()) {
+    names += (device.number == 0 ? "" : &device == &shared.network.devices().back() ? " and " : ", ") + device.name;
   }
   return fmt::format("{} on {} worker{}, at {}", names, config.workers(), config.workers() == 1 ? "" : "s",
                      config.socket);
@@ -45,15 +45,15 @@ void serve(const Config& config) {
   const service::Log log(config.log_level);
   raise_descriptor_limit();
   server::Listener listener(config.socket, config.socket_access, config.user);
-  control::Nic nic(config);
+  control::SharedState shared(config);
   if (config.user) service::become(*config.user);
-  nic.device_tree.update();  // its files are that user's
-  server::Server server(nic, listener, stop_signals);
+  shared.device_tree.update();  // its files are that user's
+  server::Server server(shared, listener, stop_signals);
   std::optional<server::MetricsServer> metrics;
   if (!config.metrics.empty()) metrics.emplace(server, config.metrics, config.metrics_clients);
   service::drop_privileges(config.network);
-  const service::Supervisor supervisor(server, describe(nic, config));
-  spdlog::info("ready: {}", describe(nic, config));
+  const service::SystemdNotifier systemd(server, describe(shared, config));
+  spdlog::info("ready: {}", describe(shared, config));
   server.run();
 }
 

@@ -33,7 +33,7 @@ daemon_dependencies = [
 daemon_dep = declare_dependency(dependencies: daemon_dependencies, link_with: [
   static_library('control', 'main.cpp',
     config_sources, service_sources, server_sources, observe_sources, control_sources,
-    dependencies: [core_dependencies, daemon_dependencies], pic: false, kwargs: unhurried,
+    dependencies: [core_dependencies, daemon_dependencies], pic: false, kwargs: control_path_options,
   ),
   static_library('worker',
     'worker/restartable_thread.cpp', 'worker/rx_path.cpp', 'worker/tx_path.cpp', 'worker/wakeup.cpp',

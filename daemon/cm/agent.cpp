@@ -19,9 +19,10 @@ const char* name_of(State state) {
 Agent::Agent(Host& host, Owners& owners, uint64_t seed, size_t max_lingering)
     : host_(host), owners_(owners), random_(seed), max_lingering_(max_lingering), id_counter_(random_()) {}
 
-Connection& Agent::connect(uint32_t owner, const Way& way, Message request) {
+Connection& Agent::connect(uint32_t owner, const PeerPath& peer_path, Message request) {
   const uint32_t id = new_local_id();
-  Connection& connection = connections_[id] = {.local_id = id, .owner = owner, .way = way, .service = request.service};
+  Connection& connection =
+      connections_[id] = {.local_id = id, .owner = owner, .peer_path = peer_path, .service = request.service};
   connection.transaction = new_transaction(connection);
   connection.patience = round_trip(kResponseTimeout, kAckTimeout);
   connection.peer_persistence = (kMaxRetries + 1) * connection.patience;
@@ -36,16 +37,16 @@ Connection& Agent::connect(uint32_t owner, const Way& way, Message request) {
     connection.ack_timeout = request.ack_timeout;
     connection.mtu = request.mtu;
     request.psn = connection.receive_psn = new_psn();
-    request.guid = host_.devices()[way.device].guid;
+    request.guid = host_.devices()[peer_path.device].guid;
     request.remote_timeout = request.local_timeout = kResponseTimeout;
     request.max_retries = kMaxRetries;
-    request.local_gid = way.local;
-    request.remote_gid = way.remote;
-    request.flow_label = way.flow_label;
-    request.traffic_class = way.traffic_class;
-    request.hop_limit = way.hop_limit;
+    request.local_gid = peer_path.local;
+    request.remote_gid = peer_path.remote;
+    request.flow_label = peer_path.flow_label;
+    request.traffic_class = peer_path.traffic_class;
+    request.hop_limit = peer_path.hop_limit;
     request.rate = IBV_RATE_10_GBPS;
-    by_local_qp_.insert({way.device, request.qpn, id});
+    by_local_qp_.insert({peer_path.device, request.qpn, id});
   }
   send_until_answered(connection, request.kind, request, State::kReqSent);
   return connection;
@@ -62,9 +63,9 @@ void Agent::accept(Connection& connection, Message reply) {
   connection.responder_resources = reply.responder_resources;
   connection.initiator_depth = reply.initiator_depth;
   reply.psn = connection.receive_psn;
-  reply.guid = host_.devices()[connection.way.device].guid;
+  reply.guid = host_.devices()[connection.peer_path.device].guid;
   reply.ack_delay = kAckDelay;
-  by_local_qp_.insert({connection.way.device, reply.qpn, connection.local_id});
+  by_local_qp_.insert({connection.peer_path.device, reply.qpn, connection.local_id});
   send_until_answered(connection, Kind::kRep, reply, State::kRepSent);
 }
 
@@ -136,7 +137,7 @@ void Agent::expire(Connection& connection) {
     connection.retries_left--;
     connection.extended = false;
     counters_.resent++;
-    send(connection.way, connection.last_sent);
+    send(connection.peer_path, connection.last_sent);
     return set_deadline(connection, now_ + connection.patience);
   }
   counters_.timeouts++;
@@ -159,7 +160,7 @@ std::vector<const Connection*> Agent::users_of(uint32_t device, uint32_t qpn) co
 }
 
 Agent::RequestKey Agent::request_key(const Connection& connection) {
-  return {connection.way.device, connection.way.remote, connection.remote_id};
+  return {connection.peer_path.device, connection.peer_path.remote, connection.remote_id};
 }
 
 Time Agent::round_trip(uint8_t timeout, uint8_t ack_timeout) {
@@ -181,9 +182,9 @@ void Agent::set_deadline(Connection& connection, Time deadline) {
   if (deadline != kNever) timers_.emplace(deadline, connection.local_id);
 }
 
-void Agent::send(const Way& way, const Mad& mad) {
+void Agent::send(const PeerPath& peer_path, const Mad& mad) {
   counters_.sent++;
-  host_.send(way, mad);
+  host_.send(peer_path, mad);
 }
 
 void Agent::send(Connection& connection, Kind kind, Message message) {
@@ -192,7 +193,7 @@ void Agent::send(Connection& connection, Kind kind, Message message) {
   message.local_id = connection.local_id;
   message.remote_id = connection.remote_id;
   connection.last_sent = encode(message);
-  send(connection.way, connection.last_sent);
+  send(connection.peer_path, connection.last_sent);
 }
 
 void Agent::send_until_answered(Connection& connection, Kind kind, const Message& message, State state) {
@@ -220,7 +221,7 @@ void Agent::send_refusal(Connection& connection, uint16_t reason, Message reject
   if (connection.state == State::kRepReceived) rejection.about = kAboutRep;
   if (reason == kTimedOut) {  // we may not know the peer's ID, so it finds the connection by our GUID and ID
     rejection.info_bytes = sizeof(uint64_t);
-    boost::endian::store_big_u64(rejection.info.data(), host_.devices()[connection.way.device].guid);
+    boost::endian::store_big_u64(rejection.info.data(), host_.devices()[connection.peer_path.device].guid);
   }
   send(connection, Kind::kRej, rejection);
 }
@@ -239,7 +240,7 @@ void Agent::become_established(Connection& connection) {
 void Agent::forget_qps(const Connection& connection) {
   const auto remote = by_remote_qp_.find({connection.remote_guid, connection.remote_qpn});
   if (remote != by_remote_qp_.end() && remote->second == connection.local_id) by_remote_qp_.erase(remote);
-  by_local_qp_.erase({connection.way.device, connection.local_qpn, connection.local_id});
+  by_local_qp_.erase({connection.peer_path.device, connection.local_qpn, connection.local_id});
 }
 
 void Agent::finish(Connection& connection, State state) {

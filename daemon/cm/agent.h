@@ -43,10 +43,10 @@ class Agent {
 
   void advance(Time now);
   Time next_deadline() const { return timers_.empty() ? kNever : timers_.begin()->first; }
-  void receive(const Way& back, const Mad& mad);
+  void receive(const PeerPath& back, const Mad& mad);
 
   // Messages come with the program's parameters and private data; the agent fills in the rest.
-  Connection& connect(uint32_t owner, const Way& way, Message request);
+  Connection& connect(uint32_t owner, const PeerPath& peer_path, Message request);
   void accept(Connection& connection, Message reply);
   void reject(Connection& connection, uint16_t reason, Message rejection = {});
   void establish(Connection& connection);
@@ -73,7 +73,7 @@ class Agent {
   uint32_t new_psn() { return random_() & wire::kMask24; }
   uint64_t new_transaction(const Connection& connection);
   void set_deadline(Connection& connection, Time deadline);
-  void send(const Way& way, const Mad& mad);
+  void send(const PeerPath& peer_path, const Mad& mad);
   void send(Connection& connection, Kind kind, Message message = {});
   void send_until_answered(Connection& connection, Kind kind, const Message& message, State state);
   void send_dreq(Connection& connection);
@@ -88,20 +88,20 @@ class Agent {
   void erase(Connection& connection);
 
   // These return false if the message was not expected.
-  bool on_request(const Way& back, const Message& request);
+  bool on_request(const PeerPath& back, const Message& request);
   bool on_repeated_request(Connection& connection, const Message& request);
   bool on_rep(Connection& connection, const Message& reply);
   bool on_mra(Connection& connection, const Message& mra);
   bool on_rej(Connection& connection, const Message& rejection);
   bool on_dreq(Connection& connection, const Message& request);
   bool on_sidr_rep(Connection& connection, const Message& reply);
-  bool on_stray(const Way& back, const Message& message);
-  bool dispatch(const Way& back, const Message& message);
-  Connection* addressee(const Way& back, const Message& message);
-  uint16_t fault_in(const Way& back, const Message& request);
+  bool on_stray(const PeerPath& back, const Message& message);
+  bool dispatch(const PeerPath& back, const Message& message);
+  Connection* addressee(const PeerPath& back, const Message& message);
+  uint16_t fault_in(const PeerPath& back, const Message& request);
   // If a connection already leads to this QP then its peer has forgotten it. Ends that one, and says so.
   bool end_stale(const QpKey& qp);
-  void refuse(const Way& back, const Message& request, uint16_t reason);
+  void refuse(const PeerPath& back, const Message& request, uint16_t reason);
 
   Host& host_;
   Owners& owners_;

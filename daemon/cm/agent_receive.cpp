@@ -27,7 +27,7 @@ Message reply_to(const Message& message, Kind kind) {
 
 }  // namespace
 
-void Agent::receive(const Way& back, const Mad& mad) {
+void Agent::receive(const PeerPath& back, const Mad& mad) {
   counters_.received++;
   const std::optional<Message> message = decode(mad);
   if (!message) {
@@ -38,7 +38,7 @@ void Agent::receive(const Way& back, const Mad& mad) {
   }
 }
 
-bool Agent::dispatch(const Way& back, const Message& message) {
+bool Agent::dispatch(const PeerPath& back, const Message& message) {
   if (message.kind == Kind::kReq || message.kind == Kind::kSidrReq) return on_request(back, message);
   Connection* connection = addressee(back, message);
   if (connection == nullptr) return on_stray(back, message);
@@ -62,7 +62,7 @@ bool Agent::dispatch(const Way& back, const Message& message) {
   }
 }
 
-Connection* Agent::addressee(const Way& back, const Message& message) {
+Connection* Agent::addressee(const PeerPath& back, const Message& message) {
   uint32_t id = message.remote_id;
   if (message.kind == Kind::kRej && id == 0) {  // the peer gave up before it learnt our ID
     const auto request = by_request_.find({back.device, back.remote, message.local_id});
@@ -71,20 +71,20 @@ Connection* Agent::addressee(const Way& back, const Message& message) {
   const auto found = connections_.find(id);
   if (found == connections_.end()) return nullptr;
   Connection& connection = found->second;
-  if (!connection.way.same_ends(back) || (connection.type == IBV_QPT_UD) != (message.kind == Kind::kSidrRep)) {
+  if (!connection.peer_path.same_ends(back) || (connection.type == IBV_QPT_UD) != (message.kind == Kind::kSidrRep)) {
     return nullptr;
   }
   return !connection.knows_peer || connection.remote_id == message.local_id ? &connection : nullptr;
 }
 
 // We have forgotten the connection, and its other end should not wait for us.
-bool Agent::on_stray(const Way& back, const Message& message) {
+bool Agent::on_stray(const PeerPath& back, const Message& message) {
   if (message.kind == Kind::kDreq) send(back, encode(reply_to(message, Kind::kDrep)));
   if (message.kind == Kind::kRep) refuse(back, message, kInvalidCommId);
   return false;
 }
 
-void Agent::refuse(const Way& back, const Message& request, uint16_t reason) {
+void Agent::refuse(const PeerPath& back, const Message& request, uint16_t reason) {
   Message refusal = reply_to(request, request.kind == Kind::kSidrReq ? Kind::kSidrRep : Kind::kRej);
   refusal.reason = reason;
   refusal.about = request.kind == Kind::kRep ? kAboutRep : kAboutReq;
@@ -100,7 +100,7 @@ void Agent::refuse(const Way& back, const Message& request, uint16_t reason) {
   send(back, encode(refusal));
 }
 
-uint16_t Agent::fault_in(const Way& back, const Message& request) {
+uint16_t Agent::fault_in(const PeerPath& back, const Message& request) {
   if (request.transport > kTransportUc || request.extended_transport != 0) return kInvalidTransport;
   if (request.local_gid != back.remote || request.remote_gid != back.local) return kInvalidGid;
   if (request.mtu < IBV_MTU_256 || request.mtu > host_.devices()[back.device].mtu) return kInvalidMtu;
@@ -114,7 +114,7 @@ bool Agent::end_stale(const QpKey& qp) {
   return true;
 }
 
-bool Agent::on_request(const Way& back, const Message& request) {
+bool Agent::on_request(const PeerPath& back, const Message& request) {
   if (const auto known = by_request_.find({back.device, back.remote, request.local_id}); known != by_request_.end()) {
     return on_repeated_request(at(known->second), request);
   }
@@ -123,7 +123,7 @@ bool Agent::on_request(const Way& back, const Message& request) {
                         .state = State::kReqReceived,
                         .passive = true,
                         .type = IBV_QPT_UD,
-                        .way = back,
+                        .peer_path = back,
                         .service = request.service,
                         .transaction = request.transaction,
                         .peer_persistence = (kMaxRetries + 1) * round_trip(kResponseTimeout, kAckTimeout)};
@@ -134,9 +134,9 @@ bool Agent::on_request(const Way& back, const Message& request) {
     }
     learn_peer(connection, request);
     connection.type = request.transport == kTransportUc ? IBV_QPT_UC : IBV_QPT_RC;
-    connection.way.flow_label = request.flow_label;
-    connection.way.traffic_class = request.traffic_class;
-    if (request.hop_limit != 0) connection.way.hop_limit = request.hop_limit;
+    connection.peer_path.flow_label = request.flow_label;
+    connection.peer_path.traffic_class = request.traffic_class;
+    if (request.hop_limit != 0) connection.peer_path.hop_limit = request.hop_limit;
     connection.receive_psn = new_psn();
     connection.retry_count = request.retry_count;
     connection.mtu = request.mtu;
@@ -161,7 +161,7 @@ bool Agent::on_request(const Way& back, const Message& request) {
 
 bool Agent::on_repeated_request(Connection& connection, const Message& request) {
   counters_.duplicates++;
-  if (connection.state == State::kAnswered) send(connection.way, connection.last_sent);
+  if (connection.state == State::kAnswered) send(connection.peer_path, connection.last_sent);
   if (connection.state == State::kReqReceived && connection.type != IBV_QPT_UD && request.kind == Kind::kReq) {
     send(connection, Kind::kMra, {.service_timeout = kServiceTimeout, .about = kAboutReq});
   }
@@ -173,8 +173,8 @@ bool Agent::on_rep(Connection& connection, const Message& reply) {
   if (connection.state != State::kReqSent) {
     counters_.duplicates++;
     if (connection.state == State::kEstablished) send(connection, Kind::kRtu);
-    if (connection.state == State::kAnswered) send(connection.way, connection.last_sent);
-    if (connection.state == State::kClosed) refuse(connection.way, reply, kInvalidCommId);
+    if (connection.state == State::kAnswered) send(connection.peer_path, connection.last_sent);
+    if (connection.state == State::kClosed) refuse(connection.peer_path, reply, kInvalidCommId);
     if (connection.state == State::kRepReceived) {
       send(connection, Kind::kMra, {.service_timeout = kServiceTimeout, .about = kAboutRep});
     }
@@ -254,7 +254,7 @@ bool Agent::on_dreq(Connection& connection, const Message& request) {
     case State::kAnswered:
     case State::kClosed:
       counters_.duplicates++;
-      send(connection.way, encode(reply_to(request, Kind::kDrep)));
+      send(connection.peer_path, encode(reply_to(request, Kind::kDrep)));
       return true;
     default: return false;
   }

@@ -31,7 +31,7 @@ struct Connection {
   State state = State::kClosed;
   bool passive = false;
   ibv_qp_type type = IBV_QPT_RC;
-  Way way{};
+  PeerPath peer_path{};
   uint64_t service = 0, transaction = 0, remote_guid = 0;
 
   // For the QP.

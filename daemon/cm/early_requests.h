@@ -10,13 +10,13 @@ namespace roced::cm {
 // Where a request waits a moment if its port is likely to get a listener. qperf tells its peer a port before it listens
 // there, and perftest closes its listener and opens another a second later. Both fail if a request comes in between and
 // is refused.
-class Lobby {
+class EarlyRequests {
  public:
   static constexpr Time kPatience = std::chrono::milliseconds(250), kMemory = std::chrono::seconds(5);
   static constexpr size_t kCapacity = 256;
 
   struct Request {
-    Way back;
+    PeerPath back;
     Mad mad;
     uint64_t service;
     Time until;
@@ -33,7 +33,7 @@ class Lobby {
   }
 
   // False if it is full.
-  bool hold(const Way& back, const Mad& mad, uint64_t service, Time now) {
+  bool hold(const PeerPath& back, const Mad& mad, uint64_t service, Time now) {
     if (waiting_.size() == kCapacity) return false;
     waiting_.push_back({back, mad, service, now + kPatience});
     return true;

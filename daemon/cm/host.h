@@ -30,13 +30,13 @@ struct Device {
 };
 
 // From a device's address to a peer's.
-struct Way {
+struct PeerPath {
   uint32_t device = 0;
   wire::Gid local{}, remote{};
   uint32_t flow_label = 0;
   uint8_t traffic_class = 0, hop_limit = 64;
 
-  bool same_ends(const Way& other) const {
+  bool same_ends(const PeerPath& other) const {
     return device == other.device && local == other.local && remote == other.remote;
   }
 };
@@ -47,11 +47,11 @@ class Host {
   // By number. Devices never go away.
   virtual const std::vector<Device>& devices() const = 0;
   // Where traffic to an address would leave from.
-  virtual std::optional<Way> way_to(const wire::Gid& destination) = 0;
+  virtual std::optional<PeerPath> peer_path_to(const wire::Gid& destination) = 0;
   // 0 if frames can go this way now, EINPROGRESS if that is being found out, or why they cannot.
-  virtual int reach(const Way& way) = 0;
+  virtual int reach(const PeerPath& peer_path) = 0;
   // Unreliable.
-  virtual void send(const Way& way, const Mad& mad) = 0;
+  virtual void send(const PeerPath& peer_path, const Mad& mad) = 0;
   // A channel that had no events has one.
   virtual void wake(uint32_t channel) = 0;
 

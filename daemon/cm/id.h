@@ -28,7 +28,7 @@ struct Id {
   bool holds_port = false;
   wire::Gid bound{};  // what was asked for, which may be a wildcard
   Endpoint local{}, remote{};
-  std::optional<Way> way{};  // with only its own end, if the id is merely bound to a device
+  std::optional<PeerPath> peer_path{};  // with only its own end, if the id is merely bound to a device
   bool address_lost = false;
   Time resolve_by{};
   uint8_t mtu = 0;

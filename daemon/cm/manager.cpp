@@ -30,7 +30,7 @@ Manager::Manager(Host& host, uint64_t seed, const Limits& limits)
     : host_(host), limits_(limits), agent_(host, *this, seed, limits.lingering), ports_(seed % 65521) {}
 
 Time Manager::next_deadline() const {
-  return std::min({agent_.next_deadline(), lobby_.next_deadline(), next_resolving_});
+  return std::min({agent_.next_deadline(), early_requests_.next_deadline(), next_resolving_});
 }
 
 std::vector<int> Manager::clients() const {
@@ -85,7 +85,7 @@ ipc::Handle Manager::serve(const Caller& caller, const ipc::CmCreateId& request)
 ipc::CmEmptied Manager::serve(const Caller& caller, const ipc::CmDestroyId& request) {
   Id& id = id_of(caller, request.id);
   Channel& channel = channels_.at(id.channel);
-  if (id.stage == Stage::kListening) lobby_.note_closing(id.local.port, now_);
+  if (id.stage == Stage::kListening) early_requests_.note_closing(id.local.port, now_);
   take_events(id);
   destroy(id);
   return settle(channel);

@@ -36,7 +36,7 @@ class Manager : private Owners {
 
   void advance(Time now);
   Time next_deadline() const;
-  void receive(const Way& back, const Mad& mad);
+  void receive(const PeerPath& back, const Mad& mad);
   void devices_changed();
   // Destroys all that a client has, which tells its peers. Gives the channels that went.
   std::vector<uint32_t> remove_client(int client);
@@ -94,7 +94,7 @@ class Manager : private Owners {
 
   std::optional<uint32_t> device_with(const wire::Gid& ip, uint32_t scope) const;
   void bind(Id& id, const wire::Gid& ip, uint16_t port, uint32_t scope);
-  std::optional<Way> choose_way(const Id& id, const wire::Gid& destination, uint32_t scope);
+  std::optional<PeerPath> choose_way(const Id& id, const wire::Gid& destination, uint32_t scope);
   // Returns false while the answer is not known yet.
   bool try_resolving(Id& id);
   ipc::CmRoute route_of(const Id& id) const;
@@ -109,7 +109,7 @@ class Manager : private Owners {
   const Limits limits_;
   Agent agent_;
   Ports ports_;
-  Lobby lobby_;
+  EarlyRequests early_requests_;
   Time now_{}, next_resolving_ = kNever;
   uint32_t last_handle_ = 0;
   size_t unread_ = 0;

@@ -44,7 +44,7 @@ ipc::CmRoute Manager::serve(const Caller& caller, const ipc::CmListen& request) 
   id.stage = Stage::kListening;
   id.backlog = request.backlog > 0 ? std::min<size_t>(request.backlog, limits_.backlog) : limits_.backlog;
   const uint64_t service = service_id(id.port_space, id.local.port);
-  for (const auto& early : lobby_.take([&](const auto& one) { return one.service == service; })) {
+  for (const auto& early : early_requests_.take([&](const auto& one) { return one.service == service; })) {
     agent_.receive(early.back, early.mad);
   }
   return route_of(id);
@@ -58,19 +58,20 @@ ipc::CmRoute Manager::serve(const Caller& caller, const ipc::CmResolveAddress& r
   ipc::require(id.stage == Stage::kIdle || id.bound.is_ipv4() == destination.is_ipv4() || id.bound.empty(), EINVAL,
                "the source and the destination are of different address families");
   require_room_for_event(id);
-  const std::optional<Way> way = choose_way(id, destination, request.destination.scope);
-  if (!way && request.probe != 0) throw ipc::Error(ENETUNREACH, "no device has a route to " + to_text(destination));
+  const std::optional<PeerPath> peer_path = choose_way(id, destination, request.destination.scope);
+  if (!peer_path && request.probe != 0)
+    throw ipc::Error(ENETUNREACH, "no device has a route to " + to_text(destination));
   if (id.stage == Stage::kIdle) bind(id, wildcard_like(destination), 0, 0);
   id.remote = {destination, request.destination.port};
-  if (!way) {
+  if (!peer_path) {
     raise(id, RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH);
     return route_of(id);
   }
-  id.way = way;
-  id.way->flow_label = flow_label_for(id.local.port, id.remote.port);
+  id.peer_path = peer_path;
+  id.peer_path->flow_label = flow_label_for(id.local.port, id.remote.port);
   // Between loopback addresses, frames go from a device's address to itself and only the request names the real ones.
-  if (way->remote == destination) {
-    id.local.ip = way->local;
+  if (peer_path->remote == destination) {
+    id.local.ip = peer_path->local;
   } else if (is_wildcard(id.bound)) {
     id.local.ip = destination;
   }
@@ -88,7 +89,7 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmResolveRoute& reques
   ipc::require(id.stage == Stage::kAddressResolved, EINVAL, "resolve the address first, and the route only once");
   require_room_for_event(id);
   id.stage = Stage::kRouteResolved;
-  id.mtu = host_.devices()[id.way->device].mtu;
+  id.mtu = host_.devices()[id.peer_path->device].mtu;
   raise(id, RDMA_CM_EVENT_ROUTE_RESOLVED);
   return {};
 }
@@ -97,10 +98,11 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmJoin& request) {
   Id& id = id_of(caller, request.id);
   const wire::Gid group{request.group};
   ipc::require(id.type == IBV_QPT_UD, EINVAL, "only a UD id can join a group");
-  ipc::require(id.way && id.stage != Stage::kResolving, EINVAL,
+  ipc::require(id.peer_path && id.stage != Stage::kResolving, EINVAL,
                "bind the id to a device, or resolve an address, first");
   ipc::require(group.is_multicast(), EINVAL, "that is not a multicast address");
-  ipc::require(group.is_ipv4() == id.way->local.is_ipv4(), EINVAL, "the id and the group are of different families");
+  ipc::require(group.is_ipv4() == id.peer_path->local.is_ipv4(), EINVAL,
+               "the id and the group are of different families");
   require_room_for_event(id);
   ipc::CmEvent event{};
   event.type = RDMA_CM_EVENT_MULTICAST_JOIN;
@@ -114,7 +116,7 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmJoin& request) {
 void Manager::advance(Time now) {
   now_ = now;
   agent_.advance(now);
-  for (const auto& late : lobby_.take([&](const auto& one) { return one.until <= now; }))
+  for (const auto& late : early_requests_.take([&](const auto& one) { return one.until <= now; }))
     agent_.receive(late.back, late.mad);
   if (now < next_resolving_) return;
   std::erase_if(resolving_, [&](uint32_t handle) { return try_resolving(ids_.at(handle)); });
@@ -124,7 +126,8 @@ void Manager::advance(Time now) {
 
 void Manager::devices_changed() {
   for (auto& [handle, id] : ids_) {
-    if (!id.way || id.address_lost || host_.devices()[id.way->device].index_of(id.way->local)) continue;
+    if (!id.peer_path || id.address_lost || host_.devices()[id.peer_path->device].index_of(id.peer_path->local))
+      continue;
     id.address_lost = true;
     raise(id, RDMA_CM_EVENT_ADDR_CHANGE);
   }
@@ -146,16 +149,17 @@ void Manager::bind(Id& id, const wire::Gid& ip, uint16_t port, uint32_t scope) {
   id.local = {ip, ports_.bind(id.port_space, port, binding_of(id))};
   id.holds_port = true;
   id.stage = Stage::kBound;
-  if (device) id.way = Way{*device, ip};
+  if (device) id.peer_path = PeerPath{*device, ip};
   // Linux gives a loopback address no device, and pyverbs then crashes. But libfabric binds one with no port to ask
   // for every device, and given one it would tell its peers to connect to 127.0.0.1.
-  if (!device && is_loopback(ip) && (port != 0 || id.type == IBV_QPT_UD)) id.way = choose_way(id, ip, 0);
+  if (!device && is_loopback(ip) && (port != 0 || id.type == IBV_QPT_UD)) id.peer_path = choose_way(id, ip, 0);
 }
 
-std::optional<Way> Manager::choose_way(const Id& id, const wire::Gid& destination, uint32_t scope) {
+std::optional<PeerPath> Manager::choose_way(const Id& id, const wire::Gid& destination, uint32_t scope) {
   const bool to_self = is_loopback(destination) && !device_with(destination, 0);
-  if (id.way) return Way{id.way->device, id.way->local, to_self ? id.way->local : destination};
-  if (!to_self && !(is_link_local(destination) && scope != 0)) return host_.way_to(destination);
+  if (id.peer_path)
+    return PeerPath{id.peer_path->device, id.peer_path->local, to_self ? id.peer_path->local : destination};
+  if (!to_self && !(is_link_local(destination) && scope != 0)) return host_.peer_path_to(destination);
   const std::vector<Device>& devices = host_.devices();
   for (uint32_t number = 0; number < devices.size(); number++) {
     const Device& device = devices[number];
@@ -165,13 +169,13 @@ std::optional<Way> Manager::choose_way(const Id& id, const wire::Gid& destinatio
       const auto any = std::ranges::find_if_not(device.gids, &wire::Gid::empty);
       if (any != device.gids.end()) source = *any;
     }
-    if (source) return Way{number, *source, to_self ? *source : destination};
+    if (source) return PeerPath{number, *source, to_self ? *source : destination};
   }
   return std::nullopt;
 }
 
 bool Manager::try_resolving(Id& id) {
-  const int error = host_.reach(*id.way);
+  const int error = host_.reach(*id.peer_path);
   if (error == EINPROGRESS && now_ < id.resolve_by) return false;
   if (error == 0) {
     id.stage = Stage::kAddressResolved;
@@ -181,7 +185,7 @@ bool Manager::try_resolving(Id& id) {
   // As it was when bound, so that the program can try again.
   id.stage = Stage::kBound;
   id.local.ip = id.bound;
-  if (id.way->local != id.bound) id.way.reset();
+  if (id.peer_path->local != id.bound) id.peer_path.reset();
   raise(id, RDMA_CM_EVENT_ADDR_ERROR, error == EINPROGRESS ? -ETIMEDOUT : -error);
   return true;
 }
@@ -191,18 +195,18 @@ ipc::CmRoute Manager::route_of(const Id& id) const {
   route.device = ipc::kNoDevice;
   route.local = {id.local.ip.bytes, id.local.port, 0, 0};
   route.remote = {id.remote.ip.bytes, id.remote.port, 0, 0};
-  if (!id.way) return route;
-  const Device& device = host_.devices()[id.way->device];
+  if (!id.peer_path) return route;
+  const Device& device = host_.devices()[id.peer_path->device];
   if (is_link_local(id.local.ip)) route.local.scope = device.ifindex;
   if (is_link_local(id.remote.ip)) route.remote.scope = device.ifindex;
   // A program is given its device with the event that says the address is resolved.
-  if (id.stage != Stage::kResolving) route.device = id.way->device;
-  route.local_gid = id.way->local.bytes;
-  route.remote_gid = id.way->remote.bytes;
-  route.flow_label = id.way->flow_label;
-  route.gid_index = device.index_of(id.way->local).value_or(0);
+  if (id.stage != Stage::kResolving) route.device = id.peer_path->device;
+  route.local_gid = id.peer_path->local.bytes;
+  route.remote_gid = id.peer_path->remote.bytes;
+  route.flow_label = id.peer_path->flow_label;
+  route.gid_index = device.index_of(id.peer_path->local).value_or(0);
   route.traffic_class = id.traffic_class;
-  route.hop_limit = id.way->hop_limit;
+  route.hop_limit = id.peer_path->hop_limit;
   route.ack_timeout = id.ack_timeout.value_or(kAckTimeout);
   route.mtu = id.mtu;
   return route;

@@ -55,9 +55,9 @@ ipc::CmEvent event_from(rdma_cm_event_type type, const Message& message) {
 
 ipc::CmQpAttributes Manager::serve(const Caller& caller, const ipc::CmQueryQp& request) {
   const Id& id = id_of(caller, request.id);
-  ipc::require(id.way.has_value(), EINVAL, "the id has no device yet");
+  ipc::require(id.peer_path.has_value(), EINVAL, "the id has no device yet");
   ipc::CmQpAttributes result = qp_attributes(request.state, id.type, id.connection != 0 ? &connection_of(id) : nullptr,
-                                             host_.devices()[id.way->device]);
+                                             host_.devices()[id.peer_path->device]);
   if ((result.mask & IBV_QP_TIMEOUT) != 0)
     result.attributes.timeout = id.ack_timeout.value_or(result.attributes.timeout);
   return result;
@@ -66,7 +66,7 @@ ipc::CmQpAttributes Manager::serve(const Caller& caller, const ipc::CmQueryQp& r
 ipc::Done Manager::serve(const Caller& caller, const ipc::CmConnect& request) {
   Id& id = id_of(caller, request.id);
   ipc::require(id.stage == Stage::kRouteResolved, EINVAL, "resolve the route first, and connect only once");
-  ipc::require(!id.way->remote.is_multicast(), EINVAL, "a multicast group is joined, not connected to");
+  ipc::require(!id.peer_path->remote.is_multicast(), EINVAL, "a multicast group is joined, not connected to");
   Message message = message_from(id.type == IBV_QPT_UD ? Kind::kSidrReq : Kind::kReq, request.parameters);
   require_unclaimed_qp(id, message.qpn);
   write_ip_header(message, {id.local.ip, id.remote.ip, id.local.port});
@@ -74,8 +74,8 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmConnect& request) {
   message.transport = id.type == IBV_QPT_UC ? kTransportUc : kTransportRc;
   message.mtu = id.mtu;
   message.ack_timeout = id.ack_timeout.value_or(kAckTimeout);
-  id.way->traffic_class = id.traffic_class;
-  id.connection = agent_.connect(id.handle, *id.way, message).local_id;
+  id.peer_path->traffic_class = id.traffic_class;
+  id.connection = agent_.connect(id.handle, *id.peer_path, message).local_id;
   id.stage = Stage::kConnecting;
   return {};
 }
@@ -121,15 +121,16 @@ Connection& Manager::connection_of(const Id& id) {
 // A peer that hears of one QP twice ends the older connection, so naming another user's QP would be a way to end it.
 void Manager::require_unclaimed_qp(const Id& id, uint32_t qpn) const {
   if (id.type == IBV_QPT_UD) return;
-  for (const Connection* other : agent_.users_of(id.way->device, qpn)) {
+  for (const Connection* other : agent_.users_of(id.peer_path->device, qpn)) {
     ipc::require(other->owner == 0 || clients_.at(ids_.at(other->owner).client).user == clients_.at(id.client).user,
                  EPERM, "another user's connection has that QP number");
   }
 }
 
-void Manager::receive(const Way& back, const Mad& mad) {
+void Manager::receive(const PeerPath& back, const Mad& mad) {
   const std::optional<Message> message = decode(mad);
-  if (!message || !is_early(*message) || !lobby_.hold(back, mad, message->service, now_)) agent_.receive(back, mad);
+  if (!message || !is_early(*message) || !early_requests_.hold(back, mad, message->service, now_))
+    agent_.receive(back, mad);
 }
 
 bool Manager::is_early(const Message& request) const {
@@ -137,20 +138,22 @@ bool Manager::is_early(const Message& request) const {
   const std::optional<IpHeader> header = read_ip_header(request);
   return header && !ports_.listener(request.service, header->destination) &&
          (ports_.is_bound(request.service, header->destination) ||
-          lobby_.has_just_closed(request.service & 0xFFFF, now_));
+          early_requests_.has_just_closed(request.service & 0xFFFF, now_));
 }
 
 Owners::Admission Manager::admit(const Connection& connection, const Message& request) {
-  const Way& way = connection.way;
+  const PeerPath& peer_path = connection.peer_path;
   const std::optional<IpHeader> header = read_ip_header(request);
   if (!header) return {.refusal = kInvalidService};
   // The header must not claim an address that the request did not come to, nor come from outside to a loopback one.
-  const bool from_self = way.local == way.remote && is_loopback(header->destination);
-  if (!from_self && !host_.devices()[way.device].index_of(header->destination)) return {.refusal = kInvalidService};
+  const bool from_self = peer_path.local == peer_path.remote && is_loopback(header->destination);
+  if (!from_self && !host_.devices()[peer_path.device].index_of(header->destination))
+    return {.refusal = kInvalidService};
   const std::optional<uint32_t> handle = ports_.listener(request.service, header->destination);
   if (!handle) return {.refusal = kInvalidService};
   Id& listener = ids_.at(*handle);
-  if (is_link_local(listener.bound) && listener.way->device != way.device) return {.refusal = kInvalidService};
+  if (is_link_local(listener.bound) && listener.peer_path->device != peer_path.device)
+    return {.refusal = kInvalidService};
   if (listener.type != connection.type) return {.refusal = kConsumer};
   if (listener.unclaimed.size() >= listener.backlog) return {};
   if (clients_.at(listener.client).ids >= limits_.ids.client || ids_.size() >= limits_.ids.daemon) {
@@ -161,9 +164,9 @@ Owners::Admission Manager::admit(const Connection& connection, const Message& re
   id.stage = Stage::kConnecting;
   id.local = {header->destination, listener.local.port};
   id.remote = {header->source, header->source_port};
-  id.way = way;
-  id.traffic_class = way.traffic_class;
-  id.mtu = connection.type == IBV_QPT_UD ? host_.devices()[way.device].mtu : connection.mtu;
+  id.peer_path = peer_path;
+  id.traffic_class = peer_path.traffic_class;
+  id.mtu = connection.type == IBV_QPT_UD ? host_.devices()[peer_path.device].mtu : connection.mtu;
   id.connection = connection.local_id;
   id.listener = listener.handle;
   listener.unclaimed.insert(id.handle);

@@ -21,10 +21,11 @@ uint32_t for_init(ibv_qp_attr& out, ibv_qp_type type, const Connection* connecti
 }
 
 uint32_t for_rtr(ibv_qp_attr& out, const Connection& connection, const Device& device) {
-  const Way& way = connection.way;
-  const std::optional<uint8_t> gid_index = device.index_of(way.local);
+  const PeerPath& peer_path = connection.peer_path;
+  const std::optional<uint8_t> gid_index = device.index_of(peer_path.local);
   if (!gid_index) throw ipc::Error(EADDRNOTAVAIL, "the device no longer has the connection's address");
-  out.ah_attr.grh = {std::bit_cast<ibv_gid>(way.remote), way.flow_label, *gid_index, way.hop_limit, way.traffic_class};
+  out.ah_attr.grh = {std::bit_cast<ibv_gid>(peer_path.remote), peer_path.flow_label, *gid_index, peer_path.hop_limit,
+                     peer_path.traffic_class};
   out.ah_attr.is_global = 1;
   out.ah_attr.port_num = 1;
   out.path_mtu = static_cast<ibv_mtu>(connection.mtu);

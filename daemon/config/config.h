@@ -8,7 +8,7 @@
 
 namespace roced {
 
-struct Config : control::NicSettings {
+struct Config : control::SharedSettings {
   server::SocketAccess socket_access;
   std::optional<server::Account> user;  // whom to become once the ports are open
   std::string log_level = "info";

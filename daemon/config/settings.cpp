@@ -156,7 +156,7 @@ std::vector<Setting> port_settings() {
 
 // A number that `parse` reads, stored at `member` of the `part` of the configuration.
 template <class Part, class Value, class Parse>
-Setting quantity(Text name, Text value_name, Part control::NicSettings::*part, Value Part::*member, Parse parse,
+Setting quantity(Text name, Text value_name, Part control::SharedSettings::*part, Value Part::*member, Parse parse,
                  const char* least, Text example, Text help) {
   const auto apply = [=](Config& config, Text text) {
     if (parse(text) < parse(least)) throw std::invalid_argument("'" + text + "' is too small; give at least " + least);

@@ -10,23 +10,23 @@ constexpr cm::Time kNextHopInterval = 2ms, kNextHopPatience = 3s;
 
 }  // namespace
 
-int CmOutbox::find_path(const cm::Way& way, transport::Path& path) {
-  const net::Device& device = nic_.network.devices().at(way.device);
-  const auto* gid = std::ranges::find(device.gids, way.local);
+int CmOutbox::find_path(const cm::PeerPath& peer_path, transport::Path& path) {
+  const net::Device& device = shared_.network.devices().at(peer_path.device);
+  const auto* gid = std::ranges::find(device.gids, peer_path.local);
   if (gid == device.gids.end()) return EADDRNOTAVAIL;
   const auto index = static_cast<uint8_t>(gid - device.gids.begin());
   try {
-    path = nic_.network.find_path(
-        device, {std::bit_cast<ibv_gid>(way.remote), way.flow_label, index, way.hop_limit, way.traffic_class});
+    path = shared_.network.find_path(device, {std::bit_cast<ibv_gid>(peer_path.remote), peer_path.flow_label, index,
+                                              peer_path.hop_limit, peer_path.traffic_class});
     return 0;
   } catch (const ipc::Error& error) {
     return error.code();
   }
 }
 
-void CmOutbox::add(const cm::Way& way, const cm::Mad& mad, cm::Time now) {
+void CmOutbox::add(const cm::PeerPath& peer_path, const cm::Mad& mad, cm::Time now) {
   if (ready_.size() < kMaxReadyLetters) {
-    ready_.push_back({way, mad, now});
+    ready_.push_back({peer_path, mad, now});
   } else {
     dropped_++;
   }
@@ -34,7 +34,7 @@ void CmOutbox::add(const cm::Way& way, const cm::Mad& mad, cm::Time now) {
 
 cm::Time CmOutbox::flush(cm::Time now) {
   if (!waiting_.empty() && now >= next_retry_) {
-    for (const Letter& letter : std::exchange(waiting_, {})) post(letter, now);
+    for (const PendingMad& pending : std::exchange(waiting_, {})) post(pending, now);
     next_retry_ = now + kNextHopInterval * int64_t(1 + waiting_.size() / 64);
   }
   for (size_t count = 0; count < kLettersAtOnce && !ready_.empty(); count++) {
@@ -45,13 +45,13 @@ cm::Time CmOutbox::flush(cm::Time now) {
   return waiting_.empty() ? cm::kNever : next_retry_;
 }
 
-void CmOutbox::post(const Letter& letter, cm::Time now) {
+void CmOutbox::post(const PendingMad& pending, cm::Time now) {
   transport::Path path{};
-  const int error = find_path(letter.way, path);
+  const int error = find_path(pending.peer_path, path);
   if (error == 0) {
-    nic_.management.send(path, letter.mad);
-  } else if (error == EINPROGRESS && now < letter.added + kNextHopPatience && waiting_.size() < kMaxWaitingLetters) {
-    waiting_.push_back(letter);
+    shared_.management.send(path, pending.mad);
+  } else if (error == EINPROGRESS && now < pending.added + kNextHopPatience && waiting_.size() < kMaxWaitingLetters) {
+    waiting_.push_back(pending);
   } else {
     dropped_++;
   }

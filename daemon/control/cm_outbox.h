@@ -12,11 +12,11 @@ namespace roced::control {
 // found. One that finds no room is dropped, like one lost on the wire.
 class CmOutbox {
  public:
-  explicit CmOutbox(Nic& nic) : nic_(nic) {}
+  explicit CmOutbox(SharedState& shared) : shared_(shared) {}
 
   // 0, having filled in `path`, or why there is none.
-  int find_path(const cm::Way& way, transport::Path& path);
-  void add(const cm::Way& way, const cm::Mad& mad, cm::Time now);
+  int find_path(const cm::PeerPath& peer_path, transport::Path& path);
+  void add(const cm::PeerPath& peer_path, const cm::Mad& mad, cm::Time now);
   // Returns when it should be called again.
   cm::Time flush(cm::Time now);
 
@@ -24,16 +24,16 @@ class CmOutbox {
   uint64_t dropped() const { return dropped_; }
 
  private:
-  struct Letter {
-    cm::Way way;
+  struct PendingMad {
+    cm::PeerPath peer_path;
     cm::Mad mad;
     cm::Time added;
   };
 
-  void post(const Letter& letter, cm::Time now);
+  void post(const PendingMad& pending, cm::Time now);
 
-  Nic& nic_;
-  std::deque<Letter> ready_, waiting_;
+  SharedState& shared_;
+  std::deque<PendingMad> ready_, waiting_;
   cm::Time next_retry_{};
   uint64_t dropped_ = 0;
 };

@@ -21,12 +21,12 @@ ipc::Message serve_one_of(cm::Manager& manager, const cm::Caller& caller, const 
 
 }  // namespace
 
-CmService::CmService(Nic& nic)
-    : nic_(nic),
+CmService::CmService(SharedState& shared)
+    : shared_(shared),
       epoll_(ipc::make_epoll()),
       timer_(ipc::make_timer()),
       manager_(*this, boost::endian::load_big_u64(keys::random_secret().data())) {
-  for (const int fd : {timer_.get(), nic_.management.fd()}) {
+  for (const int fd : {timer_.get(), shared_.management.fd()}) {
     epoll_event event{EPOLLIN, {}};
     if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) ipc::throw_errno("epoll_ctl");
   }
@@ -41,7 +41,7 @@ CmService::~CmService() {
 void CmService::run() {
   if (uint64_t expirations = 0; read(timer_.get(), &expirations, sizeof expirations) > 0) armed_for_ = cm::kNever;
   read_clock();
-  nic_.management.receive([&](const Management::Datagram& datagram) {
+  shared_.management.receive([&](const Management::Datagram& datagram) {
     manager_.receive({datagram.device, datagram.destination, datagram.source}, datagram.mad);
   });
   flush();
@@ -98,23 +98,23 @@ void CmService::wake(uint32_t channel) {
   ::send(channel_sockets_.at(channel).get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-std::optional<cm::Way> CmService::way_to(const wire::Gid& destination) {
-  const std::optional<net::Network::Source> source = nic_.network.source_for(destination);
+std::optional<cm::PeerPath> CmService::peer_path_to(const wire::Gid& destination) {
+  const std::optional<net::Network::Source> source = shared_.network.source_for(destination);
   if (!source) return std::nullopt;
-  return cm::Way{source->device, nic_.network.devices()[source->device].gids[source->gid_index], destination};
+  return cm::PeerPath{source->device, shared_.network.devices()[source->device].gids[source->gid_index], destination};
 }
 
-int CmService::reach(const cm::Way& way) {
+int CmService::reach(const cm::PeerPath& peer_path) {
   transport::Path path{};
-  return devices_[way.device].up ? outbox_.find_path(way, path) : ENETDOWN;
+  return devices_[peer_path.device].up ? outbox_.find_path(peer_path, path) : ENETDOWN;
 }
 
 void CmService::copy_devices() {
   devices_.clear();
-  for (const net::Device& device : nic_.network.devices()) {
+  for (const net::Device& device : shared_.network.devices()) {
     devices_.push_back({boost::endian::big_to_native(device.guid),
                         static_cast<uint8_t>(device.mtu),
-                        nic_.is_up(device),
+                        shared_.is_up(device),
                         device.ifindex,
                         {device.gids.begin(), device.gids.end()}});
   }

@@ -9,7 +9,7 @@ namespace roced::control {
 // The connection manager as clients reach it: its clock, its wire and its descriptors. For the control thread.
 class CmService : private cm::Host {
  public:
-  explicit CmService(Nic& nic);
+  explicit CmService(SharedState& shared);
   CmService(const CmService&) = delete;
   CmService& operator=(const CmService&) = delete;
   // Tells the peers of every connection that it is over, and does not wait for their answers.
@@ -31,9 +31,9 @@ class CmService : private cm::Host {
 
  private:
   const std::vector<cm::Device>& devices() const override { return devices_; }
-  std::optional<cm::Way> way_to(const wire::Gid& destination) override;
-  int reach(const cm::Way& way) override;
-  void send(const cm::Way& way, const cm::Mad& mad) override { outbox_.add(way, mad, now_); }
+  std::optional<cm::PeerPath> peer_path_to(const wire::Gid& destination) override;
+  int reach(const cm::PeerPath& peer_path) override;
+  void send(const cm::PeerPath& peer_path, const cm::Mad& mad) override { outbox_.add(peer_path, mad, now_); }
   void wake(uint32_t channel) override;
 
   ipc::Message dispatch(const cm::Caller& caller, const ipc::Message& request);
@@ -43,12 +43,12 @@ class CmService : private cm::Host {
   void read_clock();
   void flush();
 
-  Nic& nic_;
+  SharedState& shared_;
   ipc::Fd epoll_, timer_;
   cm::Time now_{}, armed_for_ = cm::kNever;
   std::vector<cm::Device> devices_;
   std::unordered_map<uint32_t, ipc::Fd> channel_sockets_;
-  CmOutbox outbox_{nic_};
+  CmOutbox outbox_{shared_};
   cm::Manager manager_;
 };
 

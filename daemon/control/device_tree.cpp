@@ -64,7 +64,8 @@ void describe_device(TreeFiles& files, const net::Device& device, bool up) {
 
 }  // namespace
 
-DeviceTree::DeviceTree(const Nic& nic, const std::string& socket) : nic_(nic), root_(socket + ipc::kDeviceTreeSuffix) {}
+DeviceTree::DeviceTree(const SharedState& shared, const std::string& socket)
+    : shared_(shared), root_(socket + ipc::kDeviceTreeSuffix) {}
 
 DeviceTree::~DeviceTree() {
   std::error_code ignored;
@@ -90,7 +91,7 @@ void DeviceTree::create() {
     }
   }
   // UCX wants a character device that it could read and write.
-  for (const net::Device& device : nic_.network.devices()) {
+  for (const net::Device& device : shared_.network.devices()) {
     fs::create_symlink("/dev/null", root_ / "dev/infiniband" / device.name);
   }
 }
@@ -103,7 +104,7 @@ void DeviceTree::update() {
     return spdlog::warn("programs that look in sysfs will not find the devices: {}", error.what());
   }
   TreeFiles wanted;
-  for (const net::Device& device : nic_.network.devices()) describe_device(wanted, device, nic_.is_up(device));
+  for (const net::Device& device : shared_.network.devices()) describe_device(wanted, device, shared_.is_up(device));
   try {
     for (const auto& [name, text] : files_) {
       if (wanted.contains(name)) continue;

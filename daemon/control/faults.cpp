@@ -3,17 +3,17 @@
 namespace roced::control {
 namespace {
 
-void impair_device(Nic& nic, uint32_t device) {
-  const Nic::Injected& injected = nic.injected[device];
+void impair_device(SharedState& shared, uint32_t device) {
+  const SharedState::Injected& injected = shared.injected[device];
   const ipc::Faults faults = injected.link_down ? ipc::Faults{.drop = 1} : injected.faults;
   const auto line = std::make_shared<worker::Impairment::Line::element_type>();
-  for (uint32_t number = 0; number < nic.workers.size(); number++) {
+  for (uint32_t number = 0; number < shared.workers.size(); number++) {
     for (const uint32_t link : {transport::wire_link(device), transport::loopback_link(device)}) {
       auto impairment =
           faults.any() ? std::make_unique<worker::Impairment>(faults, link * ipc::kMaxWorkers + number, line) : nullptr;
-      nic.workers[number]->call([&](WorkerState state) {
-        state.output.swap_impairment(link, impairment);
-        state.intake.set_cut(link, injected.link_down);
+      shared.workers[number]->call([&](WorkerState state) {
+        state.tx_path.swap_impairment(link, impairment);
+        state.rx_path.set_cut(link, injected.link_down);
       });
     }
   }
@@ -29,22 +29,22 @@ ipc::Done inject(const Daemon& daemon, const ipc::SetFaults& request) {
   ipc::require(faults.delay_ns <= ipc::Faults::kLongestDelayNs, EINVAL, "the delay must be at most 10s");
   ipc::require(faults.bits_per_second == 0 || faults.bits_per_second >= ipc::Faults::kLowestRate, EINVAL,
                "the rate must be at least 1kbit");
-  daemon.nic.injected[daemon.nic.device(request.device).number].faults = faults;
-  impair_device(daemon.nic, request.device);
+  daemon.shared.injected[daemon.shared.device(request.device).number].faults = faults;
+  impair_device(daemon.shared, request.device);
   return {};
 }
 
 ipc::Done inject(const Daemon& daemon, const ipc::SetLink& request) {
-  const net::Device& device = daemon.nic.device(request.device);
-  const bool was_up = daemon.nic.is_up(device);
-  daemon.nic.injected[device.number].link_down = request.up == 0;
-  impair_device(daemon.nic, device.number);
-  if (daemon.nic.is_up(device) != was_up) daemon.follow({.device = device.number, .port = true});
+  const net::Device& device = daemon.shared.device(request.device);
+  const bool was_up = daemon.shared.is_up(device);
+  daemon.shared.injected[device.number].link_down = request.up == 0;
+  impair_device(daemon.shared, device.number);
+  if (daemon.shared.is_up(device) != was_up) daemon.follow({.device = device.number, .port = true});
   return {};
 }
 
 ipc::Done inject(const Daemon& daemon, const ipc::FailQp& request) {
-  const net::Device& device = daemon.nic.device(request.device);
+  const net::Device& device = daemon.shared.device(request.device);
   for (const auto& [socket, client] : daemon.clients) {
     if (client.context && &client.context->device == &device && client.context->qps.fail(wire::Qpn{request.qpn}))
       return {};

@@ -39,7 +39,7 @@ void Management::send(transport::Path path, std::span<const uint8_t, kMadBytes> 
                               .qkey = kQkey,
                               .source = wire::kManagementQpn};
   std::vector<uint8_t> frame(wire::kMaxFrame);
-  const wire::Draft draft = wire::write_headers(frame.data(), wire::Envelope(path.route), headers, kMadBytes);
+  const wire::Draft draft = wire::write_headers(frame.data(), wire::OuterHeaders(path.route), headers, kMadBytes);
   std::ranges::copy(mad, draft.payload);
   frame.resize(draft.frame_bytes);
   workers_.front()->call([&](worker::Worker::State state) { state.scheduler.send(path.link, std::move(frame)); });

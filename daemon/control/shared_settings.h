@@ -10,7 +10,7 @@
 
 namespace roced::control {
 
-struct NicSettings {
+struct SharedSettings {
   std::string socket;
   std::vector<unsigned> cores;  // empty: one worker that is not pinned
   worker::Idle idle = worker::Idle::kSleep;

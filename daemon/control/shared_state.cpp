@@ -8,16 +8,16 @@
 
 namespace roced::control {
 
-Nic::Nic(const NicSettings& config)
+SharedState::SharedState(const SharedSettings& config)
     : protection(config.protection),
       idle(config.idle),
       congestion(config.dcqcn ? std::optional(config.congestion) : std::nullopt),
-      network(config.network, config.workers(), worker::Exchange::frames_held(config.workers())),
+      network(config.network, config.workers(), worker::HandOffQueues::frames_held(config.workers())),
       device_tree(*this, config.socket),
       keys(config.workers(), keys::random_secret(), config.strict_keys),
       refusal_log(config.workers() + 1),
-      recorder(keys, refusal_log.listener(config.workers())),
-      exchange(config.workers()),
+      key_events(keys, refusal_log.listener(config.workers())),
+      hand_off_queues(config.workers()),
       management(config.workers(), workers),
       qp_numbers(config.workers()),
       stall_alarm(std::make_shared<ipc::Fd>(ipc::make_eventfd())) {
@@ -28,14 +28,14 @@ Nic::Nic(const NicSettings& config)
                                                                {core, protection.copy_timeout, stall_alarm},
                                                                idle,
                                                                keys,
-                                                               exchange,
+                                                               hand_off_queues,
                                                                network.queues_for(number),
                                                                refusal_log.listener(number),
                                                                management.handler(number)}));
   }
 }
 
-void Nic::await_revocation() {
+void SharedState::await_revocation() {
   // A running worker answers within a burst. One that takes longer may be waiting for this very core.
   constexpr std::chrono::microseconds kSpin(20);
   const keys::Ticket ticket = keys.quiescence().begin();
@@ -45,28 +45,28 @@ void Nic::await_revocation() {
   }
 }
 
-void Nic::on_each_worker(const std::function<void(WorkerState)>& command) const {
+void SharedState::on_each_worker(const std::function<void(WorkerState)>& command) const {
   for (const auto& worker : workers) worker->call(command);
 }
 
-const net::Device& Nic::device(uint32_t number) const {
+const net::Device& SharedState::device(uint32_t number) const {
   ipc::require(number < network.devices().size(), ENODEV, "there is no such device");
   return network.devices()[number];
 }
 
-std::shared_ptr<memory::ClientUser> Nic::user(uid_t uid) {
+std::shared_ptr<memory::ClientUser> SharedState::user(uid_t uid) {
   std::shared_ptr<memory::ClientUser> found = users[uid].lock();
-  if (found && !found->condemned) return found;
+  if (found && !found->timed_out) return found;
   std::erase_if(users, [](const auto& item) { return item.second.expired(); });
   users[uid] = found = std::make_shared<memory::ClientUser>();
   return found;
 }
 
-std::vector<keys::Event> Nic::history(uint32_t index) {
+std::vector<keys::Event> SharedState::history(uint32_t index) {
   std::vector<keys::Event> events;
   events.reserve((workers.size() + 1) * keys::Journal::kDepth);
-  recorder.journal().collect(index, events);
-  on_each_worker([&](WorkerState state) { state.context.recorder.journal().collect(index, events); });
+  key_events.journal().collect(index, events);
+  on_each_worker([&](WorkerState state) { state.context.key_events.journal().collect(index, events); });
   keys::put_in_order(events);
   return events;
 }

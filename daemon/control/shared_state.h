@@ -19,13 +19,13 @@ namespace roced::control {
 using WorkerState = worker::Worker::State;
 
 // Everything that clients share. For the control thread.
-struct Nic {
+struct SharedState {
   struct Injected {
     ipc::Faults faults;
     bool link_down = false;
   };
 
-  explicit Nic(const NicSettings& config);
+  explicit SharedState(const SharedSettings& config);
 
   // Returns once no worker can move a byte through any key that was revoked before the call.
   void await_revocation();
@@ -49,12 +49,12 @@ struct Nic {
   DeviceTree device_tree;
   keys::Table keys;
   RefusalLog refusal_log;
-  keys::Recorder recorder;
-  worker::Exchange exchange;
+  keys::EventLog key_events;
+  worker::HandOffQueues hand_off_queues;
   Management management;
   QpNumbers qp_numbers;
   memory::AddressSpace::Usage mapped;
-  const std::shared_ptr<const ipc::Fd> stall_alarm;  // see worker::Carrier
+  const std::shared_ptr<const ipc::Fd> stall_alarm;  // see worker::RestartableThread
   EventBacklogs event_backlogs;
   std::map<uid_t, std::weak_ptr<memory::ClientUser>> users;
   uint64_t stalled_clients = 0;  // cut off because their memory held up a worker

@@ -11,10 +11,10 @@ namespace roced::keys {
 using RefusalCounts = std::array<uint64_t, static_cast<size_t>(Refusal::kCount)>;
 
 // Where one thread notes what it did to keys and what it refused.
-class Recorder {
+class EventLog {
  public:
   // The listener hears of every refusal, on the recording thread.
-  Recorder(const Table& table, std::function<void(const Event&)> listener)
+  EventLog(const Table& table, std::function<void(const Event&)> listener)
       : table_(table), listener_(std::move(listener)) {}
 
   void done(const Event& event) { journal_.record(event); }

@@ -11,7 +11,7 @@ namespace roced::memory {
 
 // Shared by the clients of one user whom the daemon does not trust, so that they cannot take turns to hold up a worker.
 struct ClientUser {
-  std::atomic<bool> condemned = false;  // with all those clients
+  std::atomic<bool> timed_out = false;  // with all those clients
 };
 
 // What the system calls that reach one client's memory need, and how they have fared. A call that is stuck shares in
@@ -21,23 +21,23 @@ class ClientProcess : public std::enable_shared_from_this<ClientProcess> {
   ClientProcess(ipc::Fd memory_file, ipc::Fd maps_file) : memory(std::move(memory_file)), maps(std::move(maps_file)) {}
 
   // A worker has given up waiting for a call. No later one is made.
-  void condemn() {
+  void mark_timed_out() {
     stuck_calls_++;
-    pass_sentence();
+    stop_transfers();
   }
   // Whether a call may be made. If not, the handler has run.
   bool admits_call() {
-    if (user && user->condemned && !condemned_) pass_sentence();
-    return !condemned_;
+    if (user && user->timed_out && !timed_out_) stop_transfers();
+    return !timed_out_;
   }
   void stuck_call_returned() { stuck_calls_--; }
   // `handler` runs on any thread, before that worker goes on. It may be empty.
-  void on_condemned(std::function<void()> handler) {
+  void on_timed_out(std::function<void()> handler) {
     const std::lock_guard lock(mutex_);
-    on_condemned_ = std::move(handler);
+    on_timed_out_ = std::move(handler);
   }
 
-  bool is_condemned() const { return condemned_ || (user && user->condemned); }
+  bool has_timed_out() const { return timed_out_ || (user && user->timed_out); }
   // While this holds, bytes may yet land in the client's memory.
   bool has_stuck_calls() const { return stuck_calls_ != 0; }
 
@@ -47,16 +47,16 @@ class ClientProcess : public std::enable_shared_from_this<ClientProcess> {
   std::shared_ptr<ClientUser> user;  // or null
 
  private:
-  void pass_sentence() {
+  void stop_transfers() {
     const std::lock_guard lock(mutex_);
-    if (on_condemned_ && !condemned_) on_condemned_();
-    condemned_ = true;
+    if (on_timed_out_ && !timed_out_) on_timed_out_();
+    timed_out_ = true;
   }
 
-  std::atomic<bool> condemned_ = false;
+  std::atomic<bool> timed_out_ = false;
   std::atomic<uint32_t> stuck_calls_ = 0;
   std::mutex mutex_;
-  std::function<void()> on_condemned_;
+  std::function<void()> on_timed_out_;
 };
 
 }  // namespace roced::memory

@@ -29,8 +29,8 @@ bool by_process_id(ClientProcess& client, const Transfer& transfer) {
 // Not inlined, so that no caller keeps the address of a thread's variable across a change of thread.
 [[gnu::noinline]] bool start(const Transfer& transfer) {
   ClientProcess* client = transfer.process.client;
-  if (client == nullptr || Escort::current == nullptr) return transfer.run();
-  return client->admits_call() && Escort::current->run(transfer);
+  if (client == nullptr || TransferRunner::current == nullptr) return transfer.run();
+  return client->admits_call() && TransferRunner::current->run(transfer);
 }
 
 }  // namespace

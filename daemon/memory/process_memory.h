@@ -41,16 +41,16 @@ struct Transfer {
 };
 
 // Runs a thread's transfers for it, and fails one that takes too long.
-class Escort {
+class TransferRunner {
  public:
   // Of the calling thread. With none, the thread runs its transfers itself.
-  static inline thread_local Escort* current = nullptr;
+  static inline thread_local TransferRunner* current = nullptr;
 
   // It may return on another thread.
   virtual bool run(const Transfer& transfer) = 0;
 
  protected:
-  ~Escort() = default;
+  ~TransferRunner() = default;
 };
 
 }  // namespace roced::memory

@@ -17,12 +17,12 @@ void Port::join(const wire::Gid& group) {
   if (groups_.contains(group)) return;
   subscribe(group, true);
   groups_.insert(group);
-  update_sieve();
+  update_receive_filter();
 }
 
 void Port::leave(const wire::Gid& group) {
   if (groups_.erase(group) == 0) return;
-  update_sieve();
+  update_receive_filter();
   subscribe(group, false);
 }
 
@@ -31,15 +31,15 @@ bool Port::take_path_change() {
   return std::exchange(routes_changed_, false) || neighbours_changed;
 }
 
-void Port::update_sieve() {
+void Port::update_receive_filter() {
   std::set<wire::Gid> addresses = groups_;
   addresses.insert(device_.gids.begin(), device_.gids.end());
   addresses.erase(wire::Gid{});
   admit({device_.mac, options_.vlan, {addresses.begin(), addresses.end()}});
 }
 
-void Port::admit(const Sieve& sieve) {
-  for (PortQueue& queue : queues_) queue.set_sieve(sieve);
+void Port::admit(const ReceiveFilter& receive_filter) {
+  for (PortQueue& queue : queues_) queue.set_receive_filter(receive_filter);
 }
 
 }  // namespace roced::net

@@ -53,8 +53,8 @@ class Port {
   virtual std::optional<wire::Mac> solicit(const wire::Gid& neighbour) = 0;
   virtual void subscribe(const wire::Gid& group, bool member) = 0;
   // Lets in frames for the device's present addresses and groups, and no others.
-  virtual void admit(const Sieve& sieve);
-  void update_sieve();
+  virtual void admit(const ReceiveFilter& receive_filter);
+  void update_receive_filter();
 
   const PortOptions options_;
   Device& device_;

@@ -21,7 +21,7 @@ void StandalonePort::set_mac(const wire::Mac& mac) {
   std::vector<wire::Gid> addresses(host_->addresses().size());
   std::ranges::transform(host_->addresses(), addresses.begin(), &Prefix::address);
   device_.set_addresses(addresses);
-  update_sieve();
+  update_receive_filter();
 }
 
 void StandalonePort::set_link(bool up) {

@@ -39,8 +39,8 @@ class alignas(ipc::kIsolated) Capture::Writer {
   uint64_t consumed_ = 0;  // as last read
 };
 
-// A worker has one tap, and only while something is being captured.
-class Capture::Fanout : public worker::Tap {
+// A worker has one capture hook, and only while something is being captured.
+class Capture::Fanout : public worker::CaptureHook {
  public:
   void add(control::WorkerState state, Writer& writer) {
     writers_.push_back(&writer);
@@ -58,25 +58,25 @@ class Capture::Fanout : public worker::Tap {
 
  private:
   void install(control::WorkerState state) {
-    Tap* tap = writers_.empty() ? nullptr : this;
-    state.intake.set_tap(tap);
-    state.output.set_tap(tap);
+    CaptureHook* capture_hook = writers_.empty() ? nullptr : this;
+    state.rx_path.set_capture_hook(capture_hook);
+    state.tx_path.set_capture_hook(capture_hook);
   }
 
   boost::container::static_vector<Writer*, ipc::kMaxCaptures> writers_;
 };
 
 Capture::Capture(const control::Daemon& daemon, const ipc::StartCapture& request, std::vector<ipc::Fd>& fds)
-    : nic_(daemon.nic) {
+    : shared_(daemon.shared) {
   using ipc::require;
-  nic_.device(request.device);
+  shared_.device(request.device);
   require(request.directions != 0 && request.directions <= (ipc::kCaptureIn | ipc::kCaptureOut), EINVAL,
           "the direction must be in, out or both");
   require(request.snap_length != 0 && request.snap_length <= ipc::kMostSnapLength, EINVAL,
           "the snap length must be from 1 to 65535");
   require(request.buffer_bytes >= ipc::kLeastCaptureBuffer && request.buffer_bytes <= ipc::kMostCaptureBuffer, EINVAL,
           "the buffer must be from 256KiB to 64MiB");
-  const auto workers = static_cast<uint32_t>(nic_.workers.size());
+  const auto workers = static_cast<uint32_t>(shared_.workers.size());
   const auto other = std::ranges::find_if(daemon.clients, [](const auto& item) { return !!item.second.capture; });
   taps_ = other != daemon.clients.end() ? other->second.capture->taps_ : std::make_shared<std::vector<Fanout>>(workers);
   require(taps_.use_count() <= ipc::kMaxCaptures, EBUSY, "the daemon has its limit of 4 captures");
@@ -89,13 +89,13 @@ Capture::Capture(const control::Daemon& daemon, const ipc::StartCapture& request
   for (uint32_t number = 0; number < workers; number++) {
     writers_.emplace_back(request, shape_.ring(memory_.data(), number));
   }
-  nic_.on_each_worker([this](control::WorkerState state) {
+  shared_.on_each_worker([this](control::WorkerState state) {
     (*taps_)[state.context.worker].add(state, writers_[state.context.worker]);
   });
 }
 
 Capture::~Capture() {
-  nic_.on_each_worker([this](control::WorkerState state) {
+  shared_.on_each_worker([this](control::WorkerState state) {
     (*taps_)[state.context.worker].remove(state, writers_[state.context.worker]);
   });
 }

@@ -20,7 +20,7 @@ class Capture {
   class Writer;
   class Fanout;
 
-  control::Nic& nic_;
+  control::SharedState& shared_;
   ipc::CaptureShape shape_{};
   ipc::Mapping memory_;
   std::vector<Writer> writers_;                // by worker

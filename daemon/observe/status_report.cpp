@@ -25,37 +25,37 @@ Json describe_faults(const ipc::Faults& faults) {
           {"seed", faults.seed}};
 }
 
-Json describe_device(const control::Nic& nic, const net::Device& device, const DeviceTotals& totals) {
+Json describe_device(const control::SharedState& shared, const net::Device& device, const DeviceTotals& totals) {
   Json addresses = Json::array();
   for (const wire::Gid& gid : device.gids) {
     if (!gid.empty()) addresses.push_back(to_text(gid));
   }
   return {{"name", device.name},       {"address", addresses.empty() ? Json("") : addresses.front()},
-          {"mtu", 128U << device.mtu}, {"up", nic.is_up(device)},
+          {"mtu", 128U << device.mtu}, {"up", shared.is_up(device)},
           {"driver", device.driver},   {"drops", describe_counts(totals.drops)},
-          {"addresses", addresses},    {"faults", describe_faults(nic.injected[device.number].faults)}};
+          {"addresses", addresses},    {"faults", describe_faults(shared.injected[device.number].faults)}};
 }
 
 }  // namespace
 
 std::string report_status(const control::Daemon& daemon) {
-  const control::Nic& nic = daemon.nic;
+  const control::SharedState& shared = daemon.shared;
   const Totals totals = gather_totals(daemon);
   Json devices = Json::array(), workers = Json::array(), objects = describe_counts(totals.objects);
-  for (const net::Device& device : nic.network.devices()) {
-    devices.push_back(describe_device(nic, device, totals.devices[device.number]));
+  for (const net::Device& device : shared.network.devices()) {
+    devices.push_back(describe_device(shared, device, totals.devices[device.number]));
   }
-  for (uint32_t number = 0; number < nic.workers.size(); number++) {
-    const std::optional<unsigned> core = nic.workers[number]->core();
-    workers.push_back(
-        with_counts({{"core", value_if(core.has_value(), core.value_or(0))}, {"qps", nic.qp_numbers.owned_by(number)}},
-                    totals.workers[number].transport));
+  for (uint32_t number = 0; number < shared.workers.size(); number++) {
+    const std::optional<unsigned> core = shared.workers[number]->core();
+    workers.push_back(with_counts(
+        {{"core", value_if(core.has_value(), core.value_or(0))}, {"qps", shared.qp_numbers.owned_by(number)}},
+        totals.workers[number].transport));
   }
   objects["mapped_bytes"] = totals.mapped_bytes;
   return serialise({{"version", ROCED_VERSION},
                     {"pid", getpid()},
-                    {"idle", nic.idle == worker::Idle::kPoll ? "poll" : "sleep"},
-                    {"strict_keys", nic.keys.strict()},
+                    {"idle", shared.idle == worker::Idle::kPoll ? "poll" : "sleep"},
+                    {"strict_keys", shared.keys.strict()},
                     {"icrc", wire::icrc_kernels().front().name},
                     {"devices", devices},
                     {"objects", objects},
@@ -69,7 +69,7 @@ std::string report_status(const control::Daemon& daemon) {
 std::string report_stats(const control::Daemon& daemon) {
   const Totals totals = gather_totals(daemon);
   Json devices = Json::array(), workers = Json::array(), cm = describe_counts(totals.cm);
-  for (const net::Device& device : daemon.nic.network.devices()) {
+  for (const net::Device& device : daemon.shared.network.devices()) {
     const DeviceTotals& counts = totals.devices[device.number];
     devices.push_back(with_counts({{"name", device.name}}, counts.traffic));
     devices.back()["drops"] = describe_counts(counts.drops);

@@ -41,9 +41,9 @@ transport::Counters add_worker(Totals& totals, worker::Worker& worker) {
   uint64_t handed_off = 0;
   worker.call([&](control::WorkerState state) {
     counters = state.context.counters;
-    refused = state.context.recorder.counts();
+    refused = state.context.key_events.counts();
     time = state.context.now;
-    handed_off = state.intake.handed_off();
+    handed_off = state.rx_path.handed_off();
   });
   const Counts polling{{"passes", counters.passes, "Passes of the poll loop"},
                        {"useful_passes", counters.useful_passes, "Passes of the poll loop that found work"}};
@@ -54,7 +54,7 @@ transport::Counters add_worker(Totals& totals, worker::Worker& worker) {
   return counters;
 }
 
-DeviceTotals device_totals(const control::Nic& nic, const net::Device& device,
+DeviceTotals device_totals(const control::SharedState& shared, const net::Device& device,
                            std::span<const transport::Counters> workers) {
   transport::Traffic sent, received;
   for (const transport::Counters& counters : workers) {
@@ -68,18 +68,18 @@ DeviceTotals device_totals(const control::Nic& nic, const net::Device& device,
                        {"frames_received", received.frames, "Frames received"},
                        {"bytes_received", received.bytes, "Bytes received, from the Ethernet header through the ICRC"}},
                       {}};
-  for (const auto& [reason, count] : nic.network.drops(device)) totals.drops.push_back({reason, count});
+  for (const auto& [reason, count] : shared.network.drops(device)) totals.drops.push_back({reason, count});
   return totals;
 }
 
 Counts object_counts(const control::Daemon& daemon) {
-  const control::Nic& nic = daemon.nic;
+  const control::SharedState& shared = daemon.shared;
   const uint64_t contexts =
       std::ranges::count_if(daemon.clients, [](const auto& item) { return item.second.context != nullptr; });
-  return {{"contexts", contexts},          {"pds", nic.pds.used()},
-          {"keys", nic.keys.size()},       {"channels", nic.channels.used()},
-          {"cqs", nic.cqs.used()},         {"qps", nic.qps.used()},
-          {"srqs", nic.srqs.used()},       {"address_handles", nic.addresses.used()},
+  return {{"contexts", contexts},          {"pds", shared.pds.used()},
+          {"keys", shared.keys.size()},    {"channels", shared.channels.used()},
+          {"cqs", shared.cqs.used()},      {"qps", shared.qps.used()},
+          {"srqs", shared.srqs.used()},    {"address_handles", shared.addresses.used()},
           {"cm_ids", daemon.cm.id_count()}};
 }
 
@@ -99,18 +99,19 @@ void add_cm(Totals& totals, const control::CmService& service) {
 }  // namespace
 
 Totals gather_totals(const control::Daemon& daemon) {
-  const control::Nic& nic = daemon.nic;
+  const control::SharedState& shared = daemon.shared;
   Totals totals{};
-  add_by_reason<keys::Refusal>(totals.key_refusals, nic.recorder.counts());
+  add_by_reason<keys::Refusal>(totals.key_refusals, shared.key_events.counts());
   std::vector<transport::Counters> workers;
-  workers.reserve(nic.workers.size());
-  for (const auto& worker : nic.workers) workers.push_back(add_worker(totals, *worker));
-  for (const net::Device& device : nic.network.devices()) totals.devices.push_back(device_totals(nic, device, workers));
+  workers.reserve(shared.workers.size());
+  for (const auto& worker : shared.workers) workers.push_back(add_worker(totals, *worker));
+  for (const net::Device& device : shared.network.devices())
+    totals.devices.push_back(device_totals(shared, device, workers));
   totals.objects = object_counts(daemon);
   add_cm(totals, daemon.cm);
-  totals.mapped_bytes = nic.mapped.bytes;
-  totals.lost_events = nic.event_backlogs.lost();
-  totals.stalled_clients = nic.stalled_clients;
+  totals.mapped_bytes = shared.mapped.bytes;
+  totals.lost_events = shared.event_backlogs.lost();
+  totals.stalled_clients = shared.stalled_clients;
   return totals;
 }
 

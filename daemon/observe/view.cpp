@@ -24,7 +24,7 @@ std::string process_name(const control::Client& client) {
   return length > 0 ? ipc::printable({line.data(), static_cast<size_t>(length - 1)}) : "";
 }
 
-Holdings holdings_of(const control::Client& client) {
+ResourceUsage resource_usage_of(const control::Client& client) {
   if (!client.context) return {};
   const control::DeviceContext& context = *client.context;
   return {context.pds.all().size(),         context.keys.holdings().size(), context.cqs.cqs().all().size(),

@@ -21,9 +21,9 @@ struct View {
 std::string process_name(const control::Client& client);
 
 // What a client holds. Counting it takes no time, and no worker's.
-struct Holdings {
+struct ResourceUsage {
   uint64_t pds = 0, keys = 0, cqs = 0, srqs = 0, qps = 0, queue_bytes = 0;
 };
-Holdings holdings_of(const control::Client& client);
+ResourceUsage resource_usage_of(const control::Client& client);
 
 }  // namespace roced::observe

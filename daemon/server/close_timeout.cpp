@@ -28,7 +28,7 @@ void set_interruptions(long nanoseconds) {
 
 }  // namespace
 
-Impatience::Impatience() { set_interruptions(1'000'000); }
-Impatience::~Impatience() { set_interruptions(0); }
+CloseTimeout::CloseTimeout() { set_interruptions(1'000'000); }
+CloseTimeout::~CloseTimeout() { set_interruptions(0); }
 
 }  // namespace roced::server

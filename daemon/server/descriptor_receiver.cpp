@@ -17,7 +17,7 @@ bool is_harmless(const ipc::Fd& fd) {
   return fcntl(fd.get(), F_GET_SEALS) >= 0 || (fstatfs(fd.get(), &info) == 0 && info.f_type == PROC_SUPER_MAGIC);
 }
 
-Porter::Delivery receive_and_vet(int socket) {
+DescriptorReceiver::Delivery receive_and_vet(int socket) {
   std::optional<ipc::Message> request = ipc::receive_message(socket);
   if (!request) return {socket, std::nullopt, errno};
   if (!std::ranges::all_of(request->fds, is_harmless)) return {socket, std::nullopt, EBADF};
@@ -26,23 +26,23 @@ Porter::Delivery receive_and_vet(int socket) {
 
 }  // namespace
 
-struct Porter::Tray {
+struct DescriptorReceiver::Results {
   ipc::Fd ready = ipc::make_eventfd();
   std::mutex mutex;
   std::vector<Delivery> deliveries;
 };
 
-Porter::Porter() : tray_(std::make_shared<Tray>()) {}
+DescriptorReceiver::DescriptorReceiver() : results_(std::make_shared<Results>()) {}
 
-int Porter::fd() const { return tray_->ready.get(); }
+int DescriptorReceiver::fd() const { return results_->ready.get(); }
 
-bool Porter::fetch(int socket) {
+bool DescriptorReceiver::fetch(int socket) {
   try {
-    std::thread([tray = tray_, socket] {
+    std::thread([results = results_, socket] {
       Delivery delivery = receive_and_vet(socket);
-      const std::lock_guard lock(tray->mutex);
-      tray->deliveries.push_back(std::move(delivery));
-      eventfd_write(tray->ready.get(), 1);
+      const std::lock_guard lock(results->mutex);
+      results->deliveries.push_back(std::move(delivery));
+      eventfd_write(results->ready.get(), 1);
     }).detach();
     return true;
   } catch (const std::system_error&) {
@@ -50,11 +50,11 @@ bool Porter::fetch(int socket) {
   }
 }
 
-std::vector<Porter::Delivery> Porter::take() {
+std::vector<DescriptorReceiver::Delivery> DescriptorReceiver::take() {
   eventfd_t ignored = 0;
   eventfd_read(fd(), &ignored);
-  const std::lock_guard lock(tray_->mutex);
-  return std::exchange(tray_->deliveries, {});
+  const std::lock_guard lock(results_->mutex);
+  return std::exchange(results_->deliveries, {});
 }
 
 }  // namespace roced::server

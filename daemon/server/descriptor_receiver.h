@@ -9,7 +9,7 @@ namespace roced::server {
 
 // Receives the requests that carry descriptors. Even to look at or close a stranger's descriptor can take for ever, as
 // with a file of a FUSE server that does not answer, so each such request gets a thread of its own.
-class Porter {
+class DescriptorReceiver {
  public:
   struct Delivery {
     int socket;
@@ -17,7 +17,7 @@ class Porter {
     int error;                            // if there is none: as from receive_message, or EBADF for another descriptor
   };
 
-  Porter();
+  DescriptorReceiver();
 
   // Leave the socket alone until its delivery. False if there is no thread to be had.
   bool fetch(int socket);
@@ -26,8 +26,8 @@ class Porter {
   std::vector<Delivery> take();
 
  private:
-  struct Tray;
-  std::shared_ptr<Tray> tray_;  // the threads may outlast this
+  struct Results;
+  std::shared_ptr<Results> results_;  // the threads may outlast this
 };
 
 }  // namespace roced::server

@@ -29,7 +29,7 @@ class Call {
       return;
     }
     switch (type) {
-      case Type::kQueryPort: return query_port(nic_.device(read<ipc::QueryPort>().device));
+      case Type::kQueryPort: return query_port(shared_.device(read<ipc::QueryPort>().device));
       case Type::kOpen: return open(read<ipc::Open>());
       case Type::kClose: return close();
       case Type::kAllocPd: return respond(context().serve(read<ipc::AllocPd>()));
@@ -114,9 +114,9 @@ class Call {
     }
     client_.greeted = true;
     ipc::Welcome welcome{};
-    welcome.quotas = nic_.protection.quotas;
-    welcome.workers = nic_.workers.size();
-    for (const net::Device& device : nic_.network.devices()) {
+    welcome.quotas = shared_.protection.quotas;
+    welcome.workers = shared_.workers.size();
+    for (const net::Device& device : shared_.network.devices()) {
       ipc::DeviceInfo& info = welcome.devices.at(welcome.device_count++);
       device.name.copy(info.name.data(), info.name.size() - 1);
       info.guid = device.guid;
@@ -125,7 +125,7 @@ class Call {
   }
 
   void query_port(const net::Device& device) {
-    ipc::PortInfo port{device.mtu, nic_.is_up(device) ? 1U : 0U, device.ifindex, {}, {}};
+    ipc::PortInfo port{device.mtu, shared_.is_up(device) ? 1U : 0U, device.ifindex, {}, {}};
     device.netdev.copy(port.netdev.data(), port.netdev.size() - 1);
     std::ranges::transform(device.gids, port.gids.begin(), &wire::Gid::bytes);
     respond(port);
@@ -133,7 +133,7 @@ class Call {
 
   void open(const ipc::Open& request) {
     require(client_.context == nullptr, EPROTO, "a device is already open on this connection");
-    const net::Device& opened = nic_.device(request.device);
+    const net::Device& opened = shared_.device(request.device);
     size_t taken = 0;
     const auto take_fd = [&](uint32_t sent) {
       require(sent == 0 || taken < request_.fds.size(), EMFILE, "a descriptor did not reach the daemon");
@@ -143,9 +143,9 @@ class Call {
     files.guard_page = request.guard_page;
     // A process id can come to name another process, which another user's client must have no way to reach.
     if (client_.is_privileged()) files.pid = client_.peer.pid;
-    if (!client_.is_privileged()) files.user = nic_.user(client_.peer.uid);
+    if (!client_.is_privileged()) files.user = shared_.user(client_.peer.uid);
     client_.context =
-        std::make_unique<DeviceContext>(nic_, opened, std::move(files), client_.is_privileged(), reply_.fds);
+        std::make_unique<DeviceContext>(shared_, opened, std::move(files), client_.is_privileged(), reply_.fds);
     respond(ipc::Opened{client_.context->doorbells.place(), client_.context->rings.freed_ranges()});
   }
 
@@ -166,7 +166,7 @@ class Call {
   }
 
   const Daemon& daemon_;
-  control::Nic& nic_ = daemon_.nic;
+  control::SharedState& shared_ = daemon_.shared;
   Client& client_;
   ipc::Message &request_, &reply_;
 };

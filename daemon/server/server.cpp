@@ -23,19 +23,19 @@ bool has_unread_replies(const Client& client) {
 
 }  // namespace
 
-Server::Server(control::Nic& nic, Listener& listener, const sigset_t& stop_signals)
-    : nic_(nic),
+Server::Server(control::SharedState& shared, Listener& listener, const sigset_t& stop_signals)
+    : shared_(shared),
       listener_(listener),
       epoll_(ipc::make_epoll()),
       signals_(ipc::Fd::checked(signalfd(-1, &stop_signals, SFD_CLOEXEC), "signalfd")) {
   if (!watch(signals_.get())) ipc::throw_errno("epoll_ctl");
   on_readable(listener_.fd(), [this] { accept_client(); });
-  on_readable(porter_.fd(), [this] { take_deliveries(); });
-  on_readable(nic_.stall_alarm->get(), [this] { cut_off_stalled_clients(); });
-  on_readable(nic_.event_backlogs.fd(), [this] { nic_.event_backlogs.send(); });
-  on_readable(nic_.refusal_log.fd(), [this] { log_refusals(); });
+  on_readable(descriptor_receiver_.fd(), [this] { take_deliveries(); });
+  on_readable(shared_.stall_alarm->get(), [this] { cut_off_stalled_clients(); });
+  on_readable(shared_.event_backlogs.fd(), [this] { shared_.event_backlogs.send(); });
+  on_readable(shared_.refusal_log.fd(), [this] { log_refusals(); });
   on_readable(cm_.fd(), [this] { cm_.run(); });
-  if (nic_.network.fd() >= 0) on_readable(nic_.network.fd(), [this] { follow_network(); });
+  if (shared_.network.fd() >= 0) on_readable(shared_.network.fd(), [this] { follow_network(); });
 }
 
 void Server::on_readable(int fd, std::function<void()> handler) {
@@ -69,7 +69,7 @@ void Server::run() {
 }
 
 void Server::accept_client() {
-  const Impatience impatience;
+  const CloseTimeout close_timeout;
   Client client{listener_.accept()};
   const int fd = client.socket.get();
   socklen_t size = sizeof client.peer;
@@ -83,7 +83,7 @@ std::string Server::no_room_for(const Client& client) const {
   if (clients_.size() + (client.is_privileged() ? 0 : kKeptForOperators) >= kMaxConnections)
     return fmt::format("the daemon has its limit of {} connections", kMaxConnections);
   const auto same_user = [&](const auto& item) { return item.second.peer.uid == client.peer.uid; };
-  const uint64_t limit = nic_.protection.user_connections;
+  const uint64_t limit = shared_.protection.user_connections;
   if (client.is_privileged() || static_cast<uint64_t>(std::ranges::count_if(clients_, same_user)) < limit) return {};
   return fmt::format("this user has its limit of {} connections to the daemon", limit);
 }
@@ -94,8 +94,8 @@ void Server::attend(Client& client) {
     msghdr next{};
     if (recvmsg(fd, &next, MSG_PEEK) < 0) return errno == EAGAIN ? void() : finish(client);
     if ((next.msg_flags & MSG_CTRUNC) != 0) {
-      client.with_porter = porter_.fetch(fd);
-      return client.with_porter ? forget(fd) : finish(client);
+      client.receiving_descriptors = descriptor_receiver_.fetch(fd);
+      return client.receiving_descriptors ? forget(fd) : finish(client);
     }
   }
   std::optional<ipc::Message> request = ipc::receive_message(fd);
@@ -104,9 +104,9 @@ void Server::attend(Client& client) {
 }
 
 void Server::take_deliveries() {
-  for (Porter::Delivery& delivery : porter_.take()) {
+  for (DescriptorReceiver::Delivery& delivery : descriptor_receiver_.take()) {
     Client& client = clients_.at(delivery.socket);
-    client.with_porter = false;
+    client.receiving_descriptors = false;
     if (client.finished || !serve(client, std::move(delivery.request), delivery.error) || !watch(delivery.socket))
       finish(client);
   }
@@ -120,7 +120,7 @@ bool Server::serve(Client& client, std::optional<ipc::Message> request, int erro
   }
   const ipc::Message reply = answer(daemon(), client, std::move(*request));
   // The reply may say that a key is revoked, which is not so while a write through it is stuck.
-  if (client.is_condemned()) return false;
+  if (client.has_timed_out()) return false;
   client.process = client.context ? client.context->keys.process() : nullptr;
   return send_reply(client, reply);
 }
@@ -143,25 +143,25 @@ void Server::finish(Client& client) {
     client.context.reset();
     client.capture.reset();
     cm_.disconnected(fd);
-    if (client.is_condemned()) {
-      nic_.stalled_clients++;
+    if (client.has_timed_out()) {
+      shared_.stalled_clients++;
       spdlog::warn("cut off process {} of user {}: {} memory held up a worker for {} ms or more (--copy-timeout)",
                    client.peer.pid, client.peer.uid,
-                   client.process->user && client.process->user->condemned ? "that user's" : "its",
-                   nic_.protection.copy_timeout / std::chrono::milliseconds(1));
+                   client.process->user && client.process->user->timed_out ? "that user's" : "its",
+                   shared_.protection.copy_timeout / std::chrono::milliseconds(1));
     }
     spdlog::debug("process {} disconnected", client.peer.pid);
   }
-  if (client.with_porter || (client.process && client.process->has_stuck_calls())) return;
-  const Impatience impatience;
+  if (client.receiving_descriptors || (client.process && client.process->has_stuck_calls())) return;
+  const CloseTimeout close_timeout;
   clients_.erase(fd);
 }
 
 void Server::cut_off_stalled_clients() {
   eventfd_t ignored = 0;
-  eventfd_read(nic_.stall_alarm->get(), &ignored);
+  eventfd_read(shared_.stall_alarm->get(), &ignored);
   for (auto next = clients_.begin(); next != clients_.end();) {
-    if (Client& client = next++->second; client.is_condemned()) finish(client);
+    if (Client& client = next++->second; client.has_timed_out()) finish(client);
   }
 }
 
@@ -172,7 +172,7 @@ void Server::shut_down() {
   const auto is_unanswered = [](const auto& item) { return item.second.state == cm::State::kDreqSent; };
   const transport::Time deadline = worker::clock_now() + kLongestFarewell;
   while (std::ranges::any_of(cm_.manager().agent().connections(), is_unanswered) && worker::clock_now() < deadline) {
-    std::array<pollfd, 2> sources{{{cm_.fd(), POLLIN, 0}, {nic_.network.fd(), POLLIN, 0}}};
+    std::array<pollfd, 2> sources{{{cm_.fd(), POLLIN, 0}, {shared_.network.fd(), POLLIN, 0}}};
     poll(sources.data(), sources.size(), 50);
     if (sources[1].revents != 0) follow_network();
     cm_.run();
@@ -184,11 +184,11 @@ void Server::shut_down() {
 }
 
 void Server::follow_network() {
-  for (const net::Network::Change& change : nic_.network.poll()) daemon().follow(change);
+  for (const net::Network::Change& change : shared_.network.poll()) daemon().follow(change);
 }
 
 void Server::log_refusals() {
-  nic_.refusal_log.write_pending([&](uint32_t index) { return nic_.history(index); });
+  shared_.refusal_log.write_pending([&](uint32_t index) { return shared_.history(index); });
 }
 
 }  // namespace roced::server

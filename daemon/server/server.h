@@ -15,13 +15,13 @@ class Server {
   static constexpr size_t kMaxConnections = control::Protection::kMaxConnections;
 
   // `stop_signals` must be blocked in every thread.
-  Server(control::Nic& nic, Listener& listener, const sigset_t& stop_signals);
+  Server(control::SharedState& shared, Listener& listener, const sigset_t& stop_signals);
 
   // Has `run` call `handler` whenever `fd` is readable, until `forget`. Throws ipc::Error.
   void on_readable(int fd, std::function<void()> handler);
   void forget(int fd);
 
-  Daemon daemon() { return {nic_, cm_, clients_}; }
+  Daemon daemon() { return {shared_, cm_, clients_}; }
 
   // Returns when a stop signal has arrived, and the clients' peers have been told.
   void run();
@@ -42,11 +42,11 @@ class Server {
   void follow_network();
   void log_refusals();
 
-  control::Nic& nic_;
+  control::SharedState& shared_;
   Listener& listener_;
   ipc::Fd epoll_, signals_;
-  control::CmService cm_{nic_};
-  Porter porter_;
+  control::CmService cm_{shared_};
+  DescriptorReceiver descriptor_receiver_;
   control::Clients clients_;
   std::map<int, std::function<void()>> handlers_;
 };

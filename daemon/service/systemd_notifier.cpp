@@ -7,7 +7,7 @@
 
 namespace roced::service {
 
-Supervisor::Supervisor(server::Server& server, const std::string& status) : server_(server) {
+SystemdNotifier::SystemdNotifier(server::Server& server, const std::string& status) : server_(server) {
   if (uint64_t microseconds = 0; sd_watchdog_enabled(0, &microseconds) > 0) {
     const uint64_t period = std::max<uint64_t>(microseconds / 4, 1000);
     const timespec interval{static_cast<time_t>(period / 1'000'000), static_cast<long>(period % 1'000'000 * 1000)};
@@ -19,16 +19,16 @@ Supervisor::Supervisor(server::Server& server, const std::string& status) : serv
   sd_notify(0, ("READY=1\nSTATUS=" + ipc::printable(status)).c_str());
 }
 
-Supervisor::~Supervisor() {
+SystemdNotifier::~SystemdNotifier() {
   if (timer_) server_.forget(timer_.get());
   sd_notify(0, "STOPPING=1");
 }
 
 // A worker answers only at the end of a whole pass, so one that is stuck keeps the watchdog hungry.
-void Supervisor::feed_watchdog() {
+void SystemdNotifier::feed_watchdog() {
   uint64_t ticks = 0;
   if (read(timer_.get(), &ticks, sizeof ticks) != sizeof ticks) return;
-  server_.daemon().nic.on_each_worker([](control::WorkerState /*unused*/) {});
+  server_.daemon().shared.on_each_worker([](control::WorkerState /*unused*/) {});
   sd_notify(0, "WATCHDOG=1");
 }
 

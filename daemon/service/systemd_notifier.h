@@ -5,13 +5,13 @@
 namespace roced::service {
 
 // Tells systemd, if that started the daemon, that it is ready, that it is still well, and that it is stopping.
-class Supervisor {
+class SystemdNotifier {
  public:
   // Says that the daemon is ready. Throws ipc::Error.
-  Supervisor(server::Server& server, const std::string& status);
-  Supervisor(const Supervisor&) = delete;
-  Supervisor& operator=(const Supervisor&) = delete;
-  ~Supervisor();
+  SystemdNotifier(server::Server& server, const std::string& status);
+  SystemdNotifier(const SystemdNotifier&) = delete;
+  SystemdNotifier& operator=(const SystemdNotifier&) = delete;
+  ~SystemdNotifier();
 
  private:
   void feed_watchdog();

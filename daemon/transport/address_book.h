@@ -15,7 +15,7 @@ struct Address {
   keys::PdId pd;
   uint32_t mtu;  // in bytes
   Path path;
-  wire::Envelope envelope{path.route};
+  wire::OuterHeaders outer_headers{path.route};
 };
 
 // One context's address handles, as workers see them. The low bits of a handle choose its slot. Like a grant, an

@@ -41,12 +41,12 @@ struct Counters {
 // What the protocol needs of the worker, or simulator, that runs it.
 struct Context {
   keys::Table& keys;
-  keys::Recorder recorder;
+  keys::EventLog key_events;
   uint32_t worker;
   Time now{};
   Counters counters{};
   std::span<FrameSink* const> sinks{};  // by link
-  Stage stage{};
+  CopyBatch copy_batch{};
 
   void drop(wire::Drop reason) { counters.drops[static_cast<size_t>(reason)]++; }
   bool passed(keys::Ticket ticket) const {

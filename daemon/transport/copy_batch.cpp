@@ -5,7 +5,7 @@
 
 namespace roced::transport {
 
-const uint8_t* Stage::read_ahead(const memory::Backing& backing, uint64_t offset, size_t bytes, uint64_t granted) {
+const uint8_t* CopyBatch::read_ahead(const memory::Backing& backing, uint64_t offset, size_t bytes, uint64_t granted) {
   if (ahead_ != &backing || offset != start_ + used_ || bytes > size_ - used_) {
     start_ = offset;
     size_ = std::min<uint64_t>({granted, budget_, buffer_.size()});
@@ -17,8 +17,8 @@ const uint8_t* Stage::read_ahead(const memory::Backing& backing, uint64_t offset
   return &buffer_[std::exchange(used_, used_ + bytes)];
 }
 
-bool Stage::write_behind(const memory::Backing& backing, uint64_t offset, std::span<const uint8_t> in,
-                         keys::Generation& message, bool more) {
+bool CopyBatch::write_behind(const memory::Backing& backing, uint64_t offset, std::span<const uint8_t> in,
+                             keys::Generation& message, bool more) {
   const bool mapped = backing.mapped_at(offset, in.size()) != nullptr;
   if (mapped || behind_ != &backing || message_ != &message || offset != start_ + size_ ||
       in.size() > buffer_.size() - size_)
@@ -38,7 +38,7 @@ bool Stage::write_behind(const memory::Backing& backing, uint64_t offset, std::s
   return message != keys::Generation::kNever;
 }
 
-void Stage::write_out() {
+void CopyBatch::write_out() {
   if (!std::exchange(behind_, nullptr)->write(start_, buffer_.data(), size_)) *message_ = keys::Generation::kNever;
 }
 

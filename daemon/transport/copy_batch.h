@@ -9,12 +9,12 @@
 namespace roced::transport {
 
 // Lets one system call serve several packets of a message on the copied path. Mapped memory goes straight through.
-// Every packet still has its key checked, and the stage holds nothing once its worker has finished a burst or a turn.
-class Stage {
+// Every packet still has its key checked, and the batch holds nothing once its worker has finished a burst or a turn.
+class CopyBatch {
  public:
   static constexpr size_t kBytes = 65536;
 
-  // Has the stage use other memory from now on. What it holds is lost.
+  // Has the batch use other memory from now on. What it holds is lost.
   void use_buffer(std::span<uint8_t, kBytes> buffer) { buffer_ = buffer; }
 
   // Forgets what was read ahead, and allows up to `bytes` for the new turn.

@@ -31,9 +31,9 @@ std::optional<ibv_wc_status> send_datagram(Context& context, QueuePair& qp, Send
                               .immediate = work.wqe.immediate,
                               .qkey = (to.qkey & kUseOwnQkey) != 0 ? qp.attributes.qkey : to.qkey,
                               .source = qp.number};
-  wire::Envelope envelope = address->envelope;
-  envelope.set_source_port(wire::source_port_for(path.route.flow_label, qp.number, headers.destination));
-  const wire::Draft draft = wire::write_headers(sink.next(), envelope, headers, work.length);
+  wire::OuterHeaders outer_headers = address->outer_headers;
+  outer_headers.set_source_port(wire::source_port_for(path.route.flow_label, qp.number, headers.destination));
+  const wire::Draft draft = wire::write_headers(sink.next(), outer_headers, headers, work.length);
   if (!read_message(context, qp, work, 0, {draft.payload, work.length})) return IBV_WC_LOC_PROT_ERR;
   if (own != nullptr) own->append({sink.next(), draft.frame_bytes});
   sink.commit(draft.frame_bytes);

@@ -19,7 +19,7 @@ Drop check_connection(const QueuePair& qp, uint32_t link, const wire::Packet& pa
   // Ours is the full-member default key, so either membership of that partition matches.
   if ((packet.pkey | 0x8000) != wire::kDefaultPkey) return Drop::kBadPkey;
   const bool ours = qp.service == wire::Service::kUd ? device_of(link) == device_of(qp.link)
-                                                     : link == qp.link && qp.envelope.is_return_path(packet);
+                                                     : link == qp.link && qp.outer_headers.is_return_path(packet);
   return ours ? Drop::kNone : Drop::kWrongPath;
 }
 
@@ -96,7 +96,7 @@ size_t deliver_run(Context& context, QueuePair& qp, wire::Packet& packet, wire::
 Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   Progress progress = Progress::kIdle;
   qp.rate.paused_until = kNever;
-  context.stage.begin_turn(std::min(quota * qp.mtu(), sink.room() * FrameSink::kLargeFrameBytes));
+  context.copy_batch.begin_turn(std::min(quota * qp.mtu(), sink.room() * FrameSink::kLargeFrameBytes));
   if (qp.service == wire::Service::kUd) {
     retire(context, qp);
     progress = send_datagrams(context, qp, quota);

@@ -53,14 +53,14 @@ bool transfer(Context& context, const QueuePair& qp, const keys::Actor& actor, s
 
 void record_refusal(Context& context, const QueuePair& qp, Action action, keys::Refusal refusal,
                     const keys::Access& access) {
-  context.recorder.refused({.time = context.now,
-                            .key = access.key,
-                            .action = action,
-                            .refusal = refusal,
-                            .qpn = value(qp.number),
-                            .rights = access.rights,
-                            .address = access.address,
-                            .length = access.length});
+  context.key_events.refused({.time = context.now,
+                              .key = access.key,
+                              .action = action,
+                              .refusal = refusal,
+                              .qpn = value(qp.number),
+                              .rights = access.rights,
+                              .address = access.address,
+                              .length = access.length});
 }
 
 bool check_sources(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers) {
@@ -82,7 +82,7 @@ void note_destinations(Context& context, const keys::Actor& actor, std::span<Loc
 bool gather(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers, uint32_t offset,
             std::span<uint8_t> out) {
   const auto read = [&](LocalBuffer& /*buffer*/, const memory::Backing& backing, uint64_t at, size_t done, size_t bytes,
-                        size_t left) { return context.stage.read(backing, at, out.subspan(done, bytes), left); };
+                        size_t left) { return context.copy_batch.read(backing, at, out.subspan(done, bytes), left); };
   return transfer<Action::kLocalRead>(context, qp, qp.actor, buffers, offset, out.size(), read);
 }
 
@@ -103,7 +103,7 @@ bool scatter(Context& context, const QueuePair& qp, const keys::Actor& actor, st
              uint32_t offset, std::span<const uint8_t> in, bool more) {
   const auto write = [&](LocalBuffer& buffer, const memory::Backing& backing, uint64_t at, size_t done, size_t bytes,
                          size_t left) {
-    return context.stage.write(backing, at, in.subspan(done, bytes), buffer.generation, more && bytes < left);
+    return context.copy_batch.write(backing, at, in.subspan(done, bytes), buffer.generation, more && bytes < left);
   };
   return transfer<Action::kLocalWrite>(context, qp, actor, buffers, offset, in.size(), write);
 }

@@ -39,10 +39,10 @@ inline bool check_copied(Context& context, const QueuePair& qp, keys::Action act
   return grant.backing->mapped_at(grant.offset, sge.length);
 }
 
-// Commits a draft with its payload from granted memory. The last four arguments are as for Stage::view.
+// Commits a draft with its payload from granted memory. The last four arguments are as for CopyBatch::view.
 inline bool commit_from(Context& context, FrameSink& sink, const wire::Draft& draft, const memory::Backing& backing,
                         uint64_t offset, uint32_t bytes, uint64_t granted) {
-  if (const uint8_t* from = context.stage.view(backing, offset, bytes, granted)) {
+  if (const uint8_t* from = context.copy_batch.view(backing, offset, bytes, granted)) {
     sink.commit(draft, {from, bytes});
     return true;
   }

@@ -98,10 +98,10 @@ void reset(QueuePair& qp, const ipc::ModifyQp& request) {
   qp.requester = {.sending = request.sends_posted, .started = request.sends_posted};
 }
 
-wire::Envelope envelope_for(const QueuePair& qp, wire::Route route) {
+wire::OuterHeaders outer_headers_for(const QueuePair& qp, wire::Route route) {
   route.source_port = wire::source_port_for(route.flow_label, qp.number, qp.peer());
   if (qp.congestion != nullptr) route.traffic_class = (route.traffic_class & ~wire::kEcnCongested) | wire::kEcnCapable;
-  return wire::Envelope(route);
+  return wire::OuterHeaders(route);
 }
 
 // Whatever was posted in SQE is flushed. The message that failed may have been cut short.
@@ -119,13 +119,14 @@ void resume_sending(Context& context, QueuePair& qp) {
 }  // namespace
 
 bool is_detour(const QueuePair& qp, const Path& path) {
-  const wire::Envelope envelope = envelope_for(qp, path.route);
-  return envelope.has_addresses_of(qp.envelope) && (path.link != qp.link || envelope != qp.envelope);
+  const wire::OuterHeaders outer_headers = outer_headers_for(qp, path.route);
+  return outer_headers.has_addresses_of(qp.outer_headers) &&
+         (path.link != qp.link || outer_headers != qp.outer_headers);
 }
 
 void set_path(QueuePair& qp, const Path& path) {
   qp.link = path.link;
-  qp.envelope = envelope_for(qp, path.route);
+  qp.outer_headers = outer_headers_for(qp, path.route);
 }
 
 ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& request, const std::optional<Path>& path,

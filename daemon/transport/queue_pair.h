@@ -178,7 +178,7 @@ struct QueuePair : QpSetup {
   QpCounters counters;
   Failure failure;
   Attributes attributes;
-  wire::Envelope envelope;
+  wire::OuterHeaders outer_headers;
 };
 
 // What one turn of a QP came to. The order matters: a turn's result is the greatest of its parts.

@@ -32,18 +32,18 @@ void change_traffic_class(uint8_t* frame, uint8_t clear, uint8_t set) {
 
 void mark_congestion(uint8_t* frame) { change_traffic_class(frame, 0, kEcnCongested); }
 
-uint32_t write_congestion_notice(uint8_t* frame, const Envelope& envelope, Qpn destination) {
+uint32_t write_congestion_notice(uint8_t* frame, const OuterHeaders& outer_headers, Qpn destination) {
   constexpr uint32_t kReservedBytes = 16;
   constexpr uint8_t kDscp = 48;  // switches are set up to put it ahead of data
-  const Draft draft =
-      write_headers(frame, envelope, {.opcode = Opcode::kCongestionNotice, .destination = destination}, kReservedBytes);
+  const Draft draft = write_headers(frame, outer_headers,
+                                    {.opcode = Opcode::kCongestionNotice, .destination = destination}, kReservedBytes);
   header_at<Bth>(draft.payload - sizeof(Bth)).congestion_and_qpn |= Bth::kBecn;
   std::memset(draft.payload, 0, kReservedBytes);
   change_traffic_class(frame, 0xFF, kDscp << 2 | kEcnCapable);
   return draft.frame_bytes;
 }
 
-Envelope::Envelope(const Route& route) : ipv4_(route.source.is_ipv4()) {
+OuterHeaders::OuterHeaders(const Route& route) : ipv4_(route.source.is_ipv4()) {
   uint8_t* at = bytes_.data();
   append(at, Ethernet{route.destination_mac, route.source_mac, ipv4_ ? kEtherTypeIpv4 : kEtherTypeIpv6});
   if (ipv4_) {

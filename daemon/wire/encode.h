@@ -25,17 +25,17 @@ struct Route {
 uint16_t source_port_for(uint32_t flow_label, Qpn one, Qpn other);
 
 // The Ethernet, IP and UDP headers of one route, prepared once.
-class Envelope {
+class OuterHeaders {
  public:
-  Envelope() = default;
-  explicit Envelope(const Route& route);
+  OuterHeaders() = default;
+  explicit OuterHeaders(const Route& route);
 
   void set_source_port(uint16_t port) {
     header_at<Udp>(bytes_.data() + sizeof(Ethernet) + (ipv4_ ? sizeof(Ipv4) : sizeof(Ipv6))).source_port = port;
   }
 
-  bool has_addresses_of(const Envelope& other) const { return std::ranges::equal(addresses(), other.addresses()); }
-  bool operator==(const Envelope&) const = default;
+  bool has_addresses_of(const OuterHeaders& other) const { return std::ranges::equal(addresses(), other.addresses()); }
+  bool operator==(const OuterHeaders&) const = default;
 
   // Whether a packet travelled this route the other way.
   bool is_return_path(const Packet& packet) const {
@@ -88,12 +88,12 @@ void append(uint8_t*& at, const Header& header) {
 }
 
 // Writes everything but the payload and the ICRC. `frame` has room for kMaxFrame bytes.
-[[gnu::always_inline]] inline Draft write_headers(uint8_t* frame, const Envelope& envelope, const Headers& headers,
-                                                  uint32_t payload_bytes) {
+[[gnu::always_inline]] inline Draft write_headers(uint8_t* frame, const OuterHeaders& outer_headers,
+                                                  const Headers& headers, uint32_t payload_bytes) {
   const OpcodeInfo opcode = info(headers.opcode);
   const uint32_t pad = pad_for(payload_bytes);
   const uint32_t transport_bytes = sizeof(Bth) + opcode.extension_bytes + payload_bytes + pad + kIcrcBytes;
-  uint8_t* at = envelope.write(frame, transport_bytes);
+  uint8_t* at = outer_headers.write(frame, transport_bytes);
   const auto frame_bytes = static_cast<uint32_t>(at - frame + transport_bytes);
 
   auto& bth = header_at<Bth>(std::exchange(at, at + sizeof(Bth)));
@@ -127,7 +127,7 @@ void append(uint8_t*& at, const Header& header) {
 }
 
 // Writes a CNP, all but its ICRC, and returns its size.
-uint32_t write_congestion_notice(uint8_t* frame, const Envelope& envelope, Qpn destination);
+uint32_t write_congestion_notice(uint8_t* frame, const OuterHeaders& outer_headers, Qpn destination);
 
 // Does to a frame what a congested switch would. The ICRC does not cover the bits that change.
 void mark_congestion(uint8_t* frame);

@@ -22,7 +22,7 @@ class HeaderPredictor {
     frame_bytes_ = packet.is_ipv4() ? frame.size() : 0;
     std::memcpy(known_.data(), frame.data() + kFirst, known_.size());
   }
-  bool foresaw(std::span<const uint8_t> frame) const {
+  bool predicted(std::span<const uint8_t> frame) const {
     return frame.size() == frame_bytes_ && frame_bytes_ != 0 &&
            std::memcmp(known_.data(), frame.data() + kFirst, known_.size()) == 0;
   }
@@ -35,7 +35,7 @@ class HeaderPredictor {
   size_t frame_bytes_ = 0;
 };
 
-// Frames that one HeaderPredictor foresaw, at most kLongestRun of them.
+// Frames that one HeaderPredictor predicted, at most kLongestRun of them.
 using Run = std::span<const uint8_t* const>;
 
 // How many of the first frames have the right ICRC.

@@ -8,11 +8,11 @@
 namespace roced::worker {
 
 // Sees every frame of one worker, on that worker's thread. It must not block, allocate or throw.
-class Tap {
+class CaptureHook {
  public:
   enum Direction { kIn, kOut };
 
-  virtual ~Tap() = default;
+  virtual ~CaptureHook() = default;
   virtual void see(transport::Time now, uint32_t link, Direction direction, std::span<const uint8_t> frame) = 0;
 };
 

@@ -11,14 +11,14 @@ namespace roced::worker {
 
 // What joins the workers: a queue of frames from each to each other, and the means to wake one.
 // No NIC can steer by QP number, so a frame may arrive at any worker.
-class Exchange {
+class HandOffQueues {
  public:
   using Queue = boost::lockfree::spsc_queue<net::Frame>;
 
   // The most frames that one worker can have on their way to others.
   static uint32_t frames_held(uint32_t workers) { return (workers - 1) * (queue_frames(workers) + 2 * net::kBurst); }
 
-  explicit Exchange(uint32_t workers) : workers_(workers), sleepers_(workers) {
+  explicit HandOffQueues(uint32_t workers) : workers_(workers), wakeups_(workers) {
     for (uint32_t i = 0; i < workers * workers; i++) queues_.emplace_back(queue_frames(workers));
   }
 
@@ -27,14 +27,14 @@ class Exchange {
     return qpn == wire::kMulticastQpn ? 0 : ipc::qp_owner(value(qpn), workers_);
   }
   Queue& queue(uint32_t from, uint32_t to) { return queues_[from * workers_ + to]; }
-  Sleeper& sleeper(uint32_t worker) { return sleepers_[worker]; }
+  Wakeup& wakeup(uint32_t worker) { return wakeups_[worker]; }
 
  private:
   static uint32_t queue_frames(uint32_t workers) { return std::max(2 * net::kBurst, 512 / workers); }
 
   uint32_t workers_;
   std::deque<Queue> queues_;
-  std::vector<Sleeper> sleepers_;
+  std::vector<Wakeup> wakeups_;
 };
 
 }  // namespace roced::worker

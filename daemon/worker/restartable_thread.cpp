@@ -30,24 +30,24 @@ std::optional<bool> is_blocked(pid_t thread) {
 
 }  // namespace
 
-// One thread's time under the loop, and all that the thread may touch once it has been relieved.
-struct Carrier::Shift {
-  static constexpr uint64_t kBeingRelieved = UINT64_MAX - 1, kRelieved = UINT64_MAX;
+// One thread's time under the loop, and all that the thread may touch once it has been abandoned.
+struct RestartableThread::ThreadState {
+  static constexpr uint64_t kBeingAbandoned = UINT64_MAX - 1, kAbandoned = UINT64_MAX;
 
   std::atomic<uint64_t> call = 0;  // odd during a transfer, which the next three describe
   std::atomic<memory::ClientProcess*> client = nullptr;
   std::atomic<memory::ClientUser*> user = nullptr;
   std::atomic<uint64_t> pass = 0;
   std::atomic<pid_t> thread = 0;
-  std::shared_ptr<memory::ClientProcess> condemned;
+  std::shared_ptr<memory::ClientProcess> timed_out;
   std::shared_ptr<const ipc::Fd> alarm;
 
-  // A transfer that is not of the stage's bytes goes through the second, since a frame's buffer is soon reused.
-  alignas(64) std::array<uint8_t, transport::Stage::kBytes> stage;
+  // A transfer that is not of the copy batch's bytes goes through the second, since a frame's buffer is soon reused.
+  alignas(64) std::array<uint8_t, transport::CopyBatch::kBytes> copy_batch;
   alignas(64) std::array<uint8_t, wire::kMaxPayload> bounce;
 };
 
-Carrier::Carrier(Setup setup, transport::Context& context, std::function<void()> loop)
+RestartableThread::RestartableThread(Setup setup, transport::Context& context, std::function<void()> loop)
     : setup_(std::move(setup)),
       context_(context),
       loop_(std::allocator_arg, boost::context::protected_fixedsize_stack(kLoopStackBytes),
@@ -57,7 +57,7 @@ Carrier::Carrier(Setup setup, transport::Context& context, std::function<void()>
               return std::move(thread_stack_);
             }) {
   sem_init(&wanted_, 0, 0);
-  const int error = start_shift();
+  const int error = start_thread();
   if (error == EINVAL && setup_.core) {
     throw ipc::Error(error, "--cores: core " + std::to_string(*setup_.core) + " is not available to this process");
   }
@@ -65,7 +65,7 @@ Carrier::Carrier(Setup setup, transport::Context& context, std::function<void()>
   if (setup_.timeout != transport::Time{}) watcher_ = std::thread([this] { watch(); });
 }
 
-Carrier::~Carrier() {
+RestartableThread::~RestartableThread() {
   stopping_ = true;
   sem_post(&wanted_);
   if (watcher_.joinable()) watcher_.join();
@@ -73,9 +73,9 @@ Carrier::~Carrier() {
   sem_destroy(&wanted_);
 }
 
-int Carrier::start_shift() {
-  shift_ = std::make_shared<Shift>();
-  shift_->alarm = setup_.alarm;
+int RestartableThread::start_thread() {
+  state_ = std::make_shared<ThreadState>();
+  state_->alarm = setup_.alarm;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   if (setup_.core) {
@@ -85,8 +85,8 @@ int Carrier::start_shift() {
     pthread_attr_setaffinity_np(&attributes, sizeof cores, &cores);
   }
   const auto body = [](void* self) -> void* {
-    const std::shared_ptr<Shift> shift = static_cast<Carrier*>(self)->shift_;
-    static_cast<Carrier*>(self)->carry(*shift);
+    const std::shared_ptr<ThreadState> state = static_cast<RestartableThread*>(self)->state_;
+    static_cast<RestartableThread*>(self)->thread_main(*state);
     return nullptr;
   };
   const int error = pthread_create(&thread_, &attributes, body, this);
@@ -95,44 +95,44 @@ int Carrier::start_shift() {
   return error;
 }
 
-void Carrier::carry(Shift& shift) {
-  shift.thread = gettid();
+void RestartableThread::thread_main(ThreadState& state) {
+  state.thread = gettid();
   prctl(PR_SET_TIMERSLACK, 1000UL);
   if (lcore_) net::succeed_thread(*lcore_);
   if (!lcore_) lcore_ = net::register_thread();
   if (setup_.timeout != transport::Time{}) current = this;
-  context_.stage.use_buffer(shift.stage);
+  context_.copy_batch.use_buffer(state.copy_batch);
   succeeded_ = false;
   for (uint64_t call = 1; (loop_ = std::move(loop_).resume()); call += 2) {
     const memory::Transfer transfer = *transfer_;
-    shift.client.store(transfer.process.client, std::memory_order_relaxed);
-    shift.user.store(transfer.process.client->user.get(), std::memory_order_relaxed);
-    shift.pass.store(context_.counters.passes, std::memory_order_relaxed);
-    shift.call = call;
+    state.client.store(transfer.process.client, std::memory_order_relaxed);
+    state.user.store(transfer.process.client->user.get(), std::memory_order_relaxed);
+    state.pass.store(context_.counters.passes, std::memory_order_relaxed);
+    state.call = call;
     if (!watching_ && !watching_.exchange(true)) sem_post(&wanted_);
     const bool succeeded = transfer.run();
-    if (uint64_t expected = call; !shift.call.compare_exchange_strong(expected, call + 1)) {
-      shift.call.wait(Shift::kBeingRelieved);
-      shift.condemned->stuck_call_returned();
-      eventfd_write(shift.alarm->get(), 1);
+    if (uint64_t expected = call; !state.call.compare_exchange_strong(expected, call + 1)) {
+      state.call.wait(ThreadState::kBeingAbandoned);
+      state.timed_out->stuck_call_returned();
+      eventfd_write(state.alarm->get(), 1);
       return;
     }
     succeeded_ = succeeded;
   }
 }
 
-bool Carrier::step_down(const memory::Transfer& transfer) {
+bool RestartableThread::step_down(const memory::Transfer& transfer) {
   transfer_ = &transfer;
   thread_stack_ = std::move(thread_stack_).resume();
   return succeeded_;
 }
 
-bool Carrier::run(const memory::Transfer& transfer) {
-  Shift& shift = *shift_;
-  if (transfer.own == shift.stage.data()) return step_down(transfer);
-  for (size_t done = 0; done < transfer.bytes; done += shift.bounce.size()) {
-    const memory::Transfer part{transfer.process, transfer.address + done, shift.bounce.data(),
-                                std::min(transfer.bytes - done, shift.bounce.size()), transfer.writing};
+bool RestartableThread::run(const memory::Transfer& transfer) {
+  ThreadState& state = *state_;
+  if (transfer.own == state.copy_batch.data()) return step_down(transfer);
+  for (size_t done = 0; done < transfer.bytes; done += state.bounce.size()) {
+    const memory::Transfer part{transfer.process, transfer.address + done, state.bounce.data(),
+                                std::min(transfer.bytes - done, state.bounce.size()), transfer.writing};
     if (transfer.writing) std::memcpy(part.own, transfer.own + done, part.bytes);
     if (!step_down(part)) return false;
     if (!transfer.writing) std::memcpy(transfer.own + done, part.own, part.bytes);
@@ -141,44 +141,44 @@ bool Carrier::run(const memory::Transfer& transfer) {
 }
 
 // It counts ticks, not time, so a daemon that was stopped or starved of the processor blames nobody for that.
-void Carrier::watch() {
+void RestartableThread::watch() {
   pthread_setname_np(pthread_self(), ("watcher" + std::to_string(context_.worker)).c_str());
   const transport::Time tick = std::min(kLongestTick, setup_.timeout / 10);
   std::map<const void*, transport::Time> blocked_for;  // by client, and by user
   uint64_t last_call = 0, pass = 0;
   for (uint32_t quiet = kQuietTicks; !stopping_; std::this_thread::sleep_for(tick)) {
-    const uint64_t call = shift_->call;
+    const uint64_t call = state_->call;
     const bool same_call = call == std::exchange(last_call, call);
     if (call % 2 == 0) {
       quiet = same_call ? quiet + 1 : 0;
       if (quiet > kQuietTicks) await_transfers(call);
       continue;
     }
-    memory::ClientProcess* client = shift_->client;
-    const memory::ClientUser* user = shift_->user;
-    if (const uint64_t now = shift_->pass; now != std::exchange(pass, now)) blocked_for.clear();
-    if (!is_blocked(shift_->thread).value_or(same_call) || shift_->call != call) continue;
+    memory::ClientProcess* client = state_->client;
+    const memory::ClientUser* user = state_->user;
+    if (const uint64_t now = state_->pass; now != std::exchange(pass, now)) blocked_for.clear();
+    if (!is_blocked(state_->thread).value_or(same_call) || state_->call != call) continue;
     const bool whole_user = user != nullptr && (blocked_for[user] += tick) >= kTimeoutsOfOneUser * setup_.timeout;
-    if ((blocked_for[client] += tick) >= setup_.timeout || whole_user) relieve(call, client, whole_user);
+    if ((blocked_for[client] += tick) >= setup_.timeout || whole_user) abandon_thread(call, client, whole_user);
   }
 }
 
-void Carrier::await_transfers(uint64_t last_call) {
+void RestartableThread::await_transfers(uint64_t last_call) {
   watching_ = false;
-  if (shift_->call == last_call) TEMP_FAILURE_RETRY(sem_wait(&wanted_));
+  if (state_->call == last_call) TEMP_FAILURE_RETRY(sem_wait(&wanted_));
 }
 
-void Carrier::relieve(uint64_t call, memory::ClientProcess* client, bool whole_user) {
-  if (!shift_->call.compare_exchange_strong(call, Shift::kBeingRelieved)) return;
+void RestartableThread::abandon_thread(uint64_t call, memory::ClientProcess* client, bool whole_user) {
+  if (!state_->call.compare_exchange_strong(call, ThreadState::kBeingAbandoned)) return;
   // The loop stands still with its grant in hand, so the client is still there.
-  shift_->condemned = client->shared_from_this();
-  client->condemn();
-  if (whole_user) client->user->condemned = true;
-  shift_->call = Shift::kRelieved;
-  shift_->call.notify_one();
+  state_->timed_out = client->shared_from_this();
+  client->mark_timed_out();
+  if (whole_user) client->user->timed_out = true;
+  state_->call = ThreadState::kAbandoned;
+  state_->call.notify_one();
   eventfd_write(setup_.alarm->get(), 1);
   pthread_detach(thread_);
-  while (start_shift() != 0) std::this_thread::sleep_for(kLongestTick);
+  while (start_thread() != 0) std::this_thread::sleep_for(kLongestTick);
 }
 
 }  // namespace roced::worker

@@ -16,48 +16,48 @@ namespace roced::worker {
 //
 // A transfer on the copied path waits for the client's page faults, and cannot be interrupted. So the loop runs on a
 // stack of its own, and steps down to the thread's stack for each transfer. If a watcher finds the thread blocked there
-// for too long, it condemns the client and has a new thread resume the loop, to which the transfer has simply failed.
-// The old thread keeps the buffers that its system call names. When that returns, it touches nothing and ends.
-class Carrier : memory::Escort {
+// for too long, it marks the client as timed out and has a new thread resume the loop, to which the transfer has simply
+// failed. The old thread keeps the buffers that its system call names. When that returns, it touches nothing and ends.
+class RestartableThread : memory::TransferRunner {
  public:
   struct Setup {
     std::optional<unsigned> core;
     // How long one client's transfers may block, in all, in one pass of the loop; those of one untrusted user's clients
     // may block for twice that. Zero is no limit.
     transport::Time timeout;
-    // An eventfd, written when a client is condemned and when a stuck call returns.
+    // An eventfd, written when a client times out and when a stuck call returns.
     std::shared_ptr<const ipc::Fd> alarm;
   };
 
   // Starts `loop`, which must keep no address of a thread's variable from one pass to the next. Throws ipc::Error.
-  Carrier(Setup setup, transport::Context& context, std::function<void()> loop);
-  Carrier(const Carrier&) = delete;
-  Carrier& operator=(const Carrier&) = delete;
+  RestartableThread(Setup setup, transport::Context& context, std::function<void()> loop);
+  RestartableThread(const RestartableThread&) = delete;
+  RestartableThread& operator=(const RestartableThread&) = delete;
   // The loop must be about to return.
-  virtual ~Carrier();
+  virtual ~RestartableThread();
 
  private:
-  struct Shift;
+  struct ThreadState;
 
   bool run(const memory::Transfer& transfer) override;
   bool step_down(const memory::Transfer& transfer);
   // Returns 0 or an errno.
-  int start_shift();
-  void carry(Shift& shift);
+  int start_thread();
+  void thread_main(ThreadState& state);
   void watch();
   void await_transfers(uint64_t last_call);
-  void relieve(uint64_t call, memory::ClientProcess* client, bool whole_user);
+  void abandon_thread(uint64_t call, memory::ClientProcess* client, bool whole_user);
 
   const Setup setup_;
   transport::Context& context_;
 
-  // For whichever thread carries the loop.
+  // For whichever thread runs the loop.
   boost::context::fiber loop_, thread_stack_;
   const memory::Transfer* transfer_ = nullptr;
   bool succeeded_ = false;
   std::optional<unsigned> lcore_;
 
-  std::shared_ptr<Shift> shift_;
+  std::shared_ptr<ThreadState> state_;
   pthread_t thread_{};
   std::thread watcher_;
   std::atomic<bool> watching_ = false, stopping_ = false;

@@ -14,15 +14,19 @@ namespace roced::worker {
 //
 // When an owner's queue is full, this worker stops reading its links but keeps taking frames from the others.
 // So hand-off neither drops a frame nor deadlocks. A multicast frame visits every worker, in order from the first.
-class Intake {
+class RxPath {
  public:
-  Intake(uint32_t worker, Exchange& exchange, Scheduler& scheduler, transport::Context& context)
-      : worker_(worker), exchange_(exchange), scheduler_(scheduler), context_(context), outgoing_(exchange.workers()) {}
+  RxPath(uint32_t worker, HandOffQueues& hand_off_queues, Scheduler& scheduler, transport::Context& context)
+      : worker_(worker),
+        hand_off_queues_(hand_off_queues),
+        scheduler_(scheduler),
+        context_(context),
+        outgoing_(hand_off_queues.workers()) {}
 
   // Returns whether any frame moved.
   bool poll(std::span<net::LinkQueue> links);
   // Null for none.
-  void set_tap(Tap* tap) { tap_ = tap; }
+  void set_capture_hook(CaptureHook* capture_hook) { capture_hook_ = capture_hook; }
   // A link that is cut has its frames dropped.
   void set_cut(uint32_t link, bool cut) { cut_[link] = cut; }
   bool holds_frames() const { return held_ != 0; }
@@ -41,12 +45,12 @@ class Intake {
   bool hand_off();
 
   uint32_t worker_;
-  Exchange& exchange_;
+  HandOffQueues& hand_off_queues_;
   Scheduler& scheduler_;
   transport::Context& context_;
   std::bitset<2 * ipc::kMaxDevices> cut_;
   std::vector<boost::container::static_vector<net::Frame, 2 * net::kBurst>> outgoing_;
-  Tap* tap_ = nullptr;
+  CaptureHook* capture_hook_ = nullptr;
   uint32_t held_ = 0;
   uint32_t first_link_ = 0;
   uint64_t handed_off_ = 0;

@@ -77,22 +77,22 @@ void Scheduler::doorbell(uint32_t slot) {
 void Scheduler::receive(std::span<const net::Frame> frames) {
   context_.counters.frames_received += frames.size();
   while (!frames.empty()) {
-    const size_t taken = predictor_.foresaw(frames.front().bytes()) ? receive_foreseen(frames) : 0;
-    if (taken == 0) receive_unforeseen(frames.front().link, frames.front().bytes());
+    const size_t taken = predictor_.predicted(frames.front().bytes()) ? receive_predicted(frames) : 0;
+    if (taken == 0) receive_unpredicted(frames.front().link, frames.front().bytes());
     frames = frames.subspan(std::max<size_t>(taken, 1));
   }
 }
 
 // Returns how many of the first frames it took. It leaves any that must be dropped to the general path.
-size_t Scheduler::receive_foreseen(std::span<const net::Frame> frames) {
+size_t Scheduler::receive_predicted(std::span<const net::Frame> frames) {
   // A larger frame is placed right after its ICRC is checked, while it is in the first-level cache.
   constexpr size_t kLargestInRun = 512;
-  ScheduledQp& qp = *foreseen_qp_;
+  ScheduledQp& qp = *predicted_qp_;
   const uint32_t bytes = frames.front().length;
   const size_t most = std::min(frames.size(), bytes <= kLargestInRun ? wire::kLongestRun : 1);
   std::array<const uint8_t*, wire::kLongestRun> run;
   size_t count = 0;
-  for (; count < most && frames[count].link == qp.link && predictor_.foresaw(frames[count].bytes()); count++)
+  for (; count < most && frames[count].link == qp.link && predictor_.predicted(frames[count].bytes()); count++)
     run[count] = frames[count].data;
   if (count == 0) return 0;
   count = transport::deliver_run(context_, qp, packet_, {run.data(), wire::count_intact({run.data(), count})});
@@ -101,7 +101,7 @@ size_t Scheduler::receive_foreseen(std::span<const net::Frame> frames) {
   return count;
 }
 
-[[gnu::flatten, gnu::noinline]] void Scheduler::receive_unforeseen(uint32_t link, std::span<const uint8_t> frame) {
+[[gnu::flatten, gnu::noinline]] void Scheduler::receive_unpredicted(uint32_t link, std::span<const uint8_t> frame) {
   predictor_.forget();
   if (const wire::Drop drop = wire::parse(frame, packet_); drop != wire::Drop::kNone) return context_.drop(drop);
   ScheduledQp* qp = slots_[ipc::qp_slot(value(packet_.destination))];
@@ -109,7 +109,7 @@ size_t Scheduler::receive_foreseen(std::span<const net::Frame> frames) {
   qp->counters.received.add(1, frame.size());
   if (!deliver(*qp, link) || service_of(packet_.opcode) != wire::Service::kRc || packet_.met_congestion()) return;
   predictor_.remember(frame, packet_);
-  foreseen_qp_ = qp;
+  predicted_qp_ = qp;
 }
 
 bool Scheduler::deliver(ScheduledQp& qp, uint32_t link) {
@@ -138,15 +138,15 @@ void Scheduler::receive_unowned(uint32_t link) {
 
 void Scheduler::send(uint32_t link, std::vector<uint8_t> frame) {
   constexpr size_t kMostWaiting = 1024;
-  if (loose_frames_.size() == kMostWaiting) return context_.drop(wire::Drop::kManagementOverflow);
-  loose_frames_.emplace_back(link, std::move(frame));
+  if (management_frames_.size() == kMostWaiting) return context_.drop(wire::Drop::kManagementOverflow);
+  management_frames_.emplace_back(link, std::move(frame));
 }
 
-bool Scheduler::send_loose_frames() {
-  return 0 != std::erase_if(loose_frames_, [&](const auto& loose) {
-           transport::FrameSink& sink = *sinks_[loose.first];
+bool Scheduler::send_management_frames() {
+  return 0 != std::erase_if(management_frames_, [&](const auto& waiting) {
+           transport::FrameSink& sink = *sinks_[waiting.first];
            if (sink.room() == 0) return false;
-           sink.append(loose.second);
+           sink.append(waiting.second);
            return true;
          });
 }
@@ -160,9 +160,9 @@ bool Scheduler::run() {
   end_burst();
   send_acknowledgements();
   while (!timers_.empty() && timers_.begin()->wake_time() <= context_.now) activate(*timers_.begin());
-  bool progress = !loose_frames_.empty() && send_loose_frames();
-  if (context_.now >= next_cooling()) [[unlikely]] {
-    cool();
+  bool progress = !management_frames_.empty() && send_management_frames();
+  if (context_.now >= next_idle_release()) [[unlikely]] {
+    release_idle_qp();
     progress = true;
   }
   for (uint32_t link = 0; link < active_.size(); link++) {
@@ -171,9 +171,9 @@ bool Scheduler::run() {
   return progress;
 }
 
-void Scheduler::cool() {
-  ScheduledQp& qp = cooling_.front();
-  cooling_.pop_front();
+void Scheduler::release_idle_qp() {
+  ScheduledQp& qp = idle_.front();
+  idle_.pop_front();
   const bool overlooked = qp.sends.completed() == qp.sends.fetched() && qp.state() != IBV_QPS_SQD &&
                           qp.state() >= IBV_QPS_RTS && qp.sends.has_more();
   overlooked ? activate(qp) : give_back_pages(transport::spare_scratch(qp));
@@ -219,17 +219,17 @@ void Scheduler::wind_down(ScheduledQp& qp) {
     qp.last_progress = context_.now;
   } else if (qp.notice == kTimed && idle >= kLinger - kNoticeAfter) {
     qp.active.unlink();
-    cooling_.push_back(qp);
+    idle_.push_back(qp);
     if (qp.wake_time() != transport::kNever) timers_.insert(qp);
   }
 }
 
 bool Scheduler::has_active() const {
-  return !loose_frames_.empty() || !std::ranges::all_of(active_, &ActiveList::empty);
+  return !management_frames_.empty() || !std::ranges::all_of(active_, &ActiveList::empty);
 }
 
 transport::Time Scheduler::next_deadline() const {
-  return std::min(next_cooling(), timers_.empty() ? transport::kNever : timers_.begin()->wake_time());
+  return std::min(next_idle_release(), timers_.empty() ? transport::kNever : timers_.begin()->wake_time());
 }
 
 }  // namespace roced::worker

@@ -66,7 +66,7 @@ class Scheduler {
   void receive(std::span<const net::Frame> frames);
   // Due after a burst of frames, before the worker announces quiescence or runs its QPs.
   void end_burst() {
-    context_.stage.flush();
+    context_.copy_batch.flush();
     predictor_.forget();
   }
   // Queues a finished but unsealed frame from outside any QP. It is dropped if too many are waiting.
@@ -95,16 +95,16 @@ class Scheduler {
 
   using ActiveList = List<&ScheduledQp::active>;
 
-  size_t receive_foreseen(std::span<const net::Frame> frames);
-  void receive_unforeseen(uint32_t link, std::span<const uint8_t> frame);
+  size_t receive_predicted(std::span<const net::Frame> frames);
+  void receive_unpredicted(uint32_t link, std::span<const uint8_t> frame);
   bool deliver(ScheduledQp& qp, uint32_t link);
   [[gnu::noinline]] void receive_unowned(uint32_t link);
-  bool send_loose_frames();
+  bool send_management_frames();
   void send_acknowledgements();
-  transport::Time next_cooling() const {
-    return cooling_.empty() ? transport::kNever : cooling_.front().last_progress + kColdAfter;
+  transport::Time next_idle_release() const {
+    return idle_.empty() ? transport::kNever : idle_.front().last_progress + kColdAfter;
   }
-  void cool();
+  void release_idle_qp();
   void wind_down(ScheduledQp& qp);
   bool run_link(uint32_t link);
   transport::Progress run_qp(ScheduledQp& qp, transport::FrameSink& sink);
@@ -113,13 +113,13 @@ class Scheduler {
   std::vector<transport::FrameSink*> sinks_;  // both by link
   std::vector<ActiveList> active_;
   std::vector<ScheduledQp*> slots_;
-  List<&ScheduledQp::waiting> owing_, cooling_;
+  List<&ScheduledQp::waiting> owing_, idle_;
   Timers timers_;
   std::multimap<wire::Gid, ScheduledQp*> members_;
   ManagementHandler on_management_;
-  std::vector<std::pair<uint32_t, std::vector<uint8_t>>> loose_frames_;  // with their links
+  std::vector<std::pair<uint32_t, std::vector<uint8_t>>> management_frames_;  // with their links
   wire::HeaderPredictor predictor_;
-  ScheduledQp* foreseen_qp_ = nullptr;
+  ScheduledQp* predicted_qp_ = nullptr;
   wire::Packet packet_;  // reused, because clearing one for every frame costs a twentieth of the small-message rate
 };
 

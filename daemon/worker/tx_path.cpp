@@ -6,7 +6,7 @@
 
 namespace roced::worker {
 
-bool Output::flush() {
+bool TxPath::flush() {
   if (impaired_) [[unlikely]]
     impair();
   uint32_t sent = 0;
@@ -19,26 +19,26 @@ bool Output::flush() {
 }
 
 // A link that is backed up leaves the sink as it is, so a frame is accounted for when it is first seen here.
-uint32_t Output::flush_link(uint32_t link) {
+uint32_t TxPath::flush_link(uint32_t link) {
   transport::FrameSink& sink = links_[link].sink();
   sink.seal();
   const uint32_t first = shown_[link];
   context_.counters.sent[transport::device_of(link)].add(
       sink.filled - first, sink.bytes - std::accumulate(sink.lengths.begin(), sink.lengths.begin() + first, 0U));
-  for (uint32_t i = first; tap_ != nullptr && i < sink.filled; i++)
-    tap_->see(context_.now, link, Tap::kOut, {sink.buffers[i], sink.lengths[i]});
+  for (uint32_t i = first; capture_hook_ != nullptr && i < sink.filled; i++)
+    capture_hook_->see(context_.now, link, CaptureHook::kOut, {sink.buffers[i], sink.lengths[i]});
   const uint32_t sent = links_[link].flush();
   shown_[link] = sink.filled;
   return sent;
 }
 
-void Output::impair() {
+void TxPath::impair() {
   for (size_t link = 0; link < links_.size(); link++) {
     if (impairments_[link]) impairments_[link]->apply(context_.now, links_[link].sink(), context_.counters.injected);
   }
 }
 
-transport::Time Output::next_deadline() const {
+transport::Time TxPath::next_deadline() const {
   transport::Time deadline = transport::kNever;
   for (const auto& impairment : impairments_) {
     if (impairment) deadline = std::min(deadline, impairment->next_deadline());
@@ -46,7 +46,7 @@ transport::Time Output::next_deadline() const {
   return deadline;
 }
 
-void Output::swap_impairment(uint32_t link, std::unique_ptr<Impairment>& impairment) {
+void TxPath::swap_impairment(uint32_t link, std::unique_ptr<Impairment>& impairment) {
   impairments_[link].swap(impairment);
   impaired_ = std::ranges::any_of(impairments_, [](const auto& one) { return one != nullptr; });
 }

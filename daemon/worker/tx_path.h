@@ -7,9 +7,9 @@
 namespace roced::worker {
 
 // Takes what one worker's QPs have put in the sinks to the links, by way of any injected faults.
-class Output {
+class TxPath {
  public:
-  Output(transport::Context& context, std::span<net::LinkQueue> links)
+  TxPath(transport::Context& context, std::span<net::LinkQueue> links)
       : context_(context), links_(links), impairments_(links.size()) {}
 
   // Returns whether any frame left.
@@ -19,7 +19,7 @@ class Output {
   transport::Time next_deadline() const;
 
   // Null for none.
-  void set_tap(Tap* tap) { tap_ = tap; }
+  void set_capture_hook(CaptureHook* capture_hook) { capture_hook_ = capture_hook; }
   // Null ends the faults. The frames that the old impairment holds are lost.
   void swap_impairment(uint32_t link, std::unique_ptr<Impairment>& impairment);
 
@@ -31,7 +31,7 @@ class Output {
   std::span<net::LinkQueue> links_;
   std::vector<std::unique_ptr<Impairment>> impairments_;                // by link
   std::vector<uint32_t> shown_ = std::vector<uint32_t>(links_.size());  // frames in each sink that are accounted for
-  Tap* tap_ = nullptr;
+  CaptureHook* capture_hook_ = nullptr;
   bool impaired_ = false;
 };
 

@@ -8,34 +8,34 @@
 
 namespace roced::worker {
 
-Sleeper::Sleeper() : epoll_(ipc::make_epoll()), own_wake_fd_(open_wake_fd()) {}
+Wakeup::Wakeup() : epoll_(ipc::make_epoll()), own_wake_fd_(open_wake_fd()) {}
 
-void Sleeper::wake() {
+void Wakeup::wake() {
   ipc::full_fence();
   if (asleep_.load(std::memory_order_relaxed) && asleep_.exchange(false)) eventfd_write(own_wake_fd_.get(), 1);
 }
 
-ipc::Fd Sleeper::open_wake_fd() {
+ipc::Fd Wakeup::open_wake_fd() {
   ipc::Fd fd = ipc::make_eventfd();
   epoll_event event{EPOLLIN | EPOLLET, {}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd.get(), &event) != 0) ipc::throw_errno("epoll_ctl");
   return fd;
 }
 
-void Sleeper::watch(int fd) {
+void Wakeup::watch(int fd) {
   epoll_event event{EPOLLIN, {}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0 && errno != EEXIST) ipc::throw_errno("epoll_ctl");
 }
 
-void Sleeper::close_wake_fd(const ipc::Fd& fd) { epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd.get(), nullptr); }
+void Wakeup::close_wake_fd(const ipc::Fd& fd) { epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd.get(), nullptr); }
 
-void Sleeper::announce(bool asleep) {
+void Wakeup::announce(bool asleep) {
   asleep_.store(asleep, std::memory_order_relaxed);
   for (ipc::Doorbell* doorbell : doorbells_) doorbell->worker_asleep.store(asleep ? 1 : 0, std::memory_order_relaxed);
   ipc::full_fence();
 }
 
-void Sleeper::wait(transport::Time timeout) {
+void Wakeup::wait(transport::Time timeout) {
   // epoll_wait counts in milliseconds, and an RNR wait can be 10 microseconds.
   const timespec limit{timeout.count() / 1'000'000'000, timeout.count() % 1'000'000'000};
   pollfd watch{epoll_.get(), POLLIN, 0};

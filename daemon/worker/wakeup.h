@@ -11,9 +11,9 @@ namespace roced::worker {
 
 // Everything that can wake one worker, and the handshake that loses no wake-up: the worker announces sleep and then
 // looks for work once more, while a producer queues work and then looks for the announcement.
-class Sleeper {
+class Wakeup {
  public:
-  Sleeper();
+  Wakeup();
 
   // For any thread, after it has queued something for the worker.
   void wake();

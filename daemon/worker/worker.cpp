@@ -21,27 +21,27 @@ std::vector<transport::FrameSink*> sinks_of(std::vector<net::LinkQueue>& links) 
 Worker::Worker(Setup setup)
     : core_(setup.thread.core),
       idle_(setup.idle),
-      context_{setup.keys, keys::Recorder(setup.keys, std::move(setup.on_refusal)), setup.number},
+      context_{setup.keys, keys::EventLog(setup.keys, std::move(setup.on_refusal)), setup.number},
       links_(std::move(setup.links)),
       scheduler_(context_, sinks_of(links_), std::move(setup.on_management)),
-      intake_(setup.number, setup.exchange, scheduler_, context_),
-      sleeper_(setup.exchange.sleeper(setup.number)) {
+      rx_path_(setup.number, setup.hand_off_queues, scheduler_, context_),
+      wakeup_(setup.hand_off_queues.wakeup(setup.number)) {
   for (const net::LinkQueue& link : links_) {
-    if (link.wake_fd() >= 0) sleeper_.watch(link.wake_fd());
+    if (link.wake_fd() >= 0) wakeup_.watch(link.wake_fd());
   }
   sem_init(&command_done_, 0, 0);
-  carrier_.emplace(std::move(setup.thread), context_, [this] { run(); });
+  thread_.emplace(std::move(setup.thread), context_, [this] { run(); });
 }
 
 Worker::~Worker() {
   call([this](State /*unused*/) { running_ = false; });
-  carrier_.reset();
+  thread_.reset();
   sem_destroy(&command_done_);
 }
 
 void Worker::call(const std::function<void(State)>& command) {
   commands_.push(&command);
-  sleeper_.wake();
+  wakeup_.wake();
   TEMP_FAILURE_RETRY(sem_wait(&command_done_));
 }
 
@@ -67,7 +67,7 @@ void Worker::run() {
     if (useful) {
       counters.useful_passes++;
       last_work = context_.now;
-    } else if (idle_ == Idle::kSleep && (context_.now - last_work >= kYieldAfter || yielder_.crowded())) {
+    } else if (idle_ == Idle::kSleep && (context_.now - last_work >= kYieldAfter || backoff_.crowded())) {
       rest(context_.now - last_work);
     }
   }
@@ -80,14 +80,14 @@ bool Worker::step() {
   const std::function<void(State)>* command = nullptr;
   bool worked = commands_.pop(command);
   worked |= poll_doorbells();
-  worked |= intake_.poll(links_);
+  worked |= rx_path_.poll(links_);
   scheduler_.end_burst();
   quiescence.announce(context_.worker);
   worked |= scheduler_.run();
   quiescence.announce(context_.worker);
-  worked |= output_.flush();
+  worked |= tx_path_.flush();
   if (command != nullptr) {
-    (*command)({context_, scheduler_, sleeper_, intake_, output_});
+    (*command)({context_, scheduler_, wakeup_, rx_path_, tx_path_});
     sem_post(&command_done_);
   }
   return worked;
@@ -95,7 +95,7 @@ bool Worker::step() {
 
 bool Worker::poll_doorbells() {
   bool rung = false;
-  for (ipc::Doorbell* doorbell : sleeper_.doorbells()) {
+  for (ipc::Doorbell* doorbell : wakeup_.doorbells()) {
     if (!doorbell->rung()) continue;
     doorbell->drain([&](uint32_t slot) { scheduler_.doorbell(slot); });
     rung = true;
@@ -104,11 +104,11 @@ bool Worker::poll_doorbells() {
 }
 
 bool Worker::has_work_in_hand() const {
-  return scheduler_.has_active() || intake_.holds_frames() || output_.has_frames();
+  return scheduler_.has_active() || rx_path_.holds_frames() || tx_path_.has_frames();
 }
 
 transport::Time Worker::longest_sleep() const {
-  const transport::Time deadline = std::min(scheduler_.next_deadline(), output_.next_deadline());
+  const transport::Time deadline = std::min(scheduler_.next_deadline(), tx_path_.next_deadline());
   transport::Time limit =
       deadline == transport::kNever ? deadline : std::max(deadline - context_.now, transport::Time{});
   for (const net::LinkQueue& link : links_) limit = std::min(limit, link.longest_sleep());
@@ -118,18 +118,18 @@ transport::Time Worker::longest_sleep() const {
 // Goes offline while it is off the processor, so that no revocation waits for it.
 void Worker::rest(transport::Time idle_for) {
   const bool sleepy = idle_for >= kSleepAfter && !has_work_in_hand();
-  if (sleepy) sleeper_.announce(true);
+  if (sleepy) wakeup_.announce(true);
   if (!sleepy || (!step() && !has_work_in_hand())) {
     context_.keys.quiescence().go_offline(context_.worker);
     if (sleepy) {
-      sleeper_.wait(longest_sleep());
+      wakeup_.wait(longest_sleep());
       context_.counters.asleep += clock_now() - context_.now;
     } else {
-      yielder_.yield();
+      backoff_.yield();
     }
     context_.keys.quiescence().go_online(context_.worker);
   }
-  if (sleepy) sleeper_.announce(false);
+  if (sleepy) wakeup_.announce(false);
 }
 
 }  // namespace roced::worker

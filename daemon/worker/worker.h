@@ -19,10 +19,10 @@ class Worker {
  public:
   struct Setup {
     uint32_t number;
-    Carrier::Setup thread;
+    RestartableThread::Setup thread;
     Idle idle;
     keys::Table& keys;
-    Exchange& exchange;
+    HandOffQueues& hand_off_queues;
     std::vector<net::LinkQueue> links;
     std::function<void(const keys::Event&)> on_refusal;  // both are called on the worker
     Scheduler::ManagementHandler on_management;
@@ -32,9 +32,9 @@ class Worker {
   struct State {
     transport::Context& context;
     Scheduler& scheduler;
-    Sleeper& sleeper;
-    Intake& intake;
-    Output& output;
+    Wakeup& wakeup;
+    RxPath& rx_path;
+    TxPath& tx_path;
   };
 
   // Throws ipc::Error.
@@ -50,7 +50,7 @@ class Worker {
 
  private:
   void run();
-  [[gnu::noinline]] bool step();  // see Carrier
+  [[gnu::noinline]] bool step();  // see RestartableThread
   bool poll_doorbells();
   [[gnu::noinline]] void rest(transport::Time idle_for);
   bool has_work_in_hand() const;
@@ -61,14 +61,14 @@ class Worker {
   transport::Context context_;
   std::vector<net::LinkQueue> links_;
   Scheduler scheduler_;
-  Intake intake_;
-  Output output_{context_, links_};
-  Sleeper& sleeper_;
-  ipc::Yielder yielder_;
+  RxPath rx_path_;
+  TxPath tx_path_{context_, links_};
+  Wakeup& wakeup_;
+  ipc::SpinBackoff backoff_;
   boost::lockfree::spsc_queue<const std::function<void(State)>*, boost::lockfree::capacity<1>> commands_;
   sem_t command_done_{};
   bool running_ = true;
-  std::optional<Carrier> carrier_;
+  std::optional<RestartableThread> thread_;
 };
 
 }  // namespace roced::worker

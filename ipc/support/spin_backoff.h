@@ -10,7 +10,7 @@ namespace roced::ipc {
 
 // For a thread that spins while it waits for another. With few cores it may be keeping that very thread from running,
 // so it should yield soon if its core is shared, and otherwise only rarely. Yielding is also how it finds out.
-class Yielder {
+class SpinBackoff {
  public:
   bool crowded() const { return crowded_for_.load(std::memory_order_relaxed) != 0; }
 

@@ -6,7 +6,7 @@
 namespace roced::lib {
 
 // Asks the kernel whether the daemon has gone, and tells the user the first time that it has.
-bool look_for_loss(Context& context);
+bool check_daemon_gone(Context& context);
 
 // For a context whose daemon has gone: completes the work that is left for this CQ with IBV_WC_WR_FLUSH_ERR, as far as
 // it has room. Returns whether it then has anything to poll.

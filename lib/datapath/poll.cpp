@@ -33,15 +33,15 @@ bool is_time_to_look(Cq& cq) {
 }
 
 // After a poll that found nothing. Now and then it yields, and more rarely it looks whether the daemon has gone.
-bool rest_and_find_loss(Context& context, Cq& cq, uint32_t polls) {
+bool rest_and_check_daemon_gone(Context& context, Cq& cq, uint32_t polls) {
   constexpr uint32_t kYieldIfCrowded = 16, kYieldIfAlone = 2048, kReadClock = 32;
-  if (polls % (cq.yielder.crowded() ? kYieldIfCrowded : kYieldIfAlone) == 0) {
-    cq.yielder.yield();
+  if (polls % (cq.backoff.crowded() ? kYieldIfCrowded : kYieldIfAlone) == 0) {
+    cq.backoff.yield();
   } else {
     ipc::relax();
   }
   return context.lost.load(std::memory_order_acquire) ||
-         (polls % kReadClock == 0 && is_time_to_look(cq) && look_for_loss(context));
+         (polls % kReadClock == 0 && is_time_to_look(cq) && check_daemon_gone(context));
 }
 
 int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
@@ -63,7 +63,7 @@ int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
   });
   const uint32_t empty_polls = cq.empty_polls;
   lock.unlock();
-  if (count != 0 || room <= 0 || !rest_and_find_loss(context, cq, empty_polls)) return count;
+  if (count != 0 || room <= 0 || !rest_and_check_daemon_gone(context, cq, empty_polls)) return count;
   return flush_into(context, cq) ? poll_cq(handle, room, out) : fail(ipc::kDaemonGone, -1);
 }
 
@@ -85,7 +85,7 @@ int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attributes) {
   if (next_poll(handle) == 0) return 0;
   const uint32_t empty_polls = cq.empty_polls;
   cq.lock.unlock();
-  if (!rest_and_find_loss(context, cq, empty_polls)) return ENOENT;
+  if (!rest_and_check_daemon_gone(context, cq, empty_polls)) return ENOENT;
   return flush_into(context, cq) ? start_poll(handle, attributes) : ipc::kDaemonGone;
 }
 

@@ -19,7 +19,7 @@ namespace {
 
 struct Allocation {
   size_t bytes;
-  Hold hold;
+  RegionMemory region_memory;
 };
 
 // Nothing here has a destructor that runs at exit, when other threads may still be using verbs.
@@ -78,20 +78,20 @@ void after_fork_in_child() {
 
 }  // namespace
 
-struct Hold::State {
+struct RegionMemory::State {
   Claim claim;
   uint64_t forks;
 };
 
-Hold::Hold() = default;
-Hold::Hold(Hold&& other) noexcept = default;
+RegionMemory::RegionMemory() = default;
+RegionMemory::RegionMemory(RegionMemory&& other) noexcept = default;
 
-Hold& Hold::operator=(Hold&& other) noexcept {
+RegionMemory& RegionMemory::operator=(RegionMemory&& other) noexcept {
   std::swap(state_, other.state_);
   return *this;
 }
 
-Hold::Hold(void* address, size_t length, uint32_t access, ipc::Range& range) {
+RegionMemory::RegionMemory(void* address, size_t length, uint32_t access, ipc::Range& range) {
   const auto start = reinterpret_cast<uintptr_t>(address);
   range.address = start;
   range.piece_count = 0;
@@ -105,7 +105,7 @@ Hold::Hold(void* address, size_t length, uint32_t access, ipc::Range& range) {
   state_ = std::make_unique<State>(State{ledger().claim(start, start + length, on_demand, range), forks});
 }
 
-Hold::~Hold() {
+RegionMemory::~RegionMemory() {
   if (!state_) return;
   const ipc::Uncancellable whole;
   const std::lock_guard lock(mutex);
@@ -143,7 +143,7 @@ void* allocate_shared(size_t bytes) {
   auto [address, claim] = ledger().allocate(bytes);
   Allocation& allocation = allocations()[address];
   allocation.bytes = bytes;
-  allocation.hold.state_ = std::make_unique<Hold::State>(Hold::State{std::move(claim), forks});
+  allocation.region_memory.state_ = std::make_unique<RegionMemory::State>(RegionMemory::State{std::move(claim), forks});
   return address;
 }
 

@@ -9,14 +9,14 @@
 namespace roced::lib {
 
 // Keeps a region's memory reachable. Destroy it only once the daemon has revoked the key.
-class Hold {
+class RegionMemory {
  public:
-  Hold();
+  RegionMemory();
   // Fills in the address and the pieces of `range`. `access` is the region's ibv_access_flags.
-  Hold(void* address, size_t length, uint32_t access, ipc::Range& range);
-  Hold(Hold&& other) noexcept;
-  Hold& operator=(Hold&& other) noexcept;
-  ~Hold();
+  RegionMemory(void* address, size_t length, uint32_t access, ipc::Range& range);
+  RegionMemory(RegionMemory&& other) noexcept;
+  RegionMemory& operator=(RegionMemory&& other) noexcept;
+  ~RegionMemory();
 
  private:
   struct State;

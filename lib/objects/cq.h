@@ -26,7 +26,7 @@ struct Cq : ibv_cq_ex {
   uint32_t first_lane = 0;
   uint32_t empty_polls = 0;            // in a row
   std::atomic<int64_t> last_look = 0;  // for the daemon, on a coarse clock
-  ipc::Yielder yielder;
+  ipc::SpinBackoff backoff;
   ipc::Completion current{};        // of ibv_start_poll and ibv_next_poll
   std::atomic<uint32_t> users = 0;  // work queues; counted here too, since the daemon may have gone
   // Given to the program, which must acknowledge each before it destroys the CQ. Guarded by the context's mutex.

@@ -13,7 +13,7 @@ struct Mr : ibv_mr {
   uint32_t access = 0;
   uint64_t iova = 0;
   bool fast = false;
-  Hold hold;  // empty for a fast region
+  RegionMemory region_memory;  // empty for a fast region
 
   bool is_on_demand() const { return (access & IBV_ACCESS_ON_DEMAND) != 0; }
 };

@@ -8,7 +8,7 @@
 namespace roced::lib {
 
 // How a QP tells a worker that is not polling it about new work.
-struct Bell {
+struct QpDoorbell {
   ipc::Doorbell* doorbell = nullptr;
   int wake_fd = -1;
   uint32_t slot = 0;
@@ -24,10 +24,10 @@ class RingWriter {
  public:
   SpinLock lock;  // the caller holds it for everything below
 
-  // An SRQ has no bell: a worker looks at it only when a packet needs a receive.
-  void attach(ipc::QueueView<Wqe> ring, Bell bell = {}) {
+  // An SRQ has no doorbell: a worker looks at it only when a packet needs a receive.
+  void attach(ipc::QueueView<Wqe> ring, QpDoorbell qp_doorbell = {}) {
     ring_ = ring;
-    bell_ = bell;
+    qp_doorbell_ = qp_doorbell;
   }
 
   uint32_t posted() const { return posted_; }
@@ -48,7 +48,7 @@ class RingWriter {
     for (; posted_ != staged_; posted_++) ipc::publish(ring_.at(posted_), posted_);
     std::atomic_signal_fence(std::memory_order_seq_cst);  // enough, since a worker polls on after it sets `unwatched`
     std::atomic<uint32_t>& unwatched = ring_.header->unwatched;
-    if (unwatched.load(std::memory_order_relaxed) != 0 && unwatched.exchange(0) != 0) bell_.ring();
+    if (unwatched.load(std::memory_order_relaxed) != 0 && unwatched.exchange(0) != 0) qp_doorbell_.ring();
   }
 
  private:
@@ -63,7 +63,7 @@ class RingWriter {
   }
 
   ipc::QueueView<Wqe> ring_{};
-  Bell bell_;
+  QpDoorbell qp_doorbell_;
   uint32_t posted_ = 0, staged_ = 0, completed_ = 0;
 };
 

@@ -108,7 +108,7 @@ ROCED_EXPORT int ibv_get_async_event(ibv_context* handle, ibv_async_event* out) 
     if (resolve(context, event, *out)) return 0;
   }
   if (errno != ipc::kDaemonGone || context.fatal_event_given.exchange(true)) return -1;
-  look_for_loss(context);
+  check_daemon_gone(context);
   *out = {{}, IBV_EVENT_DEVICE_FATAL};
   return 0;
 }

@@ -50,11 +50,12 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
   const ipc::QpCreated created = context.daemon().call(request);
   auto qp = std::make_shared<Qp>();
   context.or_destroy<ipc::DestroyQp>(created.handle, [&] { qp->memory = context.rings.map(created.rings); });
-  const Bell bell{&context.doorbell(created.worker), context.wake_fd(created.worker), ipc::qp_slot(created.qpn)};
+  const QpDoorbell qp_doorbell{&context.doorbell(created.worker), context.wake_fd(created.worker),
+                               ipc::qp_slot(created.qpn)};
   qp->shape = created.shape;
   qp->signal_all = wanted.sq_sig_all != 0;
-  qp->sends.attach(qp->shape.send_queue(qp->memory.get()), bell);
-  qp->receives.attach(qp->shape.receive_queue(qp->memory.get()), bell);
+  qp->sends.attach(qp->shape.send_queue(qp->memory.get()), qp_doorbell);
+  qp->receives.attach(qp->shape.receive_queue(qp->memory.get()), qp_doorbell);
 
   ibv_qp& base = qp->qp_base;
   base.context = pd->context;

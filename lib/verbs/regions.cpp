@@ -37,7 +37,7 @@ ibv_mr* register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova,
     region->length = length;
     region->access = access;
     region->iova = request.range.iova = iova;
-    region->hold = Hold(address, reach_of(address, length, access), access, request.range);
+    region->region_memory = RegionMemory(address, reach_of(address, length, access), access, request.range);
     const uint32_t key = Context::of(pd).daemon().call(request).value;
     return keep_region(pd, std::move(region), key);
   });
@@ -53,9 +53,9 @@ void reregister(Mr& region, int flags, ibv_pd* pd, void* address, size_t length,
 
   ipc::Reregister request{{}, region.handle, pd->handle, access, new_range ? 1U : 0U, {}};
   request.range.iova = new_range ? reinterpret_cast<uint64_t>(address) : region.iova;
-  Hold hold;
+  RegionMemory region_memory;
   if (new_range) {
-    hold = Hold(address, reach_of(address, length, access), access, request.range);
+    region_memory = RegionMemory(address, reach_of(address, length, access), access, request.range);
   } else if (!on_demand && ipc::is_writable(access) && !ipc::is_writable(region.access) && region.length != 0) {
     const auto start = reinterpret_cast<uintptr_t>(region.addr);
     require_accessible(page_floor(start), page_ceiling(start + region.length), true);
@@ -68,7 +68,7 @@ void reregister(Mr& region, int flags, ibv_pd* pd, void* address, size_t length,
   if (!new_range) return;
   region.addr = address;
   region.length = length;
-  region.hold = std::move(hold);
+  region.region_memory = std::move(region_memory);
 }
 
 // The daemon finds the pages wherever the program has them, so prefetching is faulting them in here.

@@ -38,17 +38,17 @@ class CmWorld : cm::Host {
   static wire::Gid gid(uint32_t device) { return wire::Gid::from_ipv4({192, 0, 2, static_cast<uint8_t>(device + 1)}); }
 
   const std::vector<cm::Device>& devices() const override { return devices_; }
-  std::optional<cm::Way> way_to(const wire::Gid& destination) override {
+  std::optional<cm::PeerPath> peer_path_to(const wire::Gid& destination) override {
     if (!destination.is_ipv4()) return std::nullopt;
-    return cm::Way{0, gid(0), destination};
+    return cm::PeerPath{0, gid(0), destination};
   }
-  int reach(const cm::Way& /*way*/) override {
+  int reach(const cm::PeerPath& /*way*/) override {
     return !input_.rarely() ? 0 : input_.rarely() ? EHOSTUNREACH : EINPROGRESS;
   }
-  void send(const cm::Way& way, const cm::Mad& mad) override {
+  void send(const cm::PeerPath& peer_path, const cm::Mad& mad) override {
     insist(cm::decode(mad).has_value(), "every datagram that is sent is well formed");
-    const uint32_t device = way.remote == gid(0) ? 0 : 1;
-    if (in_flight_.size() < 64) in_flight_.emplace_back(cm::Way{device, gid(device), way.local}, mad);
+    const uint32_t device = peer_path.remote == gid(0) ? 0 : 1;
+    if (in_flight_.size() < 64) in_flight_.emplace_back(cm::PeerPath{device, gid(device), peer_path.local}, mad);
   }
   void wake(uint32_t /*channel*/) override {}
 
@@ -75,11 +75,11 @@ class CmWorld : cm::Host {
   void deliver() {
     if (in_flight_.empty()) return;
     const auto place = in_flight_.begin() + input_.below(in_flight_.size());
-    auto [way, mad] = *place;
+    auto [peer_path, mad] = *place;
     if (!input_.rarely()) in_flight_.erase(place);
     if (input_.below(4) == 3) input_.scribble(mad);
     if (input_.rarely()) mad[17] = static_cast<uint8_t>(cm::Kind::kReq) + input_.below(9);  // another kind
-    if (!input_.rarely()) manager_.receive(way, mad);
+    if (!input_.rarely()) manager_.receive(peer_path, mad);
   }
 
   void make_up_datagram() {
@@ -149,7 +149,7 @@ class CmWorld : cm::Host {
   const std::array<cm::Caller, 2> callers_{{{1, 0, true}, {2, 1000, false}}};
   cm::Manager manager_{*this, 1, {{8, 12}, {3, 5}, {8, 12}, 4, 4}};
   std::vector<uint32_t> channels_, ids_{0};
-  std::deque<std::pair<cm::Way, cm::Mad>> in_flight_;
+  std::deque<std::pair<cm::PeerPath, cm::Mad>> in_flight_;
   uint32_t caller_ = 0;
   cm::Time now_{};
 };

@@ -116,7 +116,7 @@ class ControlWorld {
     spdlog::set_level(spdlog::level::off);
     open(kBystander, geteuid() + 1);
     bystanders_key_ = last_key_;
-    bystanders_entry_ = nic_.keys.find(keys::Key(last_key_).index());
+    bystanders_entry_ = shared_.keys.find(keys::Key(last_key_).index());
     before_ = census();
   }
 
@@ -125,8 +125,8 @@ class ControlWorld {
     while (!input.empty()) send_one(input);
     cm_.disconnected(clients_.at(kAttacker).socket.get());
     clients_.erase(kAttacker);
-    for (uint32_t device = 0; device < nic_.network.devices().size(); device++) {
-      if (nic_.injected[device].link_down) control::inject(daemon(), ipc::SetLink{{}, device, 1});
+    for (uint32_t device = 0; device < shared_.network.devices().size(); device++) {
+      if (shared_.injected[device].link_down) control::inject(daemon(), ipc::SetLink{{}, device, 1});
       if (faults_set_) control::inject(daemon(), ipc::SetFaults{{}, device, {}});
     }
     faults_set_ = false;
@@ -138,12 +138,13 @@ class ControlWorld {
  private:
   static constexpr int kBystander = 1, kAttacker = 2;
 
-  control::Daemon daemon() { return {nic_, cm_, clients_}; }
+  control::Daemon daemon() { return {shared_, cm_, clients_}; }
 
   std::array<uint64_t, 12> census() const {
-    return {nic_.pds.used(),         nic_.keys.size(),      nic_.channels.used(),  nic_.cqs.used(),
-            nic_.qps.used(),         nic_.srqs.used(),      nic_.addresses.used(), nic_.fast_segments.used(),
-            nic_.queue_bytes.used(), nic_.key_count.used(), nic_.mapped.bytes,     cm_.id_count()};
+    return {shared_.pds.used(),       shared_.keys.size(),          shared_.channels.used(),
+            shared_.cqs.used(),       shared_.qps.used(),           shared_.srqs.used(),
+            shared_.addresses.used(), shared_.fast_segments.used(), shared_.queue_bytes.used(),
+            shared_.key_count.used(), shared_.mapped.bytes,         cm_.id_count()};
   }
 
   void open(int number, uid_t user) {
@@ -186,11 +187,11 @@ class ControlWorld {
     if (type >= ipc::kFirstCmType) cm_.run();
   }
 
-  control::Nic nic_{control::NicSettings{}};
-  control::CmService cm_{nic_};
+  control::SharedState shared_{control::SharedSettings{}};
+  control::CmService cm_{shared_};
   control::Clients clients_;
   const ipc::Fd arena_ = ipc::make_sealed_memory("arena", kArenaBytes);
-  const std::vector<Sample> samples_ = make_samples(nic_.device(1));
+  const std::vector<Sample> samples_ = make_samples(shared_.device(1));
   uint32_t last_key_ = 0, bystanders_key_ = 0, last_cm_handle_ = 0;
   const keys::Entry* bystanders_entry_ = nullptr;
   bool faults_set_ = false;

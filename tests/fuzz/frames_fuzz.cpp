@@ -26,7 +26,7 @@ void reseal(std::span<uint8_t> frame, bool with_lengths) {
 
 std::vector<uint8_t> make_frame(Input& input, const wire::Route& route, const wire::Headers& headers, uint32_t bytes) {
   std::vector<uint8_t> frame(wire::kMaxFrame, 0x5A);
-  frame.resize(wire::write_headers(frame.data(), wire::Envelope(route), headers, bytes).frame_bytes);
+  frame.resize(wire::write_headers(frame.data(), wire::OuterHeaders(route), headers, bytes).frame_bytes);
   if (input.rarely()) wire::mark_congestion(frame.data());
   if (input.rarely()) input.scribble(std::span(frame).first(std::min<size_t>(frame.size(), 128)));
   if (input.rarely()) frame.resize(input.around<uint16_t>(frame.size()) % wire::kMaxFrame);

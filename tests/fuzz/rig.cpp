@@ -33,7 +33,7 @@ struct Lasting {
   }
 
   std::optional<keys::Table> table{std::in_place, 1, keys::Secret{1}, false};
-  transport::Context context{*table, keys::Recorder(*table, [](const keys::Event& /*event*/) {}), 0};
+  transport::Context context{*table, keys::EventLog(*table, [](const keys::Event& /*event*/) {}), 0};
   std::deque<Rig::Memory> buffers;
   transport::FrameSink sink;
   worker::Scheduler scheduler{context, {&sink}};

@@ -9,7 +9,7 @@
 namespace roced::test {
 
 // The daemon's counts of objects, and its descriptors.
-inline std::map<std::string, uint64_t> holdings_of(const Daemon& daemon) {
+inline std::map<std::string, uint64_t> resource_usage_of(const Daemon& daemon) {
   std::map<std::string, uint64_t> counts;
   for (const std::string kind : {"contexts", "pds", "keys", "channels", "cqs", "qps", "srqs", "cm_ids", "mapped_bytes"})
     counts[kind] = daemon.count("/objects/" + kind);

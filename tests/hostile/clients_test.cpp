@@ -18,13 +18,13 @@ struct Scene {
   // Call when the culprit has gone.
   void check_no_harm() {
     bystander.check_untouched();
-    CHECK(eventually([&] { return holdings_of(daemon) == before; }));
+    CHECK(eventually([&] { return resource_usage_of(daemon) == before; }));
     bystander.check_served();
   }
 
   const Daemon& daemon = Daemon::with_one_worker();
   Bystander bystander{daemon};
-  const std::map<std::string, uint64_t> before = holdings_of(daemon);
+  const std::map<std::string, uint64_t> before = resource_usage_of(daemon);
 };
 
 template <class Request>

@@ -125,9 +125,11 @@ TEST_CASE("soak", "[soak]") {
   Random random;
   // The daemon of this program's own build tree, wherever that has been copied to.
   Daemon daemon(*cores, std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../../daemon/roced");
-  const auto before = holdings_of(daemon);
+  const auto before = resource_usage_of(daemon);
   const int64_t threads = status_of(daemon, "Threads"), cold = status_of(daemon, "VmRSS");
-  const auto has_settled = [&] { return holdings_of(daemon) == before && status_of(daemon, "Threads") == threads; };
+  const auto has_settled = [&] {
+    return resource_usage_of(daemon) == before && status_of(daemon, "Threads") == threads;
+  };
 
   // The daemon's pools and tables have a fixed size, but become resident as they are first used.
   const auto sound = [](const Crowd& crowd) { return crowd.total(&Seat::wrong) + crowd.total(&Seat::failed) == 0; };
@@ -149,7 +151,7 @@ TEST_CASE("soak", "[soak]") {
   crowd.reset();
 
   eventually(has_settled);
-  CHECK(holdings_of(daemon) == before);
+  CHECK(resource_usage_of(daemon) == before);
   CHECK(status_of(daemon, "Threads") == threads);
   const int64_t end_private = status_of(daemon, "RssAnon");
   fmt::print(

@@ -50,7 +50,7 @@ TEST_CASE("memory that hangs costs its owner the device, and nobody else anythin
   const SlowFile file;
   if (!file) return;
   Bystander bystander(*daemon);
-  const auto before = holdings_of(*daemon);
+  const auto before = resource_usage_of(*daemon);
   struct Steps {
     std::atomic<bool> told, revoked;
   };
@@ -84,7 +84,7 @@ TEST_CASE("memory that hangs costs its owner the device, and nobody else anythin
   CHECK(owner.succeeded());
   CHECK(steps->revoked);
   bystander.check_untouched();
-  CHECK(eventually([&] { return holdings_of(*daemon) == before; }));
+  CHECK(eventually([&] { return resource_usage_of(*daemon) == before; }));
 }
 
 TEST_CASE("page faults that are each short of the bound add up to it") {

@@ -156,7 +156,7 @@ class Incast {
   uint32_t mtu_;
   Sim keys_;  // for its key table
   Region& region_ = keys_.add_region(2 * kMessageBytes);
-  transport::Context context_{keys_.table, keys::Recorder(keys_.table, [](const keys::Event& /*refusal*/) {}), 0, 1s};
+  transport::Context context_{keys_.table, keys::EventLog(keys_.table, [](const keys::Event& /*refusal*/) {}), 0, 1s};
   std::vector<Host> hosts_{kSenders + 1};
   ipc::Doorbell doorbell_{};
   transport::AddressBook addresses_;

@@ -167,7 +167,7 @@ std::vector<int> SimQp::statuses() {
 
 Sim::Worker::Worker(Sim& sim, uint32_t number)
     : buffers(2 * transport::FrameSink::kCapacity * wire::kMaxFrame),
-      context{sim.table, keys::Recorder(sim.table, [&sim](const keys::Event& event) { sim.refusals.push_back(event); }),
+      context{sim.table, keys::EventLog(sim.table, [&sim](const keys::Event& event) { sim.refusals.push_back(event); }),
               number, sim.now_},
       scheduler(context, {&sink, &loopback}) {
   for (size_t i = 0; i < sink.buffers.size(); i++) {

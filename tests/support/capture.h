@@ -35,7 +35,7 @@ inline void write_capture(const std::string& path, const std::vector<Bytes>& fra
 
 inline Bytes encode(const wire::Route& route, const wire::Headers& headers, std::span<const uint8_t> payload = {}) {
   Bytes frame(wire::kMaxFrame + payload.size());
-  const wire::Draft draft = wire::write_headers(frame.data(), wire::Envelope(route), headers, payload.size());
+  const wire::Draft draft = wire::write_headers(frame.data(), wire::OuterHeaders(route), headers, payload.size());
   std::ranges::copy(payload, draft.payload);
   wire::seal(frame.data(), draft.frame_bytes);
   frame.resize(draft.frame_bytes);

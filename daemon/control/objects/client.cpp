@@ -4,17 +4,19 @@
 
 namespace roced::control {
 
-DeviceContext::DeviceContext(Nic& owner, const net::Device& opened, memory::ClientFiles files, bool privileged,
+DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, memory::ClientFiles files, bool privileged,
                              Fds& fds)
-    : ClientBase(owner, opened, fds), keys(nic, pds, std::move(files)), qps(*this, cqs, srqs, addresses, privileged) {
+    : ClientBase(owner, opened, fds),
+      keys(shared, pds, std::move(files)),
+      qps(*this, cqs, srqs, addresses, privileged) {
   // A completion could say that a key is revoked, or a buffer free, while a write to it is stuck.
-  keys.process()->on_condemned([this] { cqs.silence(); });
+  keys.process()->on_timed_out([this] { cqs.silence(); });
 }
 
 DeviceContext::~DeviceContext() {
   rings.leave_intact();
   qps.clear();
-  keys.process()->on_condemned({});
+  keys.process()->on_timed_out({});
 }
 
 void Daemon::follow(const net::Network::Change& change) const {
@@ -27,9 +29,9 @@ void Daemon::follow(const net::Network::Change& change) const {
     }
     if (change.gids) context->async_events.raise({IBV_EVENT_GID_CHANGE, 1});
     if (change.port)
-      context->async_events.raise({nic.is_up(context->device) ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, 1});
+      context->async_events.raise({shared.is_up(context->device) ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, 1});
   }
-  nic.device_tree.update();
+  shared.device_tree.update();
   cm.devices_changed();
 }
 

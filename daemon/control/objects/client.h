@@ -13,7 +13,7 @@ namespace roced::control {
 
 // Everything that one ibv_context owns. Destroying it frees them all, QPs first.
 struct DeviceContext : ClientBase {
-  DeviceContext(Nic& owner, const net::Device& opened, memory::ClientFiles files, bool privileged, Fds& fds);
+  DeviceContext(SharedState& owner, const net::Device& opened, memory::ClientFiles files, bool privileged, Fds& fds);
   DeviceContext(const DeviceContext&) = delete;
   DeviceContext& operator=(const DeviceContext&) = delete;
   ~DeviceContext();
@@ -33,10 +33,10 @@ struct Client {
   std::unique_ptr<DeviceContext> context = nullptr;
   std::shared_ptr<observe::Capture> capture = nullptr;             // ends with the connection
   std::shared_ptr<const memory::ClientProcess> process = nullptr;  // the context's, which it may outlast
-  bool with_porter = false;
+  bool receiving_descriptors = false;
   bool finished = false;  // only the socket is left
 
-  bool is_condemned() const { return process && process->is_condemned(); }
+  bool has_timed_out() const { return process && process->has_timed_out(); }
   bool is_privileged() const { return peer.uid == 0 || peer.uid == geteuid(); }
 };
 
@@ -46,7 +46,7 @@ class CmService;
 
 // What a request can reach.
 struct Daemon {
-  Nic& nic;
+  SharedState& shared;
   CmService& cm;
   Clients& clients;
 

@@ -13,7 +13,7 @@ using Block = BlockPool::Block;
 // them. Here and in the classes that build on this, every failure throws ipc::Error and changes nothing.
 class ClientBase {
  public:
-  ClientBase(Nic& owner, const net::Device& opened, Fds& fds);
+  ClientBase(SharedState& owner, const net::Device& opened, Fds& fds);
   ClientBase(const ClientBase&) = delete;
   ClientBase& operator=(const ClientBase&) = delete;
   ~ClientBase();
@@ -23,14 +23,14 @@ class ClientBase {
   // Where an address leads from this device.
   transport::Path find_path(const ibv_ah_attr& address) const;
 
-  Nic& nic;
+  SharedState& shared;
   const net::Device& device;
-  const ipc::Quotas& quotas = nic.protection.quotas;
-  Quota pd_count{nic.pds, quotas.pds}, queue_bytes{nic.queue_bytes, quotas.ring_bytes},
-      mappings{nic.queue_mappings, 4096};
+  const ipc::Quotas& quotas = shared.protection.quotas;
+  Quota pd_count{shared.pds, quotas.pds}, queue_bytes{shared.queue_bytes, quotas.ring_bytes},
+      mappings{shared.queue_mappings, 4096};
   Handles<Pd> pds{"protection domain"};
   BlockPool rings{BlockPool::kShared, queue_bytes, mappings}, scratch{BlockPool::kPrivate, queue_bytes, mappings};
-  const Block doorbells = rings.take(nic.workers.size() * sizeof(ipc::Doorbell));
+  const Block doorbells = rings.take(shared.workers.size() * sizeof(ipc::Doorbell));
   EventSocket async_events;
 
  private:

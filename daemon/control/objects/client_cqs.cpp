@@ -4,8 +4,8 @@ namespace roced::control {
 
 ipc::Handle ClientCqs::serve(const ipc::CreateChannel& /*request*/, Fds& fds) {
   const uint32_t handle = channels_.reserve();
-  channels_.put(
-      handle, std::shared_ptr<Channel>(new Channel{channel_count_.take(), EventSocket(fds, base_.nic.event_backlogs)}));
+  channels_.put(handle, std::shared_ptr<Channel>(
+                            new Channel{channel_count_.take(), EventSocket(fds, base_.shared.event_backlogs)}));
   return {handle};
 }
 
@@ -16,7 +16,7 @@ ipc::Done ClientCqs::serve(const ipc::DestroyChannel& request) {
 
 ipc::CqShape ClientCqs::shape_for(uint32_t depth) const {
   ipc::require(depth >= 1 && depth <= ipc::kMaxCqDepth, EINVAL, "cqe must be from 1 to max_cqe");
-  return {std::bit_ceil(depth), static_cast<uint32_t>(base_.nic.workers.size())};
+  return {std::bit_ceil(depth), static_cast<uint32_t>(base_.shared.workers.size())};
 }
 
 ipc::CqCreated ClientCqs::serve(const ipc::CreateCq& request) {
@@ -37,7 +37,7 @@ ipc::CqCreated ClientCqs::serve(const ipc::ResizeCq& request) {
   const ipc::CqShape shape = shape_for(request.depth);
   Block lanes = base_.rings.take(shape.bytes());
   uint32_t moved = 0, room = shape.depth < cq.shape.depth ? request.depth : UINT32_MAX;
-  base_.nic.on_each_worker([&](WorkerState state) {
+  base_.shared.on_each_worker([&](WorkerState state) {
     if (moved != state.context.worker) return;
     const std::optional<uint32_t> entries = cq.queue->move_lane(moved, shape.lane(lanes.data(), moved), room);
     room -= entries.value_or(0);
@@ -45,7 +45,7 @@ ipc::CqCreated ClientCqs::serve(const ipc::ResizeCq& request) {
   });
   if (moved != shape.lanes) {
     for (uint32_t worker = 0; worker < moved; worker++) {
-      base_.nic.workers[worker]->call(
+      base_.shared.workers[worker]->call(
           [&](WorkerState /*unused*/) { cq.queue->move_back(worker, cq.shape.lane(cq.lanes->data(), worker)); });
     }
     throw ipc::Error(EINVAL, "the CQ holds more completions than the new size");

@@ -17,7 +17,7 @@ class ClientKeys {
     Quota::Charge key_charge, segment_charge;
   };
 
-  ClientKeys(Nic& nic, const Handles<Pd>& pds, memory::ClientFiles files);
+  ClientKeys(SharedState& shared, const Handles<Pd>& pds, memory::ClientFiles files);
   ClientKeys(const ClientKeys&) = delete;
   ClientKeys& operator=(const ClientKeys&) = delete;
   // The context's QPs must be gone, so that nothing binds meanwhile.
@@ -41,7 +41,7 @@ class ClientKeys {
   keys::Key record(const Holding& holding, keys::Action action, const keys::Span& span = {});
   void expect(keys::Refusal refusal, keys::Key key, keys::Action action);
 
-  Nic& nic_;
+  SharedState& shared_;
   const Handles<Pd>& pds_;
   Quota key_count_, fast_segments_;
   memory::AddressSpace address_space_;

@@ -35,23 +35,23 @@ void ClientQps::clear() {
     }
     state.scheduler.detach(qp);
   });
-  for (const auto& [handle, group] : std::exchange(memberships_, {})) base_.nic.groups.leave(base_.device, group);
-  for (const auto& [handle, qp] : qps_.all()) base_.nic.qp_numbers.give_back(qp->state->number);
+  for (const auto& [handle, group] : std::exchange(memberships_, {})) base_.shared.groups.leave(base_.device, group);
+  for (const auto& [handle, qp] : qps_.all()) base_.shared.qp_numbers.give_back(qp->state->number);
   qps_.clear();
 }
 
 void ClientQps::on_owner(const Qp& qp, const std::function<void(WorkerState)>& command) const {
-  base_.nic.workers[base_.nic.exchange.owner_of(qp.state->number)]->call(command);
+  base_.shared.workers[base_.shared.hand_off_queues.owner_of(qp.state->number)]->call(command);
 }
 
 void ClientQps::for_each_on_owner(const std::function<void(WorkerState, worker::ScheduledQp&)>& command) const {
   constexpr int kAtOnce = 256;
   for (auto first = qps_.all().begin(), last = first; first != qps_.all().end(); first = last) {
     std::ranges::advance(last, kAtOnce, qps_.all().end());
-    base_.nic.on_each_worker([&](WorkerState state) {
+    base_.shared.on_each_worker([&](WorkerState state) {
       for (auto at = first; at != last; ++at) {
         worker::ScheduledQp& qp = *at->second->state;
-        if (base_.nic.exchange.owner_of(qp.number) == state.context.worker) command(state, qp);
+        if (base_.shared.hand_off_queues.owner_of(qp.number) == state.context.worker) command(state, qp);
       }
     });
   }
@@ -66,7 +66,7 @@ ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
                                           cqs_.cqs().at(request.receive_cq), srq, base_.rings.take(shape.bytes()),
                                           base_.scratch.take(transport::Scratch::bytes(shape))});
   qp->state = std::make_unique<worker::ScheduledQp>(transport::QpSetup{
-      .actor = {qp->pd->id, keys::QpId{base_.nic.new_id()}},
+      .actor = {qp->pd->id, keys::QpId{base_.shared.new_id()}},
       .number = {},
       .handle = handle,
       .service = service,
@@ -80,11 +80,11 @@ ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
       .srq = srq ? &*srq->queue : nullptr,
       .addresses = addresses_.book(),
       .events = base_.async_events,
-      .congestion = base_.nic.congestion && service != wire::Service::kUd ? &*base_.nic.congestion : nullptr});
+      .congestion = base_.shared.congestion && service != wire::Service::kUd ? &*base_.shared.congestion : nullptr});
   qps_.put(handle, qp);
-  const wire::Qpn number = qp->state->number = base_.nic.qp_numbers.take();
+  const wire::Qpn number = qp->state->number = base_.shared.qp_numbers.take();
   on_owner(*qp, [&](WorkerState state) { state.scheduler.attach(*qp->state); });
-  return {handle, value(number), base_.nic.exchange.owner_of(number), shape, qp->rings.place()};
+  return {handle, value(number), base_.shared.hand_off_queues.owner_of(number), shape, qp->rings.place()};
 }
 
 ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
@@ -118,7 +118,7 @@ ipc::Done ClientQps::serve(const ipc::AttachGroup& request) {
   ipc::require(qp.state->service == wire::Service::kUd, EINVAL, "only a UD QP can join a multicast group");
   ipc::require(group.is_multicast(), EINVAL, "the GID is not a multicast address");
   if (memberships_.contains({request.qp, group})) return {};
-  base_.nic.groups.join(base_.device, group);
+  base_.shared.groups.join(base_.device, group);
   memberships_.emplace(request.qp, group);
   on_owner(qp, [&](WorkerState state) { state.scheduler.join(*qp.state, group); });
   return {};
@@ -129,7 +129,7 @@ ipc::Done ClientQps::serve(const ipc::DetachGroup& request) {
   const wire::Gid group{request.group};
   ipc::require(memberships_.erase({request.qp, group}) != 0, EINVAL, "the QP is not in that group");
   on_owner(qp, [&](WorkerState state) { state.scheduler.leave(*qp.state, group); });
-  base_.nic.groups.leave(base_.device, group);
+  base_.shared.groups.leave(base_.device, group);
   return {};
 }
 
@@ -139,7 +139,7 @@ ipc::Done ClientQps::serve(const ipc::DestroyQp& request) {
   ipc::require(membership == memberships_.end() || membership->first != request.handle, EBUSY,
                "the QP is still in a multicast group");
   on_owner(qp, [&](WorkerState state) { state.scheduler.detach(*qp.state); });
-  base_.nic.qp_numbers.give_back(qp.state->number);
+  base_.shared.qp_numbers.give_back(qp.state->number);
   qps_.remove(request.handle);
   return {};
 }

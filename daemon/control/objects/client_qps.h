@@ -52,7 +52,7 @@ class ClientQps {
   const ClientSrqs& srqs_;
   const ClientAddresses& addresses_;
   bool privileged_;
-  Quota count_{base_.nic.qps, base_.quotas.qps};
+  Quota count_{base_.shared.qps, base_.quotas.qps};
   Handles<Qp> qps_{"queue pair"};
   std::set<std::pair<uint32_t, wire::Gid>> memberships_;  // by QP handle
 };

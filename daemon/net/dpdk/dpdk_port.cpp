@@ -55,7 +55,7 @@ class DpdkQueue : public DriverQueue {
   PortQueue* relay_;
   uint32_t longest_frame_;
   Duration nap_ = kShortestNap;
-  Tally errors_;
+  SharedCounter errors_;
 };
 
 uint32_t longest_frame(const PortOptions& options) {

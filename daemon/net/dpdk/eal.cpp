@@ -42,15 +42,15 @@ class RuntimeDirectory {
 };
 
 // Hides what the EAL prints past its log when it fails: a banner, and pages of usage.
-class Muted {
+class SuppressedOutput {
  public:
-  explicit Muted(FILE* stream) : stream_(stream), saved_(fcntl(fileno(stream), F_DUPFD_CLOEXEC, 0)) {
+  explicit SuppressedOutput(FILE* stream) : stream_(stream), saved_(fcntl(fileno(stream), F_DUPFD_CLOEXEC, 0)) {
     const ipc::Fd null(open("/dev/null", O_WRONLY | O_CLOEXEC));
     if (null && saved_) dup2(null.get(), fileno(stream));
   }
-  Muted(const Muted&) = delete;
-  Muted& operator=(const Muted&) = delete;
-  ~Muted() {
+  SuppressedOutput(const SuppressedOutput&) = delete;
+  SuppressedOutput& operator=(const SuppressedOutput&) = delete;
+  ~SuppressedOutput() {
     fflush(stream_);
     if (saved_) dup2(saved_.get(), fileno(stream_));
   }
@@ -123,7 +123,7 @@ Eal::Eal(const Options& options, size_t megabytes) {
 
   const RuntimeDirectory directory;
   rte_openlog_stream(fopencookie(nullptr, "w", {nullptr, write_message, nullptr, nullptr}));
-  const Muted output(stdout), errors(stderr);
+  const SuppressedOutput output(stdout), errors(stderr);
   if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
     const int error = rte_errno;
     const char* fix = error == EACCES || error == EPERM ? "; run as root" : options.eal.empty() ? "" : "; check --eal";

@@ -63,7 +63,7 @@ uint16_t icmp_checksum(const wire::Gid& source, const wire::Gid& destination, st
 }  // namespace
 
 // Of a packet to or from `peer`.
-struct IpHost::Envelope {
+struct IpHost::OuterHeaders {
   wire::Mac mac;
   wire::Gid peer, local;
   uint8_t hop_limit;
@@ -114,7 +114,7 @@ IpHost::Reaction IpHost::receive(std::span<const uint8_t> frame) const {
   }
   if (ethernet.type == wire::kEtherTypeIpv6 && packet.size() >= sizeof(wire::Ipv6)) {
     const auto& ip = wire::header_at<wire::Ipv6>(packet.data());
-    const Envelope from{ethernet.source, {ip.source}, {ip.destination}, ip.hop_limit};
+    const OuterHeaders from{ethernet.source, {ip.source}, {ip.destination}, ip.hop_limit};
     if (ip.version_class_label >> 28 != 6 || ip.next_header != kProtocolIcmpv6 ||
         ip.payload_length > packet.size() - sizeof ip || from.peer.is_ipv4() || from.local.is_ipv4()) {
       return {};
@@ -139,7 +139,7 @@ IpHost::Reaction IpHost::receive_arp(std::span<const uint8_t> packet) const {
   return reaction;
 }
 
-IpHost::Reaction IpHost::receive_icmp(const Envelope& from, std::span<const uint8_t> message) const {
+IpHost::Reaction IpHost::receive_icmp(const OuterHeaders& from, std::span<const uint8_t> message) const {
   if (message.size() < kIcmpHeader || message[1] != 0 || icmp_checksum(from.peer, from.local, message) != 0) return {};
   const bool ipv4 = from.peer.is_ipv4();
   const uint8_t echo_request = ipv4 ? 8 : 128, echo_reply = ipv4 ? 0 : 129;
@@ -151,7 +151,7 @@ IpHost::Reaction IpHost::receive_icmp(const Envelope& from, std::span<const uint
 }
 
 // RFC 4861, 7.1 and 7.2.
-IpHost::Reaction IpHost::receive_discovery(const Envelope& from, std::span<const uint8_t> message) const {
+IpHost::Reaction IpHost::receive_discovery(const OuterHeaders& from, std::span<const uint8_t> message) const {
   if (message.size() < sizeof(Discovery) || from.hop_limit != Discovery::kHopLimit) return {};
   const auto& in = wire::header_at<Discovery>(message.data());
   const bool asked = in.type == Discovery::kSolicitation;
@@ -166,7 +166,7 @@ IpHost::Reaction IpHost::receive_discovery(const Envelope& from, std::span<const
   if (!asked) return mac ? Reaction{{}, Sighting{in.target, *mac, false}} : Reaction{};
   if (!owns(in.target) || from.peer.is_multicast()) return {};
   if (from.peer.empty()) return {announcement(in.target), {}};  // somebody means to take our address
-  const Envelope back{mac.value_or(from.mac), from.peer, in.target, Discovery::kHopLimit};
+  const OuterHeaders back{mac.value_or(from.mac), from.peer, in.target, Discovery::kHopLimit};
   return {discovery(Discovery::kAdvertisement, Discovery::kSolicited | Discovery::kOverride, in.target, back),
           Sighting{from.peer, back.mac, true}};
 }
@@ -209,7 +209,7 @@ IpHost::Bytes IpHost::arp(uint16_t operation, const wire::Gid& own, const wire::
   return frame;
 }
 
-IpHost::Bytes IpHost::discovery(uint8_t type, uint8_t flags, const wire::Gid& target, const Envelope& to) const {
+IpHost::Bytes IpHost::discovery(uint8_t type, uint8_t flags, const wire::Gid& target, const OuterHeaders& to) const {
   Bytes message;
   put(message, Discovery{type, 0, 0, {flags}, target});
   put(message, MacOption{type == Discovery::kSolicitation ? MacOption::kSource : MacOption::kTarget, 1, mac_});
@@ -217,7 +217,7 @@ IpHost::Bytes IpHost::discovery(uint8_t type, uint8_t flags, const wire::Gid& ta
 }
 
 // Fills in the message's checksum and puts headers before it. A report carries the router alert option.
-IpHost::Bytes IpHost::wrap(const Envelope& to, Bytes message, bool report) const {
+IpHost::Bytes IpHost::wrap(const OuterHeaders& to, Bytes message, bool report) const {
   auto& sum = wire::header_at<wire::Be16>(&message[2]);
   sum = 0;
   sum = icmp_checksum(to.local, to.peer, message);

@@ -41,15 +41,15 @@ class IpHost {
   static wire::Gid solicited_node(const wire::Gid& address);
 
  private:
-  struct Envelope;
+  struct OuterHeaders;
 
   bool owns(const wire::Gid& address) const;
   Reaction receive_arp(std::span<const uint8_t> packet) const;
-  Reaction receive_icmp(const Envelope& from, std::span<const uint8_t> message) const;
-  Reaction receive_discovery(const Envelope& from, std::span<const uint8_t> message) const;
+  Reaction receive_icmp(const OuterHeaders& from, std::span<const uint8_t> message) const;
+  Reaction receive_discovery(const OuterHeaders& from, std::span<const uint8_t> message) const;
   Bytes arp(uint16_t operation, const wire::Gid& own, const wire::Mac& to, const wire::Gid& target) const;
-  Bytes discovery(uint8_t type, uint8_t flags, const wire::Gid& target, const Envelope& to) const;
-  Bytes wrap(const Envelope& to, Bytes message, bool report = false) const;
+  Bytes discovery(uint8_t type, uint8_t flags, const wire::Gid& target, const OuterHeaders& to) const;
+  Bytes wrap(const OuterHeaders& to, Bytes message, bool report = false) const;
 
   wire::Mac mac_;
   std::vector<Prefix> addresses_;

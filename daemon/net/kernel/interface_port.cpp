@@ -58,7 +58,7 @@ void InterfacePort::follow(const KernelLink& link) {
   device_.mtu = mtu.value_or(IBV_MTU_256);
   device_.set_addresses(netlink_.addresses(link.ifindex));
   open_driver(link);
-  update_sieve();
+  update_receive_filter();
   if (device_.up != (link.up && mtu)) neighbours_.doubt_all();
   device_.up = link.up && mtu;
 }
@@ -153,10 +153,10 @@ ipc::Error InterfacePort::explained(const ipc::Error& error, bool for_xdp) const
   return {error.code(), error.what() + fix};
 }
 
-void InterfacePort::admit(const Sieve& sieve) {
-  Port::admit(sieve);
-  if (filter_) filter_->addresses.set(sieve.addresses);
-  if (discarder_) discarder_->addresses.set(sieve.addresses);
+void InterfacePort::admit(const ReceiveFilter& receive_filter) {
+  Port::admit(receive_filter);
+  if (filter_) filter_->addresses.set(receive_filter.addresses);
+  if (discarder_) discarder_->addresses.set(receive_filter.addresses);
 }
 
 void InterfacePort::subscribe(const wire::Gid& group, bool member) {

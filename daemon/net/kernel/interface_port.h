@@ -18,7 +18,7 @@ class InterfacePort : public Port {
  private:
   std::optional<wire::Mac> solicit(const wire::Gid& neighbour) override;
   void subscribe(const wire::Gid& group, bool member) override;
-  void admit(const Sieve& sieve) override;
+  void admit(const ReceiveFilter& receive_filter) override;
 
   void read_news();
   void refresh();

@@ -109,7 +109,7 @@ class PacketSender : public DriverQueue {
   ipc::Fd socket_;
   std::array<mmsghdr, kBurst> messages_{};
   std::array<iovec, kBurst> parts_{};
-  Tally errors_;
+  SharedCounter errors_;
 };
 
 // Receives through a ring shared with the kernel, so looking costs no system call.

@@ -103,7 +103,7 @@ class XdpSocket {
   }
 
   bool unfinished = false;
-  Tally errors;
+  SharedCounter errors;
 
  private:
   static void check(int result, const char* what) {

@@ -14,7 +14,7 @@ using Duration = std::chrono::nanoseconds;
 constexpr Duration kForever = Duration::max();
 
 // A total that one thread adds to and another reads.
-class Tally {
+class SharedCounter {
  public:
   void add(uint64_t count = 1) { total_.store(read() + count, std::memory_order_relaxed); }
   uint64_t read() const { return total_.load(std::memory_order_relaxed); }

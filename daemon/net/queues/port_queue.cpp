@@ -61,7 +61,7 @@ class PortQueue::Use {
 
 PortQueue::PortQueue(uint16_t vlan, int host_fd, uint32_t senders)
     : vlan_(vlan), host_fd_(host_fd), from_senders_(senders), epoll_(ipc::make_epoll()) {
-  sieve_ = owned_sieve_.get();
+  receive_filter_ = owned_receive_filter_.get();
   if (!watch_for_input(epoll_, bell_fd_.get())) ipc::throw_errno("epoll_ctl");
 }
 
@@ -87,15 +87,16 @@ void PortQueue::unwatch(DriverQueue& driver) {
 }
 
 uint32_t PortQueue::sift(std::span<rte_mbuf*> frames) {
-  const Sieve& sieve = *sieve_.load();
+  const ReceiveFilter& receive_filter = *receive_filter_.load();
   uint32_t kept = 0;
   bool for_host = false;
   for (rte_mbuf* frame : frames) {
     const uint16_t tag = remove_tag(frame);
     // No frame of ours is long enough to be a chain.
-    const Sieve::Verdict verdict = frame->nb_segs == 1 ? sieve.judge(bytes_in(frame), tag) : Sieve::Verdict::kForeign;
-    const bool wanted = verdict == Sieve::Verdict::kForHost && host_fd_ >= 0;
-    if (verdict == Sieve::Verdict::kRoce) {
+    const ReceiveFilter::Verdict verdict =
+        frame->nb_segs == 1 ? receive_filter.judge(bytes_in(frame), tag) : ReceiveFilter::Verdict::kForeign;
+    const bool wanted = verdict == ReceiveFilter::Verdict::kForHost && host_fd_ >= 0;
+    if (verdict == ReceiveFilter::Verdict::kRoce) {
       frames[kept++] = frame;
     } else if (wanted && to_host_.push(frame)) {
       for_host = true;
@@ -144,7 +145,7 @@ void PortQueue::forward() {
 
 Duration PortQueue::prepare_to_sleep() {
   if (!from_senders_.empty()) {
-    bell_.arm(bell_fd_);
+    wake_flag_.arm(bell_fd_);
     const auto has_mail = [](const Mailbox& mailbox) { return mailbox.read_available() != 0; };
     if (forwarded_count_ != 0 || std::ranges::any_of(from_senders_, has_mail)) return {};
   }
@@ -157,7 +158,7 @@ Duration PortQueue::prepare_to_sleep() {
 
 uint32_t PortQueue::send_for(uint32_t sender, std::span<rte_mbuf*> frames) {
   const uint32_t taken = from_senders_[sender].push(frames.data(), frames.size());
-  bell_.ring(bell_fd_);
+  wake_flag_.ring(bell_fd_);
   return taken;
 }
 
@@ -171,18 +172,18 @@ void PortQueue::set_driver(std::unique_ptr<DriverQueue> driver) {
   await_worker();
   std::swap(driver, owned_driver_);
   // A worker that fell asleep on the old driver's terms must ask the new one for its own.
-  if (!from_senders_.empty()) bell_.ring(bell_fd_);
+  if (!from_senders_.empty()) wake_flag_.ring(bell_fd_);
   if (!driver) return;
   unwatch(*driver);
   of_past_drivers_.missed += driver->missed();
   of_past_drivers_.unsent += driver->send_errors();
 }
 
-void PortQueue::set_sieve(const Sieve& sieve) {
-  auto copy = std::make_unique<const Sieve>(sieve);
-  sieve_.store(copy.get());
+void PortQueue::set_receive_filter(const ReceiveFilter& receive_filter) {
+  auto copy = std::make_unique<const ReceiveFilter>(receive_filter);
+  receive_filter_.store(copy.get());
   await_worker();
-  owned_sieve_ = std::move(copy);
+  owned_receive_filter_ = std::move(copy);
 }
 
 rte_mbuf* PortQueue::next_for_host() {

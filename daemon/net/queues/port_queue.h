@@ -40,7 +40,7 @@ class PortQueue {
 
   // For the control thread. With no driver, nothing arrives and all that is sent is lost.
   void set_driver(std::unique_ptr<DriverQueue> driver);
-  void set_sieve(const Sieve& sieve);
+  void set_receive_filter(const ReceiveFilter& receive_filter);
   rte_mbuf* next_for_host();
   void add_to(PortCounters& counters) const;
 
@@ -57,7 +57,7 @@ class PortQueue {
 
   // The worker reads these two only while `in_use_` is set, so what they pointed to can go once that is seen clear.
   std::atomic<DriverQueue*> driver_ = nullptr;
-  std::atomic<const Sieve*> sieve_;
+  std::atomic<const ReceiveFilter*> receive_filter_;
   std::atomic<bool> in_use_ = false;
 
   const uint16_t vlan_;
@@ -65,14 +65,14 @@ class PortQueue {
   std::chrono::steady_clock::time_point stalled_since_{};
   std::array<rte_mbuf*, kBurst> forwarded_{};
   uint32_t forwarded_count_ = 0, frames_since_sleep_ = 0;
-  Tally foreign_, host_overflow_, unsent_;
+  SharedCounter foreign_, host_overflow_, unsent_;
   std::deque<Mailbox> from_senders_;
   Mailbox to_host_;
-  Bell bell_;
+  WakeFlag wake_flag_;
   ipc::Fd bell_fd_ = ipc::make_eventfd(), epoll_;
 
   std::unique_ptr<DriverQueue> owned_driver_;
-  std::unique_ptr<const Sieve> owned_sieve_ = std::make_unique<Sieve>();
+  std::unique_ptr<const ReceiveFilter> owned_receive_filter_ = std::make_unique<ReceiveFilter>();
   PortCounters of_past_drivers_;
 };
 

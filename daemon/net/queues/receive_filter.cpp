@@ -6,7 +6,7 @@
 
 namespace roced::net {
 
-Sieve::Verdict Sieve::judge(std::span<const uint8_t> frame, uint16_t tag) const {
+ReceiveFilter::Verdict ReceiveFilter::judge(std::span<const uint8_t> frame, uint16_t tag) const {
   if (frame.size() < sizeof(wire::Ethernet) || (tag & kVlanIdBits) != vlan) return Verdict::kForeign;
   const auto& ethernet = wire::header_at<wire::Ethernet>(frame.data());
   if (is_group(ethernet.destination) ? ethernet.source == mac : ethernet.destination != mac) return Verdict::kForeign;

@@ -11,7 +11,7 @@ namespace roced::net {
 constexpr uint16_t kEtherTypeArp = 0x0806, kEtherTypeVlan = 0x8100, kVlanIdBits = 0x0FFF;
 constexpr uint8_t kProtocolIcmp = 1, kProtocolIgmp = 2, kProtocolIcmpv6 = 58;
 
-struct Sieve {
+struct ReceiveFilter {
   enum class Verdict { kRoce, kForHost, kForeign };
 
   wire::Mac mac{};

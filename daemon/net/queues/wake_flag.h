@@ -11,7 +11,7 @@
 namespace roced::net {
 
 // May lie in shared memory. Each side brings its own descriptor for the same eventfd.
-class Bell {
+class WakeFlag {
  public:
   // For the consumer, which then looks for work once more before it sleeps.
   void arm(const ipc::Fd& fd) {

@@ -21,7 +21,7 @@ struct SharedRing {
 
   alignas(ipc::kIsolated) std::atomic<uint32_t> written;
   alignas(ipc::kIsolated) std::atomic<uint32_t> read;
-  alignas(ipc::kIsolated) Bell bell;
+  alignas(ipc::kIsolated) WakeFlag wake_flag;
   std::array<Slot, kSlots> slots;
 };
 
@@ -75,14 +75,14 @@ class SharedQueue : public DriverQueue {
       memory::copy(slot.bytes.data(), bytes_in(frame).data(), frame->data_len);
     }
     ring.written.store(out_.count, std::memory_order_release);
-    ring.bell.ring(out_.bell_fd);
+    ring.wake_flag.ring(out_.bell_fd);
     rte_pktmbuf_free_bulk(frames.data(), count);
     return count;
   }
 
   Duration prepare_to_sleep() override {
     for (RingEnd& end : in_) {
-      end.ring->bell.arm(end.bell_fd);
+      end.ring->wake_flag.arm(end.bell_fd);
       if (end.ring->written.load(std::memory_order_relaxed) != end.count) return {};
     }
     return kForever;

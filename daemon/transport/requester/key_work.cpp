@@ -18,13 +18,13 @@ keys::Outcome record(Context& context, const QueuePair& qp, Action action, const
   } else if (outcome.refusal != keys::Refusal::kNone) {
     record_refusal(context, qp, action, outcome.refusal, asked);
   } else if (!outcome.retry) {
-    context.recorder.done({.time = context.now,
-                           .key = asked.key,
-                           .action = action,
-                           .qpn = value(qp.number),
-                           .rights = asked.rights,
-                           .address = ipc::base_address(asked.rights, asked.address),
-                           .length = asked.length});
+    context.key_events.done({.time = context.now,
+                             .key = asked.key,
+                             .action = action,
+                             .qpn = value(qp.number),
+                             .rights = asked.rights,
+                             .address = ipc::base_address(asked.rights, asked.address),
+                             .length = asked.length});
   }
   return outcome;
 }
@@ -54,7 +54,7 @@ keys::Outcome run_fast_register(Context& context, const QueuePair& qp, const ipc
 }
 
 keys::Outcome run_invalidate(Context& context, const QueuePair& qp, Action action, Key key) {
-  context.stage.flush();
+  context.copy_batch.flush();
   const keys::Origin origin = action == Action::kSendInvalidate ? keys::Origin::kRemote : keys::Origin::kLocal;
   return record(context, qp, action, {key, 0, 0, 0}, keys::invalidate(context.keys, qp.actor, key, origin));
 }

@@ -86,7 +86,7 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
                               .immediate = work.wqe.immediate,
                               .operand = work.wqe.atomic.swap_or_add,
                               .compare = work.wqe.atomic.compare};
-  const wire::Draft draft = wire::write_headers(sink.next(), qp.envelope, headers, payload);
+  const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, payload);
   if (!commit_part(context, qp, work, offset, payload, sink, draft)) return false;
 
   work.resumed |= offset != 0;
@@ -158,7 +158,7 @@ Progress send_probe(Context& context, QueuePair& qp, FrameSink& sink) {
                               .ack_request = true,
                               .destination = qp.peer(),
                               .psn = wire::Psn(qp.requester.unacknowledged).previous()};
-  sink.commit(wire::write_headers(sink.next(), qp.envelope, headers, 0).frame_bytes);
+  sink.commit(wire::write_headers(sink.next(), qp.outer_headers, headers, 0).frame_bytes);
   qp.requester.probe.on_probe(context.now, qp.requester.next);
   context.counters.probes++;
   qp.counters.probes++;

@@ -47,7 +47,7 @@ template <ipc::Op op>
                                 .operand = wqe.atomic.swap_or_add,
                                 .compare = wqe.atomic.compare};
     const wire::Draft draft =
-        wire::write_headers(sink.next(), qp.envelope, headers, kOperation.carries_data() ? length : 0);
+        wire::write_headers(sink.next(), qp.outer_headers, headers, kOperation.carries_data() ? length : 0);
     if (kOperation.carries_data()) memory::copy(draft.payload, bytes, length);
     sink.commit(draft.frame_bytes);
     work->first = first + count;

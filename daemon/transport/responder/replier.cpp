@@ -35,7 +35,7 @@ void send_acknowledge(const QueuePair& qp, FrameSink& sink, Syndrome syndrome, w
                               .destination = qp.peer(),
                               .psn = psn,
                               .msn = qp.responder.msn};
-  sink.commit(wire::write_headers(sink.next(), qp.envelope, headers, 0).frame_bytes);
+  sink.commit(wire::write_headers(sink.next(), qp.outer_headers, headers, 0).frame_bytes);
 }
 
 void send_owed(Context& context, QueuePair& qp, FrameSink& sink, Syndrome syndrome) {
@@ -70,7 +70,7 @@ bool send_response(Context& context, QueuePair& qp, FrameSink& sink, SavedReques
   const uint64_t offset = uint64_t{saved.sent} << qp.mtu_shift();
   const uint32_t bytes =
       opcode == Opcode::kAtomicAcknowledge ? 0 : std::min<uint64_t>(saved.read.length - offset, qp.mtu());
-  const wire::Draft draft = wire::write_headers(sink.next(), qp.envelope, headers, bytes);
+  const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, bytes);
   if (bytes == 0) {
     sink.commit(draft.frame_bytes);
   } else {
@@ -103,7 +103,7 @@ Progress send_replies(Context& context, QueuePair& qp, FrameSink& sink, uint32_t
   ResponderState& state = qp.responder;
   if (qp.rate.notice_owed) [[unlikely]] {
     if (sink.room() == 0) return Progress::kBlocked;
-    sink.commit(wire::write_congestion_notice(sink.next(), qp.envelope, qp.peer()));
+    sink.commit(wire::write_congestion_notice(sink.next(), qp.outer_headers, qp.peer()));
     qp.rate.notice_owed = false;
     context.counters.cnps_sent++;
   }

@@ -112,7 +112,7 @@ bool place_write(Context& context, QueuePair& qp, keys::Access& write, std::span
   // Programs spin on the last byte, so it lands after all the others.
   const size_t body = payload.size() - (last ? 1 : 0);
   return check_copied(context, qp, Action::kRemoteWrite, write,
-                      context.stage.write(*grant.backing, offset, payload.first(body), write.generation, !last) &&
+                      context.copy_batch.write(*grant.backing, offset, payload.first(body), write.generation, !last) &&
                           (!last || grant.backing->write_byte_last(offset + body, payload.back())));
 }
 
@@ -326,7 +326,7 @@ void receive_unacknowledged(Context& context, QueuePair& qp, const wire::Packet&
   ResponderState& state = qp.responder;
   const wire::OpcodeInfo opcode = info(packet.opcode);
   const bool in_order = packet.psn == std::exchange(state.expected, packet.psn + 1);
-  if (opcode.has(wire::kFirst)) context.stage.flush();  // of a message that this one cuts short
+  if (opcode.has(wire::kFirst)) context.copy_batch.flush();  // of a message that this one cuts short
   if (opcode.has(wire::kFirst) || !in_order) state.open = Operation::kUnknown;
   if (!fits_sequence(state, opcode)) {
     state.open = Operation::kUnknown;

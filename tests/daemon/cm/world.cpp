@@ -89,13 +89,15 @@ ipc::CmNextEvent Node::expect(rdma_cm_event_type type, int status) {
   return got;
 }
 
-std::optional<cm::Way> Node::way_to(const wire::Gid& destination) {
+std::optional<cm::PeerPath> Node::peer_path_to(const wire::Gid& destination) {
   const wire::Gid& source = device_list[0].gids[destination.is_ipv4() ? 0 : 1];
   const bool on_link = std::equal(source.bytes.begin(), source.bytes.end() - 1, destination.bytes.begin());
-  return on_link || destination.is_multicast() ? std::optional(cm::Way{0, source, destination}) : std::nullopt;
+  return on_link || destination.is_multicast() ? std::optional(cm::PeerPath{0, source, destination}) : std::nullopt;
 }
 
-void Node::send(const cm::Way& way, const cm::Mad& mad) { world_.post({way.local, way.remote, mad}); }
+void Node::send(const cm::PeerPath& peer_path, const cm::Mad& mad) {
+  world_.post({peer_path.local, peer_path.remote, mad});
+}
 
 World::World(const cm::Limits& limits, uint64_t seed) : a(*this, 1, seed, limits), b(*this, 2, ~seed, limits) {
   lose({});

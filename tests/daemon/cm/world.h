@@ -48,9 +48,9 @@ class Node : public cm::Host {
   ibv_qp_attr attributes(uint32_t id, ibv_qp_state state) { return call(ipc::CmQueryQp{{}, id, state}).attributes; }
 
   const std::vector<cm::Device>& devices() const override { return device_list; }
-  std::optional<cm::Way> way_to(const wire::Gid& destination) override;
-  int reach(const cm::Way& /*way*/) override { return reachability; }
-  void send(const cm::Way& way, const cm::Mad& mad) override;
+  std::optional<cm::PeerPath> peer_path_to(const wire::Gid& destination) override;
+  int reach(const cm::PeerPath& /*way*/) override { return reachability; }
+  void send(const cm::PeerPath& peer_path, const cm::Mad& mad) override;
   void wake(uint32_t /*channel*/) override { bytes_waiting++; }
 
   std::vector<cm::Device> device_list;

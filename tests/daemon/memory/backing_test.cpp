@@ -95,10 +95,10 @@ TEST_CASE("a client whose user is cut off has its handler run before its first c
   memory::ClientProcess client({}, {});
   client.user = std::make_shared<memory::ClientUser>();
   int handled = 0;
-  client.on_condemned([&] { handled++; });
+  client.on_timed_out([&] { handled++; });
   CHECK(client.admits_call());
   CHECK(handled == 0);
-  client.user->condemned = true;
+  client.user->timed_out = true;
   for (int call = 0; call < 2; call++) {
     CHECK(!client.admits_call());
     CHECK(handled == 1);

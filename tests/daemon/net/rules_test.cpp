@@ -91,12 +91,12 @@ TEST_CASE("a neighbour is asked for, given up on, and forgotten when no path nee
   CHECK(error_of(neighbours, peer) == EINPROGRESS);
 }
 
-TEST_CASE("the sieve keeps only RoCEv2 for this MAC address, VLAN and IP address") {
-  const Sieve sieve{kOurMac, 5, {ip("10.0.0.1"), ip("239.1.1.1"), ip("2001:db8::1")}};
+TEST_CASE("the receive filter keeps only RoCEv2 for this MAC address, VLAN and IP address") {
+  const ReceiveFilter receive_filter{kOurMac, 5, {ip("10.0.0.1"), ip("239.1.1.1"), ip("2001:db8::1")}};
   const auto judge = [&](const wire::Mac& mac, const std::string& address, uint16_t tag) {
     std::array<uint8_t, 128> frame{};
-    wire::Envelope({kTheirMac, mac, ip(address), ip(address)}).write(frame.data(), 16);
-    return sieve.judge(frame, tag) == Sieve::Verdict::kRoce;
+    wire::OuterHeaders({kTheirMac, mac, ip(address), ip(address)}).write(frame.data(), 16);
+    return receive_filter.judge(frame, tag) == ReceiveFilter::Verdict::kRoce;
   };
   CHECK(judge(kOurMac, "10.0.0.1", 5));
   CHECK(judge(kOurMac, "2001:db8::1", 0x6005));
@@ -122,7 +122,7 @@ TEST_CASE("damaged ARP and neighbour discovery frames are ignored or answered, a
   for (size_t size = 0; size < needed; size++) {
     const IpHost::Bytes cut(question.begin(), question.begin() + size);
     CHECK(ours.receive(cut).reply.empty());
-    CHECK(Sieve{kOurMac, 0, {target}}.judge(cut, 0) != Sieve::Verdict::kRoce);
+    CHECK(ReceiveFilter{kOurMac, 0, {target}}.judge(cut, 0) != ReceiveFilter::Verdict::kRoce);
   }
   // Swapping two 16-bit words keeps a checksum right, so the damage reaches the option parser.
   test::Random random;

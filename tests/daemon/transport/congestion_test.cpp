@@ -35,11 +35,11 @@ TEST_CASE("DCQCN: our CNP is the one captured from a ConnectX-4 Lx, byte for byt
                        0x01, 0x0A, 0x00, 0x12, 0x01, 0x00, 0x00, 0x12, 0xB7, 0x00, 0x28, 0x00, 0x00, 0x81, 0x00,
                        0xFF, 0xFF, 0x40, 0x00, 0x01, 0x18, 0,    0,    0,    0,    0,    0,    0,    0,    0,
                        0,    0,    0,    0,    0,    0,    0,    0,    0,    0,    0,    0x82, 0xFD, 0x00, 0x2A};
-  const wire::Envelope envelope({.source = wire::Gid::from_ipv4({10, 0, 17, 1}),
-                                 .destination = wire::Gid::from_ipv4({10, 0, 18, 1}),
-                                 .ipv4_id = 0x718C});
+  const wire::OuterHeaders outer_headers({.source = wire::Gid::from_ipv4({10, 0, 17, 1}),
+                                          .destination = wire::Gid::from_ipv4({10, 0, 18, 1}),
+                                          .ipv4_id = 0x718C});
   Bytes frame(wire::kMaxFrame, 0xEE);
-  frame.resize(wire::write_congestion_notice(frame.data(), envelope, wire::Qpn{0x118}));
+  frame.resize(wire::write_congestion_notice(frame.data(), outer_headers, wire::Qpn{0x118}));
   wire::seal(frame.data(), frame.size());
   CHECK_SAME(std::span(frame).subspan(sizeof(wire::Ethernet)), captured);
 }

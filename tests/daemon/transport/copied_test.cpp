@@ -29,7 +29,7 @@ TEST_CASE_METHOD(CopiedQp, "copied path: a write that is put off lands before it
 }
 
 TEST_CASE_METHOD(CopiedQp,
-                 "copied path: messages that alternate, or outgrow the stage, land whole with their last packet") {
+                 "copied path: messages that alternate, or outgrow the copy batch, land whole with their last packet") {
   use_copied_path();
   SimQp& other = sim.add_lone_qp();
   const Bytes message = pattern(300 * 256 + 1);

@@ -154,7 +154,7 @@ TEST_CASE("a kernel that copies the payload in makes the frame that sealing it a
     for (size_t length = kLeastCopiedPayload; length <= kMaxPayload; length++) {
       const Bytes payload = pattern(length, length), expected = encode(kRoute, {.opcode = opcode}, payload);
       Bytes frame(expected.size(), 0xEE);  // so ASan sees any overrun
-      const Draft draft = write_headers(frame.data(), Envelope(kRoute), {.opcode = opcode}, length);
+      const Draft draft = write_headers(frame.data(), OuterHeaders(kRoute), {.opcode = opcode}, length);
       const size_t end = frame.size() - kIcrcBytes;
       boost::endian::store_little_u32(&frame[end], kernel.copying_ipv4(&frame[sizeof(Ethernet)], end - sizeof(Ethernet),
                                                                        {draft.payload, length}, payload.data()));

@@ -21,8 +21,8 @@ const std::string kMpirun =
     "--mca pml_ucx_tls any --mca pml_ucx_devices any ";
 
 // A daemon for programs, which get a network namespace for their TCP ports where that is allowed.
-struct Stage {
-  Stage() {
+struct ProgramsFixture {
+  ProgramsFixture() {
     [[maybe_unused]] static const bool isolated = unshare(CLONE_NEWNET) == 0 && shell("ip link set lo up").status == 0;
   }
 
@@ -79,7 +79,7 @@ struct Program {
   uint64_t least_frames;
 };
 
-TEST_CASE_METHOD(Stage, "stock programs that use the connection manager finish") {
+TEST_CASE_METHOD(ProgramsFixture, "stock programs that use the connection manager finish") {
   const std::string fio = "fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=1m --iodepth=4 ";
   const Program program = GENERATE_COPY(values<Program>({
       {"rping -s -V -C 20 -S 9000", "rping -c -V -v -C 20 -S 9000 -I 127.47.91.2 -a 127.47.91.1", "rdma-ping-19:", 120},
@@ -107,7 +107,7 @@ TEST_CASE_METHOD(Stage, "stock programs that use the connection manager finish")
   CHECK(frames() - before >= program.least_frames);
 }
 
-TEST_CASE_METHOD(Stage, "UCX and libfabric move their data through the device") {
+TEST_CASE_METHOD(ProgramsFixture, "UCX and libfabric move their data through the device") {
   const std::string perftest = kUcx + "ucx_perftest ", sizes = " -s 65536 -n 200 -w 10 127.47.91.1";
   const std::string pingpong = "fi_pingpong -p verbs -c -S 65536 -I 20 ";
   const Program program = GENERATE_COPY(values<Program>({
@@ -123,7 +123,7 @@ TEST_CASE_METHOD(Stage, "UCX and libfabric move their data through the device") 
   CHECK(frames() - before >= program.least_frames);
 }
 
-TEST_CASE_METHOD(Stage, "UCX connects through librdmacm") {
+TEST_CASE_METHOD(ProgramsFixture, "UCX connects through librdmacm") {
   if (!installed("io_demo")) return;
   const std::string demo = kUcx + "UCX_SOCKADDR_TLS_PRIORITY=rdmacm io_demo -d 100000 -q ";
   const uint64_t before = frames();
@@ -132,7 +132,7 @@ TEST_CASE_METHOD(Stage, "UCX connects through librdmacm") {
   CHECK(frames() - before >= 20 * 100000 / kMtu);
 }
 
-TEST_CASE_METHOD(Stage, "Open MPI gets right results through the device, for an ordinary user") {
+TEST_CASE_METHOD(ProgramsFixture, "Open MPI gets right results through the device, for an ordinary user") {
   if (!installed("mpicc")) return;
   const TemporaryDirectory directory;
   succeed("mpicc -O1 -Wall -Werror " ROCED_SOURCE_DIR "/tests/lib/cm/mpi_check.c -o " + directory / "check");
@@ -153,7 +153,7 @@ TEST_CASE_METHOD(Stage, "Open MPI gets right results through the device, for an 
   CHECK_THAT(text, Contains("domain: roced1"));
 }
 
-TEST_CASE_METHOD(Stage, "rdma-core's own ten tests of librdmacm pass") {
+TEST_CASE_METHOD(ProgramsFixture, "rdma-core's own ten tests of librdmacm pass") {
   const Output found = shell("dpkg -L python3-pyverbs | grep run_tests.py | xargs dirname | tr -d '\\n'");
   if (found.status != 0) return skip("python3-pyverbs is not installed");
   const TemporaryDirectory directory;
@@ -163,7 +163,7 @@ TEST_CASE_METHOD(Stage, "rdma-core's own ten tests of librdmacm pass") {
   CHECK_THAT(text, Contains("Ran 10 tests") && Contains("\nOK\n"));
 }
 
-TEST_CASE_METHOD(Stage, "sysfs and /dev show the devices as they are now, until the daemon ends") {
+TEST_CASE_METHOD(ProgramsFixture, "sysfs and /dev show the devices as they are now, until the daemon ends") {
   Daemon own;
   const auto inside = [&](const std::string& script) { return own.roce("run -- sh -c '" + script + "'").text; };
   const std::string port = "/sys/class/infiniband/roced1/ports/1/";

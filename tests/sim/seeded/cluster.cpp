@@ -69,7 +69,7 @@ bool Device::resize_srq(uint32_t depth) {
 }
 
 Worker::Worker(keys::Table& table, uint32_t number)
-    : context{table, keys::Recorder(table, [](const keys::Event& /*refusal*/) {}), number},
+    : context{table, keys::EventLog(table, [](const keys::Event& /*refusal*/) {}), number},
       scheduler(context, with_buffers(sinks)) {
   table.quiescence().go_online(number);
 }
