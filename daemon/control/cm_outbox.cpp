@@ -5,19 +5,19 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kMaxReadyLetters = 65536, kMaxWaitingLetters = 1024, kLettersAtOnce = 32;
-constexpr cm::Time kNextHopInterval = 2ms, kNextHopPatience = 3s;
+constexpr size_t kMaxReady = 65536, kMaxWaiting = 1024, kSentAtOnce = 32;
+constexpr cm::Time kNextHopInterval = 2ms, kNextHopTimeout = 3s;
 
 }  // namespace
 
 int CmOutbox::find_path(const cm::PeerPath& peer_path, transport::Path& path) {
-  const net::Device& device = shared_.network.devices().at(peer_path.device);
+  const net::Device& device = network_.devices().at(peer_path.device);
   const auto* gid = std::ranges::find(device.gids, peer_path.local);
   if (gid == device.gids.end()) return EADDRNOTAVAIL;
   const auto index = static_cast<uint8_t>(gid - device.gids.begin());
   try {
-    path = shared_.network.find_path(device, {std::bit_cast<ibv_gid>(peer_path.remote), peer_path.flow_label, index,
-                                              peer_path.hop_limit, peer_path.traffic_class});
+    path = network_.find_path(device, {std::bit_cast<ibv_gid>(peer_path.remote), peer_path.flow_label, index,
+                                       peer_path.hop_limit, peer_path.traffic_class});
     return 0;
   } catch (const ipc::Error& error) {
     return error.code();
@@ -25,7 +25,7 @@ int CmOutbox::find_path(const cm::PeerPath& peer_path, transport::Path& path) {
 }
 
 void CmOutbox::add(const cm::PeerPath& peer_path, const cm::Mad& mad, cm::Time now) {
-  if (ready_.size() < kMaxReadyLetters) {
+  if (ready_.size() < kMaxReady) {
     ready_.push_back({peer_path, mad, now});
   } else {
     dropped_++;
@@ -37,7 +37,7 @@ cm::Time CmOutbox::flush(cm::Time now) {
     for (const PendingMad& pending : std::exchange(waiting_, {})) post(pending, now);
     next_retry_ = now + kNextHopInterval * int64_t(1 + waiting_.size() / 64);
   }
-  for (size_t count = 0; count < kLettersAtOnce && !ready_.empty(); count++) {
+  for (size_t count = 0; count < kSentAtOnce && !ready_.empty(); count++) {
     post(ready_.front(), now);
     ready_.pop_front();
   }
@@ -49,8 +49,8 @@ void CmOutbox::post(const PendingMad& pending, cm::Time now) {
   transport::Path path{};
   const int error = find_path(pending.peer_path, path);
   if (error == 0) {
-    shared_.management.send(path, pending.mad);
-  } else if (error == EINPROGRESS && now < pending.added + kNextHopPatience && waiting_.size() < kMaxWaitingLetters) {
+    management_.send(path, pending.mad);
+  } else if (error == EINPROGRESS && now < pending.added + kNextHopTimeout && waiting_.size() < kMaxWaiting) {
     waiting_.push_back(pending);
   } else {
     dropped_++;

@@ -3,7 +3,8 @@
 #include <deque>
 
 #include "daemon/cm/host.h"
-#include "daemon/control/shared_state.h"
+#include "daemon/control/management.h"
+#include "daemon/net/network.h"
 
 namespace roced::control {
 
@@ -12,7 +13,7 @@ namespace roced::control {
 // found. One that finds no room is dropped, like one lost on the wire.
 class CmOutbox {
  public:
-  explicit CmOutbox(SharedState& shared) : shared_(shared) {}
+  CmOutbox(net::Network& network, Management& management) : network_(network), management_(management) {}
 
   // 0, having filled in `path`, or why there is none.
   int find_path(const cm::PeerPath& peer_path, transport::Path& path);
@@ -32,7 +33,8 @@ class CmOutbox {
 
   void post(const PendingMad& pending, cm::Time now);
 
-  SharedState& shared_;
+  net::Network& network_;
+  Management& management_;
   std::deque<PendingMad> ready_, waiting_;
   cm::Time next_retry_{};
   uint64_t dropped_ = 0;

@@ -21,12 +21,13 @@ ipc::Message serve_one_of(cm::Manager& manager, const cm::Caller& caller, const 
 
 }  // namespace
 
-CmService::CmService(SharedState& shared)
-    : shared_(shared),
+CmService::CmService(const Devices& devices, Management& management)
+    : live_devices_(devices),
+      management_(management),
       epoll_(ipc::make_epoll()),
       timer_(ipc::make_timer()),
       manager_(*this, boost::endian::load_big_u64(keys::random_secret().data())) {
-  for (const int fd : {timer_.get(), shared_.management.fd()}) {
+  for (const int fd : {timer_.get(), management_.fd()}) {
     epoll_event event{EPOLLIN, {}};
     if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) ipc::throw_errno("epoll_ctl");
   }
@@ -41,7 +42,7 @@ CmService::~CmService() {
 void CmService::run() {
   if (uint64_t expirations = 0; read(timer_.get(), &expirations, sizeof expirations) > 0) armed_for_ = cm::kNever;
   read_clock();
-  shared_.management.receive([&](const Management::Datagram& datagram) {
+  management_.receive([&](const Management::Datagram& datagram) {
     manager_.receive({datagram.device, datagram.destination, datagram.source}, datagram.mad);
   });
   flush();
@@ -99,9 +100,9 @@ void CmService::wake(uint32_t channel) {
 }
 
 std::optional<cm::PeerPath> CmService::peer_path_to(const wire::Gid& destination) {
-  const std::optional<net::Network::Source> source = shared_.network.source_for(destination);
+  const std::optional<net::Network::Source> source = live_devices_.network.source_for(destination);
   if (!source) return std::nullopt;
-  return cm::PeerPath{source->device, shared_.network.devices()[source->device].gids[source->gid_index], destination};
+  return cm::PeerPath{source->device, live_devices_.all()[source->device].gids[source->gid_index], destination};
 }
 
 int CmService::reach(const cm::PeerPath& peer_path) {
@@ -111,10 +112,10 @@ int CmService::reach(const cm::PeerPath& peer_path) {
 
 void CmService::copy_devices() {
   devices_.clear();
-  for (const net::Device& device : shared_.network.devices()) {
+  for (const net::Device& device : live_devices_.all()) {
     devices_.push_back({boost::endian::big_to_native(device.guid),
                         static_cast<uint8_t>(device.mtu),
-                        shared_.is_up(device),
+                        live_devices_.is_up(device),
                         device.ifindex,
                         {device.gids.begin(), device.gids.end()}});
   }

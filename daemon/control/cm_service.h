@@ -2,6 +2,7 @@
 
 #include "daemon/cm/manager.h"
 #include "daemon/control/cm_outbox.h"
+#include "daemon/control/devices.h"
 #include "ipc/socket.h"
 
 namespace roced::control {
@@ -9,7 +10,7 @@ namespace roced::control {
 // The connection manager as clients reach it: its clock, its wire and its descriptors. For the control thread.
 class CmService : private cm::Host {
  public:
-  explicit CmService(SharedState& shared);
+  CmService(const Devices& devices, Management& management);
   CmService(const CmService&) = delete;
   CmService& operator=(const CmService&) = delete;
   // Tells the peers of every connection that it is over, and does not wait for their answers.
@@ -43,12 +44,13 @@ class CmService : private cm::Host {
   void read_clock();
   void flush();
 
-  SharedState& shared_;
+  const Devices& live_devices_;
+  Management& management_;
   ipc::Fd epoll_, timer_;
   cm::Time now_{}, armed_for_ = cm::kNever;
   std::vector<cm::Device> devices_;
   std::unordered_map<uint32_t, ipc::Fd> channel_sockets_;
-  CmOutbox outbox_{shared_};
+  CmOutbox outbox_{live_devices_.network, management_};
   cm::Manager manager_;
 };
 

@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "daemon/control/shared_state.h"
+#include "daemon/control/devices.h"
 #include "daemon/wire/gid_text.h"
 #include "ipc/device_tree.h"
 
@@ -64,8 +64,8 @@ void describe_device(TreeFiles& files, const net::Device& device, bool up) {
 
 }  // namespace
 
-DeviceTree::DeviceTree(const SharedState& shared, const std::string& socket)
-    : shared_(shared), root_(socket + ipc::kDeviceTreeSuffix) {}
+DeviceTree::DeviceTree(const Devices& devices, const std::string& socket)
+    : devices_(devices), root_(socket + ipc::kDeviceTreeSuffix) {}
 
 DeviceTree::~DeviceTree() {
   std::error_code ignored;
@@ -91,7 +91,7 @@ void DeviceTree::create() {
     }
   }
   // UCX wants a character device that it could read and write.
-  for (const net::Device& device : shared_.network.devices()) {
+  for (const net::Device& device : devices_.all()) {
     fs::create_symlink("/dev/null", root_ / "dev/infiniband" / device.name);
   }
 }
@@ -104,7 +104,7 @@ void DeviceTree::update() {
     return spdlog::warn("programs that look in sysfs will not find the devices: {}", error.what());
   }
   TreeFiles wanted;
-  for (const net::Device& device : shared_.network.devices()) describe_device(wanted, device, shared_.is_up(device));
+  for (const net::Device& device : devices_.all()) describe_device(wanted, device, devices_.is_up(device));
   try {
     for (const auto& [name, text] : files_) {
       if (wanted.contains(name)) continue;

@@ -6,14 +6,14 @@
 
 namespace roced::control {
 
-struct SharedState;
+struct Devices;
 
 // What the kernel would show of our devices in /sys and /dev, as plain files beside the socket. `roce run` leads
 // programs here. It is a convenience, so a failure is logged and the daemon goes on.
 class DeviceTree {
  public:
   // Make it only while holding the socket's lock.
-  DeviceTree(const SharedState& shared, const std::string& socket);
+  DeviceTree(const Devices& devices, const std::string& socket);
   DeviceTree(const DeviceTree&) = delete;
   DeviceTree& operator=(const DeviceTree&) = delete;
   ~DeviceTree();
@@ -26,7 +26,7 @@ class DeviceTree {
   void make_folder(const std::filesystem::path& folder) const;
   void write(const std::string& name, const std::string& text) const;
 
-  const SharedState& shared_;
+  const Devices& devices_;
   const std::filesystem::path root_;
   bool created_ = false;
   std::map<std::string, std::string> files_;

@@ -3,15 +3,14 @@
 namespace roced::control {
 namespace {
 
-void impair_device(SharedState& shared, uint32_t device) {
-  const SharedState::Injected& injected = shared.injected[device];
+void impair_device(const WorkerPool& workers, uint32_t device, const Devices::Injected& injected) {
   const ipc::Faults faults = injected.link_down ? ipc::Faults{.drop = 1} : injected.faults;
   const auto line = std::make_shared<worker::Impairment::Line::element_type>();
-  for (uint32_t number = 0; number < shared.workers.size(); number++) {
+  for (uint32_t number = 0; number < workers.size(); number++) {
     for (const uint32_t link : {transport::wire_link(device), transport::loopback_link(device)}) {
       auto impairment =
           faults.any() ? std::make_unique<worker::Impairment>(faults, link * ipc::kMaxWorkers + number, line) : nullptr;
-      shared.workers[number]->call([&](WorkerState state) {
+      workers[number].call([&](WorkerState state) {
         state.tx_path.swap_impairment(link, impairment);
         state.rx_path.set_cut(link, injected.link_down);
       });
@@ -29,22 +28,25 @@ ipc::Done inject(const Daemon& daemon, const ipc::SetFaults& request) {
   ipc::require(faults.delay_ns <= ipc::Faults::kLongestDelayNs, EINVAL, "the delay must be at most 10s");
   ipc::require(faults.bits_per_second == 0 || faults.bits_per_second >= ipc::Faults::kLowestRate, EINVAL,
                "the rate must be at least 1kbit");
-  daemon.shared.injected[daemon.shared.device(request.device).number].faults = faults;
-  impair_device(daemon.shared, request.device);
+  Devices& devices = daemon.shared.devices;
+  Devices::Injected& injected = devices.injected[devices.at(request.device).number];
+  injected.faults = faults;
+  impair_device(daemon.shared.workers, request.device, injected);
   return {};
 }
 
 ipc::Done inject(const Daemon& daemon, const ipc::SetLink& request) {
-  const net::Device& device = daemon.shared.device(request.device);
-  const bool was_up = daemon.shared.is_up(device);
-  daemon.shared.injected[device.number].link_down = request.up == 0;
-  impair_device(daemon.shared, device.number);
-  if (daemon.shared.is_up(device) != was_up) daemon.follow({.device = device.number, .port = true});
+  Devices& devices = daemon.shared.devices;
+  const net::Device& device = devices.at(request.device);
+  const bool was_up = devices.is_up(device);
+  devices.injected[device.number].link_down = request.up == 0;
+  impair_device(daemon.shared.workers, device.number, devices.injected[device.number]);
+  if (devices.is_up(device) != was_up) daemon.follow({.device = device.number, .port = true});
   return {};
 }
 
 ipc::Done inject(const Daemon& daemon, const ipc::FailQp& request) {
-  const net::Device& device = daemon.shared.device(request.device);
+  const net::Device& device = daemon.shared.devices.at(request.device);
   for (const auto& [socket, client] : daemon.clients) {
     if (client.context && &client.context->device == &device && client.context->qps.fail(wire::Qpn{request.qpn}))
       return {};

@@ -4,8 +4,8 @@
 
 namespace roced::control {
 
-Management::Management(uint32_t worker_count, const std::vector<std::unique_ptr<worker::Worker>>& workers)
-    : queues_(worker_count), workers_(workers), ready_(ipc::make_eventfd()) {}
+Management::Management(uint32_t worker_count, std::function<worker::Worker&()> sender)
+    : queues_(worker_count), sender_(std::move(sender)), ready_(ipc::make_eventfd()) {}
 
 worker::Scheduler::ManagementHandler Management::handler(uint32_t worker) {
   return [this, &queue = queues_[worker]](uint32_t link, const wire::Packet& packet) {
@@ -42,7 +42,7 @@ void Management::send(transport::Path path, std::span<const uint8_t, kMadBytes> 
   const wire::Draft draft = wire::write_headers(frame.data(), wire::OuterHeaders(path.route), headers, kMadBytes);
   std::ranges::copy(mad, draft.payload);
   frame.resize(draft.frame_bytes);
-  workers_.front()->call([&](worker::Worker::State state) { state.scheduler.send(path.link, std::move(frame)); });
+  sender_().call([&](worker::Worker::State state) { state.scheduler.send(path.link, std::move(frame)); });
 }
 
 }  // namespace roced::control

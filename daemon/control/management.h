@@ -21,8 +21,8 @@ class Management {
     std::array<uint8_t, kMadBytes> mad;
   };
 
-  // `workers` may still be empty, but must be there by the first send.
-  Management(uint32_t worker_count, const std::vector<std::unique_ptr<worker::Worker>>& workers);
+  // `sender` gives the worker that sends. It is first called by `send`, since the workers need their handlers to start.
+  Management(uint32_t worker_count, std::function<worker::Worker&()> sender);
 
   // For one worker. It never blocks.
   worker::Scheduler::ManagementHandler handler(uint32_t worker);
@@ -35,7 +35,7 @@ class Management {
 
  private:
   std::deque<boost::lockfree::spsc_queue<Datagram, boost::lockfree::capacity<1024>>> queues_;
-  const std::vector<std::unique_ptr<worker::Worker>>& workers_;
+  std::function<worker::Worker&()> sender_;
   ipc::Fd ready_;
   wire::Psn psn_;
 };

@@ -17,7 +17,7 @@ class RefusalLog {
 
   explicit RefusalLog(uint32_t threads);
 
-  // For one thread's recorder. It never blocks.
+  // For one thread's keys::EventLog. It never blocks.
   std::function<void(const keys::Event&)> listener(uint32_t thread);
   // Readable when there is something to write.
   int fd() const { return ready_.get(); }

@@ -67,19 +67,20 @@ class Capture::Fanout : public worker::CaptureHook {
 };
 
 Capture::Capture(const control::Daemon& daemon, const ipc::StartCapture& request, std::vector<ipc::Fd>& fds)
-    : shared_(daemon.shared) {
+    : workers_(daemon.shared.workers) {
   using ipc::require;
-  shared_.device(request.device);
+  daemon.shared.devices.at(request.device);
   require(request.directions != 0 && request.directions <= (ipc::kCaptureIn | ipc::kCaptureOut), EINVAL,
           "the direction must be in, out or both");
   require(request.snap_length != 0 && request.snap_length <= ipc::kMostSnapLength, EINVAL,
           "the snap length must be from 1 to 65535");
   require(request.buffer_bytes >= ipc::kLeastCaptureBuffer && request.buffer_bytes <= ipc::kMostCaptureBuffer, EINVAL,
           "the buffer must be from 256KiB to 64MiB");
-  const auto workers = static_cast<uint32_t>(shared_.workers.size());
+  const uint32_t workers = workers_.size();
   const auto other = std::ranges::find_if(daemon.clients, [](const auto& item) { return !!item.second.capture; });
-  taps_ = other != daemon.clients.end() ? other->second.capture->taps_ : std::make_shared<std::vector<Fanout>>(workers);
-  require(taps_.use_count() <= ipc::kMaxCaptures, EBUSY, "the daemon has its limit of 4 captures");
+  hooks_ =
+      other != daemon.clients.end() ? other->second.capture->hooks_ : std::make_shared<std::vector<Fanout>>(workers);
+  require(hooks_.use_count() <= ipc::kMaxCaptures, EBUSY, "the daemon has its limit of 4 captures");
 
   shape_ = {workers, request.buffer_bytes / workers};
   fds.push_back(ipc::make_sealed_memory("roced-capture", shape_.bytes()));
@@ -89,14 +90,14 @@ Capture::Capture(const control::Daemon& daemon, const ipc::StartCapture& request
   for (uint32_t number = 0; number < workers; number++) {
     writers_.emplace_back(request, shape_.ring(memory_.data(), number));
   }
-  shared_.on_each_worker([this](control::WorkerState state) {
-    (*taps_)[state.context.worker].add(state, writers_[state.context.worker]);
+  workers_.on_each([this](control::WorkerState state) {
+    (*hooks_)[state.context.worker].add(state, writers_[state.context.worker]);
   });
 }
 
 Capture::~Capture() {
-  shared_.on_each_worker([this](control::WorkerState state) {
-    (*taps_)[state.context.worker].remove(state, writers_[state.context.worker]);
+  workers_.on_each([this](control::WorkerState state) {
+    (*hooks_)[state.context.worker].remove(state, writers_[state.context.worker]);
   });
 }
 

@@ -20,11 +20,11 @@ class Capture {
   class Writer;
   class Fanout;
 
-  control::SharedState& shared_;
+  const control::WorkerPool& workers_;
   ipc::CaptureShape shape_{};
   ipc::Mapping memory_;
-  std::vector<Writer> writers_;                // by worker
-  std::shared_ptr<std::vector<Fanout>> taps_;  // by worker; all captures share them
+  std::vector<Writer> writers_;                 // by worker
+  std::shared_ptr<std::vector<Fanout>> hooks_;  // by worker; all captures share them
 };
 
 }  // namespace roced::observe

@@ -29,9 +29,9 @@ Json number_of_qp(const control::DeviceContext& context, keys::QpId id) {
   return nullptr;
 }
 
-Json describe_key(const control::SharedState& shared, const OwnedKey& owned) {
+Json describe_key(const keys::Table& table, const OwnedKey& owned) {
   const control::DeviceContext& context = *owned.client->context;
-  const keys::Snapshot entry = shared.keys.snapshot(owned.holding->entry->index).value_or(keys::Snapshot{});
+  const keys::Snapshot entry = table.snapshot(owned.holding->entry->index).value_or(keys::Snapshot{});
   Json key{{"key", entry.key.value()},      {"kind", keys::name(entry.kind)}, {"state", entry.valid ? "valid" : "free"},
            {"pid", owned.client->peer.pid}, {"device", context.device.name},  {"pd", owned.holding->pd->handle}};
   if (!entry.valid) return key;
@@ -64,7 +64,7 @@ std::map<uint32_t, OwnedKey> find_keys(const View& view, uint32_t first, size_t 
 // The journal does not say whose an event was. Only those since the index was last handed out are surely its holder's.
 std::vector<keys::Event> visible_history(const View& view, uint32_t index, bool held) {
   if (!held && !view.asker.is_privileged()) return {};
-  std::vector<keys::Event> history = view.daemon.shared.history(index);
+  std::vector<keys::Event> history = view.daemon.shared.keys.history(index, view.daemon.shared.workers);
   if (view.asker.is_privileged()) return history;
   const auto made = std::find_if(history.rbegin(), history.rend(), [](const keys::Event& event) {
     return event.refusal == keys::Refusal::kNone &&
@@ -79,7 +79,7 @@ std::vector<keys::Event> visible_history(const View& view, uint32_t index, bool 
 std::string report(const View& view, const ipc::ListKeys& request) {
   const std::map<uint32_t, OwnedKey> found = find_keys(view, request.first_index, kKeysPerPage);
   Json page{{"keys", Json::array()}, {"next", nullptr}};
-  for (const auto& [index, owned] : found) page["keys"].push_back(describe_key(view.daemon.shared, owned));
+  for (const auto& [index, owned] : found) page["keys"].push_back(describe_key(view.daemon.shared.keys.table, owned));
   if (found.size() == kKeysPerPage) page["next"] = found.rbegin()->first + 1;
   return serialise(page);
 }
@@ -90,7 +90,7 @@ std::string report(const View& view, const ipc::ExplainKey& request) {
   const std::map<uint32_t, OwnedKey> found = find_keys(view, key.index(), 1);
   const bool held = found.contains(key.index());
   if (held) {
-    const Json entry = describe_key(view.daemon.shared, found.begin()->second);
+    const Json entry = describe_key(view.daemon.shared.keys.table, found.begin()->second);
     answer["state"] = entry["key"] == key.value() ? entry["state"] : Json("stale");
     answer["entry"] = entry;
   }

@@ -53,10 +53,10 @@ class Exposition {
   std::map<std::string, std::string> families_;
 };
 
-void expose_devices(Exposition& out, const control::SharedState& shared, const Totals& totals) {
-  for (const net::Device& device : shared.network.devices()) {
+void expose_devices(Exposition& out, const control::Devices& devices, const Totals& totals) {
+  for (const net::Device& device : devices.all()) {
     const std::string labels = label("device", device.name);
-    out.add("device_up", "Whether the link is up", labels, shared.is_up(device) ? 1 : 0);
+    out.add("device_up", "Whether the link is up", labels, devices.is_up(device) ? 1 : 0);
     out.add("device_mtu_bytes", "The RoCE MTU", labels, 128U << device.mtu);
     out.add_counters("device_", labels, totals.devices[device.number].traffic);
     out.add_family("device_drops_total", "Frames that the port dropped", labels, "reason",
@@ -104,7 +104,7 @@ std::string render_metrics(const control::Daemon& daemon, bool with_clients) {
   out.add_family("key_refusals_total", "Uses of a key that were refused", "", "reason", totals.key_refusals);
   out.add_counters("cm_", "", totals.cm);
   out.add_family("cm_drops_total", "Connection manager messages dropped", "", "reason", totals.cm_drops);
-  expose_devices(out, daemon.shared, totals);
+  expose_devices(out, daemon.shared.devices, totals);
   expose_workers(out, totals);
   if (with_clients) expose_clients(out, daemon.clients);
   return out.text();

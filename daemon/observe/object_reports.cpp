@@ -69,12 +69,12 @@ Page<Qp> find_qps(const View& view, const ipc::Selection& selection, size_t most
 
 // Calls `read` with each item's position and QP, on that QP's worker.
 template <class Read>
-void read_on_owners(const control::SharedState& shared, const Page<Qp>& page, Read read) {
+void read_on_owners(const control::WorkerPool& workers, const Page<Qp>& page, Read read) {
   if (page.items.empty()) return;
-  shared.on_each_worker([&](control::WorkerState state) {
+  workers.on_each([&](control::WorkerState state) {
     for (size_t i = 0; i < page.items.size(); i++) {
       const transport::QueuePair& qp = *page.items[i].object->state;
-      if (shared.hand_off_queues.owner_of(qp.number) == state.context.worker) read(i, qp);
+      if (workers.owner_of(qp.number) == state.context.worker) read(i, qp);
     }
   });
 }
@@ -94,7 +94,7 @@ Json describe_failure(const transport::Failure& failure) {
           {"age", keys::duration_text(age)}};
 }
 
-Json describe_qp(const control::SharedState& shared, const Page<Qp>::Item& item, const QpState& state) {
+Json describe_qp(const control::WorkerPool& workers, const Page<Qp>::Item& item, const QpState& state) {
   constexpr std::array kStates{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
   const transport::QpSetup& setup = *item.object->state;
   const ibv_qp_attr& attributes = state.attributes;
@@ -110,7 +110,7 @@ Json describe_qp(const control::SharedState& shared, const Page<Qp>::Item& item,
           {"sq_psn", state.next.value()},
           {"unacknowledged_psn", state.unacknowledged.value()},
           {"rq_psn", state.expected.value()},
-          {"worker", shared.hand_off_queues.owner_of(setup.number)},
+          {"worker", workers.owner_of(setup.number)},
           {"pd", item.object->pd->handle},
           {"send_cq", setup.send_cq.handle()},
           {"receive_cq", setup.receive_cq.handle()},
@@ -143,7 +143,7 @@ Json describe_cm_id(const control::Daemon& daemon, const cm::Id& id) {
   const cm::Connection* connection =
       found != connections.end() && found->second.owner == id.handle ? &found->second : nullptr;
   const bool bound = id.stage != cm::Stage::kIdle, aimed = id.stage > cm::Stage::kListening;
-  return {{"device", id.peer_path ? Json(daemon.shared.device(id.peer_path->device).name) : Json()},
+  return {{"device", id.peer_path ? Json(daemon.shared.devices.at(id.peer_path->device).name) : Json()},
           {"id", id.handle},
           {"state", connection != nullptr ? name_of(connection->state) : kStages.at(static_cast<size_t>(id.stage))},
           {"port_space", port_space_name(id.port_space)},
@@ -191,11 +191,11 @@ std::string report(const View& view, const ipc::ListClients& request) {
 std::string report(const View& view, const ipc::ListQps& request) {
   const Page<Qp> page = find_qps(view, request.selection, kQpsPerPage);
   std::vector<QpState> states(page.items.size());
-  read_on_owners(view.daemon.shared, page,
+  read_on_owners(view.daemon.shared.workers, page,
                  [&](size_t i, const transport::QueuePair& qp) { states[i] = QpState::of(qp); });
   Rows rows;
   for (size_t i = 0; i < states.size(); i++) {
-    rows.add(*page.items[i].client, describe_qp(view.daemon.shared, page.items[i], states[i]));
+    rows.add(*page.items[i].client, describe_qp(view.daemon.shared.workers, page.items[i], states[i]));
   }
   return rows.finish(page.next);
 }
@@ -203,7 +203,7 @@ std::string report(const View& view, const ipc::ListQps& request) {
 ipc::QpSamples report(const View& view, const ipc::SampleQps& request) {
   ipc::QpSamples reply{};
   const Page<Qp> page = find_qps(view, request.selection, reply.samples.size());
-  read_on_owners(view.daemon.shared, page, [&](size_t i, const transport::QueuePair& qp) {
+  read_on_owners(view.daemon.shared.workers, page, [&](size_t i, const transport::QueuePair& qp) {
     reply.samples[i] = {static_cast<uint32_t>(page.items[i].client->socket.get()),
                         value(qp.number),
                         qp.counters.sent.frames,
@@ -223,7 +223,7 @@ std::string report(const View& view, const ipc::ListCqs& request) {
       [](const control::DeviceContext& context) -> auto& { return context.cqs.cqs(); },
       [](const Cq& /*unused*/) { return true; });
   std::vector<uint64_t> unpolled(page.items.size());
-  view.daemon.shared.on_each_worker([&](control::WorkerState state) {
+  view.daemon.shared.workers.on_each([&](control::WorkerState state) {
     for (size_t i = 0; i < unpolled.size(); i++)
       unpolled[i] += page.items[i].object->queue->unpolled(state.context.worker);
   });

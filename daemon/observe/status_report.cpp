@@ -25,15 +25,15 @@ Json describe_faults(const ipc::Faults& faults) {
           {"seed", faults.seed}};
 }
 
-Json describe_device(const control::SharedState& shared, const net::Device& device, const DeviceTotals& totals) {
+Json describe_device(const control::Devices& devices, const net::Device& device, const DeviceTotals& totals) {
   Json addresses = Json::array();
   for (const wire::Gid& gid : device.gids) {
     if (!gid.empty()) addresses.push_back(to_text(gid));
   }
   return {{"name", device.name},       {"address", addresses.empty() ? Json("") : addresses.front()},
-          {"mtu", 128U << device.mtu}, {"up", shared.is_up(device)},
+          {"mtu", 128U << device.mtu}, {"up", devices.is_up(device)},
           {"driver", device.driver},   {"drops", describe_counts(totals.drops)},
-          {"addresses", addresses},    {"faults", describe_faults(shared.injected[device.number].faults)}};
+          {"addresses", addresses},    {"faults", describe_faults(devices.injected[device.number].faults)}};
 }
 
 }  // namespace
@@ -43,10 +43,10 @@ std::string report_status(const control::Daemon& daemon) {
   const Totals totals = gather_totals(daemon);
   Json devices = Json::array(), workers = Json::array(), objects = describe_counts(totals.objects);
   for (const net::Device& device : shared.network.devices()) {
-    devices.push_back(describe_device(shared, device, totals.devices[device.number]));
+    devices.push_back(describe_device(shared.devices, device, totals.devices[device.number]));
   }
   for (uint32_t number = 0; number < shared.workers.size(); number++) {
-    const std::optional<unsigned> core = shared.workers[number]->core();
+    const std::optional<unsigned> core = shared.workers[number].core();
     workers.push_back(with_counts(
         {{"core", value_if(core.has_value(), core.value_or(0))}, {"qps", shared.qp_numbers.owned_by(number)}},
         totals.workers[number].transport));
@@ -55,7 +55,7 @@ std::string report_status(const control::Daemon& daemon) {
   return serialise({{"version", ROCED_VERSION},
                     {"pid", getpid()},
                     {"idle", shared.idle == worker::Idle::kPoll ? "poll" : "sleep"},
-                    {"strict_keys", shared.keys.strict()},
+                    {"strict_keys", shared.keys.table.strict()},
                     {"icrc", wire::icrc_kernels().front().name},
                     {"devices", devices},
                     {"objects", objects},

@@ -54,7 +54,7 @@ transport::Counters add_worker(Totals& totals, worker::Worker& worker) {
   return counters;
 }
 
-DeviceTotals device_totals(const control::SharedState& shared, const net::Device& device,
+DeviceTotals device_totals(const net::Network& network, const net::Device& device,
                            std::span<const transport::Counters> workers) {
   transport::Traffic sent, received;
   for (const transport::Counters& counters : workers) {
@@ -68,7 +68,7 @@ DeviceTotals device_totals(const control::SharedState& shared, const net::Device
                        {"frames_received", received.frames, "Frames received"},
                        {"bytes_received", received.bytes, "Bytes received, from the Ethernet header through the ICRC"}},
                       {}};
-  for (const auto& [reason, count] : shared.network.drops(device)) totals.drops.push_back({reason, count});
+  for (const auto& [reason, count] : network.drops(device)) totals.drops.push_back({reason, count});
   return totals;
 }
 
@@ -76,10 +76,14 @@ Counts object_counts(const control::Daemon& daemon) {
   const control::SharedState& shared = daemon.shared;
   const uint64_t contexts =
       std::ranges::count_if(daemon.clients, [](const auto& item) { return item.second.context != nullptr; });
-  return {{"contexts", contexts},          {"pds", shared.pds.used()},
-          {"keys", shared.keys.size()},    {"channels", shared.channels.used()},
-          {"cqs", shared.cqs.used()},      {"qps", shared.qps.used()},
-          {"srqs", shared.srqs.used()},    {"address_handles", shared.addresses.used()},
+  return {{"contexts", contexts},
+          {"pds", shared.quotas.pds.used()},
+          {"keys", shared.keys.table.size()},
+          {"channels", shared.quotas.channels.used()},
+          {"cqs", shared.quotas.cqs.used()},
+          {"qps", shared.quotas.qps.used()},
+          {"srqs", shared.quotas.srqs.used()},
+          {"address_handles", shared.quotas.addresses.used()},
           {"cm_ids", daemon.cm.id_count()}};
 }
 
@@ -101,17 +105,18 @@ void add_cm(Totals& totals, const control::CmService& service) {
 Totals gather_totals(const control::Daemon& daemon) {
   const control::SharedState& shared = daemon.shared;
   Totals totals{};
-  add_by_reason<keys::Refusal>(totals.key_refusals, shared.key_events.counts());
+  add_by_reason<keys::Refusal>(totals.key_refusals, shared.keys.events.counts());
   std::vector<transport::Counters> workers;
   workers.reserve(shared.workers.size());
-  for (const auto& worker : shared.workers) workers.push_back(add_worker(totals, *worker));
+  for (uint32_t number = 0; number < shared.workers.size(); number++)
+    workers.push_back(add_worker(totals, shared.workers[number]));
   for (const net::Device& device : shared.network.devices())
-    totals.devices.push_back(device_totals(shared, device, workers));
+    totals.devices.push_back(device_totals(shared.network, device, workers));
   totals.objects = object_counts(daemon);
   add_cm(totals, daemon.cm);
-  totals.mapped_bytes = shared.mapped.bytes;
+  totals.mapped_bytes = shared.quotas.mapped.bytes;
   totals.lost_events = shared.event_backlogs.lost();
-  totals.stalled_clients = shared.stalled_clients;
+  totals.stalled_clients = shared.stalls.clients_cut_off;
   return totals;
 }
 

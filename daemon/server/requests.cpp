@@ -29,7 +29,7 @@ class Call {
       return;
     }
     switch (type) {
-      case Type::kQueryPort: return query_port(shared_.device(read<ipc::QueryPort>().device));
+      case Type::kQueryPort: return query_port(shared_.devices.at(read<ipc::QueryPort>().device));
       case Type::kOpen: return open(read<ipc::Open>());
       case Type::kClose: return close();
       case Type::kAllocPd: return respond(context().serve(read<ipc::AllocPd>()));
@@ -125,7 +125,7 @@ class Call {
   }
 
   void query_port(const net::Device& device) {
-    ipc::PortInfo port{device.mtu, shared_.is_up(device) ? 1U : 0U, device.ifindex, {}, {}};
+    ipc::PortInfo port{device.mtu, shared_.devices.is_up(device) ? 1U : 0U, device.ifindex, {}, {}};
     device.netdev.copy(port.netdev.data(), port.netdev.size() - 1);
     std::ranges::transform(device.gids, port.gids.begin(), &wire::Gid::bytes);
     respond(port);
@@ -133,7 +133,7 @@ class Call {
 
   void open(const ipc::Open& request) {
     require(client_.context == nullptr, EPROTO, "a device is already open on this connection");
-    const net::Device& opened = shared_.device(request.device);
+    const net::Device& opened = shared_.devices.at(request.device);
     size_t taken = 0;
     const auto take_fd = [&](uint32_t sent) {
       require(sent == 0 || taken < request_.fds.size(), EMFILE, "a descriptor did not reach the daemon");
@@ -143,7 +143,7 @@ class Call {
     files.guard_page = request.guard_page;
     // A process id can come to name another process, which another user's client must have no way to reach.
     if (client_.is_privileged()) files.pid = client_.peer.pid;
-    if (!client_.is_privileged()) files.user = shared_.user(client_.peer.uid);
+    if (!client_.is_privileged()) files.user = shared_.stalls.user(client_.peer.uid);
     client_.context =
         std::make_unique<DeviceContext>(shared_, opened, std::move(files), client_.is_privileged(), reply_.fds);
     respond(ipc::Opened{client_.context->doorbells.place(), client_.context->rings.freed_ranges()});

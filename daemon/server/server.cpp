@@ -31,9 +31,9 @@ Server::Server(control::SharedState& shared, Listener& listener, const sigset_t&
   if (!watch(signals_.get())) ipc::throw_errno("epoll_ctl");
   on_readable(listener_.fd(), [this] { accept_client(); });
   on_readable(descriptor_receiver_.fd(), [this] { take_deliveries(); });
-  on_readable(shared_.stall_alarm->get(), [this] { cut_off_stalled_clients(); });
+  on_readable(shared_.stalls.alarm->get(), [this] { cut_off_stalled_clients(); });
   on_readable(shared_.event_backlogs.fd(), [this] { shared_.event_backlogs.send(); });
-  on_readable(shared_.refusal_log.fd(), [this] { log_refusals(); });
+  on_readable(shared_.keys.refusal_log.fd(), [this] { log_refusals(); });
   on_readable(cm_.fd(), [this] { cm_.run(); });
   if (shared_.network.fd() >= 0) on_readable(shared_.network.fd(), [this] { follow_network(); });
 }
@@ -144,7 +144,7 @@ void Server::finish(Client& client) {
     client.capture.reset();
     cm_.disconnected(fd);
     if (client.has_timed_out()) {
-      shared_.stalled_clients++;
+      shared_.stalls.clients_cut_off++;
       spdlog::warn("cut off process {} of user {}: {} memory held up a worker for {} ms or more (--copy-timeout)",
                    client.peer.pid, client.peer.uid,
                    client.process->user && client.process->user->timed_out ? "that user's" : "its",
@@ -159,7 +159,7 @@ void Server::finish(Client& client) {
 
 void Server::cut_off_stalled_clients() {
   eventfd_t ignored = 0;
-  eventfd_read(shared_.stall_alarm->get(), &ignored);
+  eventfd_read(shared_.stalls.alarm->get(), &ignored);
   for (auto next = clients_.begin(); next != clients_.end();) {
     if (Client& client = next++->second; client.has_timed_out()) finish(client);
   }
@@ -188,7 +188,7 @@ void Server::follow_network() {
 }
 
 void Server::log_refusals() {
-  shared_.refusal_log.write_pending([&](uint32_t index) { return shared_.history(index); });
+  shared_.keys.refusal_log.write_pending([&](uint32_t index) { return shared_.keys.history(index, shared_.workers); });
 }
 
 }  // namespace roced::server

@@ -45,7 +45,7 @@ class Server {
   control::SharedState& shared_;
   Listener& listener_;
   ipc::Fd epoll_, signals_;
-  control::CmService cm_{shared_};
+  control::CmService cm_{shared_.devices, shared_.management};
   DescriptorReceiver descriptor_receiver_;
   control::Clients clients_;
   std::map<int, std::function<void()>> handlers_;

@@ -28,7 +28,7 @@ SystemdNotifier::~SystemdNotifier() {
 void SystemdNotifier::feed_watchdog() {
   uint64_t ticks = 0;
   if (read(timer_.get(), &ticks, sizeof ticks) != sizeof ticks) return;
-  server_.daemon().shared.on_each_worker([](control::WorkerState /*unused*/) {});
+  server_.daemon().shared.workers.on_each([](control::WorkerState /*unused*/) {});
   sd_notify(0, "WATCHDOG=1");
 }
 

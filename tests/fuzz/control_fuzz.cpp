@@ -116,7 +116,7 @@ class ControlWorld {
     spdlog::set_level(spdlog::level::off);
     open(kBystander, geteuid() + 1);
     bystanders_key_ = last_key_;
-    bystanders_entry_ = shared_.keys.find(keys::Key(last_key_).index());
+    bystanders_entry_ = shared_.keys.table.find(keys::Key(last_key_).index());
     before_ = census();
   }
 
@@ -126,7 +126,7 @@ class ControlWorld {
     cm_.disconnected(clients_.at(kAttacker).socket.get());
     clients_.erase(kAttacker);
     for (uint32_t device = 0; device < shared_.network.devices().size(); device++) {
-      if (shared_.injected[device].link_down) control::inject(daemon(), ipc::SetLink{{}, device, 1});
+      if (shared_.devices.injected[device].link_down) control::inject(daemon(), ipc::SetLink{{}, device, 1});
       if (faults_set_) control::inject(daemon(), ipc::SetFaults{{}, device, {}});
     }
     faults_set_ = false;
@@ -141,10 +141,10 @@ class ControlWorld {
   control::Daemon daemon() { return {shared_, cm_, clients_}; }
 
   std::array<uint64_t, 12> census() const {
-    return {shared_.pds.used(),       shared_.keys.size(),          shared_.channels.used(),
-            shared_.cqs.used(),       shared_.qps.used(),           shared_.srqs.used(),
-            shared_.addresses.used(), shared_.fast_segments.used(), shared_.queue_bytes.used(),
-            shared_.key_count.used(), shared_.mapped.bytes,         cm_.id_count()};
+    return {shared_.quotas.pds.used(),       shared_.keys.table.size(),           shared_.quotas.channels.used(),
+            shared_.quotas.cqs.used(),       shared_.quotas.qps.used(),           shared_.quotas.srqs.used(),
+            shared_.quotas.addresses.used(), shared_.quotas.fast_segments.used(), shared_.quotas.queue_bytes.used(),
+            shared_.quotas.key_count.used(), shared_.quotas.mapped.bytes,         cm_.id_count()};
   }
 
   void open(int number, uid_t user) {
@@ -188,10 +188,10 @@ class ControlWorld {
   }
 
   control::SharedState shared_{control::SharedSettings{}};
-  control::CmService cm_{shared_};
+  control::CmService cm_{shared_.devices, shared_.management};
   control::Clients clients_;
   const ipc::Fd arena_ = ipc::make_sealed_memory("arena", kArenaBytes);
-  const std::vector<Sample> samples_ = make_samples(shared_.device(1));
+  const std::vector<Sample> samples_ = make_samples(shared_.devices.at(1));
   uint32_t last_key_ = 0, bystanders_key_ = 0, last_cm_handle_ = 0;
   const keys::Entry* bystanders_entry_ = nullptr;
   bool faults_set_ = false;

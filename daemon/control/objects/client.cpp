@@ -6,9 +6,9 @@ namespace roced::control {
 
 DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, memory::ClientFiles files, bool privileged,
                              Fds& fds)
-    : ClientBase(owner, opened, fds),
-      keys(shared, pds, std::move(files)),
-      qps(*this, cqs, srqs, addresses, privileged) {
+    : ClientBase({owner.workers, owner.devices, owner.keys, owner.quotas, owner.event_backlogs}, opened, fds),
+      keys(owner.keys, owner.workers, owner.quotas, pds, std::move(files)),
+      qps(*this, cqs, srqs, addresses, owner.qp_numbers, owner.congestion, privileged) {
   // A completion could say that a key is revoked, or a buffer free, while a write to it is stuck.
   keys.process()->on_timed_out([this] { cqs.silence(); });
 }
@@ -29,7 +29,8 @@ void Daemon::follow(const net::Network::Change& change) const {
     }
     if (change.gids) context->async_events.raise({IBV_EVENT_GID_CHANGE, 1});
     if (change.port)
-      context->async_events.raise({shared.is_up(context->device) ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, 1});
+      context->async_events.raise(
+          {shared.devices.is_up(context->device) ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, 1});
   }
   shared.device_tree.update();
   cm.devices_changed();

@@ -4,6 +4,7 @@
 
 #include "daemon/control/objects/client_keys.h"
 #include "daemon/control/objects/client_qps.h"
+#include "daemon/control/shared_state.h"
 
 namespace roced::observe {
 class Capture;

@@ -29,7 +29,7 @@ class ClientAddresses {
   std::unique_ptr<transport::Address> resolve(uint32_t handle, const Holding& holding) const;
 
   ClientBase& base_;
-  Quota count_{base_.shared.addresses, base_.quotas.address_handles};
+  Quota count_{base_.shared.quotas.addresses, base_.quotas.address_handles};
   transport::AddressBook book_;
   std::map<uint32_t, Holding> holdings_;
   std::deque<uint32_t> recycled_;  // the next handle of each slot that has been used and is free

@@ -12,16 +12,16 @@ Fds& append_copy(Fds& fds, int fd) {
 
 }  // namespace
 
-ClientBase::ClientBase(SharedState& owner, const net::Device& opened, Fds& fds)
-    : shared(owner), device(opened), async_events(append_copy(fds, rings.fd()), shared.event_backlogs) {
+ClientBase::ClientBase(Shared parts, const net::Device& opened, Fds& fds)
+    : shared(parts), device(opened), async_events(append_copy(fds, rings.fd()), shared.event_backlogs) {
   for (uint32_t worker = 0; worker < shared.workers.size(); worker++) {
-    append_copy(fds, wake_fds_.emplace_back(shared.hand_off_queues.wakeup(worker).open_wake_fd()).get());
+    append_copy(fds, wake_fds_.emplace_back(shared.workers.open_wake_fd(worker)).get());
   }
-  shared.on_each_worker([&](WorkerState state) { state.wakeup.add(doorbell(state.context.worker)); });
+  shared.workers.on_each([&](WorkerState state) { state.wakeup.add(doorbell(state.context.worker)); });
 }
 
 ClientBase::~ClientBase() {
-  shared.on_each_worker([&](WorkerState state) {
+  shared.workers.on_each([&](WorkerState state) {
     state.wakeup.remove(doorbell(state.context.worker));
     state.wakeup.close_wake_fd(wake_fds_[state.context.worker]);
   });
@@ -30,7 +30,7 @@ ClientBase::~ClientBase() {
 ipc::Handle ClientBase::serve(const ipc::AllocPd& request) {
   std::shared_ptr<Pd> parent = request.parent != 0 ? pds.at(request.parent) : nullptr;
   ipc::require(!parent || !parent->parent, EINVAL, "a parent domain needs an ordinary PD");
-  const keys::PdId id = parent ? parent->id : keys::PdId{shared.new_id()};
+  const keys::PdId id = parent ? parent->id : shared.keys.new_pd_id();
   const uint32_t handle = pds.reserve();
   pds.put(handle, std::make_shared<Pd>(Pd{id, handle, pd_count.take(), std::move(parent)}));
   return {handle};
@@ -44,7 +44,7 @@ ipc::Done ClientBase::serve(const ipc::DeallocPd& request) {
 transport::Path ClientBase::find_path(const ibv_ah_attr& address) const {
   ipc::require(address.is_global != 0, EINVAL,
                "RoCE needs a GID: set ah_attr.is_global (for the pingpong tools, pass -g 0)");
-  return shared.network.find_path(device, address.grh);
+  return shared.devices.network.find_path(device, address.grh);
 }
 
 }  // namespace roced::control

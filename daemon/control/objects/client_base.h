@@ -1,8 +1,11 @@
 #pragma once
 
+#include "daemon/control/daemon_quotas.h"
+#include "daemon/control/devices.h"
+#include "daemon/control/event_socket.h"
 #include "daemon/control/objects/block_pool.h"
 #include "daemon/control/objects/handles.h"
-#include "daemon/control/shared_state.h"
+#include "daemon/control/shared_keys.h"
 
 namespace roced::control {
 
@@ -13,7 +16,16 @@ using Block = BlockPool::Block;
 // them. Here and in the classes that build on this, every failure throws ipc::Error and changes nothing.
 class ClientBase {
  public:
-  ClientBase(SharedState& owner, const net::Device& opened, Fds& fds);
+  // The parts of the daemon that every kind of object draws on.
+  struct Shared {
+    WorkerPool& workers;
+    Devices& devices;
+    SharedKeys& keys;
+    DaemonQuotas& quotas;
+    EventBacklogs& event_backlogs;
+  };
+
+  ClientBase(Shared parts, const net::Device& opened, Fds& fds);
   ClientBase(const ClientBase&) = delete;
   ClientBase& operator=(const ClientBase&) = delete;
   ~ClientBase();
@@ -23,11 +35,11 @@ class ClientBase {
   // Where an address leads from this device.
   transport::Path find_path(const ibv_ah_attr& address) const;
 
-  SharedState& shared;
+  const Shared shared;
   const net::Device& device;
-  const ipc::Quotas& quotas = shared.protection.quotas;
-  Quota pd_count{shared.pds, quotas.pds}, queue_bytes{shared.queue_bytes, quotas.ring_bytes},
-      mappings{shared.queue_mappings, 4096};
+  const ipc::Quotas& quotas = shared.quotas.per_client;
+  Quota pd_count{shared.quotas.pds, quotas.pds}, queue_bytes{shared.quotas.queue_bytes, quotas.ring_bytes},
+      mappings{shared.quotas.queue_mappings, 4096};
   Handles<Pd> pds{"protection domain"};
   BlockPool rings{BlockPool::kShared, queue_bytes, mappings}, scratch{BlockPool::kPrivate, queue_bytes, mappings};
   const Block doorbells = rings.take(shared.workers.size() * sizeof(ipc::Doorbell));

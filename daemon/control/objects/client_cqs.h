@@ -40,7 +40,8 @@ class ClientCqs {
   ipc::CqShape shape_for(uint32_t depth) const;
 
   ClientBase& base_;
-  Quota channel_count_{base_.shared.channels, base_.quotas.channels}, cq_count_{base_.shared.cqs, base_.quotas.cqs};
+  Quota channel_count_{base_.shared.quotas.channels, base_.quotas.channels},
+      cq_count_{base_.shared.quotas.cqs, base_.quotas.cqs};
   Handles<Channel> channels_{"completion channel"};
   std::mutex changing_;  // held while `cqs_` gains or loses one
   Handles<Cq> cqs_{"completion queue"};

@@ -26,30 +26,32 @@ keys::Span checked_span(uint32_t access, uint64_t iova, const memory::Backing& b
 
 }  // namespace
 
-ClientKeys::ClientKeys(SharedState& shared, const Handles<Pd>& pds, memory::ClientFiles files)
-    : shared_(shared),
+ClientKeys::ClientKeys(SharedKeys& keys, const WorkerPool& workers, DaemonQuotas& quotas, const Handles<Pd>& pds,
+                       memory::ClientFiles files)
+    : keys_(keys),
+      workers_(workers),
       pds_(pds),
-      key_count_(shared.key_count, shared.protection.quotas.keys),
-      fast_segments_(shared.fast_segments, 1U << 22),
-      address_space_(std::move(files), shared.mapped, shared.protection.quotas.mapped_bytes) {}
+      key_count_(quotas.key_count, quotas.per_client.keys),
+      fast_segments_(quotas.fast_segments, 1U << 22),
+      address_space_(std::move(files), quotas.mapped, quotas.per_client.mapped_bytes) {}
 
 ClientKeys::~ClientKeys() {
   // Each kind can pin only those after it.
   for (const Kind kind : {Kind::kWindow2, Kind::kWindow1, Kind::kFastRegion, Kind::kRegion}) {
     for (auto& [index, holding] : holdings_) {
       if (holding.entry->kind != kind) continue;
-      keys::close(shared_.keys, *holding.entry);
+      keys::close(keys_.table, *holding.entry);
       record(holding, Action::kFree);
     }
   }
-  shared_.await_revocation();
-  for (auto& [index, holding] : holdings_) shared_.keys.recycle(*holding.entry);
+  workers_.await_revocation();
+  for (auto& [index, holding] : holdings_) keys_.table.recycle(*holding.entry);
 }
 
 ClientKeys::Holding& ClientKeys::add(Kind kind, uint32_t pd, uint32_t max_segments) {
   Holding holding{nullptr, pds_.at(pd), nullptr, nullptr, key_count_.take(), fast_segments_.take(max_segments)};
   if (kind == Kind::kFastRegion) holding.storage = std::make_unique<keys::FastStorage>(max_segments);
-  holding.entry = shared_.keys.add(kind, holding.pd->id, holding.storage.get());
+  holding.entry = keys_.table.add(kind, holding.pd->id, holding.storage.get());
   require(holding.entry != nullptr, ENOMEM, "the key table is full");
   const uint32_t index = holding.entry->index;
   return holdings_.emplace(index, std::move(holding)).first->second;
@@ -57,7 +59,7 @@ ClientKeys::Holding& ClientKeys::add(Kind kind, uint32_t pd, uint32_t max_segmen
 
 std::unique_ptr<memory::Attachment> ClientKeys::attach(const ipc::Range& range, uint32_t access) {
   auto memory = address_space_.attach(range, (access & IBV_ACCESS_ON_DEMAND) != 0);
-  if (memory->aliasing) shared_.await_revocation();
+  if (memory->aliasing) workers_.await_revocation();
   return memory;
 }
 
@@ -69,19 +71,19 @@ ClientKeys::Holding& ClientKeys::find(uint32_t index) {
 
 keys::Key ClientKeys::record(const Holding& holding, Action action, const keys::Span& span) {
   const keys::Key key = keys::key_of(*holding.entry);
-  shared_.key_events.done({.time = worker::clock_now(),
-                           .key = key,
-                           .action = action,
-                           .window = is_window(holding.entry->kind),
-                           .rights = span.rights,
-                           .address = span.base,
-                           .length = span.length});
+  keys_.events.done({.time = worker::clock_now(),
+                     .key = key,
+                     .action = action,
+                     .window = is_window(holding.entry->kind),
+                     .rights = span.rights,
+                     .address = span.base,
+                     .length = span.length});
   return key;
 }
 
 void ClientKeys::expect(Refusal refusal, keys::Key key, Action action) {
   if (refusal == Refusal::kNone) return;
-  shared_.key_events.refused({.time = worker::clock_now(), .key = key, .action = action, .refusal = refusal});
+  keys_.events.refused({.time = worker::clock_now(), .key = key, .action = action, .refusal = refusal});
   throw_refusal(refusal);
 }
 
@@ -104,7 +106,7 @@ ipc::Done ClientKeys::serve(const ipc::Reregister& request) {
 
   expect(keys::change_region(*holding.entry, pd->id, span), key, Action::kReregister);
   record(holding, Action::kReregister, span);
-  shared_.await_revocation();
+  workers_.await_revocation();
   holding.pd = std::move(pd);
   if (memory) holding.memory = std::move(memory);
   return {};
@@ -126,19 +128,19 @@ ipc::Done ClientKeys::serve(const ipc::InvalidateKey& request) {
   const keys::Key key(request.key);
   const Holding& holding = find(key.index());
   const keys::Outcome outcome =
-      keys::invalidate(shared_.keys, {holding.pd->id, keys::QpId::kNone}, key, keys::Origin::kLocal);
+      keys::invalidate(keys_.table, {holding.pd->id, keys::QpId::kNone}, key, keys::Origin::kLocal);
   if (outcome.refusal != Refusal::kNone) throw_refusal(outcome.refusal);
   record(holding, Action::kControlInvalidate);
-  shared_.await_revocation();
+  workers_.await_revocation();
   return {};
 }
 
 ipc::Done ClientKeys::serve(const ipc::FreeKey& request) {
   Holding& holding = find(request.handle);
-  expect(keys::close(shared_.keys, *holding.entry), keys::key_of(*holding.entry), Action::kFree);
+  expect(keys::close(keys_.table, *holding.entry), keys::key_of(*holding.entry), Action::kFree);
   record(holding, Action::kFree);
-  shared_.await_revocation();
-  shared_.keys.recycle(*holding.entry);
+  workers_.await_revocation();
+  keys_.table.recycle(*holding.entry);
   holdings_.erase(request.handle);
   return {};
 }

@@ -1,7 +1,8 @@
 #pragma once
 
+#include "daemon/control/daemon_quotas.h"
 #include "daemon/control/objects/handles.h"
-#include "daemon/control/shared_state.h"
+#include "daemon/control/shared_keys.h"
 
 namespace roced::control {
 
@@ -17,7 +18,8 @@ class ClientKeys {
     Quota::Charge key_charge, segment_charge;
   };
 
-  ClientKeys(SharedState& shared, const Handles<Pd>& pds, memory::ClientFiles files);
+  ClientKeys(SharedKeys& keys, const WorkerPool& workers, DaemonQuotas& quotas, const Handles<Pd>& pds,
+             memory::ClientFiles files);
   ClientKeys(const ClientKeys&) = delete;
   ClientKeys& operator=(const ClientKeys&) = delete;
   // The context's QPs must be gone, so that nothing binds meanwhile.
@@ -41,7 +43,8 @@ class ClientKeys {
   keys::Key record(const Holding& holding, keys::Action action, const keys::Span& span = {});
   void expect(keys::Refusal refusal, keys::Key key, keys::Action action);
 
-  SharedState& shared_;
+  SharedKeys& keys_;
+  const WorkerPool& workers_;
   const Handles<Pd>& pds_;
   Quota key_count_, fast_segments_;
   memory::AddressSpace address_space_;

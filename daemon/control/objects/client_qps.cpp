@@ -35,23 +35,24 @@ void ClientQps::clear() {
     }
     state.scheduler.detach(qp);
   });
-  for (const auto& [handle, group] : std::exchange(memberships_, {})) base_.shared.groups.leave(base_.device, group);
-  for (const auto& [handle, qp] : qps_.all()) base_.shared.qp_numbers.give_back(qp->state->number);
+  for (const auto& [handle, group] : std::exchange(memberships_, {}))
+    base_.shared.devices.groups.leave(base_.device, group);
+  for (const auto& [handle, qp] : qps_.all()) numbers_.give_back(qp->state->number);
   qps_.clear();
 }
 
 void ClientQps::on_owner(const Qp& qp, const std::function<void(WorkerState)>& command) const {
-  base_.shared.workers[base_.shared.hand_off_queues.owner_of(qp.state->number)]->call(command);
+  base_.shared.workers[base_.shared.workers.owner_of(qp.state->number)].call(command);
 }
 
 void ClientQps::for_each_on_owner(const std::function<void(WorkerState, worker::ScheduledQp&)>& command) const {
   constexpr int kAtOnce = 256;
   for (auto first = qps_.all().begin(), last = first; first != qps_.all().end(); first = last) {
     std::ranges::advance(last, kAtOnce, qps_.all().end());
-    base_.shared.on_each_worker([&](WorkerState state) {
+    base_.shared.workers.on_each([&](WorkerState state) {
       for (auto at = first; at != last; ++at) {
         worker::ScheduledQp& qp = *at->second->state;
-        if (base_.shared.hand_off_queues.owner_of(qp.number) == state.context.worker) command(state, qp);
+        if (base_.shared.workers.owner_of(qp.number) == state.context.worker) command(state, qp);
       }
     });
   }
@@ -65,26 +66,26 @@ ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
   const auto qp = std::make_shared<Qp>(Qp{count_.take(), base_.pds.at(request.pd), cqs_.cqs().at(request.send_cq),
                                           cqs_.cqs().at(request.receive_cq), srq, base_.rings.take(shape.bytes()),
                                           base_.scratch.take(transport::Scratch::bytes(shape))});
-  qp->state = std::make_unique<worker::ScheduledQp>(transport::QpSetup{
-      .actor = {qp->pd->id, keys::QpId{base_.shared.new_id()}},
-      .number = {},
-      .handle = handle,
-      .service = service,
-      .signal_all = request.signal_all != 0,
-      .link = transport::wire_link(base_.device.number),
-      .memory = qp->rings.data(),
-      .scratch = &qp->scratch.as<transport::Scratch>(),
-      .shape = shape,
-      .send_cq = *qp->send_cq->queue,
-      .receive_cq = *qp->receive_cq->queue,
-      .srq = srq ? &*srq->queue : nullptr,
-      .addresses = addresses_.book(),
-      .events = base_.async_events,
-      .congestion = base_.shared.congestion && service != wire::Service::kUd ? &*base_.shared.congestion : nullptr});
+  qp->state = std::make_unique<worker::ScheduledQp>(
+      transport::QpSetup{.actor = {qp->pd->id, base_.shared.keys.new_qp_id()},
+                         .number = {},
+                         .handle = handle,
+                         .service = service,
+                         .signal_all = request.signal_all != 0,
+                         .link = transport::wire_link(base_.device.number),
+                         .memory = qp->rings.data(),
+                         .scratch = &qp->scratch.as<transport::Scratch>(),
+                         .shape = shape,
+                         .send_cq = *qp->send_cq->queue,
+                         .receive_cq = *qp->receive_cq->queue,
+                         .srq = srq ? &*srq->queue : nullptr,
+                         .addresses = addresses_.book(),
+                         .events = base_.async_events,
+                         .congestion = congestion_ && service != wire::Service::kUd ? &*congestion_ : nullptr});
   qps_.put(handle, qp);
-  const wire::Qpn number = qp->state->number = base_.shared.qp_numbers.take();
+  const wire::Qpn number = qp->state->number = numbers_.take();
   on_owner(*qp, [&](WorkerState state) { state.scheduler.attach(*qp->state); });
-  return {handle, value(number), base_.shared.hand_off_queues.owner_of(number), shape, qp->rings.place()};
+  return {handle, value(number), base_.shared.workers.owner_of(number), shape, qp->rings.place()};
 }
 
 ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
@@ -118,7 +119,7 @@ ipc::Done ClientQps::serve(const ipc::AttachGroup& request) {
   ipc::require(qp.state->service == wire::Service::kUd, EINVAL, "only a UD QP can join a multicast group");
   ipc::require(group.is_multicast(), EINVAL, "the GID is not a multicast address");
   if (memberships_.contains({request.qp, group})) return {};
-  base_.shared.groups.join(base_.device, group);
+  base_.shared.devices.groups.join(base_.device, group);
   memberships_.emplace(request.qp, group);
   on_owner(qp, [&](WorkerState state) { state.scheduler.join(*qp.state, group); });
   return {};
@@ -129,7 +130,7 @@ ipc::Done ClientQps::serve(const ipc::DetachGroup& request) {
   const wire::Gid group{request.group};
   ipc::require(memberships_.erase({request.qp, group}) != 0, EINVAL, "the QP is not in that group");
   on_owner(qp, [&](WorkerState state) { state.scheduler.leave(*qp.state, group); });
-  base_.shared.groups.leave(base_.device, group);
+  base_.shared.devices.groups.leave(base_.device, group);
   return {};
 }
 
@@ -139,7 +140,7 @@ ipc::Done ClientQps::serve(const ipc::DestroyQp& request) {
   ipc::require(membership == memberships_.end() || membership->first != request.handle, EBUSY,
                "the QP is still in a multicast group");
   on_owner(qp, [&](WorkerState state) { state.scheduler.detach(*qp.state); });
-  base_.shared.qp_numbers.give_back(qp.state->number);
+  numbers_.give_back(qp.state->number);
   qps_.remove(request.handle);
   return {};
 }

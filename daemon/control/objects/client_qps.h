@@ -20,8 +20,14 @@ class ClientQps {
 
   // Only a `privileged` client may use a controlled Q_Key.
   ClientQps(ClientBase& base, const ClientCqs& cqs, const ClientSrqs& srqs, const ClientAddresses& addresses,
-            bool privileged)
-      : base_(base), cqs_(cqs), srqs_(srqs), addresses_(addresses), privileged_(privileged) {}
+            QpNumbers& numbers, const std::optional<transport::CongestionSettings>& congestion, bool privileged)
+      : base_(base),
+        cqs_(cqs),
+        srqs_(srqs),
+        addresses_(addresses),
+        numbers_(numbers),
+        congestion_(congestion),
+        privileged_(privileged) {}
   ClientQps(const ClientQps&) = delete;
   ClientQps& operator=(const ClientQps&) = delete;
   ~ClientQps() { clear(); }
@@ -51,8 +57,10 @@ class ClientQps {
   const ClientCqs& cqs_;
   const ClientSrqs& srqs_;
   const ClientAddresses& addresses_;
+  QpNumbers& numbers_;
+  const std::optional<transport::CongestionSettings>& congestion_;
   bool privileged_;
-  Quota count_{base_.shared.qps, base_.quotas.qps};
+  Quota count_{base_.shared.quotas.qps, base_.quotas.qps};
   Handles<Qp> qps_{"queue pair"};
   std::set<std::pair<uint32_t, wire::Gid>> memberships_;  // by QP handle
 };

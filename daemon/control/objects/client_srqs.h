@@ -26,7 +26,7 @@ class ClientSrqs {
 
  private:
   ClientBase& base_;
-  Quota count_{base_.shared.srqs, base_.quotas.srqs};
+  Quota count_{base_.shared.quotas.srqs, base_.quotas.srqs};
   Handles<Srq> srqs_{"shared receive queue"};
 };
 
