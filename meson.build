@@ -11,6 +11,9 @@ project('roced', 'c', 'cpp',
 
 cpp = meson.get_compiler('cpp')
 add_project_arguments('-DROCED_VERSION="@0@"'.format(meson.project_version()), language: 'cpp')
+if get_option('assertions').disable_auto_if(not get_option('tests')).allowed()
+  add_project_arguments('-DROCED_ASSERTIONS', language: 'cpp')
+endif
 # GCC takes whatever lies behind a long chain of checks for cold, and makes it small and slow. That is our data path.
 if cpp.get_id() == 'gcc'
   add_project_link_arguments('--param=hot-bb-frequency-fraction=100000000', language: 'cpp')

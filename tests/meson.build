@@ -19,6 +19,7 @@ support_dep = declare_dependency(
 subdir('sim')
 subdir('daemon/transport')
 unit_tests = executable('unit-tests',
+  'ipc/support/assert_test.cpp',
   'daemon/keys/model_test.cpp', 'daemon/keys/table_test.cpp', 'lib/memory/process_maps_test.cpp',
   'daemon/memory/backing_test.cpp',
   'daemon/worker/impairment_test.cpp', 'sim/sim.cpp', transport_test_sources, 'daemon/wire/wire_test.cpp',
