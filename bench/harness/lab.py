@@ -57,6 +57,7 @@ class Lab:
         """`uid` is the user that the launcher changes to, if it does."""
         with tempfile.TemporaryDirectory(prefix="roced-bench-") as directory:
             os.chown(directory, uid, -1)
+            os.chmod(directory, 0o755)  # the socket's own mode decides who may connect
             socket = ("--socket", f"{directory}/roced.sock")
             with background((self.build / "daemon/roced", *socket, *flags), launcher) as process:
                 process.await_state(lambda: "ready: " in process.output())

@@ -46,10 +46,10 @@ def select(names: Sequence[str]) -> list[Part]:
 
 def print_names(parts: Sequence[Part]) -> None:
     for part in parts:
-        print(f"{part.name:<23} {part.title}")
+        print(f"{part.name:<24} {part.title}")
         for item in part.items:
-            print(f"  {item.name:<21} {item.label}")
-    print(f"{guest.NAME:<23} {guest.TITLE} (only if named, or with --guest)")
+            print(f"  {item.name:<22} {item.label}")
+    print(f"{guest.NAME:<24} {guest.TITLE} (only if named, or with --guest)")
 
 
 def draw_plots(part: Part, record: Record, directory: Path) -> None:

@@ -37,7 +37,7 @@ def outcome(result: Record) -> str:
 def print_part(part: Record) -> None:
     print(f"\n{part['title']}")
     for result in part["results"]:
-        print(f"  {result['name']:<21} {result['label']:<48} {outcome(result)}", flush=True)
+        print(f"  {result['name']:<22} {result['label']:<48} {outcome(result)}", flush=True)
 
 
 def print_summary(parts: Sequence[Record]) -> bool:

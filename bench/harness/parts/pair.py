@@ -1,16 +1,15 @@
 """One QP on the pair."""
-import os
 from collections.abc import Mapping
 
-from ..lab import CLIENT_CORE, ONE_WORKER, POLLING, Lab
+from ..lab import CLIENT_CORE, ONE_WORKER, Lab
 from ..model import Figure, Part, Row, at_least, at_most
-from ..processes import Command, Failed, Skipped, named_values, run
+from ..processes import Command, named_values, run
 from ..programs import both_on, perftest, perftest_probe, roce_perf_probe, yardstick
+from ..users import as_ordinary_user, private_daemon
 
 LARGE_WRITES, SMALL_WRITES = "ib_write_bw -s 65536 -n 30000", "ib_write_bw -s 8 -n 4000000"
 COPIED_WRITES = "ib_write_bw -s 65536 -n 15000"
 COPYING: Command = (*CLIENT_CORE, "env", "ROCED_MEMORY=copy")
-NOBODY = 65534
 
 GBPS_4096, MPPS_8 = Figure(yardstick, "gbps_4096"), Figure(yardstick, "mpps_8")
 WRITE_64K, WRITE_8 = Figure(perftest_probe(LARGE_WRITES), "gbps"), Figure(perftest_probe(SMALL_WRITES), "mpps")
@@ -23,14 +22,8 @@ def read_beside_bulk(lab: Lab) -> Mapping[str, float]:
 
 def copy_as_ordinary_user(lab: Lab) -> Mapping[str, float]:
     """Only a daemon with no privilege uses process_vm_readv and process_vm_writev."""
-    uid = os.geteuid() or NOBODY
-    user: Command = () if os.geteuid() else ("setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups")
-    try:
-        run(("test", "-x", lab.build / "daemon/roced"), user)
-    except Failed:
-        raise Skipped("needs a build that any user may read") from None
-    with lab.daemon(POLLING, user, uid) as daemon:
-        return perftest(both_on(daemon, (*user, *COPYING)), COPIED_WRITES)
+    with private_daemon(lab) as daemon:
+        return perftest(both_on(daemon, (*as_ordinary_user(lab), *COPYING)), COPIED_WRITES)
 
 
 def latency_rows(verb: str) -> list[Row]:
