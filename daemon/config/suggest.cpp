@@ -28,7 +28,7 @@ size_t edits_between(const std::string& a, const std::string& b) {
 std::optional<std::string> nearest(std::string word, const std::vector<std::string>& choices) {
   constexpr size_t kLongestWord = 64, kShortestPart = 4;
   if (word.size() > kLongestWord || choices.empty()) return std::nullopt;
-  for (char& pending : word) pending = pending == '_' ? '-' : std::tolower(static_cast<unsigned char>(pending));
+  for (char& letter : word) letter = letter == '_' ? '-' : std::tolower(static_cast<unsigned char>(letter));
   const auto best =
       std::ranges::min_element(choices, {}, [&](const auto& choice) { return edits_between(word, choice); });
   if (edits_between(word, *best) <= (word.size() + 2) / 4) return *best;

@@ -51,7 +51,7 @@ mtu = "4200"
 
 TEST_CASE("a file reads the same however it was saved") {
   std::string wide = "\xFF\xFE";
-  for (const char pending : with_each(kCleanFile, "\n", "\r\n")) wide += {pending, '\0'};
+  for (const char letter : with_each(kCleanFile, "\n", "\r\n")) wide += {letter, '\0'};
   for (const std::string& text :
        {kCleanFile, kCleanSettings, "\xEF\xBB\xBF" + kCleanFile, with_each(kCleanFile, "\n", "\r\n"),
         with_each(kCleanFile, "\n", "\r"), wide, with_each(kCleanFile, " = ", "="),
