@@ -6,14 +6,21 @@ net_rules_library = static_library('net-rules', 'device.cpp', 'ip/ip_host.cpp', 
   'queues/receive_filter.cpp',
   dependencies: core_dependencies, pic: false,
 )
-net_library = static_library('net',
-  'kernel/bpf_filters.cpp', 'queues/buffers.cpp', 'dpdk/dpdk_needs.cpp', 'dpdk/dpdk_port.cpp', 'dpdk/eal.cpp',
-  'kernel/host_sockets.cpp',
-  'kernel/interface_port.cpp',
-  'queues/link_queue.cpp', 'log.cpp', 'kernel/netlink.cpp', 'network.cpp', 'kernel/packet_socket.cpp',
-  'port.cpp', 'queues/port_queue.cpp',
-  'dpdk/ring_ports.cpp', 'shared_memory/shared_port.cpp', 'shared_memory/shared_rings.cpp',
-  'standalone_port.cpp', 'kernel/xdp_socket.cpp',
+find_program('clang')  # for bpf/embed
+bpf_programs = []
+foreach name : ['discard', 'steer']
+  bpf_programs += custom_target(input: 'kernel/bpf' / name + '.bpf.c', output: name + '_bpf.c', capture: true,
+    command: [find_program('kernel/bpf/embed'), '@INPUT@'], depend_files: 'kernel/bpf/match.h',
+  )
+endforeach
+
+net_library = static_library('net', bpf_programs,
+  'log.cpp', 'network.cpp', 'port.cpp', 'standalone_port.cpp',
+  'dpdk/dpdk_needs.cpp', 'dpdk/dpdk_port.cpp', 'dpdk/eal.cpp', 'dpdk/ring_ports.cpp',
+  'kernel/bpf_filters.cpp', 'kernel/host_sockets.cpp', 'kernel/interface_port.cpp', 'kernel/netlink.cpp',
+  'kernel/packet_socket.cpp', 'kernel/xdp_socket.cpp',
+  'queues/buffers.cpp', 'queues/link_queue.cpp', 'queues/port_queue.cpp',
+  'shared_memory/shared_port.cpp', 'shared_memory/shared_rings.cpp',
   dependencies: [core_dependencies, dpdk, kernel_libraries, spdlog], pic: false,
 )
 net_dep = declare_dependency(link_with: [net_library, net_rules_library],

@@ -155,8 +155,8 @@ ipc::Error InterfacePort::explained(const ipc::Error& error, bool for_xdp) const
 
 void InterfacePort::admit(const ReceiveFilter& receive_filter) {
   Port::admit(receive_filter);
-  if (filter_) filter_->addresses.set(receive_filter.addresses);
-  if (discarder_) discarder_->addresses.set(receive_filter.addresses);
+  if (filter_) filter_->set_addresses(receive_filter.addresses);
+  if (discarder_) discarder_->set_addresses(receive_filter.addresses);
 }
 
 void InterfacePort::subscribe(const wire::Gid& group, bool member) {
