@@ -4,15 +4,17 @@
 #include <fmt/format.h>
 #include <iconv.h>
 
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
 #include <algorithm>
+#include <memory>
 #include <stdexcept>
 
 #include "ipc/support/fd.h"
 
 namespace roced::config {
 namespace {
-
-using namespace std::string_view_literals;
 
 constexpr size_t kLargestFile = 1 << 20;
 
@@ -41,38 +43,21 @@ std::string from_utf16(std::string bytes) {
   return text;
 }
 
-std::string with_plain_line_ends(std::string_view text) {
-  std::string plain;
-  for (size_t at = 0; at < text.size(); at++) {
-    if (text[at] != '\r') {
-      plain += text[at];
-    } else if (const size_t next = text.find_first_not_of('\r', at); next != text.npos && text[next] == '\n') {
-      at = next - 1;
-    } else {
-      plain += '\n';
-    }
+std::string replace_all(const std::string& text, const std::string& pattern, const char* replacement) {
+  const auto bytes = [](const char* characters) { return reinterpret_cast<PCRE2_SPTR>(characters); };
+  int error = 0;
+  size_t offset = 0;
+  const std::unique_ptr<pcre2_code, void (*)(pcre2_code*)> code(
+      pcre2_compile(bytes(pattern.data()), pattern.size(), PCRE2_DOTALL, &error, &offset, nullptr), pcre2_code_free);
+  std::string result(text.size() + 1, '\0');  // no replacement is longer than what it replaces
+  size_t size = result.size();
+  if (!code || pcre2_substitute(code.get(), bytes(text.data()), text.size(), 0, PCRE2_SUBSTITUTE_GLOBAL, nullptr,
+                                nullptr, bytes(replacement), PCRE2_ZERO_TERMINATED,
+                                reinterpret_cast<PCRE2_UCHAR*>(result.data()), &size) < 0) {
+    throw std::invalid_argument("there is too little memory to read the configuration");
   }
-  return plain;
-}
-
-// The length of the odd space that the text starts with, or 0. A byte order mark is one.
-size_t odd_space_at(std::string_view text) {
-  for (const std::string_view space : {"\f", "\v", "\x1A", "\u00A0", "\u2002", "\u2003", "\u2007", "\u2009", "\u200B",
-                                       "\u202F", "\u2060", "\u3000", "\uFEFF"}) {
-    if (text.starts_with(space)) return space.size();
-  }
-  return 0;
-}
-
-// The length of the quoted string that the text starts with, or 0.
-size_t string_at(std::string_view text) {
-  for (const std::string_view quote : {R"(""")"sv, "'''"sv, R"(")"sv, "'"sv}) {
-    if (!text.starts_with(quote)) continue;
-    size_t at = quote.size();
-    while (at < text.size() && !text.substr(at).starts_with(quote)) at += text[at] == '\\' && quote[0] == '"' ? 2 : 1;
-    return std::min(at + quote.size(), text.size());
-  }
-  return 0;
+  result.resize(size);
+  return result;
 }
 
 }  // namespace
@@ -84,21 +69,13 @@ std::string read_clean_text(const std::string& path) {
   if ((wide && text.empty()) || text.find('\0') != std::string::npos) {
     throw std::invalid_argument(path + ":1: this is not text that can be read; save it as UTF-8");
   }
-  text = with_plain_line_ends(text);
-  std::string clean;
-  for (std::string_view rest = text; !rest.empty();) {
-    if (rest.starts_with('#')) {
-      rest.remove_prefix(std::min(rest.find('\n'), rest.size()));
-    } else if (const size_t space = odd_space_at(rest)) {
-      clean += ' ';
-      rest.remove_prefix(space);
-    } else {
-      const size_t length = std::max<size_t>(string_at(rest), 1);
-      clean += rest.substr(0, length);
-      rest.remove_prefix(length);
-    }
-  }
-  return clean;
+  // The patterns match bytes, since a comment need not be UTF-8. A string that is never closed runs to the end.
+  const std::string quoted =
+      R"("""(?:\\.?|(?!""").)*+(?:""")?|'{3}(?:(?!'{3}).)*+(?:'{3})?|"(?:\\.?|[^"])*+"?|'[^']*+'?)";
+  const std::string comment = R"(#[^\n]*)";
+  const std::string odd_space = "\f|\v|\x1A|\u00A0|\u2002|\u2003|\u2007|\u2009|\u200B|\u202F|\u2060|\u3000|\uFEFF";
+  text = replace_all(text, R"(\r*+\n|\r)", "\n");
+  return replace_all(text, "(?:" + quoted + ")(*SKIP)(*FAIL)|" + comment + "|" + odd_space, " ");
 }
 
 std::string_view trimmed(std::string_view text) {

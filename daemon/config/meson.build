@@ -4,3 +4,4 @@ config_sources = files(
 )
 # Only for linking: toml++'s definitions would otherwise go to every file of the daemon.
 config_dependencies = [dependency('tomlplusplus').partial_dependency(link_args: true, includes: true)]
+config_dependencies += dependency('libpcre2-8')
