@@ -178,8 +178,11 @@ TEST_CASE("a client that is killed under traffic has everything freed, and the o
       link.b.bind(link.target.window(IBV_MW_TYPE_2), {fast, 0, 64, kRemote});
       Bytes heap(6000);
       const Buffer copied = link.target.adopt(heap.data(), heap.size());
-      for (ibv_wc wc{};; ibv_poll_cq(link.a.qp->send_cq, 1, &wc))
-        link.a.post(IBV_WR_RDMA_WRITE, {link.local.sge(0, 6000)}, copied.all());
+      // Posting until the send queue is full could overflow the CQ, which would end the traffic.
+      ibv_wc wc{};
+      for (int unpolled = 0;; unpolled -= ibv_poll_cq(link.a.qp->send_cq, 1, &wc)) {
+        if (unpolled < 128 && link.a.post(IBV_WR_RDMA_WRITE, {link.local.sge(0, 6000)}, copied.all()) == 0) unpolled++;
+      }
       return false;
     });
     REQUIRE(eventually([&] { return daemon.count("/workers/0/frames_received") > frames + 1000; }));
