@@ -3,6 +3,7 @@
 #include <map>
 
 #include "daemon/net/network.h"
+#include "ipc/support/assert.h"
 #include "ipc/support/error.h"
 
 namespace roced::control {
@@ -25,6 +26,7 @@ class Groups {
 
   void leave(const net::Device& device, const wire::Gid& group) {
     auto& members = members_[device.number];
+    ROCED_ASSERT(members.contains(group));
     if (--members[group] != 0) return;
     members.erase(group);
     network_.leave(device, group);

@@ -8,6 +8,7 @@
 
 #include "daemon/wire/numbers.h"
 #include "ipc/rings.h"
+#include "ipc/support/assert.h"
 
 namespace roced::control {
 
@@ -27,6 +28,7 @@ class QpNumbers {
   wire::Qpn take() {
     Share& share = *std::ranges::min_element(
         workers_, {}, [](const Share& candidate) { return candidate.unused.empty() ? UINT32_MAX : candidate.in_use; });
+    ROCED_ASSERT(!share.unused.empty());
     std::swap(share.unused.front(), share.unused[randombytes_uniform(share.unused.size() / 2)]);
     const uint32_t step = 1 + randombytes_uniform(wire::kMask24 / ipc::kQpSlots);
     const uint32_t number = (share.unused.front() + step * ipc::kQpSlots) & wire::kMask24;
@@ -37,6 +39,7 @@ class QpNumbers {
 
   void give_back(wire::Qpn qpn) {
     Share& share = owner(value(qpn));
+    ROCED_ASSERT(share.in_use != 0);
     share.unused.push_back(value(qpn));
     share.in_use--;
   }

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "ipc/support/assert.h"
 #include "ipc/support/error.h"
 
 namespace roced::control {
@@ -32,6 +33,7 @@ class Quota {
   // Throws ipc::Error with ENOMEM.
   Charge take(uint64_t amount = 1) {
     for (const Quota* quota = this; quota != nullptr; quota = quota->parent_) {
+      ROCED_ASSERT(quota->used_ <= quota->limit_);
       if (amount <= quota->limit_ - quota->used_) continue;
       throw ipc::Error(ENOMEM, std::string(quota->parent_ != nullptr ? "this context" : "the daemon") +
                                    " has reached its limit of " + std::to_string(quota->limit_) + " " + what_);

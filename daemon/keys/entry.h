@@ -8,6 +8,7 @@
 #include "daemon/keys/key.h"
 #include "daemon/keys/quiescence.h"
 #include "daemon/memory/backing.h"
+#include "ipc/support/assert.h"
 
 namespace roced::keys {
 
@@ -99,7 +100,10 @@ struct alignas(ipc::kIsolated) Entry {
     rights.store(span.rights, std::memory_order_release);
   }
 
-  void unpin() { word.fetch_sub(Word::kOnePin, std::memory_order_acq_rel); }
+  void unpin() {
+    ROCED_ASSERT(load().pins() != 0);
+    word.fetch_sub(Word::kOnePin, std::memory_order_acq_rel);
+  }
   // Lets go of the regions that this entry has pinned.
   void unpin_sources() {
     if (region != nullptr) std::exchange(region, nullptr)->unpin();

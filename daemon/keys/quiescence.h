@@ -6,6 +6,7 @@
 
 #include "ipc/bounds.h"
 #include "ipc/rings.h"
+#include "ipc/support/assert.h"
 
 namespace roced::keys {
 
@@ -31,6 +32,7 @@ class Quiescence {
   void announce(uint32_t worker) {
     const uint64_t epoch = epoch_.load(std::memory_order_acquire);
     std::atomic<uint64_t>& seen = seen_[worker].epoch;
+    ROCED_ASSERT(seen.load(std::memory_order_relaxed) != kOffline);
     if (seen.load(std::memory_order_relaxed) != epoch) seen.store(epoch, std::memory_order_release);
   }
 

@@ -1,5 +1,7 @@
 #include "daemon/keys/table.h"
 
+#include "ipc/support/assert.h"
+
 namespace roced::keys {
 
 Table::Table(uint32_t workers, const Secret& secret, bool strict)
@@ -56,11 +58,13 @@ Entry* Table::add(Kind kind, PdId pd, FastStorage* fast) {
 }
 
 void Table::unlink(const Entry& entry) {
+  ROCED_ASSERT(find(entry.index) == &entry);
   slot_for(entry.index).store(0, std::memory_order_release);
   linked_[entry.index % kShards]--;
 }
 
 void Table::recycle(Entry& entry) {
+  ROCED_ASSERT(entry.load().state() == State::kInvalid && entry.load().pins() == 0);
   recycled_.push_back(&entry - entries());
   size_--;
 }

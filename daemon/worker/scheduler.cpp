@@ -4,6 +4,7 @@
 
 #include "daemon/transport/dispatch.h"
 #include "daemon/transport/responder/replier.h"
+#include "ipc/support/assert.h"
 
 namespace roced::worker {
 namespace {
@@ -38,11 +39,14 @@ Scheduler::Scheduler(transport::Context& context, const std::vector<transport::F
 }
 
 void Scheduler::attach(ScheduledQp& qp) {
+  ROCED_ASSERT(slots_[ipc::qp_slot(value(qp.number))] == nullptr);
   slots_[ipc::qp_slot(value(qp.number))] = &qp;
   set_unwatched(qp, true);
 }
 
 void Scheduler::detach(ScheduledQp& qp) {
+  ROCED_ASSERT(slots_[ipc::qp_slot(value(qp.number))] == &qp);
+  ROCED_ASSERT(std::ranges::none_of(members_, [&](const auto& member) { return member.second == &qp; }));
   end_burst();
   // The client may have seen a receive complete whose ACK is still owed.
   transport::send_replies(context_, qp, *sinks_[qp.link], 0);
@@ -60,6 +64,7 @@ void Scheduler::leave(ScheduledQp& qp, const wire::Gid& group) {
 }
 
 void Scheduler::activate(ScheduledQp& qp) {
+  ROCED_ASSERT(slots_[ipc::qp_slot(value(qp.number))] == &qp);  // only its owner runs a QP
   predictor_.forget();
   qp.timer.unlink();
   if (!qp.active.is_linked()) qp.waiting.unlink();
@@ -174,6 +179,7 @@ bool Scheduler::run() {
 void Scheduler::release_idle_qp() {
   ScheduledQp& qp = idle_.front();
   idle_.pop_front();
+  ROCED_ASSERT(!qp.active.is_linked());
   const bool overlooked = qp.sends.completed() == qp.sends.fetched() && qp.state() != IBV_QPS_SQD &&
                           qp.state() >= IBV_QPS_RTS && qp.sends.has_more();
   overlooked ? activate(qp) : give_back_pages(transport::spare_scratch(qp));
@@ -218,6 +224,7 @@ void Scheduler::wind_down(ScheduledQp& qp) {
     qp.notice = kTimed;
     qp.last_progress = context_.now;
   } else if (qp.notice == kTimed && idle >= kLinger - kNoticeAfter) {
+    ROCED_ASSERT(!qp.waiting.is_linked() && !qp.timer.is_linked());
     qp.active.unlink();
     idle_.push_back(qp);
     if (qp.wake_time() != transport::kNever) timers_.insert(qp);

@@ -1,5 +1,7 @@
 #include "daemon/worker/worker.h"
 
+#include "ipc/support/assert.h"
+
 namespace roced::worker {
 namespace {
 
@@ -40,6 +42,7 @@ Worker::~Worker() {
 }
 
 void Worker::call(const std::function<void(State)>& command) {
+  ROCED_ASSERT(commands_.write_available() == 1);  // only one thread gives commands, and it waits for each
   commands_.push(&command);
   wakeup_.wake();
   TEMP_FAILURE_RETRY(sem_wait(&command_done_));

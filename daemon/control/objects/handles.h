@@ -6,6 +6,7 @@
 
 #include "daemon/control/quota.h"
 #include "daemon/keys/key.h"
+#include "ipc/support/assert.h"
 
 namespace roced::control {
 
@@ -22,7 +23,10 @@ class Handles {
     ipc::require(last_ != UINT32_MAX, ENOSPC, "this context has used up its handles; open the device again");
     return ++last_;
   }
-  void put(uint32_t handle, std::shared_ptr<Object> object) { objects_.emplace(handle, std::move(object)); }
+  void put(uint32_t handle, std::shared_ptr<Object> object) {
+    ROCED_ASSERT(handle <= last_ && !objects_.contains(handle));
+    objects_.emplace(handle, std::move(object));
+  }
 
   const std::shared_ptr<Object>& at(uint32_t handle) const {
     const auto found = objects_.find(handle);

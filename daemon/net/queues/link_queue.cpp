@@ -3,6 +3,7 @@
 #include <rte_ethdev.h>
 
 #include "daemon/net/queues/port_queue.h"
+#include "ipc/support/assert.h"
 
 namespace roced::net {
 
@@ -32,6 +33,7 @@ uint32_t LinkQueue::flush() {
   const uint32_t retried = refused_count_ != 0 ? transmit(refused_.data(), refused_count_) : 0;
   if (refused_count_ != 0) return retried;
 
+  ROCED_ASSERT(sink_.sealed == sink_.filled && sink_.filled <= sink_.supplied);  // no frame leaves without its ICRC
   const uint32_t count = sink_.clear();
   for (uint32_t i = 0; i < count; i++) buffers_[i]->pkt_len = buffers_[i]->data_len = sink_.lengths[i];
   const uint32_t sent = transmit(buffers_.data(), count);
