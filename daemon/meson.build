@@ -26,7 +26,11 @@ subdir('observe')
 subdir('server')
 subdir('service')
 
-fibers = dependency('boost', modules: ['context'], static: true)
+# Linked in where it can be, so that the daemon does not depend on one version of Boost.
+fibers = dependency('boost', modules: ['context'], static: true, version: boost.version(), required: false)
+if not fibers.found()
+  fibers = dependency('boost', modules: ['context'])
+endif
 daemon_dependencies = [
   fibers, spdlog, json, cli11, cm_dep, net_dep, config_dependencies, server_dependencies, service_dependencies,
 ]

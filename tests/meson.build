@@ -5,15 +5,17 @@ computing = get_option('b_sanitize') == 'none' ? ['optimization=1'] : quick
 paths = ['-DROCED_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
   '-DROCED_BUILD_DIR="@0@"'.format(meson.project_build_root()), '-fno-lto']
 
+catch2 = dependency('catch2')
 support_dep = declare_dependency(
   link_with: [
     static_library('test-main', 'support/main.cpp',
-      cpp_args: ['-fno-lto', '-fno-sanitize=all'], override_options: quick),
+      cpp_args: ['-fno-lto', '-fno-sanitize=all'], include_directories: root, dependencies: catch2, override_options: quick,
+    ),
     static_library('test-support', 'support/common.cpp',
-      cpp_args: paths, include_directories: root, override_options: ['optimization=1'],
+      cpp_args: paths, include_directories: root, dependencies: catch2, override_options: ['optimization=1'],
     ),
   ],
-  compile_args: paths, include_directories: root, dependencies: dependency('catch2'),
+  compile_args: paths, include_directories: root, dependencies: catch2,
 )
 
 subdir('sim')

@@ -1,6 +1,7 @@
 #include "daemon/config/config_file.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #define TOML_HEADER_ONLY 0
 #define TOML_SHARED_LIB 1

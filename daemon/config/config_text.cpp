@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <iconv.h>
 
 #define PCRE2_CODE_UNIT_WIDTH 8

@@ -1,6 +1,7 @@
 #include "daemon/config/settings.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <charconv>
 

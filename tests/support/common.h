@@ -1,12 +1,13 @@
 // What every kind of test uses.
 #pragma once
 
-#include <catch2/catch.hpp>
 #include <cstdint>
 #include <random>
 #include <span>
 #include <string>
 #include <vector>
+
+#include "tests/support/catch.h"
 
 namespace roced::test {
 

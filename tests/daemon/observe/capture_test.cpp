@@ -1,6 +1,7 @@
 #include "ipc/capture.h"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <sys/stat.h>
 
 #include <csignal>
