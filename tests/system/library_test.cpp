@@ -3,6 +3,7 @@
 #include <atomic>
 #include <thread>
 
+#include "tests/support/mock_device.h"
 #include "tests/support/verbs.h"
 
 namespace roced::test {
@@ -39,29 +40,12 @@ TEST_CASE("a program that loads the library by name, as NCCL does, finds both ou
 }
 
 TEST_CASE("a real device shows beside ours, and its calls go to the system's library") {
-  // What the kernel would show for a Soft-RoCE device. Opening it fails, in the system's library.
-  const TemporaryDirectory sys;
-  REQUIRE(shell("cd " + sys / "" +
-                " && mkdir -p class/infiniband_verbs/uverbs77 class/infiniband/rxe7 && cd class"
-                " && echo 6 >infiniband_verbs/abi_version && echo rxe7 >infiniband_verbs/uverbs77/ibdev"
-                " && echo 2 >infiniband_verbs/uverbs77/abi_version && echo 231:9999 >infiniband_verbs/uverbs77/dev"
-                " && echo '1: CA' >infiniband/rxe7/node_type && echo 0123:4567:89ab:cdef >infiniband/rxe7/node_guid")
-              .status == 0);
-  // libibverbs also wants a file in /dev, which a mount namespace supplies.
-  const auto with_mock = [&](const std::string& command) {
-    return shell("SYSFS_PATH=" + sys / "" +
-                 " unshare --map-root-user --mount sh -c 'mount -t tmpfs none /dev && "
-                 "mkdir /dev/infiniband && touch /dev/infiniband/uverbs77 && " +
-                 command + "'")
-        .text;
-  };
-  if (with_mock("ibv_devices").find("rxe7") == std::string::npos) {
-    return skip("the mock device needs user namespaces, and a kernel that lists no RDMA devices of its own");
-  }
+  const MockDevice mock;
+  if (!mock.works()) return;
   Daemon::with_one_worker();
-  CHECK_THAT(with_mock(kRoce + " run -- ibv_devices"),
+  CHECK_THAT(mock.run(kRoce + " run -- ibv_devices"),
              Contains("roced0") && Contains("roced1") && Contains("rxe7") && Contains("0123456789abcdef"));
-  CHECK(with_mock(kRoce + " run -- ibv_devinfo -d rxe7") == with_mock("ibv_devinfo -d rxe7"));
+  CHECK(mock.run(kRoce + " run -- ibv_devinfo -d rxe7") == mock.run("ibv_devinfo -d rxe7"));
 }
 
 TEST_CASE_METHOD(Link, "a verb that is not implemented gives EOPNOTSUPP") {
