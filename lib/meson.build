@@ -1,6 +1,9 @@
 # Each library stands in front of the system's, which is loaded under an alias, as a dependency of ours. To name that we
 # link against an empty stub. Ours stay loaded because their fork handlers must, and bind at once because lazy binding
 # writes to memory at moments when that may be write-protected.
+#
+# A program may bring a newer C++ runtime than the system's, and load it after us. So ours contain their libstdc++, and
+# have DT_RPATH, under which libgcc_s is looked for along the program's own path too.
 front_link_args = {}
 front_link_depends = {}
 foreach name, system : {'libibverbs': system_verbs, 'librdmacm': system_cm}
@@ -8,7 +11,7 @@ foreach name, system : {'libibverbs': system_verbs, 'librdmacm': system_cm}
   alias = name + '-system.so'
   link = custom_target(output: alias, command: ['ln', '-sfn', file, '@OUTPUT@'])
   install_symlink(alias, install_dir: private_libdir, pointing_to: file)
-  stub = custom_target(output: name + '-stub.elf',
+  stub = custom_target(output: name + '-stub.so', install: true, install_dir: private_libdir,
     command: [meson.get_compiler('c').cmd_array(), '-shared', '-nostdlib', '-Wl,-soname,' + alias,
       '-x', 'c', '/dev/null', '-o', '@OUTPUT@'],
   )
@@ -16,6 +19,7 @@ foreach name, system : {'libibverbs': system_verbs, 'librdmacm': system_cm}
     command: [find_program('system/version-script'), '@INPUT@'],
   )
   front_link_args += {name: ['-Wl,--version-script=' + versions.full_path(), '-Wl,-z,now,-z,nodelete',
+    '-static-libstdc++', '-Wl,--exclude-libs=libstdc++.a,--disable-new-dtags',
     '-Wl,--push-state,--no-as-needed,' + stub.full_path() + ',--pop-state']}
   front_link_depends += {name: [versions, stub, link]}
 endforeach
@@ -35,7 +39,7 @@ verbs_library = shared_library('ibverbs',
   'system/forward.cpp', 'datapath/daemon_gone.cpp', 'datapath/poll.cpp', 'extensions/pool.cpp', 'verbs/port.cpp',
   'datapath/post.cpp', 'verbs/qp.cpp', 'verbs/queries.cpp',
   'verbs/regions.cpp', 'verbs/srq.cpp',
-  'verbs/unsupported.cpp',
+  'verbs/newer.cpp', 'verbs/unsupported.cpp',
   soversion: '1',
   include_directories: public_headers,
   dependencies: [sharing_dep, dependency('dl')],
@@ -62,3 +66,24 @@ install_data(file, rename: 'roced.pc', install_dir: get_option('libdir') / 'pkgc
 
 subdir('cm')
 subdir('system')
+
+# In the build tree as in an installation, the libraries are found in one folder.
+cm_links = []
+foreach name : ['librdmacm.so', 'librdmacm.so.1']
+  cm_links += custom_target(output: name, command: ['ln', '-sfn', 'cm/librdmacm.so.1', '@OUTPUT@'], depends: cm_library,
+    build_by_default: true,
+  )
+endforeach
+
+# Preloaded, to bring a program's calls to those libraries. Its tail calls need the optimiser.
+redirect_library = shared_module('roced-redirect',
+  'system/redirect/deep_binding.cpp', 'system/redirect/entry.cpp', 'system/redirect/lookups.cpp',
+  custom_target(output: 'entries.cpp', input: [verbs_library, cm_library], capture: true,
+    command: [find_program('system/redirect/list-entries'), '@INPUT@'],
+  ),
+  include_directories: root, dependencies: dependency('dl'), link_depends: cm_links,
+  cpp_args: ['-fno-exceptions'], link_args: ['-Wl,-z,now'],
+  override_options: ['b_sanitize=none', 'b_lto=false', 'b_coverage=false', 'optimization=2'],
+  gnu_symbol_visibility: 'hidden',
+  install: true, install_dir: private_libdir,
+)

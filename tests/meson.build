@@ -40,7 +40,7 @@ system_support_dep = declare_dependency(
   dependencies: [support_dep, roced_verbs_dep, ipc_dep, fmt, json],
 )
 
-products = [roced, roce, verbs_library, cm_library, discovery_library]
+products = [roced, roce, verbs_library, cm_library, discovery_library, redirect_library]
 hosts_dep = declare_dependency(
   link_with: static_library('hosts', 'support/hosts.cpp', dependencies: system_support_dep, override_options: quick),
   dependencies: system_support_dep,
@@ -56,10 +56,11 @@ system_tests = executable('system-tests',
   'system/queues_test.cpp', 'system/unreliable_test.cpp', '../lib/memory/process_maps.cpp',
   dependencies: system_support_dep, override_options: quick,
 )
-test('system', system_tests, suite: 'system', timeout: 1200, verbose: true, depends: [roced, roce, roce_perf, without_wait])
+test('system', system_tests, suite: 'system', timeout: 1200, verbose: true, depends: [products, roce_perf, without_wait])
 
 subdir('daemon/cm')
 subdir('lib/cm')
+subdir('lib/system')
 subdir('daemon/net')
 subdir('guest')
 subdir('bench')

@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <filesystem>
@@ -10,6 +11,7 @@
 #include <thread>
 
 #include "ipc/connection.h"
+#include "tools/program_file.h"
 
 namespace roced::tools {
 namespace {
@@ -43,16 +45,39 @@ void prepend(const char* variable, std::string value) {
   setenv(variable, value.c_str(), 1);
 }
 
-void expose_devices(const std::string& socket) {
+void append(const char* variable, std::string value) {
+  if (const char* rest = std::getenv(variable); rest != nullptr && *rest != '\0') value = rest + (":" + value);
+  setenv(variable, value.c_str(), 1);
+}
+
+// A space would divide LD_PRELOAD, and a bare name is looked for in LD_LIBRARY_PATH.
+std::string name_for_preloading(const fs::path& library) {
+  if (library.native().find(' ') == std::string::npos) return library;
+  append("LD_LIBRARY_PATH", library.parent_path());
+  return library.filename();
+}
+
+// It is still run, since it may start others that can be reached.
+void warn_if_unreachable(const std::string& name) {
+  const std::optional<fs::path> program = find_program(name);
+  if (const std::optional<std::string> reason = program ? why_unreachable(*program) : std::nullopt) {
+    std::cerr << "roce: " << name << " " << *reason << ", so it will not see Roced's devices\n";
+  }
+}
+
+void expose_devices(const std::string& socket, const std::vector<std::string>& command) {
+  warn_if_unreachable(command[0]);
   const ClientLibraries libraries = find_client_libraries();
-  const fs::path verbs = libraries.verbs.parent_path(), cm = libraries.cm.parent_path();
-  if (cm != verbs) prepend("LD_LIBRARY_PATH", cm);
-  prepend("LD_LIBRARY_PATH", verbs);
-  // A space would divide LD_PRELOAD, and a bare name is looked for in LD_LIBRARY_PATH.
-  const fs::path& discovery = libraries.discovery;
-  const bool spaced = discovery.native().find(' ') != std::string::npos;
-  if (spaced) prepend("LD_LIBRARY_PATH", discovery.parent_path());
-  prepend("LD_PRELOAD", spaced ? discovery.filename() : discovery);
+  // Only where it is needed: this path would keep any other program from the rdma-core in its DT_RUNPATH.
+  if (std::ranges::any_of(command, [](const std::string& word) {
+        const std::optional<fs::path> program = find_program(word);
+        return program && needs_our_library(*program);
+      })) {
+    prepend("LD_LIBRARY_PATH", libraries.verbs.parent_path());
+  }
+  prepend("LD_PRELOAD", name_for_preloading(libraries.discovery));
+  // Last, so that the user's own wrappers of verbs lead to it.
+  append("LD_PRELOAD", name_for_preloading(libraries.redirect));
   // Otherwise a program built with AddressSanitizer refuses to start behind a preloaded library.
   prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
   setenv("ROCED_SOCKET", fs::absolute(socket).c_str(), 1);
@@ -131,12 +156,13 @@ int await_exit(pid_t child, const sigset_t& signals) {
 ClientLibraries find_client_libraries() {
   return {find_own("../lib/libibverbs.so.1", ROCED_LIBDIR "/libibverbs.so.1"),
           find_own("../lib/cm/librdmacm.so.1", ROCED_LIBDIR "/librdmacm.so.1"),
-          find_own("../lib/system/libroced-discovery.so", ROCED_LIBDIR "/libroced-discovery.so")};
+          find_own("../lib/system/libroced-discovery.so", ROCED_LIBDIR "/libroced-discovery.so"),
+          find_own("../lib/libroced-redirect.so", ROCED_LIBDIR "/libroced-redirect.so")};
 }
 
 int run(const std::string& socket, const std::vector<std::string>& command) {
   { const ipc::Connection greeting(socket); }
-  expose_devices(socket);
+  expose_devices(socket, command);
   return execute(command);
 }
 
@@ -155,7 +181,7 @@ int run_private(const std::vector<std::string>& command) {
   for (const int signal : {SIGINT, SIGQUIT, SIGHUP, SIGTERM}) {
     if (sigismember(&pending, signal) == 1) return 128 + signal;
   }
-  expose_devices(daemon.socket());
+  expose_devices(daemon.socket(), command);
   return await_exit(spawn(command, [&] { sigprocmask(SIG_SETMASK, &original, nullptr); }), signals);
 }
 

@@ -7,7 +7,7 @@
 namespace roced::tools {
 
 struct ClientLibraries {
-  std::filesystem::path verbs, cm, discovery;
+  std::filesystem::path verbs, cm, discovery, redirect;
 };
 
 // Those that belong with this program, in the build tree or an installation. Throws ipc::Error.

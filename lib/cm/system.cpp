@@ -1,16 +1,22 @@
 #include "lib/cm/system.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <rdma/rsocket.h>
 
 #include <cstdarg>
 
+#include "lib/system/loaded.h"
+
+ROCED_EXPORT const char roced_cm_mark = 0;
+
+void* roced::rdmacm::system_symbol_if_any(const char* name) {
+  static void* const library = lib::find_loaded(lib::kCmLibrary, lib::Maker::kRdmaCore);
+  return library != nullptr ? lib::plain_symbol(library, name) : nullptr;
+}
+
 void* roced::rdmacm::system_symbol(const char* name) {
-  static void* const library = dlopen("librdmacm-system.so", RTLD_NOW | RTLD_NOLOAD);
-  void* symbol = library != nullptr ? dlsym(library, name) : nullptr;
-  if (symbol != nullptr) return symbol;
-  lib::tell_user(std::string("the system's librdmacm has no ") + name + "; rebuild Roced against it");
+  if (void* symbol = system_symbol_if_any(name)) return symbol;
+  lib::tell_user(std::string("this program's librdmacm has no ") + name + "; Roced needs rdma-core 44 or later");
   std::_Exit(127);
 }
 

@@ -1,5 +1,6 @@
-// The system's librdmacm, loaded under an alias. It serves real devices, rsocket and rdma_getaddrinfo. It calls its own
-// exports through the PLT, so every function that we define must be ready to pass its objects back.
+// The "system" librdmacm: the one that the program loaded, or for a program that is linked with ours, the system's own
+// under an alias. It serves real devices, rsocket and rdma_getaddrinfo. It calls its own exports through the PLT, so
+// every function that we define must be ready to pass its objects back.
 #pragma once
 
 #include <rdma/rdma_cma.h>
@@ -12,6 +13,7 @@ using lib::errno_of;
 
 // Ends the program with a message if the symbol is missing, as the dynamic loader would.
 void* system_symbol(const char* name);
+void* system_symbol_if_any(const char* name);
 
 // While one lives, the channels and ids that this thread makes are the system's: it is the system that is asking.
 class InSystem {

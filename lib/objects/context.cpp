@@ -42,6 +42,7 @@ Context::Context(Device& device) : verbs_context{}, connection_(device.socket) {
   last_port_ = connection_.call(ipc::QueryPort{{}, device.number});
 
   sz = sizeof(verbs_context);
+  priv = refusing_operations();
   context.device = &device;
   context.cmd_fd = rings.fd();  // programs duplicate it to import the device, which is then refused properly
   context.async_fd = fds_[1].get();

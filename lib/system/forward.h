@@ -1,5 +1,6 @@
-// Objects of real devices belong to the system's libibverbs, which is loaded under an alias. That library calls its
-// own exports through the PLT, so every function that we define must be ready to pass them back.
+// Objects of real devices belong to the "system" libibverbs: the one that the program loaded, or for a program that is
+// linked with ours, the system's own under an alias. That library calls its own exports through the PLT, so every
+// function that we define must be ready to pass them back.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -14,6 +15,11 @@ namespace roced::lib {
 
 // Ends the program with a message if the symbol is missing, as the dynamic loader would.
 void* system_symbol(const char* name);
+void* system_symbol_if_any(const char* name);
+
+// For a context's `priv`. A verb that we do not define enters the system's library, which calls the provider through a
+// table there. This one is the library's own default, in which every operation gives EOPNOTSUPP.
+verbs_ex_private* refusing_operations();
 
 // Our devices carry this in a slot that libibverbs no longer uses.
 ibv_context* device_marker(ibv_device* device, int fd);

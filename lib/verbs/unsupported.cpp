@@ -1,5 +1,5 @@
-// Verbs that our devices do not offer. Left undefined, they would enter the system's library with our objects.
-// Those that take device memory need no entry, since no such object is ever ours.
+// Verbs that our devices do not offer. The system's library would refuse them too, but a program that is linked with
+// this library alone needs them here.
 #include <fcntl.h>
 
 #include "lib/system/diagnostics.h"

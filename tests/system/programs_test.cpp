@@ -66,7 +66,8 @@ TEST_CASE("everything works for an ordinary user") {
   for (const char* folder : {"tools", "daemon", "lib"}) std::filesystem::create_directory(directory / folder);
   succeed("cd " ROCED_BUILD_DIR
           " && cp -P --parents tools/roce daemon/roced lib/libibverbs.so lib/libibverbs.so.1 "
-          "lib/lib{ibverbs,rdmacm}-system.so lib/cm/librdmacm.so.1 lib/system/libroced-discovery.so " +
+          "lib/lib{ibverbs,rdmacm}-{system,stub}.so lib/{,cm/}librdmacm.so.1 lib/libroced-redirect.so "
+          "lib/system/libroced-discovery.so " +
           directory / "" + " && cp " + kRunPair + " " + directory / "");
   const std::string as_user = geteuid() == 0 ? "setpriv --reuid=65534 --regid=65534 --clear-groups " : "";
   CHECK_THAT(succeed("cd " + directory / "" + " && " + as_user +

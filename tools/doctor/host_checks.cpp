@@ -78,8 +78,8 @@ void check_polling_core(unsigned core, const DaemonFacts& daemon, Findings& find
 
 void check_libraries(Findings& findings) {
   try {
-    const auto [verbs, cm, discovery] = find_client_libraries();
-    for (const fs::path& library : {verbs, cm, discovery}) {
+    const auto [verbs, cm, discovery, redirect] = find_client_libraries();
+    for (const fs::path& library : {verbs, cm, discovery, redirect}) {
       if (dlopen(library.c_str(), RTLD_NOW) != nullptr) continue;
       return findings.push_back(
           {"libraries", Level::kFailure, library.string() + " does not load: " + dlerror(),

@@ -2,4 +2,4 @@
 cm_system_tests = executable('cm-system-tests', 'ends.cpp', 'library_test.cpp', 'programs_test.cpp', 'scale_test.cpp',
   dependencies: [system_support_dep, roced_cm_dep], override_options: quick,
 )
-test('cm-system', cm_system_tests, suite: 'cm', timeout: 900, verbose: true, depends: [roced, roce, discovery_library])
+test('cm-system', cm_system_tests, suite: 'cm', timeout: 900, verbose: true, depends: products)
