@@ -40,7 +40,7 @@ daemon_dep = declare_dependency(dependencies: daemon_dependencies, link_with: [
     dependencies: [core_dependencies, daemon_dependencies], pic: false, kwargs: control_path_options,
   ),
   static_library('worker',
-    'worker/restartable_thread.cpp', 'worker/rx_path.cpp', 'worker/tx_path.cpp', 'worker/wakeup.cpp',
+    'worker/fiber.cpp', 'worker/restartable_thread.cpp', 'worker/rx_path.cpp', 'worker/tx_path.cpp', 'worker/wakeup.cpp',
     'worker/worker.cpp',
     dependencies: [core_dependencies, fibers], pic: false,
   ),

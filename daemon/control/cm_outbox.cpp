@@ -6,7 +6,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr size_t kMaxReady = 65536, kMaxWaiting = 1024, kSentAtOnce = 32;
-constexpr cm::Time kNextHopInterval = 2ms, kNextHopTimeout = 3s;
+constexpr cm::Time kNextHopInterval = 2ms, kNextHopTimeout = 3s, kBusyWorkerInterval = 100us;
 
 }  // namespace
 
@@ -33,6 +33,8 @@ void CmOutbox::add(const cm::PeerPath& peer_path, const cm::Mad& mad, cm::Time n
 }
 
 cm::Time CmOutbox::flush(cm::Time now) {
+  if (ready_.empty() && waiting_.empty()) return cm::kNever;
+  if (!management_.can_send()) return now + kBusyWorkerInterval;
   if (!waiting_.empty() && now >= next_retry_) {
     for (const PendingMad& pending : std::exchange(waiting_, {})) post(pending, now);
     next_retry_ = now + kNextHopInterval * int64_t(1 + waiting_.size() / 64);

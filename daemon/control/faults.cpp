@@ -6,16 +6,21 @@ namespace {
 void impair_device(const WorkerPool& workers, uint32_t device, const Devices::Injected& injected) {
   const ipc::Faults faults = injected.link_down ? ipc::Faults{.drop = 1} : injected.faults;
   const auto line = std::make_shared<worker::Impairment::Line::element_type>();
-  for (uint32_t number = 0; number < workers.size(); number++) {
-    for (const uint32_t link : {transport::wire_link(device), transport::loopback_link(device)}) {
-      auto impairment =
-          faults.any() ? std::make_unique<worker::Impairment>(faults, link * ipc::kMaxWorkers + number, line) : nullptr;
-      workers[number].call([&](WorkerState state) {
-        state.tx_path.swap_impairment(link, impairment);
-        state.rx_path.set_cut(link, injected.link_down);
-      });
-    }
+  const std::array links{transport::wire_link(device), transport::loopback_link(device)};
+  // By worker. Afterwards it holds the old ones, and this thread frees them.
+  const auto impairments =
+      std::make_shared<std::vector<std::array<std::unique_ptr<worker::Impairment>, 2>>>(workers.size());
+  for (uint32_t number = 0; faults.any() && number < workers.size(); number++) {
+    for (size_t i = 0; i < links.size(); i++)
+      (*impairments)[number][i] =
+          std::make_unique<worker::Impairment>(faults, links[i] * ipc::kMaxWorkers + number, line);
   }
+  workers.broadcast([links, impairments, cut = injected.link_down](WorkerState state) {
+    for (size_t i = 0; i < links.size(); i++) {
+      state.tx_path.swap_impairment(links[i], (*impairments)[state.context.worker][i]);
+      state.rx_path.set_cut(links[i], cut);
+    }
+  });
 }
 
 }  // namespace
@@ -40,16 +45,19 @@ ipc::Done inject(const Daemon& daemon, const ipc::SetLink& request) {
   const net::Device& device = devices.at(request.device);
   const bool was_up = devices.is_up(device);
   devices.injected[device.number].link_down = request.up == 0;
+  const bool changed = devices.is_up(device) != was_up;
   impair_device(daemon.shared.workers, device.number, devices.injected[device.number]);
-  if (devices.is_up(device) != was_up) daemon.follow({.device = device.number, .port = true});
+  if (changed) daemon.follow({.device = device.number, .port = true});
   return {};
 }
 
 ipc::Done inject(const Daemon& daemon, const ipc::FailQp& request) {
   const net::Device& device = daemon.shared.devices.at(request.device);
   for (const auto& [socket, client] : daemon.clients) {
-    if (client.context && &client.context->device == &device && client.context->qps.fail(wire::Qpn{request.qpn}))
-      return {};
+    if (!client.context || &client.context->device != &device) continue;
+    Strands::Visit visit(daemon.shared.strands);
+    visit.add(client.strand);
+    if (client.context->qps.fail(wire::Qpn{request.qpn})) return {};
   }
   throw ipc::Error(ENOENT, device.name + " has no QP with that number");
 }

@@ -4,8 +4,8 @@
 
 namespace roced::control {
 
-Management::Management(uint32_t worker_count, std::function<worker::Worker&()> sender)
-    : queues_(worker_count), sender_(std::move(sender)), ready_(ipc::make_eventfd()) {}
+Management::Management(uint32_t worker_count, const WorkerPool& workers)
+    : queues_(worker_count), workers_(workers), ready_(ipc::make_eventfd()) {}
 
 worker::Scheduler::ManagementHandler Management::handler(uint32_t worker) {
   return [this, &queue = queues_[worker]](uint32_t link, const wire::Packet& packet) {
@@ -30,6 +30,19 @@ void Management::receive(const std::function<void(const Datagram&)>& take) {
   for (auto& queue : queues_) queue.consume_all(take);
 }
 
+// Always the same while it runs, which keeps datagrams in order.
+uint32_t Management::sender() const {
+  for (uint32_t number = 0; number < workers_.size(); number++) {
+    if (!workers_.is_stalled(number)) return number;
+  }
+  return 0;
+}
+
+bool Management::can_send() const {
+  constexpr size_t kLongestBacklog = 64;
+  return workers_[sender()].commands().backlog() < kLongestBacklog;
+}
+
 void Management::send(transport::Path path, std::span<const uint8_t, kMadBytes> mad) {
   path.route.source_port = wire::source_port_for(path.route.flow_label, wire::kManagementQpn, wire::kManagementQpn);
   psn_ = psn_ + 1;
@@ -42,7 +55,9 @@ void Management::send(transport::Path path, std::span<const uint8_t, kMadBytes> 
   const wire::Draft draft = wire::write_headers(frame.data(), wire::OuterHeaders(path.route), headers, kMadBytes);
   std::ranges::copy(mad, draft.payload);
   frame.resize(draft.frame_bytes);
-  sender_().call([&](worker::Worker::State state) { state.scheduler.send(path.link, std::move(frame)); });
+  workers_.post(sender(), [link = path.link, frame = std::move(frame)](WorkerState state) mutable {
+    state.scheduler.send(link, std::move(frame));
+  });
 }
 
 }  // namespace roced::control

@@ -4,8 +4,8 @@
 #include <deque>
 #include <functional>
 
+#include "daemon/control/worker_pool.h"
 #include "daemon/transport/path.h"
-#include "daemon/worker/worker.h"
 
 namespace roced::control {
 
@@ -21,8 +21,8 @@ class Management {
     std::array<uint8_t, kMadBytes> mad;
   };
 
-  // `sender` gives the worker that sends. It is first called by `send`, since the workers need their handlers to start.
-  Management(uint32_t worker_count, std::function<worker::Worker&()> sender);
+  // The workers need their handlers to start, so this does not use `workers` yet.
+  Management(uint32_t worker_count, const WorkerPool& workers);
 
   // For one worker. It never blocks.
   worker::Scheduler::ManagementHandler handler(uint32_t worker);
@@ -30,12 +30,16 @@ class Management {
   // Readable when there is something to receive.
   int fd() const { return ready_.get(); }
   void receive(const std::function<void(const Datagram&)>& take);
-  // Unreliable, like any datagram.
+  // False while the workers have many datagrams yet to send.
+  bool can_send() const;
+  // Unreliable, like any datagram. It does not wait.
   void send(transport::Path path, std::span<const uint8_t, kMadBytes> mad);
 
  private:
+  uint32_t sender() const;
+
   std::deque<boost::lockfree::spsc_queue<Datagram, boost::lockfree::capacity<1024>>> queues_;
-  std::function<worker::Worker&()> sender_;
+  const WorkerPool& workers_;
   ipc::Fd ready_;
   wire::Psn psn_;
 };

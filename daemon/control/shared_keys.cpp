@@ -14,7 +14,8 @@ std::vector<keys::Event> SharedKeys::history(uint32_t index, const WorkerPool& w
   std::vector<keys::Event> found;
   found.reserve((workers.size() + 1) * keys::Journal::kDepth);
   events.journal().collect(index, found);
-  workers.on_each([&](WorkerState state) { state.context.key_events.journal().collect(index, found); });
+  for (uint32_t number = 0; number < workers.size(); number++)
+    workers.try_call(number, [&](WorkerState state) { state.context.key_events.journal().collect(index, found); });
   keys::put_in_order(found);
   return found;
 }

@@ -9,7 +9,7 @@ namespace roced::control {
 struct SharedKeys {
   SharedKeys(uint32_t workers, bool strict);
 
-  // What every thread has recorded about one index, oldest first.
+  // What every thread but a stalled worker has recorded about one index, oldest first.
   std::vector<keys::Event> history(uint32_t index, const WorkerPool& workers) const;
   // Keys name PDs and QPs by these, which are never used twice.
   keys::PdId new_pd_id() { return keys::PdId{++last_id_}; }

@@ -9,9 +9,9 @@ SharedState::SharedState(const SharedSettings& config)
       network(config.network, config.workers(), worker::HandOffQueues::frames_held(config.workers())),
       device_tree(devices, config.socket),
       keys(config.workers(), config.strict_keys),
-      management(config.workers(), [this]() -> worker::Worker& { return workers[0]; }),
+      management(config.workers(), workers),
       qp_numbers(config.workers()),
-      workers(config.workers(), keys.table, [&](uint32_t number, worker::HandOffQueues& hand_off_queues) {
+      workers(config.workers(), keys.table, strands, [&](uint32_t number, worker::HandOffQueues& hand_off_queues) {
         const std::optional<unsigned> core = config.cores.empty() ? std::nullopt : std::optional(config.cores[number]);
         return worker::Worker::Setup{number,
                                      {core, protection.copy_timeout, stalls.alarm},

@@ -28,6 +28,7 @@ struct SharedState {
   DaemonQuotas quotas{protection.quotas};
   Stalls stalls;
   EventBacklogs event_backlogs;
+  Strands strands;
   WorkerPool workers;  // last, so that they stop first
 };
 

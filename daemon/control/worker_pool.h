@@ -3,34 +3,72 @@
 #include <memory>
 #include <vector>
 
+#include "daemon/control/strands.h"
 #include "daemon/worker/worker.h"
 
 namespace roced::control {
 
 using WorkerState = worker::Worker::State;
 
-// The workers, as the control thread reaches them.
+// The workers, as the control thread reaches them. Whatever waits here lets other strands run: see strands.h.
+//
+// A command runs on its worker between bursts, after all earlier commands, and once work that was posted before it has
+// had a turn. It must not throw.
 class WorkerPool {
  public:
   using SetupFor = std::function<worker::Worker::Setup(uint32_t number, worker::HandOffQueues& queues)>;
+  using Command = worker::Worker::Command;
+
+  // A worker that has left a command waiting for this long is stalled. It is well above the default copy timeout.
+  static constexpr transport::Time kStalledAfter = std::chrono::seconds(1);
+
+  // A worker's counters at one moment.
+  struct Snapshot {
+    transport::Time time{};
+    transport::Counters counters;
+    keys::RefusalCounts refused{};
+    uint64_t handed_off = 0;
+  };
 
   // Starts the workers, which all use `keys`. Throws ipc::Error.
-  WorkerPool(uint32_t count, keys::Table& keys, const SetupFor& setup_for);
+  WorkerPool(uint32_t count, keys::Table& keys, Strands& strands, const SetupFor& setup_for);
 
   uint32_t size() const { return workers_.size(); }
-  worker::Worker& operator[](uint32_t number) const { return *workers_[number]; }
+  const worker::Worker& operator[](uint32_t number) const { return *workers_[number]; }
   uint32_t owner_of(wire::Qpn qpn) const { return hand_off_queues_.owner_of(qpn); }
   // A new descriptor by which a client can wake that worker.
   ipc::Fd open_wake_fd(uint32_t number) { return hand_off_queues_.wakeup(number).open_wake_fd(); }
+  bool is_stalled(uint32_t number) const { return worker::clock_now() >= stalled_from(number); }
 
-  // Runs `command` on one worker after another.
-  void on_each(const std::function<void(WorkerState)>& command) const;
+  // Does not wait, so the command must own all that it uses.
+  void post(uint32_t number, Command command) const { workers_[number]->post(std::move(command)); }
+
+  // These wait for as long as it takes.
+  void call(uint32_t number, const Command& command) const;
+  // One worker after another.
+  void on_each(const Command& command) const;
   // Returns once no worker can move a byte through any key that was revoked before the call.
   void await_revocation() const;
 
+  // These do not wait for a stalled worker.
+  // False if the worker is stalled, and then the command never runs.
+  bool try_call(uint32_t number, const Command& command) const;
+  // Posts to all at once. A stalled worker runs it when it goes on.
+  void broadcast(const Command& command) const;
+  // For a stalled worker, the last that it gave.
+  Snapshot snapshot(uint32_t number) const;
+
  private:
+  transport::Time stalled_from(uint32_t number) const;
+  // `soon` says that the answer is due from a worker that is awake.
+  bool await(const std::function<bool()>& condition, bool soon, transport::Time deadline = transport::kNever) const;
+  bool await(uint32_t number, worker::Worker::Posted command, transport::Time deadline = transport::kNever) const;
+
   keys::Table& keys_;
+  Strands& strands_;
   worker::HandOffQueues hand_off_queues_;
+  mutable std::vector<Snapshot> snapshots_;
+  mutable uint32_t waits_without_spin_ = 0;
   std::vector<std::unique_ptr<worker::Worker>> workers_;  // last, so that they stop first
 };
 

@@ -5,9 +5,13 @@ namespace roced::keys {
 
 bool Quiescence::passed(Ticket ticket, uint32_t self) const {
   for (uint32_t worker = 0; worker < workers_; worker++) {
-    if (worker != self && Ticket{seen_[worker].epoch.load(std::memory_order_acquire)} < ticket) return false;
+    if (worker != self && !passed_by(ticket, worker)) return false;
   }
   return true;
+}
+
+bool Quiescence::passed_by(Ticket ticket, uint32_t worker) const {
+  return Ticket{seen_[worker].epoch.load(std::memory_order_acquire)} >= ticket;
 }
 
 }  // namespace roced::keys

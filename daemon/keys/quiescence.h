@@ -40,6 +40,8 @@ class Quiescence {
   Ticket begin() { return Ticket{epoch_.fetch_add(1, std::memory_order_acq_rel) + 1}; }
   // Never waits. `self` is the calling worker, which must hold no grant.
   bool passed(Ticket ticket, uint32_t self = kNoWorker) const;
+  // The same of one worker.
+  bool passed_by(Ticket ticket, uint32_t worker) const;
 
  private:
   static constexpr uint64_t kOffline = UINT64_MAX;

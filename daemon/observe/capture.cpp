@@ -77,9 +77,10 @@ Capture::Capture(const control::Daemon& daemon, const ipc::StartCapture& request
   require(request.buffer_bytes >= ipc::kLeastCaptureBuffer && request.buffer_bytes <= ipc::kMostCaptureBuffer, EINVAL,
           "the buffer must be from 256KiB to 64MiB");
   const uint32_t workers = workers_.size();
-  const auto other = std::ranges::find_if(daemon.clients, [](const auto& item) { return !!item.second.capture; });
-  hooks_ =
-      other != daemon.clients.end() ? other->second.capture->hooks_ : std::make_shared<std::vector<Fanout>>(workers);
+  // Another capture may be only half set up or taken down, so it cannot be found among the clients.
+  static std::weak_ptr<std::vector<Fanout>> hooks_in_use;
+  hooks_ = hooks_in_use.lock();
+  if (!hooks_) hooks_in_use = hooks_ = std::make_shared<std::vector<Fanout>>(workers);
   require(hooks_.use_count() <= ipc::kMaxCaptures, EBUSY, "the daemon has its limit of 4 captures");
 
   shape_ = {workers, request.buffer_bytes / workers};
@@ -90,7 +91,8 @@ Capture::Capture(const control::Daemon& daemon, const ipc::StartCapture& request
   for (uint32_t number = 0; number < workers; number++) {
     writers_.emplace_back(request, shape_.ring(memory_.data(), number));
   }
-  workers_.on_each([this](control::WorkerState state) {
+  // The destructor waits for a later command, so this one cannot outlive us.
+  workers_.broadcast([this](control::WorkerState state) {
     (*hooks_)[state.context.worker].add(state, writers_[state.context.worker]);
   });
 }

@@ -71,6 +71,7 @@ void expose_workers(Exposition& out, const Totals& totals) {
     const std::string labels = label("worker", std::to_string(number));
     out.add("worker_busy_seconds_total", "Time in passes that found work", labels, Seconds(worker.busy).count());
     out.add("worker_asleep_seconds_total", "Time asleep", labels, Seconds(worker.asleep).count());
+    out.add("worker_stalled", "Whether the worker has stopped answering", labels, worker.stalled ? 1 : 0);
     out.add_counters("worker_", labels, worker.polling);
     out.add_counters("worker_", labels, worker.transport);
     out.add_family("worker_drops_total", "Frames that the transport dropped", labels, "reason", worker.drops);

@@ -67,16 +67,28 @@ Page<Qp> find_qps(const View& view, const ipc::Selection& selection, size_t most
       [&](const Qp& qp) { return selection.qpn == ipc::Selection::kAny || selection.qpn == value(qp.state->number); });
 }
 
-// Calls `read` with each item's position and QP, on that QP's worker.
+// Keeps the page's objects as they are, while the report waits for workers.
+template <class Object>
+void add_clients(control::Strands::Visit& visit, const Page<Object>& page) {
+  for (const auto& item : page.items) visit.add(item.client->strand);
+}
+
+// What `read` makes of each QP, on that QP's worker. Nothing for those of a stalled worker.
 template <class Read>
-void read_on_owners(const control::WorkerPool& workers, const Page<Qp>& page, Read read) {
-  if (page.items.empty()) return;
-  workers.on_each([&](control::WorkerState state) {
-    for (size_t i = 0; i < page.items.size(); i++) {
-      const transport::QueuePair& qp = *page.items[i].object->state;
-      if (workers.owner_of(qp.number) == state.context.worker) read(i, qp);
-    }
-  });
+auto read_on_owners(const control::WorkerPool& workers, const Page<Qp>& page, Read read) {
+  std::vector<std::optional<std::invoke_result_t<Read, const transport::QueuePair&>>> results(page.items.size());
+  for (uint32_t number = 0; number < workers.size(); number++) {
+    const auto is_owned = [&](const Page<Qp>::Item& item) {
+      return workers.owner_of(item.object->state->number) == number;
+    };
+    if (std::ranges::none_of(page.items, is_owned)) continue;
+    workers.try_call(number, [&](control::WorkerState /*unused*/) {
+      for (size_t i = 0; i < results.size(); i++) {
+        if (is_owned(page.items[i])) results[i] = read(*page.items[i].object->state);
+      }
+    });
+  }
+  return results;
 }
 
 const char* type_name(wire::Service service) {
@@ -130,6 +142,18 @@ Json describe_qp(const control::WorkerPool& workers, const Page<Qp>::Item& item,
           {"rnr_waits", counters.rnr_waits},
           {"timeouts", counters.timeouts},
           {"failure", describe_failure(state.failure)}};
+}
+
+// Only the QP's worker could say what is null here.
+Json describe_stalled_qp(const control::WorkerPool& workers, const Page<Qp>::Item& item) {
+  constexpr std::array<std::string_view, 10> kKnown{"device",  "qpn",        "type",     "worker",     "pd",
+                                                    "send_cq", "receive_cq", "uses_srq", "send_depth", "receive_depth"};
+  Json row = describe_qp(workers, item, {});
+  for (const auto& field : row.items()) {
+    if (std::ranges::count(kKnown, field.key()) == 0) field.value() = nullptr;
+  }
+  row["state"] = "stalled";
+  return row;
 }
 
 const char* port_space_name(uint16_t space) {
@@ -190,12 +214,14 @@ std::string report(const View& view, const ipc::ListClients& request) {
 
 std::string report(const View& view, const ipc::ListQps& request) {
   const Page<Qp> page = find_qps(view, request.selection, kQpsPerPage);
-  std::vector<QpState> states(page.items.size());
-  read_on_owners(view.daemon.shared.workers, page,
-                 [&](size_t i, const transport::QueuePair& qp) { states[i] = QpState::of(qp); });
+  control::Strands::Visit visit(view.daemon.shared.strands);
+  add_clients(visit, page);
+  const control::WorkerPool& workers = view.daemon.shared.workers;
+  const std::vector<std::optional<QpState>> states = read_on_owners(workers, page, QpState::of);
   Rows rows;
   for (size_t i = 0; i < states.size(); i++) {
-    rows.add(*page.items[i].client, describe_qp(view.daemon.shared.workers, page.items[i], states[i]));
+    const Page<Qp>::Item& item = page.items[i];
+    rows.add(*item.client, states[i] ? describe_qp(workers, item, *states[i]) : describe_stalled_qp(workers, item));
   }
   return rows.finish(page.next);
 }
@@ -203,17 +229,21 @@ std::string report(const View& view, const ipc::ListQps& request) {
 ipc::QpSamples report(const View& view, const ipc::SampleQps& request) {
   ipc::QpSamples reply{};
   const Page<Qp> page = find_qps(view, request.selection, reply.samples.size());
-  read_on_owners(view.daemon.shared.workers, page, [&](size_t i, const transport::QueuePair& qp) {
-    reply.samples[i] = {static_cast<uint32_t>(page.items[i].client->socket.get()),
-                        value(qp.number),
-                        qp.counters.sent.frames,
-                        qp.counters.sent.bytes,
-                        qp.counters.received.frames,
-                        qp.counters.received.bytes,
-                        retransmits(qp.counters)};
-  });
+  control::Strands::Visit visit(view.daemon.shared.strands);
+  add_clients(visit, page);
+  const auto counters =
+      read_on_owners(view.daemon.shared.workers, page, [](const transport::QueuePair& qp) { return qp.counters; });
+  for (size_t i = 0; i < counters.size(); i++) {
+    if (!counters[i]) continue;
+    reply.samples[reply.count++] = {static_cast<uint32_t>(page.items[i].client->socket.get()),
+                                    value(page.items[i].object->state->number),
+                                    counters[i]->sent.frames,
+                                    counters[i]->sent.bytes,
+                                    counters[i]->received.frames,
+                                    counters[i]->received.bytes,
+                                    retransmits(*counters[i])};
+  }
   reply.next = page.next;
-  reply.count = page.items.size();
   return reply;
 }
 
@@ -223,17 +253,21 @@ std::string report(const View& view, const ipc::ListCqs& request) {
       [](const control::DeviceContext& context) -> auto& { return context.cqs.cqs(); },
       [](const Cq& /*unused*/) { return true; });
   std::vector<uint64_t> unpolled(page.items.size());
-  view.daemon.shared.workers.on_each([&](control::WorkerState state) {
-    for (size_t i = 0; i < unpolled.size(); i++)
-      unpolled[i] += page.items[i].object->queue->unpolled(state.context.worker);
-  });
+  control::Strands::Visit visit(view.daemon.shared.strands);
+  add_clients(visit, page);
+  bool all_answered = true;
+  for (uint32_t number = 0; number < view.daemon.shared.workers.size(); number++) {
+    all_answered &= view.daemon.shared.workers.try_call(number, [&](control::WorkerState /*unused*/) {
+      for (size_t i = 0; i < unpolled.size(); i++) unpolled[i] += page.items[i].object->queue->unpolled(number);
+    });
+  }
   Rows rows;
   for (size_t i = 0; i < unpolled.size(); i++) {
     const auto& [client, handle, cq] = page.items[i];
     rows.add(*client, {{"device", client->context->device.name},
                        {"cq", handle},
                        {"depth", cq->shape.depth},
-                       {"unpolled", unpolled[i]},
+                       {"unpolled", value_if(all_answered, unpolled[i])},
                        {"users", client->context->cqs.cqs().at(handle).use_count() - 1},
                        {"has_channel", cq->channel != nullptr},
                        {"armed", cq->header.as<ipc::CqHeader>().armed.load() != 0},

@@ -34,20 +34,17 @@ Counts transport_counts(const transport::Counters& counters, uint64_t handed_off
           {"injected_ecn_marks", counters.injected.marked, "Frames marked with ECN on purpose"}};
 }
 
-transport::Counters add_worker(Totals& totals, worker::Worker& worker) {
-  transport::Counters counters;
-  keys::RefusalCounts refused{};
-  transport::Time time{};
-  uint64_t handed_off = 0;
-  worker.call([&](control::WorkerState state) {
-    counters = state.context.counters;
-    refused = state.context.key_events.counts();
-    time = state.context.now;
-    handed_off = state.rx_path.handed_off();
-  });
+transport::Counters add_worker(Totals& totals, const control::WorkerPool& workers, uint32_t number) {
+  const auto [time, counters, refused, handed_off] = workers.snapshot(number);
   const Counts polling{{"passes", counters.passes, "Passes of the poll loop"},
                        {"useful_passes", counters.useful_passes, "Passes of the poll loop that found work"}};
-  totals.workers.push_back({time, counters.busy, counters.asleep, polling, transport_counts(counters, handed_off), {}});
+  totals.workers.push_back({time,
+                            counters.busy,
+                            counters.asleep,
+                            polling,
+                            transport_counts(counters, handed_off),
+                            {},
+                            workers.is_stalled(number)});
   add_by_reason<wire::Drop>(totals.workers.back().drops, counters.drops);
   add_by_reason<wire::Drop>(totals.drops, counters.drops);
   add_by_reason<keys::Refusal>(totals.key_refusals, refused);
@@ -109,7 +106,7 @@ Totals gather_totals(const control::Daemon& daemon) {
   std::vector<transport::Counters> workers;
   workers.reserve(shared.workers.size());
   for (uint32_t number = 0; number < shared.workers.size(); number++)
-    workers.push_back(add_worker(totals, shared.workers[number]));
+    workers.push_back(add_worker(totals, shared.workers, number));
   for (const net::Device& device : shared.network.devices())
     totals.devices.push_back(device_totals(shared.network, device, workers));
   totals.objects = object_counts(daemon);

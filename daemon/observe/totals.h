@@ -19,6 +19,7 @@ struct DeviceTotals {
 struct WorkerTotals {
   transport::Time time, busy, asleep;  // the first is when it was asked
   Counts polling, transport, drops;
+  bool stalled;  // then the rest is its last answer
 };
 
 struct Totals {

@@ -75,7 +75,7 @@ MetricsServer::MetricsServer(Server& server, const std::string& address, bool wi
                                kIdleSeconds, MHD_OPTION_END));
   ipc::require(http_ != nullptr, EIO, "--metrics: cannot start the HTTP server");
   http_fd_ = MHD_get_daemon_info(http_.get(), MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
-  for (const int fd : {http_fd_, timer_.get()}) server_.on_readable(fd, [this] { run(); });
+  for (const int fd : {http_fd_, timer_.get()}) server_.on_readable_as_job(fd, [this] { run(); });
   spdlog::info("metrics at {}", url_of(listener));
 }
 

@@ -33,7 +33,8 @@ Server::Server(control::SharedState& shared, Listener& listener, const sigset_t&
   on_readable(descriptor_receiver_.fd(), [this] { take_deliveries(); });
   on_readable(shared_.stalls.alarm->get(), [this] { cut_off_stalled_clients(); });
   on_readable(shared_.event_backlogs.fd(), [this] { shared_.event_backlogs.send(); });
-  on_readable(shared_.keys.refusal_log.fd(), [this] { log_refusals(); });
+  on_readable(shared_.strands.fd(), [this] { shared_.strands.acknowledge(); });
+  on_readable_as_job(shared_.keys.refusal_log.fd(), [this] { log_refusals(); });
   on_readable(cm_.fd(), [this] { cm_.run(); });
   if (shared_.network.fd() >= 0) on_readable(shared_.network.fd(), [this] { follow_network(); });
 }
@@ -41,6 +42,20 @@ Server::Server(control::SharedState& shared, Listener& listener, const sigset_t&
 void Server::on_readable(int fd, std::function<void()> handler) {
   if (!watch(fd)) ipc::throw_errno("epoll_ctl");
   handlers_[fd] = std::move(handler);
+}
+
+void Server::on_readable_as_job(int fd, std::function<void()> handler) {
+  const auto set_events = [this, fd](uint32_t events) {
+    epoll_event event{events, {.fd = fd}};
+    epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
+  };
+  on_readable(fd, [this, set_events, handler = std::move(handler)] {
+    set_events(0);
+    shared_.strands.post(chores_, [set_events, handler] {
+      handler();
+      set_events(EPOLLIN);
+    });
+  });
 }
 
 void Server::forget(int fd) {
@@ -55,15 +70,17 @@ bool Server::watch(int fd) {
 
 void Server::run() {
   for (;;) {
+    const int timeout = shared_.strands.run();
+    close_sockets();
     epoll_event event{};
-    if (epoll_wait(epoll_.get(), &event, 1, -1) != 1) continue;
+    if (epoll_wait(epoll_.get(), &event, 1, timeout) != 1) continue;
     const int fd = event.data.fd;
     if (fd == signals_.get()) return shut_down();
     if (const auto found = handlers_.find(fd); found != handlers_.end()) {
       const std::function<void()> handler = found->second;  // it may forget itself
       handler();
     } else {
-      attend(clients_.at(fd));
+      schedule(clients_.at(fd));
     }
   }
 }
@@ -88,6 +105,16 @@ std::string Server::no_room_for(const Client& client) const {
   return fmt::format("this user has its limit of {} connections to the daemon", limit);
 }
 
+// A socket whose request must wait its turn is not watched meanwhile.
+void Server::schedule(Client& client) {
+  const bool queued = !client.strand.idle();
+  if (queued) forget(client.socket.get());
+  shared_.strands.post(client.strand, [this, &client, queued] {
+    if (client.finished || client.receiving_descriptors) return;
+    !queued || watch(client.socket.get()) ? attend(client) : finish(client);
+  });
+}
+
 void Server::attend(Client& client) {
   const int fd = client.socket.get();
   if (!client.is_privileged()) {
@@ -104,11 +131,14 @@ void Server::attend(Client& client) {
 }
 
 void Server::take_deliveries() {
-  for (DescriptorReceiver::Delivery& delivery : descriptor_receiver_.take()) {
-    Client& client = clients_.at(delivery.socket);
-    client.receiving_descriptors = false;
-    if (client.finished || !serve(client, std::move(delivery.request), delivery.error) || !watch(delivery.socket))
-      finish(client);
+  for (DescriptorReceiver::Delivery& taken : descriptor_receiver_.take()) {
+    Client& client = clients_.at(taken.socket);
+    const auto delivery = std::make_shared<DescriptorReceiver::Delivery>(std::move(taken));
+    shared_.strands.post(client.strand, [this, &client, delivery] {
+      client.receiving_descriptors = false;
+      if (client.finished || !serve(client, std::move(delivery->request), delivery->error) || !watch(delivery->socket))
+        finish(client);
+    });
   }
 }
 
@@ -120,7 +150,7 @@ bool Server::serve(Client& client, std::optional<ipc::Message> request, int erro
   }
   const ipc::Message reply = answer(daemon(), client, std::move(*request));
   // The reply may say that a key is revoked, which is not so while a write through it is stuck.
-  if (client.has_timed_out()) return false;
+  if (client.has_timed_out() || client.finished) return false;
   client.process = client.context ? client.context->keys.process() : nullptr;
   return send_reply(client, reply);
 }
@@ -134,41 +164,53 @@ bool Server::send_reply(const Client& client, const ipc::Message& reply) {
   return ipc::send_message(client.socket.get(), reply.head, reply.body, fds);
 }
 
+void Server::finish(Client& client) {
+  if (std::exchange(client.finished, true)) return;
+  forget(client.socket.get());
+  shared_.strands.post(client.strand, [this, &client] { tear_down(client); });
+}
+
+void Server::tear_down(Client& client) {
+  const int fd = client.socket.get();
+  client.context.reset();
+  client.capture.reset();
+  cm_.disconnected(fd);
+  if (client.has_timed_out()) {
+    shared_.stalls.clients_cut_off++;
+    spdlog::warn("cut off process {} of user {}: {} memory held up a worker for {} ms or more (--copy-timeout)",
+                 client.peer.pid, client.peer.uid,
+                 client.process->user && client.process->user->timed_out ? "that user's" : "its",
+                 shared_.protection.copy_timeout / std::chrono::milliseconds(1));
+  }
+  spdlog::debug("process {} disconnected", client.peer.pid);
+  torn_down_.insert(fd);
+}
+
 // The socket closes last, since that tells the client that nothing more will touch its memory. Until then it counts
 // against its user's connections, which bounds the threads that one user can leave stuck.
-void Server::finish(Client& client) {
-  const int fd = client.socket.get();
-  if (!std::exchange(client.finished, true)) {
-    forget(fd);
-    client.context.reset();
-    client.capture.reset();
-    cm_.disconnected(fd);
-    if (client.has_timed_out()) {
-      shared_.stalls.clients_cut_off++;
-      spdlog::warn("cut off process {} of user {}: {} memory held up a worker for {} ms or more (--copy-timeout)",
-                   client.peer.pid, client.peer.uid,
-                   client.process->user && client.process->user->timed_out ? "that user's" : "its",
-                   shared_.protection.copy_timeout / std::chrono::milliseconds(1));
-    }
-    spdlog::debug("process {} disconnected", client.peer.pid);
-  }
-  if (client.receiving_descriptors || (client.process && client.process->has_stuck_calls())) return;
-  const CloseTimeout close_timeout;
-  clients_.erase(fd);
+void Server::close_sockets() {
+  std::erase_if(torn_down_, [&](int fd) {
+    const Client& client = clients_.at(fd);
+    if (!client.strand.idle() || client.receiving_descriptors || (client.process && client.process->has_stuck_calls()))
+      return false;
+    const CloseTimeout close_timeout;
+    clients_.erase(fd);
+    return true;
+  });
 }
 
 void Server::cut_off_stalled_clients() {
   eventfd_t ignored = 0;
   eventfd_read(shared_.stalls.alarm->get(), &ignored);
-  for (auto next = clients_.begin(); next != clients_.end();) {
-    if (Client& client = next++->second; client.has_timed_out()) finish(client);
+  for (auto& [fd, client] : clients_) {
+    if (client.has_timed_out()) finish(client);
   }
 }
 
 // Each QP sends the ACKs that it owes, and only then does its peer hear that the connection is over.
 void Server::shut_down() {
-  for (auto& [fd, client] : clients_) client.context.reset();
-  for (const auto& [fd, client] : clients_) cm_.disconnected(fd);
+  for (auto& [fd, client] : clients_) finish(client);
+  shared_.strands.drain();
   const auto is_unanswered = [](const auto& item) { return item.second.state == cm::State::kDreqSent; };
   const transport::Time deadline = worker::clock_now() + kLongestFarewell;
   while (std::ranges::any_of(cm_.manager().agent().connections(), is_unanswered) && worker::clock_now() < deadline) {
@@ -177,7 +219,7 @@ void Server::shut_down() {
     if (sources[1].revents != 0) follow_network();
     cm_.run();
   }
-  for (auto next = clients_.begin(); next != clients_.end();) finish(next++->second);
+  close_sockets();
   // What is stuck may yet write, so only the end of the process may close these.
   for (auto& [fd, client] : clients_) fcntl(fd, F_DUPFD_CLOEXEC, 0);
   log_refusals();

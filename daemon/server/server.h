@@ -1,6 +1,7 @@
 #pragma once
 
 #include <csignal>
+#include <set>
 
 #include "daemon/control/cm_service.h"
 #include "daemon/server/descriptor_receiver.h"
@@ -9,7 +10,8 @@
 
 namespace roced::server {
 
-// The control thread's loop. It never waits for a client: one that does not read its replies is dropped.
+// The control thread's loop. It never waits for a client: one that does not read its replies is dropped. Nor does it
+// wait for a worker: each request is a job on its client's strand.
 class Server {
  public:
   static constexpr size_t kMaxConnections = control::Protection::kMaxConnections;
@@ -19,6 +21,8 @@ class Server {
 
   // Has `run` call `handler` whenever `fd` is readable, until `forget`. Throws ipc::Error.
   void on_readable(int fd, std::function<void()> handler);
+  // The same for a handler that waits for workers, which it may do only for a bounded time. Such handlers take turns.
+  void on_readable_as_job(int fd, std::function<void()> handler);
   void forget(int fd);
 
   Daemon daemon() { return {shared_, cm_, clients_}; }
@@ -31,12 +35,15 @@ class Server {
   void accept_client();
   // Why there is no room for a new connection, or nothing.
   std::string no_room_for(const Client& client) const;
+  void schedule(Client& client);
   void attend(Client& client);
   void take_deliveries();
   // These return false if the connection is finished.
   bool serve(Client& client, std::optional<ipc::Message> request, int error);
   static bool send_reply(const Client& client, const ipc::Message& reply);
   void finish(Client& client);
+  void tear_down(Client& client);
+  void close_sockets();
   void cut_off_stalled_clients();
   void shut_down();
   void follow_network();
@@ -48,6 +55,8 @@ class Server {
   control::CmService cm_{shared_.devices, shared_.management};
   DescriptorReceiver descriptor_receiver_;
   control::Clients clients_;
+  std::set<int> torn_down_;  // clients of which only the socket is left
+  control::Strand chores_;
   std::map<int, std::function<void()>> handlers_;
 };
 

@@ -14,7 +14,7 @@ SystemdNotifier::SystemdNotifier(server::Server& server, const std::string& stat
     const itimerspec repeating{interval, interval};
     timer_ = ipc::make_timer();
     timerfd_settime(timer_.get(), 0, &repeating, nullptr);
-    server_.on_readable(timer_.get(), [this] { feed_watchdog(); });
+    server_.on_readable_as_job(timer_.get(), [this] { feed_watchdog(); });
   }
   sd_notify(0, ("READY=1\nSTATUS=" + ipc::printable(status)).c_str());
 }
@@ -28,7 +28,10 @@ SystemdNotifier::~SystemdNotifier() {
 void SystemdNotifier::feed_watchdog() {
   uint64_t ticks = 0;
   if (read(timer_.get(), &ticks, sizeof ticks) != sizeof ticks) return;
-  server_.daemon().shared.workers.on_each([](control::WorkerState /*unused*/) {});
+  const control::WorkerPool& workers = server_.daemon().shared.workers;
+  for (uint32_t number = 0; number < workers.size(); number++) {
+    if (!workers.try_call(number, [](control::WorkerState /*unused*/) {})) return;
+  }
   sd_notify(0, "WATCHDOG=1");
 }
 

@@ -10,9 +10,11 @@ namespace roced::worker {
 
 Wakeup::Wakeup() : epoll_(ipc::make_epoll()), own_wake_fd_(open_wake_fd()) {}
 
-void Wakeup::wake() {
+bool Wakeup::wake() {
   ipc::full_fence();
-  if (asleep_.load(std::memory_order_relaxed) && asleep_.exchange(false)) eventfd_write(own_wake_fd_.get(), 1);
+  if (!asleep_.load(std::memory_order_relaxed) || !asleep_.exchange(false)) return false;
+  eventfd_write(own_wake_fd_.get(), 1);
+  return true;
 }
 
 ipc::Fd Wakeup::open_wake_fd() {

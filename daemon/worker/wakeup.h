@@ -15,8 +15,8 @@ class Wakeup {
  public:
   Wakeup();
 
-  // For any thread, after it has queued something for the worker.
-  void wake();
+  // For any thread, after it has queued something for the worker. Returns whether that was asleep.
+  bool wake();
 
   // For the control thread: an eventfd by which one client can wake the worker. Throws ipc::Error.
   // Each client has its own, which is never read, so no client can swallow another's wake-up.

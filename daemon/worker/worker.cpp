@@ -20,32 +20,31 @@ std::vector<transport::FrameSink*> sinks_of(std::vector<net::LinkQueue>& links) 
 
 }  // namespace
 
-Worker::Worker(Setup setup)
+Worker::Worker(Setup setup, std::function<void()> after_command)
     : core_(setup.thread.core),
       idle_(setup.idle),
       context_{setup.keys, keys::EventLog(setup.keys, std::move(setup.on_refusal)), setup.number},
       links_(std::move(setup.links)),
       scheduler_(context_, sinks_of(links_), std::move(setup.on_management)),
       rx_path_(setup.number, setup.hand_off_queues, scheduler_, context_),
-      wakeup_(setup.hand_off_queues.wakeup(setup.number)) {
+      wakeup_(setup.hand_off_queues.wakeup(setup.number)),
+      after_command_(std::move(after_command)) {
   for (const net::LinkQueue& link : links_) {
     if (link.wake_fd() >= 0) wakeup_.watch(link.wake_fd());
   }
-  sem_init(&command_done_, 0, 0);
   thread_.emplace(std::move(setup.thread), context_, [this] { run(); });
 }
 
 Worker::~Worker() {
-  call([this](State /*unused*/) { running_ = false; });
+  const Posted stop = post([this](State /*unused*/) { running_ = false; });
+  // The thread's watcher must last until the final pass is over.
+  while (!commands_.has_run(stop.number)) std::this_thread::sleep_for(std::chrono::microseconds(100));
   thread_.reset();
-  sem_destroy(&command_done_);
 }
 
-void Worker::call(const std::function<void(State)>& command) {
-  ROCED_ASSERT(commands_.write_available() == 1);  // only one thread gives commands, and it waits for each
-  commands_.push(&command);
-  wakeup_.wake();
-  TEMP_FAILURE_RETRY(sem_wait(&command_done_));
+Worker::Posted Worker::post(Command command) {
+  const uint64_t number = commands_.push(std::move(command), clock_now());
+  return {number, !wakeup_.wake()};
 }
 
 void Worker::run() {
@@ -80,8 +79,8 @@ void Worker::run() {
 // Returns whether there was anything to do.
 bool Worker::step() {
   keys::Quiescence& quiescence = context_.keys.quiescence();
-  const std::function<void(State)>* command = nullptr;
-  bool worked = commands_.pop(command);
+  const bool commanded = commands_.has_next();
+  bool worked = commanded;
   worked |= poll_doorbells();
   worked |= rx_path_.poll(links_);
   scheduler_.end_burst();
@@ -89,9 +88,9 @@ bool Worker::step() {
   worked |= scheduler_.run();
   quiescence.announce(context_.worker);
   worked |= tx_path_.flush();
-  if (command != nullptr) {
-    (*command)({context_, scheduler_, wakeup_, rx_path_, tx_path_});
-    sem_post(&command_done_);
+  if (commanded) [[unlikely]] {
+    commands_.run_next({context_, scheduler_, wakeup_, rx_path_, tx_path_});
+    after_command_();
   }
   return worked;
 }

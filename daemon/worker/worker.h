@@ -1,9 +1,8 @@
 #pragma once
 
-#include <semaphore.h>
-
 #include <functional>
 
+#include "daemon/worker/command_queue.h"
 #include "daemon/worker/idle.h"
 #include "daemon/worker/restartable_thread.h"
 #include "daemon/worker/rx_path.h"
@@ -37,15 +36,22 @@ class Worker {
     TxPath& tx_path;
   };
 
-  // Throws ipc::Error.
-  explicit Worker(Setup setup);
+  using Command = CommandQueue<State>::Command;
+
+  struct Posted {
+    uint64_t number;
+    bool found_awake;
+  };
+
+  // The worker calls `after_command` each time that it has run one. Throws ipc::Error.
+  Worker(Setup setup, std::function<void()> after_command);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
-  // Runs `command` on the worker, between bursts, and waits for it. Work that was posted before has had a turn by then.
-  // The command must not throw.
-  void call(const std::function<void(State)>& command);
+  // Has the worker run `command` between bursts, once work that was posted before has had a turn. It must not throw.
+  Posted post(Command command);
+  const CommandQueue<State>& commands() const { return commands_; }
   std::optional<unsigned> core() const { return core_; }
 
  private:
@@ -65,8 +71,8 @@ class Worker {
   TxPath tx_path_{context_, links_};
   Wakeup& wakeup_;
   ipc::SpinBackoff backoff_;
-  boost::lockfree::spsc_queue<const std::function<void(State)>*, boost::lockfree::capacity<1>> commands_;
-  sem_t command_done_{};
+  CommandQueue<State> commands_;
+  std::function<void()> after_command_;
   bool running_ = true;
   std::optional<RestartableThread> thread_;
 };

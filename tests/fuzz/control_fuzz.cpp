@@ -129,6 +129,7 @@ class ControlWorld {
       if (shared_.devices.injected[device].link_down) control::inject(daemon(), ipc::SetLink{{}, device, 1});
       if (faults_set_) control::inject(daemon(), ipc::SetFaults{{}, device, {}});
     }
+    shared_.strands.drain();
     faults_set_ = false;
     insist(bystanders_entry_->load().is_valid_with(keys::Key(bystanders_key_).tag()),
            "another client's key stays valid");
@@ -156,7 +157,10 @@ class ControlWorld {
   uint32_t send(int number, uint32_t type, std::string body, bool with_arena) {
     ipc::Message request{type, std::move(body), {}};
     if (with_arena) request.fds.emplace_back(dup(arena_.get()));
-    const ipc::Message reply = server::answer(daemon(), clients_.at(number), std::move(request));
+    control::Client& client = clients_.at(number);
+    ipc::Message reply;
+    shared_.strands.post(client.strand, [&] { reply = server::answer(daemon(), client, std::move(request)); });
+    shared_.strands.drain();
     insist(reply.body.size() <= ipc::kMaxMessageBytes, "a reply fits in a message");
     const bool made_key = ipc::Type{type} == ipc::Type::kRegister || ipc::Type{type} == ipc::Type::kAllocRegion ||
                           ipc::Type{type} == ipc::Type::kAllocWindow;

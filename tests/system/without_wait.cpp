@@ -2,3 +2,4 @@
 #include "daemon/keys/quiescence.h"
 
 bool roced::keys::Quiescence::passed(Ticket /*ticket*/, uint32_t /*self*/) const { return true; }
+bool roced::keys::Quiescence::passed_by(Ticket /*ticket*/, uint32_t /*worker*/) const { return true; }

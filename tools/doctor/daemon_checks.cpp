@@ -30,7 +30,9 @@ DaemonFacts ask_for_facts(const std::string& path) {
   ipc::Connection daemon(path);
   const auto status = nlohmann::json::parse(daemon.call(ipc::Status{}));
   DaemonFacts facts{status.at("version"), status.at("pid"), status.at("idle") == "poll", {}, {}};
-  for (const auto& worker : status.at("workers")) {
+  for (size_t number = 0; const auto& worker : status.at("workers")) {
+    if (worker.value("stalled", false)) throw ipc::Error(ETIMEDOUT, fmt::format("worker {} is stalled", number));
+    number++;
     if (!worker.at("core").is_null()) facts.cores.push_back(worker.at("core"));
   }
   for (const auto& device : status.at("devices")) {
@@ -42,7 +44,7 @@ DaemonFacts ask_for_facts(const std::string& path) {
   return facts;
 }
 
-// The answer needs every worker, so it may never come.
+// A daemon that is stopped never answers.
 DaemonFacts ask_with_patience(const std::string& path) {
   std::packaged_task<DaemonFacts()> question([path] { return ask_for_facts(path); });
   std::future<DaemonFacts> answer = question.get_future();

@@ -16,7 +16,8 @@ std::string key_text(const Json& key) { return fmt::format("{:#010x}", key.get<u
 std::string counts_text(const Json& counts) {
   std::string line;
   for (const auto& [name, count] : counts.items()) {
-    if (name != "core" && count != 0) line += fmt::format("{}{} {}", line.empty() ? "" : ", ", name, text(count));
+    if (name != "core" && name != "stalled" && count != 0)
+      line += fmt::format("{}{} {}", line.empty() ? "" : ", ", name, text(count));
   }
   return line.empty() ? "none" : line;
 }
@@ -123,8 +124,9 @@ void show_status(ipc::Connection& daemon, const std::string& only_device, bool j
       fmt::print("{:13} drops: {}\n", "", drops);
   }
   for (size_t number = 0; const Json& worker : status["workers"]) {
-    fmt::print("worker {:<6} {}: {}\n", number++,
-               worker["core"].is_null() ? "not pinned" : "core " + text(worker["core"]), counts_text(worker));
+    fmt::print("worker {:<6} {}{}: {}\n", number++,
+               worker["core"].is_null() ? "not pinned" : "core " + text(worker["core"]),
+               worker.value("stalled", false) ? ", stalled" : "", counts_text(worker));
   }
   fmt::print("objects       {}\ndrops         {}\nkey refusals  {}\n", counts_text(status["objects"]),
              counts_text(status["drops"]), counts_text(status["key_refusals"]));

@@ -142,7 +142,7 @@ class Interval {
       const double busy = share(growth(was, is, "busy_ns"), time), asleep = share(growth(was, is, "asleep_ns"), time);
       rows.push_back({{"worker", i},
                       {"busy", busy},
-                      {"spinning", std::max(0.0, 1 - busy - asleep)},
+                      {"spinning", time == 0 ? 0 : std::max(0.0, 1 - busy - asleep)},
                       {"asleep", asleep},
                       {"useful_passes", share(growth(was, is, "useful_passes"), passes)},
                       {"passes_per_second", passes / seconds_},

@@ -3,6 +3,16 @@
 #include "daemon/control/cm_service.h"
 
 namespace roced::control {
+namespace {
+
+void refresh_paths(Client& client) {
+  client.paths_outdated = false;
+  if (!client.context) return;
+  client.context->addresses.refresh_paths();
+  client.context->qps.refresh_paths();
+}
+
+}  // namespace
 
 DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, memory::ClientFiles files, bool privileged,
                              Fds& fds)
@@ -20,13 +30,11 @@ DeviceContext::~DeviceContext() {
 }
 
 void Daemon::follow(const net::Network::Change& change) const {
-  for (const auto& [socket, client] : clients) {
+  for (auto& [socket, client] : clients) {
     DeviceContext* context = client.context.get();
     if (context == nullptr || context->device.number != change.device) continue;
-    if (change.paths || change.gids || change.port) {
-      context->addresses.refresh_paths();
-      context->qps.refresh_paths();
-    }
+    if ((change.paths || change.gids || change.port) && !std::exchange(client.paths_outdated, true))
+      shared.strands.post(client.strand, [&owner = client] { refresh_paths(owner); });
     if (change.gids) context->async_events.raise({IBV_EVENT_GID_CHANGE, 1});
     if (change.port)
       context->async_events.raise(

@@ -34,8 +34,10 @@ struct Client {
   std::unique_ptr<DeviceContext> context = nullptr;
   std::shared_ptr<observe::Capture> capture = nullptr;             // ends with the connection
   std::shared_ptr<const memory::ClientProcess> process = nullptr;  // the context's, which it may outlast
+  Strand strand{};                                                 // only its jobs may change `context` and `capture`
+  bool paths_outdated = false;                                     // a job to find them again has yet to begin
   bool receiving_descriptors = false;
-  bool finished = false;  // only the socket is left
+  bool finished = false;  // it gets no more replies
 
   bool has_timed_out() const { return process && process->has_timed_out(); }
   bool is_privileged() const { return peer.uid == 0 || peer.uid == geteuid(); }

@@ -45,8 +45,9 @@ ipc::CqCreated ClientCqs::serve(const ipc::ResizeCq& request) {
   });
   if (moved != shape.lanes) {
     for (uint32_t worker = 0; worker < moved; worker++) {
-      base_.shared.workers[worker].call(
-          [&](WorkerState /*unused*/) { cq.queue->move_back(worker, cq.shape.lane(cq.lanes->data(), worker)); });
+      base_.shared.workers.call(worker, [&](WorkerState /*unused*/) {
+        cq.queue->move_back(worker, cq.shape.lane(cq.lanes->data(), worker));
+      });
     }
     throw ipc::Error(EINVAL, "the CQ holds more completions than the new size");
   }

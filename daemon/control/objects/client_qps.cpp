@@ -42,7 +42,7 @@ void ClientQps::clear() {
 }
 
 void ClientQps::on_owner(const Qp& qp, const std::function<void(WorkerState)>& command) const {
-  base_.shared.workers[base_.shared.workers.owner_of(qp.state->number)].call(command);
+  base_.shared.workers.call(base_.shared.workers.owner_of(qp.state->number), command);
 }
 
 void ClientQps::for_each_on_owner(const std::function<void(WorkerState, worker::ScheduledQp&)>& command) const {
@@ -139,9 +139,9 @@ ipc::Done ClientQps::serve(const ipc::DestroyQp& request) {
   const auto membership = memberships_.lower_bound({request.handle, {}});
   ipc::require(membership == memberships_.end() || membership->first != request.handle, EBUSY,
                "the QP is still in a multicast group");
+  const std::shared_ptr<Qp> removed = qps_.remove(request.handle);  // first, so that no later command names it
   on_owner(qp, [&](WorkerState state) { state.scheduler.detach(*qp.state); });
   numbers_.give_back(qp.state->number);
-  qps_.remove(request.handle);
   return {};
 }
 
@@ -167,10 +167,12 @@ bool ClientQps::fail(wire::Qpn number) {
   const auto found = std::ranges::find(qps_.all(), number, [](const auto& item) { return item.second->state->number; });
   if (found == qps_.all().end()) return false;
   const Qp& qp = *found->second;
-  on_owner(qp, [&](WorkerState state) {
+  const WorkerPool& workers = base_.shared.workers;
+  const bool answered = workers.try_call(workers.owner_of(number), [&](WorkerState state) {
     transport::raise_fatal(state.context, *qp.state);
     state.scheduler.activate(*qp.state);
   });
+  ipc::require(answered, ETIMEDOUT, "that QP's worker is stalled");
   return true;
 }
 
