@@ -34,10 +34,20 @@ mode_t parse_mode(std::string_view text) {
   return mode;
 }
 
+uint64_t between(Text text, uint64_t (*parse)(std::string_view), Text least, Text most) {
+  const uint64_t value = parse(text);
+  if (value >= parse(least) && value <= parse(most)) return value;
+  throw std::invalid_argument(fmt::format("'{}' is out of range; give from {} to {}", text, least, most));
+}
+
 std::vector<Setting> daemon_settings() {
   return {
       {"cores", Type::kList, "LIST", R"("0,2-3")", "Pin one worker to each core, as in 0,2-3",
        [](Config& config, Text text) { config.cores = parse_cores(text); }},
+      {"workers", Type::kNumber, "N", "4", "How many workers (default: one for each of --cores, or else 1)",
+       [](Config& config, Text text) {
+         config.worker_count = between(text, ipc::parse_number, "1", std::to_string(ipc::kMaxWorkers));
+       }},
       {"idle", Type::kText, "sleep|poll", R"("poll")", "What a worker does without work (default sleep)",
        [](Config& config, Text text) {
          config.idle = one_of(text, {"sleep", "poll"}) == "poll" ? worker::Idle::kPoll : worker::Idle::kSleep;
@@ -78,12 +88,6 @@ std::vector<Setting> access_settings() {
       {"user", Type::kNumber, "USER", R"("roced")", "Become this user once the ports are open",
        [](Config& config, Text text) { config.user = server::find_account(text); }},
   };
-}
-
-uint64_t between(Text text, uint64_t (*parse)(std::string_view), Text least, Text most) {
-  const uint64_t value = parse(text);
-  if (value >= parse(least) && value <= parse(most)) return value;
-  throw std::invalid_argument(fmt::format("'{}' is out of range; give from {} to {}", text, least, most));
 }
 
 std::vector<Setting> protection_settings() {

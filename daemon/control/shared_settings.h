@@ -12,7 +12,8 @@ namespace roced::control {
 
 struct SharedSettings {
   std::string socket;
-  std::vector<unsigned> cores;  // empty: one worker that is not pinned
+  std::vector<unsigned> cores;  // which the workers take in turn; if it is empty they are not pinned
+  std::optional<uint32_t> worker_count;
   worker::Idle idle = worker::Idle::kSleep;
   bool strict_keys = false;
   Protection protection;
@@ -20,7 +21,10 @@ struct SharedSettings {
   bool dcqcn = true;
   transport::CongestionSettings congestion;
 
-  uint32_t workers() const { return cores.empty() ? 1 : cores.size(); }
+  uint32_t workers() const { return worker_count.value_or(cores.empty() ? 1 : cores.size()); }
+  std::optional<unsigned> core_of(uint32_t worker) const {
+    return cores.empty() ? std::nullopt : std::optional(cores[worker % cores.size()]);
+  }
 };
 
 }  // namespace roced::control

@@ -12,9 +12,8 @@ SharedState::SharedState(const SharedSettings& config)
       management(config.workers(), workers),
       qp_numbers(config.workers()),
       workers(config.workers(), keys.table, strands, [&](uint32_t number, worker::HandOffQueues& hand_off_queues) {
-        const std::optional<unsigned> core = config.cores.empty() ? std::nullopt : std::optional(config.cores[number]);
         return worker::Worker::Setup{number,
-                                     {core, protection.copy_timeout, stalls.alarm},
+                                     {config.core_of(number), protection.copy_timeout, stalls.alarm},
                                      idle,
                                      keys.table,
                                      hand_off_queues,
