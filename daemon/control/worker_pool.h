@@ -27,7 +27,7 @@ class WorkerPool {
     transport::Time time{};
     transport::Counters counters;
     keys::RefusalCounts refused{};
-    uint64_t handed_off = 0;
+    uint64_t handed_off = 0, steered = 0;
   };
 
   // Starts the workers, which all use `keys`. Throws ipc::Error.
@@ -35,7 +35,7 @@ class WorkerPool {
 
   uint32_t size() const { return workers_.size(); }
   const worker::Worker& operator[](uint32_t number) const { return *workers_[number]; }
-  uint32_t owner_of(wire::Qpn qpn) const { return hand_off_queues_.owner_of(qpn); }
+  uint32_t owner_of(wire::Qpn qpn) const { return ipc::qp_owner(value(qpn), size()); }
   // A new descriptor by which a client can wake that worker.
   ipc::Fd open_wake_fd(uint32_t number) { return hand_off_queues_.wakeup(number).open_wake_fd(); }
   bool is_stalled(uint32_t number) const { return worker::clock_now() >= stalled_from(number); }

@@ -21,7 +21,7 @@ PoolSize common_pool(const Options& options, uint32_t workers, uint32_t frames_h
     if (port.kind != PortKind::kInterface) for_worker += 2 * PortQueue::kMailboxFrames + 2 * kCacheFrames;
     if (port.kind == PortKind::kDpdk) for_worker += DpdkPort::kSendDescriptors;
   }
-  return {workers * for_worker, wire::kMaxFrame};
+  return {workers * for_worker, wire::kMaxFrame, workers > 1};
 }
 
 size_t megabytes_for(const Options& options, uint32_t workers, uint32_t frames_held) {
@@ -103,11 +103,12 @@ std::vector<LinkQueue> Network::queues_for(uint32_t worker) const {
   std::vector<LinkQueue> queues;
   for (uint32_t device = 0; device < devices_.size(); device++) {
     if (ports_.empty()) {
-      queues.emplace_back(transport::wire_link(device), pair_[device], worker, pool_);
+      queues.emplace_back(transport::wire_link(device), transport::wire_link(1 - device), pair_[device], worker, pool_);
     } else {
       queues.emplace_back(transport::wire_link(device), ports_[device]->queue(worker), pool_);
     }
-    queues.emplace_back(transport::loopback_link(device), loopbacks_[device], worker, pool_);
+    queues.emplace_back(transport::loopback_link(device), transport::loopback_link(device), loopbacks_[device], worker,
+                        pool_);
   }
   return queues;
 }

@@ -14,10 +14,11 @@ void add_by_reason(Counts& totals, const std::array<uint64_t, size>& counts) {
   }
 }
 
-Counts transport_counts(const transport::Counters& counters, uint64_t handed_off) {
+Counts transport_counts(const transport::Counters& counters, uint64_t handed_off, uint64_t steered) {
   return {{"frames_sent", counters.frames_sent, "Frames given to a link"},
           {"frames_received", counters.frames_received, "Frames handled by this worker"},
-          {"frames_handed_off", handed_off, "Frames passed to another worker"},
+          {"frames_handed_off", handed_off, "Frames that this worker received and passed to their owner"},
+          {"frames_steered", steered, "Frames sent straight to another worker, on the pair or a loopback"},
           {"duplicate_requests", counters.duplicate_requests, "Request packets that had arrived before"},
           {"sequence_naks_sent", counters.sequence_naks_sent, "NAKs sent for a gap in the PSNs"},
           {"rnr_naks_sent", counters.rnr_naks_sent, "NAKs sent for want of a receive"},
@@ -35,14 +36,14 @@ Counts transport_counts(const transport::Counters& counters, uint64_t handed_off
 }
 
 transport::Counters add_worker(Totals& totals, const control::WorkerPool& workers, uint32_t number) {
-  const auto [time, counters, refused, handed_off] = workers.snapshot(number);
+  const auto [time, counters, refused, handed_off, steered] = workers.snapshot(number);
   const Counts polling{{"passes", counters.passes, "Passes of the poll loop"},
                        {"useful_passes", counters.useful_passes, "Passes of the poll loop that found work"}};
   totals.workers.push_back({time,
                             counters.busy,
                             counters.asleep,
                             polling,
-                            transport_counts(counters, handed_off),
+                            transport_counts(counters, handed_off, steered),
                             {},
                             workers.is_stalled(number)});
   add_by_reason<wire::Drop>(totals.workers.back().drops, counters.drops);

@@ -1,7 +1,5 @@
 #include "daemon/worker/rx_path.h"
 
-#include "daemon/wire/parse.h"
-
 namespace roced::worker {
 
 bool RxPath::poll(std::span<net::LinkQueue> links) {
@@ -13,35 +11,58 @@ bool RxPath::poll(std::span<net::LinkQueue> links) {
     if (++link == links.size()) link = 0;
     if (count == 0) continue;
     moved = true;
-    if (cut_[burst[0].link]) [[unlikely]] {
-      for (uint32_t frame = 0; frame < count; frame++) context_.drop(wire::Drop::kLinkDown);
-      net::free_frames({burst.data(), count});
-      continue;
-    }
-    account_for({burst.data(), count});
+    if (!admit({burst.data(), count})) continue;
     const uint32_t own = hand_off_queues_.workers() == 1 ? count : sort({burst.data(), count});
     hand_off();
     if (held_ != 0) first_link_ = link;
     consume({burst.data(), own});
   }
+  if (hand_off_queues_.workers() != 1) moved |= poll_other_workers();
+  return moved;
+}
+
+bool RxPath::poll_other_workers() {
+  Burst burst;
+  bool moved = false;
   for (uint32_t from = 0; from < hand_off_queues_.workers(); from++) {
-    // The last worker can always take frames, so the one before it soon can too, and so on.
-    if (from == worker_ || !can_pass_on()) continue;
-    const size_t count = hand_off_queues_.queue(from, worker_).pop(burst.data(), burst.size());
-    if (count == 0) continue;
-    moved = true;
-    for (size_t i = 0; i < count; i++) __builtin_prefetch(burst[i].buffer, 1);
-    consume({burst.data(), count});
+    for (const HandOffQueues::Kind kind : {HandOffQueues::kSteered, HandOffQueues::kHandedOff}) {
+      // The last worker can always take frames, so the one before it soon can too, and so on.
+      if (from == worker_ || !can_pass_on()) break;
+      const std::span frames(burst.data(), hand_off_queues_.queue(kind, from, worker_).pop(burst.data(), burst.size()));
+      if (frames.empty()) continue;
+      moved = true;
+      for (const net::Frame& frame : frames) {
+        __builtin_prefetch(frame.data);
+        __builtin_prefetch(frame.buffer, 1);
+      }
+      kind == HandOffQueues::kSteered ? take_steered(frames) : consume(frames);
+    }
   }
   return moved;
 }
 
-void RxPath::account_for(std::span<const net::Frame> frames) {
+void RxPath::take_steered(std::span<net::Frame> frames) {
+  while (!frames.empty()) {
+    const auto other_link =
+        std::ranges::find_if(frames, [&](const net::Frame& frame) { return frame.link != frames.front().link; });
+    const std::span run(frames.begin(), other_link);
+    frames = frames.subspan(run.size());
+    if (admit(run)) consume(run);
+  }
+}
+
+bool RxPath::admit(std::span<const net::Frame> frames) {
+  if (cut_[frames.front().link]) [[unlikely]] {
+    for (size_t frame = 0; frame < frames.size(); frame++) context_.drop(wire::Drop::kLinkDown);
+    net::free_frames(frames);
+    return false;
+  }
   uint32_t bytes = 0;
   for (const net::Frame& frame : frames) bytes += frame.length;
   context_.counters.received[transport::device_of(frames.front().link)].add(frames.size(), bytes);
-  if (capture_hook_ == nullptr) return;
+  if (capture_hook_ == nullptr) return true;
   for (const net::Frame& frame : frames) capture_hook_->see(context_.now, frame.link, CaptureHook::kIn, frame.bytes());
+  return true;
 }
 
 void RxPath::consume(std::span<net::Frame> frames) {
@@ -65,8 +86,7 @@ uint32_t RxPath::pass_on(std::span<net::Frame> frames) {
 uint32_t RxPath::sort(std::span<net::Frame> frames) {
   uint32_t own = 0;
   for (const net::Frame& frame : frames) {
-    const std::optional<wire::Qpn> destination = wire::peek_destination(frame.bytes());
-    const uint32_t owner = destination ? hand_off_queues_.owner_of(*destination) : worker_;
+    const uint32_t owner = net::owner_of(frame.bytes(), hand_off_queues_.workers()).value_or(worker_);
     if (owner == worker_) {
       frames[own++] = frame;
     } else {
@@ -82,12 +102,10 @@ bool RxPath::hand_off() {
   for (uint32_t to = 0; held_ != 0 && to < outgoing_.size(); to++) {
     auto& frames = outgoing_[to];
     if (frames.empty()) continue;
-    const size_t taken = hand_off_queues_.queue(worker_, to).push(frames.data(), frames.size());
+    const size_t taken = sender_.steer(to, {frames.data(), frames.size()});
     frames.erase(frames.begin(), frames.begin() + static_cast<ptrdiff_t>(taken));
     held_ -= taken;
-    hand_off_queues_.wakeup(to).wake();
   }
-  handed_off_ += before - held_;
   return held_ != before;
 }
 

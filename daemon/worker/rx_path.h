@@ -12,8 +12,9 @@ namespace roced::worker {
 
 // Brings one worker the frames of its QPs, and hands other frames to their owners.
 //
-// When an owner's queue is full, this worker stops reading its links but keeps taking frames from the others.
-// So hand-off neither drops a frame nor deadlocks. A multicast frame visits every worker, in order from the first.
+// When an owner's queue is full, this worker stops reading its links but keeps taking what the others hand off.
+// So hand-off does not deadlock, and drops a frame only for a stalled worker. A multicast frame visits every worker, in
+// order from the first.
 class RxPath {
  public:
   RxPath(uint32_t worker, HandOffQueues& hand_off_queues, Scheduler& scheduler, transport::Context& context)
@@ -21,6 +22,7 @@ class RxPath {
         hand_off_queues_(hand_off_queues),
         scheduler_(scheduler),
         context_(context),
+        sender_(hand_off_queues, HandOffQueues::kHandedOff, context),
         outgoing_(hand_off_queues.workers()) {}
 
   // Returns whether any frame moved.
@@ -30,12 +32,15 @@ class RxPath {
   // A link that is cut has its frames dropped.
   void set_cut(uint32_t link, bool cut) { cut_[link] = cut; }
   bool holds_frames() const { return held_ != 0; }
-  uint64_t handed_off() const { return handed_off_; }
+  uint64_t handed_off() const { return sender_.frames_passed(); }
 
  private:
   using Burst = std::array<net::Frame, net::kBurst>;
 
-  void account_for(std::span<const net::Frame> frames);
+  [[gnu::noinline]] bool poll_other_workers();
+  // Accounts for frames that have arrived on one link. False if it is cut, and they have been dropped.
+  bool admit(std::span<const net::Frame> frames);
+  void take_steered(std::span<net::Frame> frames);
   void consume(std::span<net::Frame> frames);
   // Moves multicast frames to `outgoing_` for the next worker, and returns how many others are left at the front.
   uint32_t pass_on(std::span<net::Frame> frames);
@@ -48,12 +53,12 @@ class RxPath {
   HandOffQueues& hand_off_queues_;
   Scheduler& scheduler_;
   transport::Context& context_;
+  HandOffSender sender_;
   std::bitset<2 * ipc::kMaxDevices> cut_;
   std::vector<boost::container::static_vector<net::Frame, 2 * net::kBurst>> outgoing_;
   CaptureHook* capture_hook_ = nullptr;
   uint32_t held_ = 0;
   uint32_t first_link_ = 0;
-  uint64_t handed_off_ = 0;
 };
 
 }  // namespace roced::worker

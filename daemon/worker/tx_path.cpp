@@ -6,11 +6,21 @@
 
 namespace roced::worker {
 
+TxPath::TxPath(transport::Context& context, std::span<net::LinkQueue> links, HandOffQueues& hand_off_queues)
+    : context_(context),
+      links_(links),
+      sender_(hand_off_queues, HandOffQueues::kSteered, context),
+      impairments_(links.size()) {
+  if (hand_off_queues.workers() == 1) return;
+  for (net::LinkQueue& link : links) link.steer_through(sender_);
+}
+
 bool TxPath::flush() {
   if (impaired_) [[unlikely]]
     impair();
   uint32_t sent = 0;
-  for (uint32_t link = 0; link < links_.size(); link++) sent += links_[link].has_output() ? flush_link(link) : 0;
+  for (uint32_t left = links_.size(), link = first_link_; left != 0; left--, link = next_link(link))
+    sent += links_[link].has_output() ? flush_link(link) : 0;
   // Held frames get the fresh buffers first, since a busy QP would leave them none.
   if (impaired_) [[unlikely]]
     impair();
@@ -29,6 +39,8 @@ uint32_t TxPath::flush_link(uint32_t link) {
     capture_hook_->see(context_.now, link, CaptureHook::kOut, {sink.buffers[i], sink.lengths[i]});
   const uint32_t sent = links_[link].flush();
   shown_[link] = sink.filled;
+  // Links share the queues to other workers. One that has filled such a queue goes last, so that it starves no other.
+  if (sent != 0 && links_[link].is_backed_up()) first_link_ = next_link(link);
   return sent;
 }
 

@@ -2,6 +2,7 @@
 
 #include "daemon/net/queues/link_queue.h"
 #include "daemon/worker/capture_hook.h"
+#include "daemon/worker/hand_off_queues.h"
 #include "daemon/worker/impairment.h"
 
 namespace roced::worker {
@@ -9,14 +10,14 @@ namespace roced::worker {
 // Takes what one worker's QPs have put in the sinks to the links, by way of any injected faults.
 class TxPath {
  public:
-  TxPath(transport::Context& context, std::span<net::LinkQueue> links)
-      : context_(context), links_(links), impairments_(links.size()) {}
+  TxPath(transport::Context& context, std::span<net::LinkQueue> links, HandOffQueues& hand_off_queues);
 
   // Returns whether any frame left.
   bool flush();
   bool has_frames() const { return std::ranges::any_of(links_, &net::LinkQueue::has_output); }
   // When a frame that is held back is due.
   transport::Time next_deadline() const;
+  uint64_t steered() const { return sender_.frames_passed(); }
 
   // Null for none.
   void set_capture_hook(CaptureHook* capture_hook) { capture_hook_ = capture_hook; }
@@ -24,14 +25,17 @@ class TxPath {
   void swap_impairment(uint32_t link, std::unique_ptr<Impairment>& impairment);
 
  private:
+  uint32_t next_link(uint32_t link) const { return link + 1 == links_.size() ? 0 : link + 1; }
   uint32_t flush_link(uint32_t link);
   [[gnu::noinline]] void impair();
 
   transport::Context& context_;
   std::span<net::LinkQueue> links_;
+  HandOffSender sender_;
   std::vector<std::unique_ptr<Impairment>> impairments_;                // by link
   std::vector<uint32_t> shown_ = std::vector<uint32_t>(links_.size());  // frames in each sink that are accounted for
   CaptureHook* capture_hook_ = nullptr;
+  uint32_t first_link_ = 0;
   bool impaired_ = false;
 };
 

@@ -27,6 +27,7 @@ Worker::Worker(Setup setup, std::function<void()> after_command)
       links_(std::move(setup.links)),
       scheduler_(context_, sinks_of(links_), std::move(setup.on_management)),
       rx_path_(setup.number, setup.hand_off_queues, scheduler_, context_),
+      tx_path_(context_, links_, setup.hand_off_queues),
       wakeup_(setup.hand_off_queues.wakeup(setup.number)),
       after_command_(std::move(after_command)) {
   for (const net::LinkQueue& link : links_) {

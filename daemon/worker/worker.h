@@ -68,7 +68,7 @@ class Worker {
   std::vector<net::LinkQueue> links_;
   Scheduler scheduler_;
   RxPath rx_path_;
-  TxPath tx_path_{context_, links_};
+  TxPath tx_path_;
   Wakeup& wakeup_;
   ipc::SpinBackoff backoff_;
   CommandQueue<State> commands_;

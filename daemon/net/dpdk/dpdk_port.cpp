@@ -89,7 +89,7 @@ PoolSize DpdkPort::receive_pool(const PortOptions& options, uint32_t workers, ui
   // Some drivers keep twice their descriptors' worth, and some round a buffer down to whole kilobytes.
   const uint32_t for_worker = 2 * kReceiveDescriptors + 2 * kCacheFrames + PortQueue::kMailboxFrames + frames_held;
   return {workers * for_worker + 4 * kCacheFrames,
-          std::max<uint32_t>(2048, RTE_ALIGN_CEIL(options.link_mtu() + 64, 1024))};
+          std::max<uint32_t>(2048, RTE_ALIGN_CEIL(options.link_mtu() + 64, 1024)), workers > 1};
 }
 
 DpdkPort::DpdkPort(const PortSetup& setup) : StandalonePort(setup), handle_(options_.name) {

@@ -1,4 +1,5 @@
-// DPDK ring ports: links that stay inside the daemon. Queue n is written and read by worker n alone.
+// DPDK ring ports: links that stay inside the daemon. Queue n is written and read by worker n alone; frames for
+// other workers go through OtherWorkers.
 #pragma once
 
 #include <array>

@@ -10,6 +10,7 @@
 
 #include "daemon/net/queues/buffers.h"
 #include "daemon/net/queues/receive_filter.h"
+#include "ipc/rings.h"
 #include "ipc/support/mapping.h"
 
 namespace roced::net {
@@ -76,6 +77,28 @@ void filter_for_roce(const ipc::Fd& socket) {
   set_option(socket, SOL_SOCKET, SO_ATTACH_FILTER, sock_fprog{static_cast<uint16_t>(code.size()), code.data()});
 }
 
+// The rule of net::owner_of, for the sockets of a group, which are in the order of their workers. The kernel divides
+// the answer by their number and takes the remainder. Here a frame starts at its IP header.
+void steer_by_qp(const ipc::Fd& socket) {
+  constexpr auto kProtocol = static_cast<uint32_t>(SKF_AD_OFF + SKF_AD_PROTOCOL);
+  constexpr auto kAfterIp =
+      static_cast<uint32_t>(SKF_NET_OFF + sizeof(wire::Udp) + offsetof(wire::Bth, congestion_and_qpn));
+  std::array<sock_filter, 11> code{{
+      {BPF_LD | BPF_W | BPF_ABS, 0, 0, kProtocol},
+      {BPF_JMP | BPF_JEQ, 0, 2, wire::kEtherTypeIpv4},
+      {BPF_LD | BPF_W | BPF_ABS, 0, 0, kAfterIp + uint32_t{sizeof(wire::Ipv4)}},
+      {BPF_JMP | BPF_JA, 0, 0, 1},
+      {BPF_LD | BPF_W | BPF_ABS, 0, 0, kAfterIp + uint32_t{sizeof(wire::Ipv6)}},
+      {BPF_ALU | BPF_AND, 0, 0, wire::kMask24},
+      {BPF_JMP | BPF_JEQ, 3, 0, value(wire::kMulticastQpn)},
+      {BPF_JMP | BPF_JEQ, 2, 0, value(wire::kManagementQpn)},
+      {BPF_ALU | BPF_AND, 0, 0, ipc::kQpSlots - 1},
+      {BPF_RET | BPF_A, 0, 0, 0},
+      {BPF_RET, 0, 0, 0},
+  }};
+  set_option(socket, SOL_PACKET, PACKET_FANOUT_DATA, sock_fprog{code.size(), code.data()});
+}
+
 // Sends a batch with one system call. Frames pass through the interface's queueing discipline like any others.
 class PacketSender : public DriverQueue {
  public:
@@ -131,9 +154,10 @@ class PacketQueue : public PacketSender {
   ~PacketQueue() override { poller_.forget(receiver_.get()); }
 
   // The first queue makes the group. Returns what the others pass.
-  int share_flows(std::optional<int> group) {
-    constexpr int kByFlow = PACKET_FANOUT_HASH << 16, kNewGroup = PACKET_FANOUT_FLAG_UNIQUEID << 16;
-    set_option(receiver_, SOL_PACKET, PACKET_FANOUT, kByFlow | group.value_or(kNewGroup));
+  int join_group(std::optional<int> group) {
+    constexpr int kByProgram = PACKET_FANOUT_CBPF << 16, kNewGroup = PACKET_FANOUT_FLAG_UNIQUEID << 16;
+    set_option(receiver_, SOL_PACKET, PACKET_FANOUT, kByProgram | group.value_or(kNewGroup));
+    if (!group) steer_by_qp(receiver_);
     return option<int>(SOL_PACKET, PACKET_FANOUT) & 0xFFFF;
   }
 
@@ -181,7 +205,7 @@ std::vector<std::unique_ptr<DriverQueue>> open_packet_queues(uint32_t ifindex, u
   std::optional<int> group;
   while (queues.size() < workers) {
     auto queue = std::make_unique<PacketQueue>(ifindex, pool, poller);
-    if (workers > 1) group = queue->share_flows(group);
+    if (workers > 1) group = queue->join_group(group);
     queues.push_back(std::move(queue));
   }
   return queues;

@@ -8,7 +8,7 @@
 
 namespace roced::net {
 
-// One for each worker, with flows spread over them. Both throw ipc::Error.
+// One for each worker, which gets the frames of its own QPs. Both throw ipc::Error.
 std::vector<std::unique_ptr<DriverQueue>> open_packet_queues(uint32_t ifindex, uint32_t workers, rte_mempool* pool,
                                                              Poller& poller);
 // A queue that only sends.

@@ -7,13 +7,17 @@
 namespace roced::net {
 
 rte_mempool* make_pool(const std::string& name, PoolSize size, int numa_node) {
+  // In DPDK's default pool, a thread that stops half-way through a call keeps all the others spinning.
+  const char* kind = size.among_workers ? "lf_stack" : nullptr;
   const auto make = [&](int node) {
-    return rte_pktmbuf_pool_create(name.c_str(), size.frames, kCacheFrames, 0, RTE_PKTMBUF_HEADROOM + size.frame_bytes,
-                                   node);
+    return rte_pktmbuf_pool_create_by_ops(name.c_str(), size.frames, kCacheFrames, 0,
+                                          RTE_PKTMBUF_HEADROOM + size.frame_bytes, node, kind);
   };
   rte_mempool* pool = make(numa_node);
   if (pool == nullptr && numa_node != SOCKET_ID_ANY) pool = make(SOCKET_ID_ANY);
   if (pool != nullptr) return pool;
+  if (rte_errno == EINVAL && size.among_workers)
+    throw ipc::Error(ENOENT, "several workers need DPDK's stack mempool driver; install librte-mempool-stack*");
   throw ipc::Error(ENOMEM, "DPDK has too little memory for frame buffers; add hugepages, or raise -m in --eal");
 }
 

@@ -15,6 +15,7 @@ constexpr uint32_t kCacheFrames = 128;  // that each thread keeps from each pool
 
 struct PoolSize {
   uint32_t frames, frame_bytes;
+  bool among_workers;
 
   // Without hugepages no buffer may cross a page that it would fit in, which can waste as much again.
   size_t bytes() const { return size_t{frames} * 2 * (RTE_PKTMBUF_HEADROOM + frame_bytes); }

@@ -2,13 +2,15 @@
 
 #include <rte_ethdev.h>
 
+#include "daemon/net/queues/buffers.h"
 #include "daemon/net/queues/port_queue.h"
+#include "daemon/net/queues/steering.h"
 #include "ipc/support/assert.h"
 
 namespace roced::net {
 
-LinkQueue::LinkQueue(uint32_t link, uint16_t port, uint16_t queue, rte_mempool* pool)
-    : link_(link), port_(port), queue_(queue), pool_(pool) {}
+LinkQueue::LinkQueue(uint32_t link, uint32_t far_end, uint16_t port, uint16_t queue, rte_mempool* pool)
+    : link_(link), far_end_(far_end), port_(port), queue_(queue), pool_(pool) {}
 
 LinkQueue::LinkQueue(uint32_t link, PortQueue& outside, rte_mempool* pool)
     : link_(link), outside_(&outside), pool_(pool) {
@@ -42,11 +44,42 @@ uint32_t LinkQueue::flush() {
 }
 
 uint32_t LinkQueue::transmit(rte_mbuf** frames, uint32_t count) {
+  if (others_ != nullptr) return steer({frames, count});
   const uint32_t sent =
       outside_ != nullptr ? outside_->transmit({frames, count}) : rte_eth_tx_burst(port_, queue_, frames, count);
   refused_count_ = count - sent;
   for (uint32_t i = 0; i < refused_count_; i++) refused_[i] = frames[sent + i];
   return sent;
+}
+
+// Frames for one worker keep their order. `frames` may be `refused_` itself.
+uint32_t LinkQueue::steer(std::span<rte_mbuf* const> frames) {
+  decltype(refused_) all, batch;
+  std::array<uint8_t, transport::FrameSink::kCapacity> owners;
+  const uint32_t workers = others_->workers();
+  uint32_t wanted = 0;  // a bit for each worker
+  for (size_t i = 0; i < frames.size(); i++) {
+    all[i] = frames[i];
+    owners[i] = owner_of(bytes_in(frames[i]), workers).value_or(queue_);
+    wanted |= 1U << owners[i];
+  }
+  for (refused_count_ = 0; wanted != 0; wanted &= wanted - 1) {
+    const uint32_t worker = std::countr_zero(wanted);
+    uint32_t count = 0;
+    for (size_t i = 0; i < frames.size(); i++) {
+      if (owners[i] == worker) batch[count++] = all[i];
+    }
+    for (uint32_t i = send_to(worker, {batch.data(), count}); i < count; i++) refused_[refused_count_++] = batch[i];
+  }
+  return frames.size() - refused_count_;
+}
+
+uint32_t LinkQueue::send_to(uint32_t worker, std::span<rte_mbuf*> frames) {
+  if (worker == queue_) return rte_eth_tx_burst(port_, queue_, frames.data(), frames.size());
+  std::array<Frame, transport::FrameSink::kCapacity> arriving;
+  for (size_t i = 0; i < frames.size(); i++)
+    arriving[i] = {frames[i], bytes_in(frames[i]).data(), frames[i]->data_len, far_end_};
+  return others_->steer(worker, {arriving.data(), frames.size()});
 }
 
 // Replaces the first `used` buffers. If the pool is dry the sink stays empty until a later flush.

@@ -9,7 +9,7 @@
 namespace roced::net {
 namespace {
 
-constexpr std::chrono::milliseconds kLongestStall(50), kUnwatchedNap(1);
+constexpr std::chrono::milliseconds kUnwatchedNap(1), kLongestUse(100);
 constexpr uint32_t kBusyFrames = 256;
 constexpr size_t kTagBytes = 4, kTagOffset = offsetof(wire::Ethernet, type);
 
@@ -119,12 +119,10 @@ uint32_t PortQueue::offer(std::span<rte_mbuf*> frames) {
   if (DriverQueue* driver = driver_.load()) {
     if (vlan_ != 0) std::ranges::for_each(frames, [&](rte_mbuf* frame) { add_tag(frame, vlan_); });
     if (const uint32_t sent = driver->transmit(frames); sent != 0) {
-      stalled_since_ = {};
+      stall_.note_progress();
       return sent;
     }
-    const auto now = std::chrono::steady_clock::now();
-    if (stalled_since_ == decltype(now){}) stalled_since_ = now;
-    if (now - stalled_since_ < kLongestStall) return 0;
+    if (!stall_.has_run_out(monotonic_time())) return 0;
   }
   rte_pktmbuf_free_bulk(frames.data(), frames.size());
   unsent_.add(frames.size());
@@ -162,28 +160,35 @@ uint32_t PortQueue::send_for(uint32_t sender, std::span<rte_mbuf*> frames) {
   return taken;
 }
 
-void PortQueue::await_worker() const {
-  while (in_use_.load()) std::this_thread::yield();
+// A worker leaves within microseconds, unless it is stalled. Then what it uses is kept until a later call, and no later
+// call waits.
+void PortQueue::retire(std::shared_ptr<const void> replaced) {
+  const Duration deadline = monotonic_time() + (retired_.empty() ? kLongestUse : Duration{});
+  retired_.push_back(std::move(replaced));
+  while (in_use_.load()) {
+    if (monotonic_time() >= deadline) return;
+    std::this_thread::yield();
+  }
+  retired_.clear();
 }
 
 void PortQueue::set_driver(std::unique_ptr<DriverQueue> driver) {
   if (driver && !watch(*driver)) ipc::throw_errno("epoll_ctl");  // the worker may be asleep
   driver_.store(driver.get());
-  await_worker();
-  std::swap(driver, owned_driver_);
+  const std::shared_ptr<DriverQueue> old = std::exchange(owned_driver_, std::move(driver));
+  retire(old);
   // A worker that fell asleep on the old driver's terms must ask the new one for its own.
   if (!from_senders_.empty()) wake_flag_.ring(bell_fd_);
-  if (!driver) return;
-  unwatch(*driver);
-  of_past_drivers_.missed += driver->missed();
-  of_past_drivers_.unsent += driver->send_errors();
+  if (!old) return;
+  unwatch(*old);
+  of_past_drivers_.missed += old->missed();
+  of_past_drivers_.unsent += old->send_errors();
 }
 
 void PortQueue::set_receive_filter(const ReceiveFilter& receive_filter) {
   auto copy = std::make_unique<const ReceiveFilter>(receive_filter);
   receive_filter_.store(copy.get());
-  await_worker();
-  owned_receive_filter_ = std::move(copy);
+  retire(std::exchange(owned_receive_filter_, std::move(copy)));
 }
 
 rte_mbuf* PortQueue::next_for_host() {

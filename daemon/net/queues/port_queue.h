@@ -6,6 +6,7 @@
 
 #include "daemon/net/queues/driver_queue.h"
 #include "daemon/net/queues/receive_filter.h"
+#include "daemon/net/queues/steering.h"
 #include "daemon/net/queues/wake_flag.h"
 
 namespace roced::net {
@@ -23,6 +24,7 @@ struct PortCounters {
 class PortQueue {
  public:
   static constexpr uint32_t kMailboxFrames = 64;
+  static constexpr Duration kLongestStall = std::chrono::milliseconds(50);
 
   // `host_fd` is an eventfd that tells the control thread of ARP and ICMP frames, or -1 if the kernel answers those.
   // `senders` other threads may send through this queue.
@@ -53,7 +55,7 @@ class PortQueue {
   void forward();
   bool watch(DriverQueue& driver);
   void unwatch(DriverQueue& driver);
-  void await_worker() const;
+  void retire(std::shared_ptr<const void> replaced);
 
   // The worker reads these two only while `in_use_` is set, so what they pointed to can go once that is seen clear.
   std::atomic<DriverQueue*> driver_ = nullptr;
@@ -62,7 +64,7 @@ class PortQueue {
 
   const uint16_t vlan_;
   const int host_fd_;
-  std::chrono::steady_clock::time_point stalled_since_{};
+  StallTimer stall_{kLongestStall};
   std::array<rte_mbuf*, kBurst> forwarded_{};
   uint32_t forwarded_count_ = 0, frames_since_sleep_ = 0;
   SharedCounter foreign_, host_overflow_, unsent_;
@@ -73,6 +75,7 @@ class PortQueue {
 
   std::unique_ptr<DriverQueue> owned_driver_;
   std::unique_ptr<const ReceiveFilter> owned_receive_filter_ = std::make_unique<ReceiveFilter>();
+  std::vector<std::shared_ptr<const void>> retired_;  // drivers and filters that the worker may still be using
   PortCounters of_past_drivers_;
 };
 

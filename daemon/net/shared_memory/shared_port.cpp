@@ -13,7 +13,7 @@
 namespace roced::net {
 namespace {
 
-constexpr uint32_t kGreeting = 0x524C0001;  // the low half is the version of the rings' layout
+constexpr uint32_t kGreeting = 0x524C0002;  // the low half is the version of the rings' layout
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 ipc::Fd open_unix_socket() { return ipc::Fd::checked(socket(AF_UNIX, SOCK_SEQPACKET | kSocketFlags, 0), "socket"); }

@@ -8,12 +8,12 @@
 
 namespace roced::net {
 
-// What one daemon sends on: a ring for each of its workers. These descriptors go to the peer: the memory, and then an
-// eventfd for each ring. Both functions throw ipc::Error.
+// What one daemon receives on: for each of its workers, a ring from each worker that the peer may have. These
+// descriptors go to the peer: the memory, and then an eventfd that wakes each worker. Both functions throw ipc::Error.
 std::vector<ipc::Fd> make_shared_rings(uint32_t workers);
 
-// One queue for each of our workers, which share out the peer's rings. Whatever the peer then writes, and whenever it
-// dies, the memory stays mapped and every access stays inside it.
+// One queue for each of our workers, which sends each frame to the peer's worker that owns its QP. Whatever the peer
+// then writes, and whenever it dies, the memory stays mapped and every access stays inside it.
 std::vector<std::unique_ptr<DriverQueue>> open_shared_queues(std::vector<ipc::Fd> ours, std::vector<ipc::Fd> theirs,
                                                              rte_mempool* pool);
 
