@@ -2,7 +2,6 @@
 
 #include <sodium/randombytes.h>
 
-#include <algorithm>
 #include <deque>
 #include <vector>
 
@@ -12,7 +11,7 @@
 
 namespace roced::control {
 
-// Hands out QP numbers, and with them owners: each new QP goes to the worker that has the fewest.
+// Hands out QP numbers, each of which names a worker.
 // Numbers are drawn at random, so that a stranger must guess them. A slot rests before it is used again, and comes back
 // with other high bits, so that a late frame does not find the next QP.
 class QpNumbers {
@@ -20,41 +19,24 @@ class QpNumbers {
   // The first slots hold the special QPs, and the last would give the multicast number.
   static constexpr uint32_t kFirstSlot = 0x11, kCapacity = ipc::kQpSlots - 1 - kFirstSlot;
 
-  explicit QpNumbers(uint32_t workers) : workers_(workers) {
-    for (uint32_t slot = kFirstSlot; slot < kFirstSlot + kCapacity; slot++) owner(slot).unused.push_back(slot);
+  explicit QpNumbers(uint32_t workers) : unused_(workers) {
+    for (uint32_t slot = kFirstSlot; slot < kFirstSlot + kCapacity; slot++) give_back(wire::Qpn{slot});
   }
 
-  // At most kCapacity may be out at once.
-  wire::Qpn take() {
-    Share& share = *std::ranges::min_element(
-        workers_, {}, [](const Share& candidate) { return candidate.unused.empty() ? UINT32_MAX : candidate.in_use; });
-    ROCED_ASSERT(!share.unused.empty());
-    std::swap(share.unused.front(), share.unused[randombytes_uniform(share.unused.size() / 2)]);
+  bool has_number_for(uint32_t worker) const { return !unused_[worker].empty(); }
+  wire::Qpn take(uint32_t worker) {
+    ROCED_ASSERT(has_number_for(worker));
+    std::deque<uint32_t>& unused = unused_[worker];
+    std::swap(unused.front(), unused[randombytes_uniform(unused.size() / 2)]);
     const uint32_t step = 1 + randombytes_uniform(wire::kMask24 / ipc::kQpSlots);
-    const uint32_t number = (share.unused.front() + step * ipc::kQpSlots) & wire::kMask24;
-    share.unused.pop_front();
-    share.in_use++;
+    const uint32_t number = (unused.front() + step * ipc::kQpSlots) & wire::kMask24;
+    unused.pop_front();
     return wire::Qpn{number};
   }
-
-  void give_back(wire::Qpn qpn) {
-    Share& share = owner(value(qpn));
-    ROCED_ASSERT(share.in_use != 0);
-    share.unused.push_back(value(qpn));
-    share.in_use--;
-  }
-
-  uint32_t owned_by(uint32_t worker) const { return workers_[worker].in_use; }
+  void give_back(wire::Qpn qpn) { unused_[ipc::qp_owner(value(qpn), unused_.size())].push_back(value(qpn)); }
 
  private:
-  struct Share {
-    std::deque<uint32_t> unused;  // each slot's last number, roughly the longest unused first
-    uint32_t in_use = 0;
-  };
-
-  Share& owner(uint32_t qpn) { return workers_[ipc::qp_owner(qpn, workers_.size())]; }
-
-  std::vector<Share> workers_;
+  std::vector<std::deque<uint32_t>> unused_;  // by worker: each slot's last number, roughly the longest unused first
 };
 
 }  // namespace roced::control

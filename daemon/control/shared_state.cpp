@@ -10,7 +10,7 @@ SharedState::SharedState(const SharedSettings& config)
       device_tree(devices, config.socket),
       keys(config.workers(), config.strict_keys),
       management(config.workers(), workers),
-      qp_numbers(config.workers()),
+      qp_placement(config.workers(), workers),
       workers(config.workers(), keys.table, strands, [&](uint32_t number, worker::HandOffQueues& hand_off_queues) {
         return worker::Worker::Setup{number,
                                      {config.core_of(number), protection.copy_timeout, stalls.alarm},

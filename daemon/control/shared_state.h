@@ -5,6 +5,7 @@
 #include "daemon/control/devices.h"
 #include "daemon/control/event_socket.h"
 #include "daemon/control/management.h"
+#include "daemon/control/qp_placement.h"
 #include "daemon/control/shared_keys.h"
 #include "daemon/control/shared_settings.h"
 #include "daemon/control/stalls.h"
@@ -24,7 +25,7 @@ struct SharedState {
   DeviceTree device_tree;
   SharedKeys keys;
   Management management;
-  QpNumbers qp_numbers;
+  QpPlacement qp_placement;
   DaemonQuotas quotas{protection.quotas};
   Stalls stalls;
   EventBacklogs event_backlogs;

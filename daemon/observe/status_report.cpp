@@ -48,7 +48,7 @@ std::string report_status(const control::Daemon& daemon) {
   for (uint32_t number = 0; number < shared.workers.size(); number++) {
     const std::optional<unsigned> core = shared.workers[number].core();
     workers.push_back(with_counts({{"core", value_if(core.has_value(), core.value_or(0))},
-                                   {"qps", shared.qp_numbers.owned_by(number)},
+                                   {"qps", shared.qp_placement.owned_by(number)},
                                    {"stalled", totals.workers[number].stalled}},
                                   totals.workers[number].transport));
   }

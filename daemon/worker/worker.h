@@ -4,6 +4,7 @@
 
 #include "daemon/worker/command_queue.h"
 #include "daemon/worker/idle.h"
+#include "daemon/worker/load_meter.h"
 #include "daemon/worker/restartable_thread.h"
 #include "daemon/worker/rx_path.h"
 #include "daemon/worker/tx_path.h"
@@ -53,6 +54,7 @@ class Worker {
   Posted post(Command command);
   const CommandQueue<State>& commands() const { return commands_; }
   std::optional<unsigned> core() const { return core_; }
+  double load() const { return load_meter_.read(clock_now()); }
 
  private:
   void run();
@@ -71,6 +73,7 @@ class Worker {
   TxPath tx_path_;
   Wakeup& wakeup_;
   ipc::SpinBackoff backoff_;
+  LoadMeter load_meter_;
   CommandQueue<State> commands_;
   std::function<void()> after_command_;
   bool running_ = true;

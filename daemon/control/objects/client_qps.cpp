@@ -25,7 +25,47 @@ ipc::QpShape checked_shape(ipc::QpShape asked, const ClientSrqs::Srq* srq) {
   return asked.rounded();
 }
 
+// Null stands for no SRQ.
+std::array<const void*, 3> queues_of(const ClientQps::Qp& qp) {
+  return {qp.send_cq.get(), qp.receive_cq.get(), qp.srq.get()};
+}
+
 }  // namespace
+
+void ClientQps::place(const Qp& qp) {
+  const WorkerPool& workers = base_.shared.workers;
+  WorkerSet sharers;
+  for (const void* queue : queues_of(qp)) {
+    for (uint32_t worker = 0; queue != nullptr && worker < workers.size(); worker++)
+      sharers[worker] = sharers[worker] || users_[queue][worker] != 0;
+  }
+  const WorkerPool::Command attach = [&](WorkerState state) { state.scheduler.attach(*qp.state); };
+  for (;;) {
+    qp.state->number = placement_.take(base_.device, sharers);
+    const uint32_t worker = workers.owner_of(qp.state->number);
+    // One that turns out to be stalled is not chosen again, unless all are.
+    if (workers.is_stalled(worker)) {
+      workers.call(worker, attach);
+    } else if (!workers.try_call(worker, attach)) {
+      placement_.give_back(base_.device, qp.state->number);
+      continue;
+    }
+    for (const void* queue : queues_of(qp)) {
+      if (queue != nullptr) users_[queue][worker]++;
+    }
+    return;
+  }
+}
+
+void ClientQps::unplace(const Qp& qp) {
+  placement_.give_back(base_.device, qp.state->number);
+  for (const void* queue : queues_of(qp)) {
+    const auto found = users_.find(queue);
+    if (found == users_.end()) continue;
+    found->second[base_.shared.workers.owner_of(qp.state->number)]--;
+    if (std::ranges::max(found->second) == 0) users_.erase(found);
+  }
+}
 
 void ClientQps::clear() {
   for_each_on_owner([&](WorkerState state, worker::ScheduledQp& qp) {
@@ -37,7 +77,7 @@ void ClientQps::clear() {
   });
   for (const auto& [handle, group] : std::exchange(memberships_, {}))
     base_.shared.devices.groups.leave(base_.device, group);
-  for (const auto& [handle, qp] : qps_.all()) numbers_.give_back(qp->state->number);
+  for (const auto& [handle, qp] : qps_.all()) unplace(*qp);
   qps_.clear();
 }
 
@@ -83,8 +123,8 @@ ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
                          .events = base_.async_events,
                          .congestion = congestion_ && service != wire::Service::kUd ? &*congestion_ : nullptr});
   qps_.put(handle, qp);
-  const wire::Qpn number = qp->state->number = numbers_.take();
-  on_owner(*qp, [&](WorkerState state) { state.scheduler.attach(*qp->state); });
+  place(*qp);
+  const wire::Qpn number = qp->state->number;
   return {handle, value(number), base_.shared.workers.owner_of(number), shape, qp->rings.place()};
 }
 
@@ -141,7 +181,7 @@ ipc::Done ClientQps::serve(const ipc::DestroyQp& request) {
                "the QP is still in a multicast group");
   const std::shared_ptr<Qp> removed = qps_.remove(request.handle);  // first, so that no later command names it
   on_owner(qp, [&](WorkerState state) { state.scheduler.detach(*qp.state); });
-  numbers_.give_back(qp.state->number);
+  unplace(qp);
   return {};
 }
 

@@ -3,6 +3,7 @@
 #include "daemon/control/objects/client_addresses.h"
 #include "daemon/control/objects/client_cqs.h"
 #include "daemon/control/objects/client_srqs.h"
+#include "daemon/control/qp_placement.h"
 
 namespace roced::control {
 
@@ -20,12 +21,12 @@ class ClientQps {
 
   // Only a `privileged` client may use a controlled Q_Key.
   ClientQps(ClientBase& base, const ClientCqs& cqs, const ClientSrqs& srqs, const ClientAddresses& addresses,
-            QpNumbers& numbers, const std::optional<transport::CongestionSettings>& congestion, bool privileged)
+            QpPlacement& placement, const std::optional<transport::CongestionSettings>& congestion, bool privileged)
       : base_(base),
         cqs_(cqs),
         srqs_(srqs),
         addresses_(addresses),
-        numbers_(numbers),
+        placement_(placement),
         congestion_(congestion),
         privileged_(privileged) {}
   ClientQps(const ClientQps&) = delete;
@@ -48,6 +49,10 @@ class ClientQps {
   const Handles<Qp>& qps() const { return qps_; }
 
  private:
+  // Gives the QP a number, and hands it to that worker.
+  void place(const Qp& qp);
+  // Gives the number back, once the worker has let go.
+  void unplace(const Qp& qp);
   // Runs `command` on the QP's worker.
   void on_owner(const Qp& qp, const std::function<void(WorkerState)>& command) const;
   // The same for many QPs, a few at a time, so that the workers keep serving their links.
@@ -57,12 +62,13 @@ class ClientQps {
   const ClientCqs& cqs_;
   const ClientSrqs& srqs_;
   const ClientAddresses& addresses_;
-  QpNumbers& numbers_;
+  QpPlacement& placement_;
   const std::optional<transport::CongestionSettings>& congestion_;
   bool privileged_;
   Quota count_{base_.shared.quotas.qps, base_.quotas.qps};
   Handles<Qp> qps_{"queue pair"};
-  std::set<std::pair<uint32_t, wire::Gid>> memberships_;  // by QP handle
+  std::map<const void*, std::array<uint32_t, ipc::kMaxWorkers>> users_;  // of each CQ and SRQ: its QPs on each worker
+  std::set<std::pair<uint32_t, wire::Gid>> memberships_;                 // by QP handle
 };
 
 }  // namespace roced::control
