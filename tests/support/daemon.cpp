@@ -16,8 +16,19 @@
 
 namespace roced::test {
 
-Daemon::Daemon(const std::string& flags, const std::string& program) {
-  const std::string command = "exec " + program + " --socket " + socket() + " " + flags + " 2>" + directory_ / "log";
+namespace {
+
+const char* workers_wanted() { return std::getenv("ROCED_TEST_WORKERS"); }
+
+}  // namespace
+
+Daemon::Daemon(const std::string& flags, const std::string& program)
+    : workers_replaced_(workers_wanted() != nullptr && flags.find("--cores") == std::string::npos &&
+                        flags.find("--workers") == std::string::npos) {
+  const char* stand_in = std::getenv("ROCED_TEST_DAEMON");
+  const std::string command = "exec " + (program == kRoced && stand_in != nullptr ? stand_in : program) + " --socket " +
+                              socket() + (workers_replaced_ ? std::string(" --workers ") + workers_wanted() : "") +
+                              " " + flags + " 2>" + directory_ / "log";
   pid_ = fork();
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -40,7 +51,7 @@ Daemon& Daemon::with_one_worker() {
 }
 
 Daemon* Daemon::with_workers(int count) {
-  if (count == 1) return &with_one_worker();
+  if (count == 1 || workers_wanted() != nullptr) return &with_one_worker();
   const std::optional<std::string> cores = need_two_cores();
   if (!cores) return nullptr;
   static Daemon daemon(*cores);
@@ -62,7 +73,16 @@ Output Daemon::roce(const std::string& arguments) const {
 }
 
 uint64_t Daemon::count(const std::string& pointer) const {
+  const std::string first_worker = "/workers/0/";
+  if (workers_replaced_ && pointer.starts_with(first_worker)) return total(pointer.substr(first_worker.size()));
   return nlohmann::json::parse(ipc::Connection(socket()).call(ipc::Status{})).at(nlohmann::json::json_pointer(pointer));
+}
+
+uint64_t Daemon::total(const std::string& counter) const {
+  const auto status = nlohmann::json::parse(ipc::Connection(socket()).call(ipc::Status{}));
+  uint64_t sum = 0;
+  for (const auto& worker : status.at("workers")) sum += worker.at(counter).get<uint64_t>();
+  return sum;
 }
 
 std::string Daemon::log() const {

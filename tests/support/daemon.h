@@ -14,6 +14,9 @@ const std::string kRunPair = ROCED_SOURCE_DIR "/scripts/run-pair";
 constexpr uid_t kNobody = 65534;
 
 // A daemon on a socket of its own. Devices opened after it starts, or after `use`, are its devices.
+//
+// Two variables repeat a suite under other conditions. ROCED_TEST_DAEMON names a program to start in place of kRoced.
+// ROCED_TEST_WORKERS is the number of workers of the shared daemons, and of those whose flags do not say.
 class Daemon {
  public:
   explicit Daemon(const std::string& flags = "", const std::string& program = kRoced);
@@ -33,13 +36,17 @@ class Daemon {
 
   // Runs `roce ARGUMENTS` against it.
   Output roce(const std::string& arguments) const;
-  // A number from `roce status --json`, by its JSON pointer.
+  // A number from `roce status --json`, by its JSON pointer. Where ROCED_TEST_WORKERS has replaced a lone worker, the
+  // counters of worker 0 are those of all.
   uint64_t count(const std::string& pointer) const;
+  // The sum of a counter over the workers.
+  uint64_t total(const std::string& counter) const;
   std::string log() const;
   bool logs(const std::string& text) const;
 
  private:
   TemporaryDirectory directory_;
+  bool workers_replaced_;
   pid_t pid_;
 };
 

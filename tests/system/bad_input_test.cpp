@@ -169,7 +169,7 @@ TEST_CASE("a client that is killed under traffic has everything freed, and the o
   const auto descriptors = [&] { return shell("ls /proc/" + std::to_string(daemon.pid()) + "/fd | wc -l").text; };
   const std::string objects_before = objects(), descriptors_before = descriptors();
   for (int round = 0; round < 5; round++) {
-    const uint64_t frames = daemon.count("/workers/0/frames_received");
+    const uint64_t frames = daemon.total("frames_received");
     const Child victim([&] {
       Link link(daemon);
       ibv_create_comp_channel(link.target.context);
@@ -185,7 +185,7 @@ TEST_CASE("a client that is killed under traffic has everything freed, and the o
       }
       return false;
     });
-    REQUIRE(eventually([&] { return daemon.count("/workers/0/frames_received") > frames + 1000; }));
+    REQUIRE(eventually([&] { return daemon.total("frames_received") > frames + 1000; }));
   }
   CHECK(eventually([&] { return objects() == objects_before && descriptors() == descriptors_before; }));
   CHECK(survivor.a.run(IBV_WR_RDMA_WRITE, {survivor.local.all()}, survivor.remote.all()) == IBV_WC_SUCCESS);

@@ -87,7 +87,7 @@ TEST_CASE("a message of 2 GiB arrives whole, and one byte more is refused") {
   CHECK(link.a.run(IBV_WR_RDMA_WRITE, {source.all(), source.sge(0, 1)}, target.all()) == IBV_WC_LOC_LEN_ERR);
 }
 
-TEST_CASE("QPs on two workers share a CQ, and frames are handed over without loss") {
+TEST_CASE("QPs on two workers share a CQ, and frames cross between them without loss") {
   const std::optional<std::string> cores = need_two_cores();
   if (!cores) return;
   const Daemon daemon(*cores + GENERATE(" --idle sleep", " --idle poll"));
@@ -100,6 +100,7 @@ TEST_CASE("QPs on two workers share a CQ, and frames are handed over without los
   shared.qp_type = IBV_QPT_RC;
   std::vector<Qp> senders;
   for (size_t i = 0; i < kQps; i++) senders.emplace_back(ibv_create_qp(one.pd, &shared));
+  other.add_qp();  // so that each connection has its ends on different workers
   // With no timeout there are no probes, which a worker that is merely slow can set off.
   for (const Qp& sender : senders) connect(sender, other.add_qp(), {IBV_MTU_4096, 0, 0});
   for (size_t i = 0; i < kQps * kMessages; i++) {
@@ -113,8 +114,9 @@ TEST_CASE("QPs on two workers share a CQ, and frames are handed over without los
   for (const Qp& sender : senders) CHECK(completed[sender.qp->qp_num] == kMessages);
   CHECK_SAME(target.bytes, source.bytes);
   for (const std::string worker : {"/workers/0/", "/workers/1/"}) {
-    CHECK(daemon.count(worker + "qps") == kQps);
-    CHECK(daemon.count(worker + "frames_handed_off") > 0);
+    CHECK(daemon.count(worker + "qps") >= kQps);
+    CHECK(daemon.count(worker + "frames_steered") > 0);
+    CHECK(daemon.count(worker + "frames_handed_off") == 0);
     CHECK(daemon.count(worker + "recoveries") == 0);
   }
   CHECK(shell("grep -l '^Name:.worker' /proc/" + std::to_string(daemon.pid()) +

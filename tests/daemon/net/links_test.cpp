@@ -106,6 +106,24 @@ TEST_CASE("two workers share a link with one queue, or with two") {
   for (const std::string worker : {"0", "1"}) CHECK(one.daemon.count("/workers/" + worker + "/frames_sent") > 0);
 }
 
+TEST_CASE("af_packet and the shared link bring each frame to the worker that owns its QP") {
+  if (!can_make_hosts()) return;
+  const std::string kind = GENERATE("af_packet", "shared_link");
+  CAPTURE(kind);
+  Cable cable;
+  cable.start(1, kind, "--workers 3");
+  cable.start(2, kind, "--workers 2");
+  End one(cable.one), two(cable.two);
+  for (int i = 0; i < 3; i++) {
+    Flow(one, cable.address(1), two, cable.address(2)).exercise();
+    Flow(one, cable.address(1, true), two, cable.address(2, true)).exercise();
+  }
+  for (const std::string worker : {"0", "1", "2"})
+    CHECK(one.daemon.count("/workers/" + worker + "/frames_received") > 0);
+  CHECK(one.daemon.total("frames_handed_off") == 0);
+  CHECK(two.daemon.total("frames_handed_off") == 0);
+}
+
 TEST_CASE("stock programs connect and multicast between hosts") {
   if (!can_make_hosts()) return;
   const std::string kind = GENERATE("af_xdp", "af_packet", "dpdk", "shared_link");
