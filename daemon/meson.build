@@ -2,8 +2,8 @@
 core_dependencies = [ipc_dep, boost, fmt, dependency('libisal'), dependency('libsodium')]
 core_library = static_library('core',
   'keys/binding.cpp', 'keys/explain.cpp', 'keys/key_source.cpp', 'keys/registration.cpp', 'keys/table.cpp',
-  'memory/address_space.cpp', 'memory/backing.cpp', 'memory/copy.cpp', 'memory/process_memory.cpp',
-  'memory/protection.cpp',
+  'memory/address_space.cpp', 'memory/backing.cpp', 'memory/copy.cpp', 'memory/file_mapping.cpp',
+  'memory/protection.cpp', 'memory/scatter_rings.cpp', 'memory/transfer.cpp',
   'transport/congestion.cpp', 'transport/requester/small_requests.cpp', 'transport/copy_batch.cpp',
   'transport/requester/completer.cpp', 'transport/queues/completions.cpp', 'transport/datagram.cpp',
   'transport/key_access.cpp',

@@ -37,6 +37,7 @@ class Connection {
   // Has `step` run after every reply, before any thread can send the next request. Set it before sharing this.
   void after_each_reply(std::function<void()> step) { after_reply_ = std::move(step); }
 
+  int fd() const { return socket_.get(); }
   bool daemon_gone() const;
   // The daemon then frees all that this connection owns, and closes its end.
   void hang_up() const;

@@ -11,13 +11,14 @@
 #include "ipc/bounds.h"
 #include "ipc/faults.h"
 #include "ipc/quotas.h"
+#include "ipc/region_state.h"
 #include "ipc/rings.h"
 
 namespace roced::ipc {
 
 // Raise this with any change to a layout in this folder. Hello and the form of an error reply never change,
 // so that any two versions can tell each other apart.
-constexpr uint32_t kProtocolVersion = 4;
+constexpr uint32_t kProtocolVersion = 5;
 constexpr size_t kMaxMessageBytes = 65536;
 
 enum class Type : uint32_t {
@@ -64,6 +65,7 @@ enum class Type : uint32_t {
   kSampleQps,
   kStartCapture,
   kStopCapture,
+  kAddPiece,
 };
 
 // The connection manager's requests have this type and those above it.
@@ -115,13 +117,13 @@ struct Block {
 };
 
 struct Opened {
-  Block doorbells, freed_ranges;
+  Block doorbells, freed_ranges, scatter_rings;
 };
 
-// Sends: the client's /proc/self/mem if has_memory, its arena if has_arena, its /proc/self/maps if has_maps.
+// Sends: the client's /proc/self/mem if has_memory, and its /proc/self/maps if has_maps.
 // Receives: the ring file, the asynchronous event socket, and one eventfd for each worker.
 struct Open : Request<Type::kOpen, Opened> {
-  uint32_t device, has_memory, has_arena, has_maps = 0;
+  uint32_t device, has_memory, has_maps;
   uint64_t guard_page = 0;  // writable, at a random address, and not inherited by children; or 0
 };
 
@@ -144,27 +146,41 @@ using DestroyQp = Destroy<Type::kDestroyQp>;
 using DestroySrq = Destroy<Type::kDestroySrq>;
 using DestroyAddress = Destroy<Type::kDestroyAddress>;
 
-// A stretch of a region. With extent_length 0 it is reached by copying; otherwise it lies `offset` bytes into
-// that extent of the arena.
-struct Piece {
-  uint64_t length, extent_start, extent_length, offset;
+enum class PieceKind : uint32_t {
+  kMoved,      // private pages that the library has moved to its memfd, and may move back
+  kAllocated,  // from roced_alloc
+  kSharedFile,
 };
 
-constexpr uint32_t kMaxPieces = 32;
+// Sends a file in memory, for the daemon to map as a stretch of the next region. Answers 0 if it will copy instead.
+struct AddPiece : Request<Type::kAddPiece, Handle> {
+  uint32_t first;  // of that region's pieces, which come in order
+  PieceKind kind;
+  uint64_t start, length;                // in the region
+  uint64_t extent_start, extent_length;  // what to map of the file; other regions may name the same
+  uint64_t offset;                       // in the extent
+  uint64_t device, inode;                // of the file
+};
 
+// Whatever no piece covers is copied.
 struct Range {
-  uint64_t address, iova;
-  uint32_t piece_count;
-  uint32_t aliased;  // a piece that is copied may also be mapped for another region
-  std::array<Piece, kMaxPieces> pieces;
+  uint64_t address, iova, length;
+  uint32_t has_pieces;
+  uint32_t copies_shared_memory;  // what is copied may also be mapped, by this client or another
+  CopyReason reason;
 };
 
-struct Register : Request<Type::kRegister, Handle> {  // answers with the key
+struct Registered {
+  uint32_t key;
+  Block state;  // a RegionState, unless it is on demand. It is not reused before the next region is freed or changed.
+};
+
+struct Register : Request<Type::kRegister, Registered> {
   uint32_t pd, access;
   Range range;
 };
 
-struct Reregister : Request<Type::kReregister, Done> {
+struct Reregister : Request<Type::kReregister, Registered> {
   uint32_t handle, pd, access, has_range;
   Range range;
 };

@@ -4,6 +4,7 @@
 // A consumer therefore polls the entry itself, and one cache line crosses cores instead of two.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 namespace roced::ipc {
@@ -55,6 +56,15 @@ struct DatagramOperands {
   uint32_t qkey;
 };
 
+// Flags beside ibv_send_flags. The library has copied the message, because the daemon would need a system call for it.
+constexpr uint8_t kStagedInWqe = 0x40;  // to SendWqe::bytes
+constexpr uint8_t kStaged = 0x80;       // to the QP's staging memory
+
+struct StagedOperands {
+  DatagramOperands datagram;
+  uint32_t offset;
+};
+
 // Followed in its slot by `count` SGEs, or by `count` bytes with IBV_SEND_INLINE.
 struct SendWqe {
   uint32_t sequence;
@@ -73,6 +83,8 @@ struct SendWqe {
     BindOperands bind;
     FastRegisterOperands fast;
     DatagramOperands datagram;
+    StagedOperands staged;
+    std::array<uint8_t, 16> bytes;
   };
 };
 static_assert(sizeof(SendWqe) + sizeof(Sge) == 64, "the common request fills one cache line");

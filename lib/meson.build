@@ -24,10 +24,16 @@ foreach name, system : {'libibverbs': system_verbs, 'librdmacm': system_cm}
   front_link_depends += {name: [versions, stub, link]}
 endforeach
 
-sharing_dep = declare_dependency(dependencies: [ipc_dep, boost],
-  link_with: static_library('sharing',
-    'memory/arena.cpp', 'memory/fork_snapshot.cpp', 'memory/page_ledger.cpp', 'memory/process_maps.cpp',
-    'memory/sharing.cpp', 'memory/write_guard.cpp',
+# These run before any sanitizer has started, and in programs that have none.
+memory_hooks = static_library('memory-hooks', 'memory/hooks.cpp',
+  include_directories: root, cpp_args: ['-fno-exceptions', '-U_FORTIFY_SOURCE', '-fno-sanitize=all', '-fno-lto'],
+  gnu_symbol_visibility: 'hidden',
+)
+memory_dep = declare_dependency(dependencies: [ipc_dep, boost, dependency('dl')],
+  link_with: static_library('memory',
+    'memory/arena.cpp', 'memory/device_link.cpp', 'memory/fork_snapshot.cpp', 'memory/move_checks.cpp',
+    'memory/moved_pages.cpp', 'memory/own_process.cpp', 'memory/page_ledger.cpp', 'memory/process_maps.cpp',
+    'memory/region_memory.cpp', 'memory/shared_files.cpp', 'memory/write_guard.cpp',
     dependencies: [ipc_dep, boost], gnu_symbol_visibility: 'hidden',
   ),
 )
@@ -37,12 +43,12 @@ verbs_library = shared_library('ibverbs',
   'verbs/addresses.cpp', 'datapath/builder.cpp', 'objects/context.cpp', 'verbs/cq.cpp', 'verbs/devices.cpp',
   'verbs/domains.cpp', 'verbs/events.cpp', 'extensions/extensions.cpp',
   'system/forward.cpp', 'datapath/daemon_gone.cpp', 'datapath/poll.cpp', 'extensions/pool.cpp', 'verbs/port.cpp',
-  'datapath/post.cpp', 'verbs/qp.cpp', 'verbs/queries.cpp',
+  'datapath/post.cpp', 'datapath/staging.cpp', 'verbs/qp.cpp', 'verbs/queries.cpp',
   'verbs/regions.cpp', 'verbs/srq.cpp',
   'verbs/newer.cpp', 'verbs/unsupported.cpp',
   soversion: '1',
   include_directories: public_headers,
-  dependencies: [sharing_dep, dependency('dl')],
+  dependencies: memory_dep, link_whole: memory_hooks,
   gnu_symbol_visibility: 'hidden',
   link_args: front_link_args['libibverbs'], link_depends: front_link_depends['libibverbs'],
   build_rpath: '$ORIGIN', install_rpath: '$ORIGIN',

@@ -2,38 +2,45 @@
 
 #include <map>
 #include <memory>
+#include <tuple>
 #include <vector>
 
 #include "daemon/memory/backing.h"
 #include "daemon/memory/client_process.h"
 #include "ipc/messages.h"
 #include "ipc/quotas.h"
-#include "ipc/support/mapping.h"
 
 namespace roced::memory {
 
 // A region's backing, with the mappings that it points into.
 struct Attachment {
+  // Why whatever is not mapped is copied.
+  ipc::CopyReason copy_reason() const;
+
   Backing backing;
-  std::vector<std::shared_ptr<const ipc::Mapping>> extents;
-  std::optional<Aliasing> aliasing;
+  std::vector<std::shared_ptr<const FileMapping>> files;
+  std::optional<AtomicLocks::Alias> process_alias, shared_alias;
+  const ipc::RegionState* state = nullptr;
+  ipc::CopyReason first_reason = ipc::CopyReason::kNone;
+  ipc::PieceKind mapped_kind{};  // of the last piece that is mapped
 };
 
 // What a client passes when it opens a device. Any may be empty.
 struct ClientFiles {
-  ipc::Fd memory, arena, maps;
+  ipc::Fd memory, maps;
   pid_t pid = 0;
-  uint64_t guard_page = 0;  // see ProcessMemory
+  bool may_use_pid = false;
+  uint64_t guard_page = 0;  // see ProcessAccess
   std::shared_ptr<ClientUser> user = nullptr;
 };
 
 // One client's memory as the daemon reaches it. For the control thread; it must outlive its attachments.
 class AddressSpace {
  public:
-  // What all clients together have mapped.
+  // Of all clients together.
   struct Usage {
-    size_t extents = 0;
-    uint64_t bytes = 0;
+    uint64_t bytes = 0;  // mapped
+    std::map<pid_t, std::weak_ptr<AtomicLocks>> locks;
   };
 
   // Throws ipc::Error if a descriptor is not what it should be.
@@ -41,21 +48,28 @@ class AddressSpace {
   AddressSpace(const AddressSpace&) = delete;
   AddressSpace& operator=(const AddressSpace&) = delete;
 
-  // Throws ipc::Error, with ENOMEM if the client would have more than `most_bytes` mapped. A piece that meets any
-  // other limit is copied instead.
-  std::unique_ptr<Attachment> attach(const ipc::Range& range, bool on_demand = false);
+  // Maps a piece for the next `attach`. Returns false if it must be copied instead. Throws ipc::Error, with ENOMEM if
+  // the client would have more than `most_bytes` of the library's own memory mapped.
+  bool add_piece(const ipc::AddPiece& piece, int fd);
+  // `state` is null for an on-demand range, and otherwise outlives the attachment. Throws ipc::Error.
+  std::unique_ptr<Attachment> attach(const ipc::Range& range, ipc::RegionState* state);
 
   const std::shared_ptr<ClientProcess>& process() const { return process_; }
 
  private:
-  std::shared_ptr<const ipc::Mapping> map_extent(uint64_t start, uint64_t length);
+  using Extent = std::tuple<dev_t, ino_t, uint64_t, uint64_t>;  // a file, a start and a length
+
+  struct MappedPiece : ipc::AddPiece {
+    std::shared_ptr<const FileMapping> file;
+  };
+
+  std::shared_ptr<const FileMapping> map_extent(const Extent& extent, const ipc::AddPiece& piece, int fd);
 
   std::shared_ptr<ClientProcess> process_;
-  ipc::Fd arena_;
-  uint64_t arena_bytes_ = 0, most_bytes_;
-  Usage own_;
+  uint64_t most_bytes_, mapped_bytes_ = 0;
   Usage& total_;
-  std::map<std::pair<uint64_t, uint64_t>, std::weak_ptr<const ipc::Mapping>> extents_;
+  std::multimap<Extent, std::weak_ptr<const FileMapping>> extents_;  // all but the last of a kind are broken
+  std::vector<MappedPiece> pieces_;
 };
 
 }  // namespace roced::memory

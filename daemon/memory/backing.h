@@ -2,12 +2,14 @@
 
 #include <atomic>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <vector>
 
+#include "daemon/memory/atomic_locks.h"
 #include "daemon/memory/copy.h"
-#include "daemon/memory/process_memory.h"
+#include "daemon/memory/file_mapping.h"
+#include "daemon/memory/transfer.h"
+#include "ipc/region_state.h"
 
 namespace roced::memory {
 
@@ -26,92 +28,111 @@ struct AtomicOperation {
   }
 };
 
-// Atomics on the copied path take a lock, and those on mapped memory need none, unless some word can be reached both
-// ways. While one of these exists, they take the lock too. Let a ticket pass between making one and such a region.
-class Aliasing {
- public:
-  Aliasing() { count++; }
-  Aliasing(const Aliasing&) = delete;
-  Aliasing& operator=(const Aliasing&) = delete;
-  ~Aliasing() { count--; }
-
-  static bool exists() { return count.load(std::memory_order_acquire) != 0; }
-
- private:
-  static inline std::atomic<uint32_t> count = 0;
-};
-
-// The bytes behind a region, addressed by offset. It checks nothing: callers come with a grant from the key table.
-// An access fails only on the copied path, when the client has unmapped the memory or exited.
+// The bytes behind a region, addressed by offset. It checks no key: callers come with a grant from the key table.
+// An access fails when the client has unmapped the memory, truncated its file, or exited.
 class Backing {
  public:
+  // How system calls reach a region's memory.
+  struct Owner {
+    ProcessAccess process{};
+    ipc::RegionState* state = nullptr;  // with none, the region follows addresses
+    uint64_t address = 0;               // of the region
+    bool may_be_shared = false;         // what is copied may be another process's memory too
+  };
+
+  // A stretch that is reached in one way. It has `host`, or `owner`, or for the moment both; with neither it is gone.
+  struct Part {
+    uint8_t* host;
+    const Owner* owner;
+    uint64_t address;  // in the client
+    size_t bytes;
+  };
+
   void reserve(size_t segments) { segments_.reserve(segments); }
   void clear();
-  // Memory that the daemon has mapped.
+  // Due before any of the next four that needs system calls.
+  void set_owner(const Owner& owner) { owner_ = owner; }
+  // Memory that is the client's alone, and that the daemon has mapped for good.
   void append_mapped(uint8_t* host, uint64_t length);
+  // The same for as long as the owner's state says so; after that it is at `address`.
+  void append_moved(uint8_t* host, uint64_t address, uint64_t length);
+  // Part of a file, which other processes may have too.
+  void append_file(const FileMapping& file, uint64_t offset, uint64_t length);
   // Memory reached by system calls.
-  void append_copied(const ProcessMemory& process, uint64_t address, uint64_t length);
+  void append_copied(uint64_t address, uint64_t length);
   // Part of another backing, which must outlive its use here.
   void append_part(const Backing& whole, uint64_t offset, uint64_t length);
 
   uint64_t length() const { return segments_.empty() ? 0 : segments_.back().end; }
   uint64_t mapped_bytes() const;
 
-  // The daemon's address for a range that lies wholly in the longest mapped segment, or null.
+  // The daemon's address for a range that lies wholly in one mapped segment, or null. After using it, ask is_intact.
   uint8_t* mapped_at(uint64_t offset, uint64_t length) const {
-    return offset >= main_.start && offset + length <= main_.end ? main_.host + (offset - main_.start) : nullptr;
+    if (offset >= main_.start && offset + length <= main_.end) [[likely]]
+      return main_.is_mapped() ? main_.host + (offset - main_.start) : nullptr;
+    return segments_.size() > 1 ? mapped_elsewhere(offset, length) : nullptr;
   }
+  // False if what was read or written through a mapping may not have reached the client's pages.
+  bool is_intact() const {
+    return FileMapping::broken_count.load(std::memory_order_acquire) == 0 || !has_broken_file();
+  }
+  // The longest part that starts at `offset`, up to `most` bytes.
+  Part part_at(uint64_t offset, size_t most) const;
+  // How far into an aligned word of the client's the byte at `offset` lies.
+  size_t offset_in_word(uint64_t offset) const;
+
+  // Whether bytes that the library copied out of the region, or will copy into it, may stand for the region's own.
+  bool allows_library_copies() const { return library_copies_.load(std::memory_order_acquire); }
+  void allow_library_copies(bool allowed) { library_copies_ = allowed; }
 
   bool read(uint64_t offset, uint8_t* out, size_t length) const {
     const uint8_t* host = mapped_at(offset, length);
-    if (host == nullptr) return read_segments(offset, out, length);
+    if (host == nullptr) return read_parts(offset, out, length);
     copy(out, host, length);
-    return true;
-  }
-
-  bool write(uint64_t offset, const uint8_t* in, size_t length) const {
-    uint8_t* host = mapped_at(offset, length);
-    if (host == nullptr) return write_segments(offset, in, length);
-    copy(host, in, length);
-    return true;
-  }
-
-  // The byte becomes visible after all that were written before it.
-  bool write_byte_last(uint64_t offset, uint8_t byte) const {
-    uint8_t* host = mapped_at(offset, 1);
-    if (host == nullptr) return write_byte_after_others(offset, byte);
-    std::atomic_ref(*host).store(byte, std::memory_order_release);
-    return true;
+    return is_intact();
   }
 
   // Changes eight bytes, atomically with respect to every worker, and returns their value before.
   std::optional<uint64_t> apply(uint64_t offset, const AtomicOperation& operation) const {
-    uint8_t* host = mapped_at(offset, sizeof(uint64_t));
-    if (host == nullptr || reinterpret_cast<uintptr_t>(host) % sizeof(uint64_t) != 0 || Aliasing::exists())
-      return apply_in_segments(offset, operation);
-    return operation.change(*reinterpret_cast<uint64_t*>(host));
+    const bool in_main = offset >= main_.start && offset + kWordBytes <= main_.end;
+    uint8_t* host = in_main && main_.is_mapped() ? main_.host + (offset - main_.start) : nullptr;
+    if (host == nullptr || reinterpret_cast<uintptr_t>(host) % kWordBytes != 0 || main_.has_aliases())
+      return apply_with_locks(offset, operation);
+    const uint64_t before = operation.change(*reinterpret_cast<uint64_t*>(host));
+    return is_intact() ? std::optional(before) : std::nullopt;
   }
 
  private:
+  static inline const std::atomic<uint32_t> kAlwaysMapped = 0;
+
   struct Segment {
-    uint64_t start, end;  // offsets in this backing
-    uint8_t* host;        // if mapped
-    const Backing* whole;
-    uint64_t position;  // the offset in `whole`, or else the client's address
-    ProcessMemory process{};
+    enum Kind : uint8_t { kMapped, kMoved, kFile, kCopied, kPart };
+
+    bool is_mapped() const { return unmapped->load(std::memory_order_acquire) == 0; }
+    bool has_aliases() const { return locks != nullptr && locks->has_aliases(); }
+
+    uint64_t start = 0, end = 0;  // offsets in this backing
+    uint8_t* host = nullptr;
+    const std::atomic<uint32_t>* unmapped = &kAlwaysMapped;  // not zero once `host` alone will not do
+    AtomicLocks* locks = nullptr;                            // of `host`
+    const Backing* whole = nullptr;
+    uint64_t position = 0;  // the offset in `whole`, or else the client's address
+    Kind kind = kMapped;
   };
 
   void append(Segment segment, uint64_t length);
+  AtomicLocks* process_locks() const;
   const Segment& segment_at(uint64_t offset) const;
-  template <class Move>
-  bool for_each_part(uint64_t offset, size_t length, Move move) const;
-  bool read_segments(uint64_t offset, uint8_t* out, size_t length) const;
-  bool write_segments(uint64_t offset, const uint8_t* in, size_t length) const;
-  bool write_byte_after_others(uint64_t offset, uint8_t byte) const;
-  [[gnu::noinline]] std::optional<uint64_t> apply_in_segments(uint64_t offset, const AtomicOperation& operation) const;
+  uint8_t* mapped_elsewhere(uint64_t offset, uint64_t length) const;
+  bool has_broken_file() const;
+  bool read_parts(uint64_t offset, uint8_t* out, size_t length) const;
+  bool write_word(uint64_t offset, uint64_t word) const;
+  [[gnu::noinline]] std::optional<uint64_t> apply_with_locks(uint64_t offset, const AtomicOperation& operation) const;
 
-  Segment main_{};
+  Segment main_{};  // the longest that is mapped
+  std::atomic<bool> library_copies_ = false;
   std::vector<Segment> segments_;
+  Owner owner_;
 };
 
 }  // namespace roced::memory

@@ -5,6 +5,8 @@
 #include <memory>
 #include <mutex>
 
+#include "daemon/memory/atomic_locks.h"
+#include "daemon/memory/scatter_rings.h"
 #include "ipc/support/fd.h"
 
 namespace roced::memory {
@@ -45,6 +47,9 @@ class ClientProcess : public std::enable_shared_from_this<ClientProcess> {
   std::atomic<pid_t> pid = 0;  // if set, it is tried before the descriptor
   uint64_t guard_page = 0;
   std::shared_ptr<ClientUser> user;  // or null
+  // For its private memory; shared with the process's other contexts.
+  std::shared_ptr<AtomicLocks> atomic_locks = std::make_shared<AtomicLocks>();
+  ScatterRings scatter_rings{*this};
 
  private:
   void stop_transfers() {

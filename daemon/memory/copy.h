@@ -1,27 +1,70 @@
 // Copying a packet's payload.
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <initializer_list>
 
 namespace roced::memory {
 
 constexpr size_t kLeastBulkCopy = 1024;
+constexpr size_t kWordBytes = sizeof(uint64_t);
 // The fastest way that this processor has to copy that many bytes or more.
 extern void (*const copy_bulk)(uint8_t* to, const uint8_t* from, size_t bytes);
 
-// As memcpy, but a few bytes are not worth a call.
+// As memcpy, but a few bytes are not worth a call. If `to` and `bytes` are multiples of a word, no word is split
+// between two stores.
 inline void copy(uint8_t* to, const uint8_t* from, size_t bytes) {
-  if (bytes - 4 <= 12) {
-    const size_t middle = bytes / 8 * 4;  // 0, 4 or 8: with the two ends, these four words cover 4 to 16 bytes
-    for (const size_t at : {size_t{0}, middle, bytes - 4 - middle, bytes - 4}) std::memcpy(to + at, from + at, 4);
+  if (bytes - kWordBytes <= kWordBytes) {
+    std::memcpy(to, from, kWordBytes);
+    std::memcpy(to + bytes - kWordBytes, from + bytes - kWordBytes, kWordBytes);
   } else if (bytes < kLeastBulkCopy) {
     std::memcpy(to, from, bytes);
   } else {
     copy_bulk(to, from, bytes);
   }
+}
+
+// Cuts a write into parts that can each be copied without tearing an aligned word of 4 or 8 bytes, and calls
+// part(offset, bytes) for them in order. With `last_word_alone`, the last whole word is a part of its own.
+template <class Part>
+void split_at_words(uint64_t address, size_t bytes, bool last_word_alone, Part part) {
+  size_t done = 0;
+  const auto take = [&](size_t length) {
+    if (length == 0) return;
+    part(done, length);
+    done += length;
+  };
+  const auto rest = [&] { return bytes - done; };
+  take(std::min<size_t>(-address % 4, bytes));
+  if ((address + done) % kWordBytes != 0 && rest() >= 4) take(4);
+  const size_t words = rest() / kWordBytes * kWordBytes;
+  if (last_word_alone && words > kWordBytes) take(words - kWordBytes);
+  take(rest() / kWordBytes * kWordBytes);
+  take(rest() / 4 * 4);
+  take(rest());
+}
+
+template <class Word>
+void store_in_order(uint8_t* to, const uint8_t* from) {
+  Word word;
+  std::memcpy(&word, from, sizeof word);
+  std::atomic_ref(*reinterpret_cast<Word*>(to)).store(word, std::memory_order_release);
+}
+
+void place_unaligned(uint8_t* to, const uint8_t* from, size_t bytes);
+
+// Copies into memory that a program may be watching. Each aligned word of 4 or 8 bytes lands whole. With `last`, the
+// last word lands once, after all the others.
+inline void place(uint8_t* to, const uint8_t* from, size_t bytes, bool last) {
+  if ((reinterpret_cast<uintptr_t>(to) | bytes) % kWordBytes != 0 || bytes == 0)
+    return place_unaligned(to, from, bytes);
+  if (!last) return copy(to, from, bytes);
+  const size_t body = bytes - kWordBytes;
+  if (body != 0) copy(to, from, body);
+  store_in_order<uint64_t>(to + body, from + body);
 }
 
 }  // namespace roced::memory

@@ -12,19 +12,21 @@
 
 namespace roced::memory {
 
-bool is_accessible(int maps_fd, uint64_t start, uint64_t end, bool writing) {
+bool AccessibleRange::covers(int maps_fd, uint64_t start, uint64_t end, bool writing) {
+  if (start >= start_ && end <= end_) return true;
   while (start < end) {
     ipc::MapQuery query{};
     query.query_flags = writing ? PROT_WRITE : PROT_READ;
     query.address = start;
-    if (!query.run(maps_fd)) return errno == ENOTTY && is_accessible_by_text(maps_fd, start, end, writing);
-    start = query.end;
+    if (!query.run(maps_fd)) return errno == ENOTTY && covers_by_text(maps_fd, start, end, writing);
+    start_ = query.start;
+    start = end_ = query.end;
   }
   return true;
 }
 
 // A line begins "start-end rwxp", and is shorter than the buffer.
-bool is_accessible_by_text(int maps_fd, uint64_t start, uint64_t end, bool writing) {
+bool AccessibleRange::covers_by_text(int maps_fd, uint64_t start, uint64_t end, bool writing) {
   std::array<char, 8192> buffer;
   for (off_t position = 0; start < end;) {
     const ssize_t size = pread(maps_fd, buffer.data(), buffer.size(), position);
@@ -38,10 +40,17 @@ bool is_accessible_by_text(int maps_fd, uint64_t start, uint64_t end, bool writi
       const char* space = dash == last ? last : std::from_chars(dash + 1, last, to, 16).ptr;
       if (to <= start) continue;
       if (from > start || last - space < 3 || space[writing ? 2 : 1] == '-') return false;
-      start = to;
+      start_ = from;
+      start = end_ = to;
     }
   }
   return true;
+}
+
+bool may_be_shared(int maps_fd, uint64_t address) {
+  ipc::MapQuery query{};
+  query.address = address;
+  return !query.run(maps_fd) || (query.flags & ipc::MapQuery::kShared) != 0;
 }
 
 }  // namespace roced::memory

@@ -6,9 +6,19 @@
 
 namespace roced::memory {
 
-// Whether the process whose /proc/PID/maps this is may itself read, or write, the whole range. Allocates nothing.
-bool is_accessible(int maps_fd, uint64_t start, uint64_t end, bool writing);
-// The same from the file's text, which is far slower, and all that kernels before 6.11 offer.
-bool is_accessible_by_text(int maps_fd, uint64_t start, uint64_t end, bool writing);
+// Asks a /proc/PID/maps whether that process may itself read, or write, a range. It remembers the last mappings that
+// it found, so one of these must serve only one transfer. Allocates nothing.
+class AccessibleRange {
+ public:
+  bool covers(int maps_fd, uint64_t start, uint64_t end, bool writing);
+  // The same from the file's text, which is far slower, and all that kernels before 6.11 offer.
+  bool covers_by_text(int maps_fd, uint64_t start, uint64_t end, bool writing);
+
+ private:
+  uint64_t start_ = 0, end_ = 0;
+};
+
+// False only if the address is known to be in private memory.
+bool may_be_shared(int maps_fd, uint64_t address);
 
 }  // namespace roced::memory

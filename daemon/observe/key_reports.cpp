@@ -29,6 +29,46 @@ Json number_of_qp(const control::DeviceContext& context, keys::QpId id) {
   return nullptr;
 }
 
+std::string_view text_of(ipc::CopyReason reason) {
+  using enum ipc::CopyReason;
+  switch (reason) {
+    case kAskedFor: return "ROCED_MEMORY is copy";
+    case kOnDemand: return "it is on demand";
+    case kPartialPage: return "it has only part of a page";
+    case kNotAnonymous: return "it is in a file that is private or not in memory, or it is read-only";
+    case kNoDescriptor: return "it is shared, and the program has no descriptor for it";
+    case kStack: return "it holds a stack";
+    case kThreads: return "the program has threads";
+    case kForked: return "the program has forked";
+    case kAdvice: return "the program has locked, advised or remapped its memory";
+    case kPins: return "the program uses io_uring, userfaultfd or a device, or has many descriptors";
+    case kUnwatched: return "the library cannot see libc's calls; start the program with `roce run`";
+    case kTooLarge: return "it is too large to move quickly";
+    case kLargeProcess: return "it is small beside the rest of the program";
+    case kLockLimit: return "it does not fit the limit on locked memory (ulimit -l)";
+    case kAlreadyCopied: return "another region already copies it";
+    case kNone:
+    case kMappingLimit:
+    case kCount: break;
+  }
+  return "a limit on mappings or shared memory was reached";
+}
+
+std::string_view text_of(ipc::PieceKind kind) {
+  return kind == ipc::PieceKind::kMoved       ? "its private pages were moved"
+         : kind == ipc::PieceKind::kAllocated ? "it is from roced_alloc"
+                                              : "it is a shared file";
+}
+
+void describe_path(const memory::Attachment& memory, Json& key) {
+  const uint64_t mapped = memory.backing.mapped_bytes(), length = memory.backing.length();
+  key["mapped_bytes"] = mapped;
+  key["path"] = mapped == length ? "mapped" : mapped == 0 ? "copied" : "mixed";
+  key["path_reason"] = length == 0        ? "it is empty"
+                       : mapped == length ? text_of(memory.mapped_kind)
+                                          : text_of(memory.copy_reason());
+}
+
 Json describe_key(const keys::Table& table, const OwnedKey& owned) {
   const control::DeviceContext& context = *owned.client->context;
   const keys::Snapshot entry = table.snapshot(owned.holding->entry->index).value_or(keys::Snapshot{});
@@ -39,7 +79,7 @@ Json describe_key(const keys::Table& table, const OwnedKey& owned) {
   key["length"] = entry.span.length;
   key["rights"] = keys::rights_text(entry.span.rights);
   if (!is_window(entry.kind)) key["dependents"] = entry.pins;
-  if (owned.holding->memory) key["mapped_bytes"] = owned.holding->memory->backing.mapped_bytes();
+  if (owned.holding->memory) describe_path(*owned.holding->memory->attachment, key);
   if (entry.span.qp != keys::QpId::kNone) key["qp"] = number_of_qp(context, entry.span.qp);
   return key;
 }

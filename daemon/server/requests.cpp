@@ -34,6 +34,7 @@ class Call {
       case Type::kClose: return close();
       case Type::kAllocPd: return respond(context().serve(read<ipc::AllocPd>()));
       case Type::kDeallocPd: return respond(context().serve(read<ipc::DeallocPd>()));
+      case Type::kAddPiece: return respond(context().keys.serve(read<ipc::AddPiece>(), only_fd()));
       case Type::kRegister: return respond(context().keys.serve(read<ipc::Register>()));
       case Type::kReregister: return respond(context().keys.serve(read<ipc::Reregister>()));
       case Type::kAllocRegion: return respond(context().keys.serve(read<ipc::AllocRegion>()));
@@ -80,6 +81,11 @@ class Call {
   template <class Request>
   Request read() const {
     return ipc::body_as<Request>(request_);
+  }
+
+  int only_fd() const {
+    require(!request_.fds.empty(), EMFILE, "a descriptor did not reach the daemon");
+    return request_.fds.front().get();
   }
 
   template <class Request>
@@ -139,14 +145,16 @@ class Call {
       require(sent == 0 || taken < request_.fds.size(), EMFILE, "a descriptor did not reach the daemon");
       return sent != 0 ? std::move(request_.fds[taken++]) : ipc::Fd();
     };
-    memory::ClientFiles files{take_fd(request.has_memory), take_fd(request.has_arena), take_fd(request.has_maps)};
+    memory::ClientFiles files{take_fd(request.has_memory), take_fd(request.has_maps)};
     files.guard_page = request.guard_page;
     // A process id can come to name another process, which another user's client must have no way to reach.
-    if (client_.is_privileged()) files.pid = client_.peer.pid;
+    files.pid = client_.peer.pid;
+    files.may_use_pid = client_.is_privileged();
     if (!client_.is_privileged()) files.user = shared_.stalls.user(client_.peer.uid);
     client_.context =
         std::make_unique<DeviceContext>(shared_, opened, std::move(files), client_.is_privileged(), reply_.fds);
-    respond(ipc::Opened{client_.context->doorbells.place(), client_.context->rings.freed_ranges()});
+    respond(ipc::Opened{client_.context->doorbells.place(), client_.context->rings.freed_ranges(),
+                        client_.context->keys.scatter_rings()});
   }
 
   void close() {

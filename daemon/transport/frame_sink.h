@@ -42,6 +42,11 @@ struct FrameSink {
     }
     commit(draft.frame_bytes);
   }
+  // Takes back the frame just committed.
+  void retract() {
+    bytes -= lengths[--filled];
+    sealed_early &= ~(1U << filled);
+  }
   void append(std::span<const uint8_t> frame) {
     std::ranges::copy(frame, next());
     commit(frame.size());

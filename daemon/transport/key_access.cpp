@@ -1,9 +1,28 @@
 #include "daemon/transport/key_access.h"
 
+#include "daemon/memory/client_process.h"
+
 namespace roced::transport {
 namespace {
 
 using keys::Action;
+
+// A datagram of the largest size, with its network header.
+constexpr size_t kLargestScattered = ipc::ScatterRing::kLargestEntry + sizeof(wire::Ipv6);
+
+bool leave_for_poll(Context& context, QueuePair& qp, const memory::Backing& backing, uint64_t offset,
+                    std::span<const uint8_t> in) {
+  const memory::Backing::Part part = backing.part_at(offset, in.size());
+  if (part.host != nullptr || part.owner == nullptr || part.bytes != in.size()) return false;
+  const auto& [process, state, address, may_be_shared] = *part.owner;
+  if ((state->flags.load(std::memory_order_acquire) & ipc::RegionState::kNoLibraryCopies) != 0 ||
+      !process.client->scatter_rings.append(context.worker, part.address, in)) {
+    return false;
+  }
+  qp.scratch->scatter_rings = &process.client->scatter_rings;
+  qp.responder.used_scatter_ring = true;
+  return true;
+}
 
 keys::Access access_for(const LocalBuffer& buffer, Action action) {
   const uint32_t rights = keys::kLocalUse | (action == Action::kLocalWrite ? IBV_ACCESS_LOCAL_WRITE : 0);
@@ -79,16 +98,21 @@ void note_destinations(Context& context, const keys::Actor& actor, std::span<Loc
   }
 }
 
-bool gather(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers, uint32_t offset,
-            std::span<uint8_t> out) {
+bool gather(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset, std::span<uint8_t> out) {
+  const uint8_t* staged = qp.sends.staged_copy(work);
   const auto read = [&](LocalBuffer& /*buffer*/, const memory::Backing& backing, uint64_t at, size_t done, size_t bytes,
-                        size_t left) { return context.copy_batch.read(backing, at, out.subspan(done, bytes), left); };
-  return transfer<Action::kLocalRead>(context, qp, qp.actor, buffers, offset, out.size(), read);
+                        size_t left) {
+    if (staged == nullptr || !backing.allows_library_copies())
+      return context.copy_batch.read(backing, at, out.subspan(done, bytes), left);
+    memory::copy(&out[done], staged + offset + done, bytes);
+    return true;
+  };
+  return transfer<Action::kLocalRead>(context, qp, qp.actor, work.buffers(), offset, out.size(), read);
 }
 
 bool commit_part(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset, uint32_t bytes,
                  FrameSink& sink, const wire::Draft& draft) {
-  if (bytes < wire::kLeastCopiedPayload || work.is_inline() || work.wqe.count != 1) {
+  if (bytes < wire::kLeastCopiedPayload || work.is_inline() || work.wqe.count != 1 || work.is_staged()) {
     if (!read_message(context, qp, work, offset, {draft.payload, bytes})) return false;
     sink.commit(draft.frame_bytes);
     return true;
@@ -99,13 +123,25 @@ bool commit_part(Context& context, const QueuePair& qp, SendWork& work, uint32_t
   return transfer<Action::kLocalRead>(context, qp, qp.actor, work.buffers(), offset, bytes, read);
 }
 
-bool scatter(Context& context, const QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers,
-             uint32_t offset, std::span<const uint8_t> in, bool more) {
+bool scatter(Context& context, QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers, uint32_t offset,
+             std::span<const uint8_t> in, bool more) {
+  const bool small = !more && offset + in.size() <= kLargestScattered;
   const auto write = [&](LocalBuffer& buffer, const memory::Backing& backing, uint64_t at, size_t done, size_t bytes,
                          size_t left) {
-    return context.copy_batch.write(backing, at, in.subspan(done, bytes), buffer.generation, more && bytes < left);
+    const std::span part = in.subspan(done, bytes);
+    if (small && backing.allows_library_copies() && backing.mapped_at(at, bytes) == nullptr) {
+      context.copy_batch.flush(context);
+      if (buffer.generation == keys::Generation::kNever) return false;
+      if (leave_for_poll(context, qp, backing, at, part)) return true;
+    }
+    return context.copy_batch.write(context, backing, at, part,
+                                    {.qp = &qp, .message = &buffer.generation, .more = more && bytes < left});
   };
   return transfer<Action::kLocalWrite>(context, qp, actor, buffers, offset, in.size(), write);
+}
+
+void place_scattered(QueuePair& qp) {
+  if (std::exchange(qp.responder.used_scatter_ring, false)) qp.scratch->scatter_rings->place_waiting();
 }
 
 }  // namespace roced::transport

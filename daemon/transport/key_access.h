@@ -28,15 +28,14 @@ inline bool check_copied(Context& context, const QueuePair& qp, keys::Action act
   return copied;
 }
 
-// Where the daemon has the whole of a buffer mapped, if its key grants that use; or else null, with nothing recorded.
-[[gnu::always_inline]] inline uint8_t* mapped_bytes(const keys::Table& table, const keys::Actor& actor,
-                                                    LocalBuffer& buffer, uint32_t rights) {
+// The grant for the whole of a buffer, with nothing recorded if it is refused.
+[[gnu::always_inline]] inline keys::Grant check_buffer(const keys::Table& table, const keys::Actor& actor,
+                                                       LocalBuffer& buffer, uint32_t rights) {
   const ipc::Sge& sge = buffer.sge;
   const keys::Grant grant =
       table.check(actor, {keys::Key(sge.key), sge.address, sge.length, keys::kLocalUse | rights, buffer.generation});
-  if (!grant) return nullptr;
-  buffer.generation = grant.generation;
-  return grant.backing->mapped_at(grant.offset, sge.length);
+  if (grant) buffer.generation = grant.generation;
+  return grant;
 }
 
 // Commits a draft with its payload from granted memory. The last four arguments are as for CopyBatch::view.
@@ -44,7 +43,10 @@ inline bool commit_from(Context& context, FrameSink& sink, const wire::Draft& dr
                         uint64_t offset, uint32_t bytes, uint64_t granted) {
   if (const uint8_t* from = context.copy_batch.view(backing, offset, bytes, granted)) {
     sink.commit(draft, {from, bytes});
-    return true;
+    if (backing.is_intact()) [[likely]]
+      return true;
+    sink.retract();
+    return false;
   }
   if (!backing.read(offset, draft.payload, bytes)) return false;
   sink.commit(draft.frame_bytes);
@@ -57,16 +59,18 @@ bool check_sources(Context& context, const QueuePair& qp, std::span<LocalBuffer>
 void note_destinations(Context& context, const keys::Actor& actor, std::span<LocalBuffer> buffers);
 
 // Both move the bytes at `offset` in the message, which must lie within the buffers, and check each key they use.
-// `more` says that the message goes on in another packet.
-bool gather(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers, uint32_t offset,
-            std::span<uint8_t> out);
-bool scatter(Context& context, const QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers,
-             uint32_t offset, std::span<const uint8_t> in, bool more = false);
+// `more` says that the message goes on in another packet. Scattered bytes are in place by the time that the program
+// sees a later completion.
+bool gather(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset, std::span<uint8_t> out);
+bool scatter(Context& context, QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers, uint32_t offset,
+             std::span<const uint8_t> in, bool more = false);
+// For a QP that has gone quiet: places the bytes that it left for a poll, in case the program is not polling.
+void place_scattered(QueuePair& qp);
 
 // The bytes at `offset` of a message to send, whether inline or in buffers.
 inline bool read_message(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset,
                          std::span<uint8_t> out) {
-  if (!work.is_inline()) return gather(context, qp, work.buffers(), offset, out);
+  if (!work.is_inline()) return gather(context, qp, work, offset, out);
   std::memcpy(out.data(), work.inline_data() + offset, out.size());
   return true;
 }

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "daemon/memory/scatter_rings.h"
 #include "daemon/transport/address_book.h"
 #include "daemon/transport/attributes.h"
 #include "daemon/transport/congestion.h"
@@ -78,6 +79,8 @@ struct ResponderState {
   // The message that is arriving; the rest of it is in the scratch memory.
   wire::Operation open = wire::Operation::kUnknown;
   bool has_receive = false;
+  uint8_t carried = 0;             // bytes of a WRITE's word that its next packet completes
+  bool used_scatter_ring = false;  // since the QP was last idle
   uint32_t received = 0;
 
   std::optional<PendingFault> fault;  // takes effect once every earlier request is answered
@@ -127,6 +130,8 @@ struct Scratch {
   std::array<SavedRequest, ipc::kMaxReadsAndAtomics + 1> saved;  // the last requests, and room for the next
   // From here on, nothing matters between messages.
   keys::Access write;
+  std::array<uint8_t, memory::kWordBytes> carried;
+  memory::ScatterRings* scatter_rings;
   ReceiveWork receive;
   std::array<LocalBuffer, ipc::kMaxSges> receive_buffers;
 };

@@ -28,6 +28,13 @@ std::optional<bool> is_blocked(pid_t thread) {
   return name_end != nullptr && (name_end[2] == 'S' || name_end[2] == 'D');
 }
 
+transport::Time processor_time(pthread_t thread) {
+  clockid_t clock{};
+  timespec time{};
+  if (pthread_getcpuclockid(thread, &clock) == 0) clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 }  // namespace
 
 // One thread's time under the loop, and all that the thread may touch once it has been abandoned.
@@ -44,7 +51,7 @@ struct RestartableThread::ThreadState {
 
   // A transfer that is not of the copy batch's bytes goes through the second, since a frame's buffer is soon reused.
   alignas(64) std::array<uint8_t, transport::CopyBatch::kBytes> copy_batch;
-  alignas(64) std::array<uint8_t, wire::kMaxPayload> bounce;
+  alignas(64) std::array<uint8_t, memory::Transfer::kMaxBytes> bounce;
 };
 
 RestartableThread::RestartableThread(Setup setup, transport::Context& context, std::function<void()> loop)
@@ -102,7 +109,7 @@ void RestartableThread::thread_main(ThreadState& state) {
   if (!lcore_) lcore_ = net::register_thread();
   if (setup_.timeout != transport::Time{}) current = this;
   context_.copy_batch.use_buffer(state.copy_batch);
-  succeeded_ = false;
+  pieces_moved_ = 0;
   for (uint64_t call = 1; (loop_ = std::move(loop_).resume()); call += 2) {
     const memory::Transfer transfer = *transfer_;
     state.client.store(transfer.process.client, std::memory_order_relaxed);
@@ -110,42 +117,50 @@ void RestartableThread::thread_main(ThreadState& state) {
     state.pass.store(context_.counters.passes, std::memory_order_relaxed);
     state.call = call;
     if (!watching_ && !watching_.exchange(true)) sem_post(&wanted_);
-    const bool succeeded = transfer.run();
+    const size_t moved = transfer.call_kernel();
     if (uint64_t expected = call; !state.call.compare_exchange_strong(expected, call + 1)) {
       state.call.wait(ThreadState::kBeingAbandoned);
       state.timed_out->stuck_call_returned();
       eventfd_write(state.alarm->get(), 1);
       return;
     }
-    succeeded_ = succeeded;
+    pieces_moved_ = moved;
   }
 }
 
-bool RestartableThread::step_down(const memory::Transfer& transfer) {
+size_t RestartableThread::step_down(const memory::Transfer& transfer) {
   transfer_ = &transfer;
   thread_stack_ = std::move(thread_stack_).resume();
-  return succeeded_;
+  return pieces_moved_;
 }
 
-bool RestartableThread::run(const memory::Transfer& transfer) {
+size_t RestartableThread::run(const memory::Transfer& transfer) {
   ThreadState& state = *state_;
-  if (transfer.own == state.copy_batch.data()) return step_down(transfer);
-  for (size_t done = 0; done < transfer.bytes; done += state.bounce.size()) {
-    const memory::Transfer part{transfer.process, transfer.address + done, state.bounce.data(),
-                                std::min(transfer.bytes - done, state.bounce.size()), transfer.writing};
-    if (transfer.writing) std::memcpy(part.own, transfer.own + done, part.bytes);
-    if (!step_down(part)) return false;
-    if (!transfer.writing) std::memcpy(transfer.own + done, part.own, part.bytes);
+  const auto is_in_batch = [&](const memory::Transfer::Piece& piece) {
+    return reinterpret_cast<uintptr_t>(piece.own) - reinterpret_cast<uintptr_t>(state.copy_batch.data()) <
+           state.copy_batch.size();
+  };
+  if (std::ranges::all_of(transfer.pieces, is_in_batch)) return step_down(transfer);
+
+  memory::Transfer bounced = transfer;
+  uint8_t* next = state.bounce.data();
+  for (memory::Transfer::Piece& piece : bounced.pieces) {
+    if (transfer.writing) std::memcpy(next, piece.own, piece.bytes);
+    piece.own = std::exchange(next, next + piece.bytes);
   }
-  return true;
+  const size_t moved = step_down(bounced);
+  for (size_t i = 0; i < moved && !transfer.writing; i++)
+    std::memcpy(transfer.pieces[i].own, bounced.pieces[i].own, bounced.pieces[i].bytes);
+  return moved;
 }
 
 // It counts ticks, not time, so a daemon that was stopped or starved of the processor blames nobody for that.
 void RestartableThread::watch() {
   pthread_setname_np(pthread_self(), ("watcher" + std::to_string(context_.worker)).c_str());
   const transport::Time tick = std::min(kLongestTick, setup_.timeout / 10);
-  std::map<const void*, transport::Time> blocked_for;  // by client, and by user
+  std::map<const void*, transport::Time> held_for;  // by client, and by user
   uint64_t last_call = 0, pass = 0;
+  transport::Time last_running{};
   for (uint32_t quiet = kQuietTicks; !stopping_; std::this_thread::sleep_for(tick)) {
     const uint64_t call = state_->call;
     const bool same_call = call == std::exchange(last_call, call);
@@ -156,10 +171,14 @@ void RestartableThread::watch() {
     }
     memory::ClientProcess* client = state_->client;
     const memory::ClientUser* user = state_->user;
-    if (const uint64_t now = state_->pass; now != std::exchange(pass, now)) blocked_for.clear();
-    if (!is_blocked(state_->thread).value_or(same_call) || state_->call != call) continue;
-    const bool whole_user = user != nullptr && (blocked_for[user] += tick) >= kTimeoutsOfOneUser * setup_.timeout;
-    if ((blocked_for[client] += tick) >= setup_.timeout || whole_user) abandon_thread(call, client, whole_user);
+    const bool same_pass = state_->pass == std::exchange(pass, state_->pass);
+    if (!same_pass) held_for.clear();
+    const transport::Time running = processor_time(thread_), ran = running - std::exchange(last_running, running);
+    const bool blocked = is_blocked(state_->thread).value_or(same_call);
+    const transport::Time held = blocked ? tick : same_pass ? std::clamp(ran, {}, tick) : transport::Time{};
+    if (held == transport::Time{} || state_->call != call) continue;
+    const bool whole_user = user != nullptr && (held_for[user] += held) >= kTimeoutsOfOneUser * setup_.timeout;
+    if ((held_for[client] += held) >= setup_.timeout || whole_user) abandon_thread(call, client, whole_user);
   }
 }
 

@@ -15,15 +15,16 @@ namespace roced::worker {
 // The thread under a worker's loop, replaced when a client's memory holds it up.
 //
 // A transfer on the copied path waits for the client's page faults, and cannot be interrupted. So the loop runs on a
-// stack of its own, and steps down to the thread's stack for each transfer. If a watcher finds the thread blocked there
-// for too long, it marks the client as timed out and has a new thread resume the loop, to which the transfer has simply
-// failed. The old thread keeps the buffers that its system call names. When that returns, it touches nothing and ends.
+// stack of its own, and steps down to the thread's stack for each transfer. If a watcher finds the thread there,
+// blocked or busy, for too long, it marks the client as timed out and has a new thread resume the loop, to which the
+// transfer has simply failed. The old thread keeps the buffers that its system call names. When that returns, it
+// touches nothing and ends.
 class RestartableThread : memory::TransferRunner {
  public:
   struct Setup {
     std::optional<unsigned> core;
-    // How long one client's transfers may block, in all, in one pass of the loop; those of one untrusted user's clients
-    // may block for twice that. Zero is no limit.
+    // How long one client's transfers may take, in all, in one pass of the loop; those of one untrusted user's clients
+    // may take twice that. Zero is no limit.
     transport::Time timeout;
     // An eventfd, written when a client times out and when a stuck call returns.
     std::shared_ptr<const ipc::Fd> alarm;
@@ -39,8 +40,8 @@ class RestartableThread : memory::TransferRunner {
  private:
   struct ThreadState;
 
-  bool run(const memory::Transfer& transfer) override;
-  bool step_down(const memory::Transfer& transfer);
+  size_t run(const memory::Transfer& transfer) override;
+  size_t step_down(const memory::Transfer& transfer);
   // Returns 0 or an errno.
   int start_thread();
   void thread_main(ThreadState& state);
@@ -54,7 +55,7 @@ class RestartableThread : memory::TransferRunner {
   // For whichever thread runs the loop.
   boost::context::fiber loop_, thread_stack_;
   const memory::Transfer* transfer_ = nullptr;
-  bool succeeded_ = false;
+  size_t pieces_moved_ = 0;
   std::optional<unsigned> lcore_;
 
   std::shared_ptr<ThreadState> state_;

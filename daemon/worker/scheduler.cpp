@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "daemon/transport/dispatch.h"
+#include "daemon/transport/key_access.h"
 #include "daemon/transport/responder/replier.h"
 #include "ipc/support/assert.h"
 
@@ -215,6 +216,7 @@ void Scheduler::wind_down(ScheduledQp& qp) {
   using enum ScheduledQp::Notice;
   const transport::Time idle = context_.now - qp.last_progress;
   if (qp.notice == kNone && idle >= kNoticeAfter) {
+    transport::place_scattered(qp);
     set_unwatched(qp, true);
     ipc::full_fence();
     qp.notice = kGiven;

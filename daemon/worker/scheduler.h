@@ -66,7 +66,7 @@ class Scheduler {
   void receive(std::span<const net::Frame> frames);
   // Due after a burst of frames, before the worker announces quiescence or runs its QPs.
   void end_burst() {
-    context_.copy_batch.flush();
+    context_.copy_batch.flush(context_);
     predictor_.forget();
   }
   // Queues a finished but unsealed frame from outside any QP. It is dropped if too many are waiting.

@@ -4,132 +4,211 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "ipc/support/mapping.h"
+#include "ipc/rings.h"
 #include "lib/memory/write_guard.h"
 
 namespace roced::lib {
 namespace {
 
 constexpr uint64_t kArenaBytes = 1ULL << 62;
+// Pages move in steps of this, so that only so much is ever held twice.
+constexpr size_t kStepBytes = 2 << 20;
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 
-bool map_over(const Vma& place, int flags, int fd, uint64_t offset) {
-  return syscall(SYS_mmap, place.start, place.bytes(), kReadWrite, MAP_FIXED | flags, fd, offset) != -1;
+void* map_raw(uintptr_t address, size_t bytes, int flags, int fd = -1, uint64_t offset = 0) {
+  const long result = syscall(SYS_mmap, address, bytes, kReadWrite, flags, fd, offset);
+  return result == -1 ? nullptr : reinterpret_cast<void*>(result);
 }
 
-void restore_protection(const Vma& place) {
-  if (place.protection != kReadWrite) mprotect(place.address(), place.bytes(), place.protection);
+uintptr_t reserve(uintptr_t address, size_t bytes) {
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (address != 0 ? MAP_FIXED : 0);
+  return std::max(syscall(SYS_mmap, address, bytes, PROT_NONE, flags, -1, 0), 0L);
 }
 
-// One call moves at most 2 GiB.
-template <class Call>
-bool transfer(Call call, int fd, void* memory, size_t bytes, uint64_t offset) {
-  for (size_t done = 0; done < bytes;) {
-    const ssize_t moved = call(fd, static_cast<char*>(memory) + done, bytes - done, static_cast<off_t>(offset + done));
-    if (moved <= 0) return false;
-    done += moved;
+bool remap(uintptr_t from, size_t bytes, uintptr_t to) {
+  return syscall(SYS_mremap, from, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, to) != -1;
+}
+
+// Volatile, so that it is no call that a sanitizer would check: the program's pages may hold its red zones.
+void copy_words(void* to, const void* from, size_t bytes) {
+  auto* target = static_cast<volatile uint64_t*>(to);
+  const auto* source = static_cast<const volatile uint64_t*>(from);
+  for (size_t word = 0; word < bytes / sizeof(uint64_t); word++) target[word] = source[word];
+}
+
+// A write of the daemon's that the copy has overwritten shows as a difference. One that comes after a word has been
+// found equal goes to both places.
+void catch_up(void* to, const void* from, size_t bytes) {
+  auto* target = static_cast<volatile uint64_t*>(to);
+  const auto* source = static_cast<const volatile uint64_t*>(from);
+  ipc::full_fence();
+  for (size_t word = 0; word < bytes / sizeof(uint64_t); word++) {
+    while (target[word] != source[word]) {
+      target[word] = source[word];
+      ipc::full_fence();
+    }
   }
-  return true;
 }
 
 }  // namespace
 
-Arena::Arena(bool accept_user_mode_guard)
-    : fd_(ipc::make_sealed_memory("roced-arena", kArenaBytes)), accept_user_mode_guard_(accept_user_mode_guard) {
+bool Slot::is_mapped_by(const Vma& vma) const {
+  return vma.shared && vma.inode == inode && vma.device == device && vma.offset - offset < Arena::kSlotBytes;
+}
+
+int Arena::fd_of(const Slot& slot) const {
   struct stat status {};
-  if (fstat(fd_.get(), &status) != 0) ipc::throw_errno("fstat");
-  device_ = status.st_dev;
-  inode_ = status.st_ino;
+  return fd_ >= 0 && fstat(fd_, &status) == 0 && status.st_ino == slot.inode && status.st_dev == slot.device ? fd_ : -1;
 }
 
-std::optional<uint64_t> Arena::take_slot() {
-  if (!unused_.empty()) {
-    const uint64_t slot = unused_.back();
-    unused_.pop_back();
-    return slot;
+std::optional<Slot> Arena::take_slot() {
+  const bool open = fd_of(next_) >= 0;
+  if (!open || next_.offset == kArenaBytes) {
+    // Growing a file past this limit raises SIGXFSZ instead of failing.
+    rlimit limit{};
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < kArenaBytes) return std::nullopt;
+    const int fd = memfd_create("roced-arena", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    struct stat status {};
+    if (fd < 0 || ftruncate(fd, kArenaBytes) != 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0 || fstat(fd, &status) != 0) {
+      if (fd >= 0) close(fd);
+      return std::nullopt;
+    }
+    if (open) close(fd_);
+    fd_ = fd;
+    next_ = {status.st_dev, status.st_ino, 0, {}, 0, 0};
   }
-  if (next_slot_ == kArenaBytes) return std::nullopt;
-  return std::exchange(next_slot_, next_slot_ + kSlotBytes);
+  const Slot slot = next_;
+  next_.offset += kSlotBytes;
+  return slot;
 }
 
-void Arena::discard(uint64_t offset, uint64_t bytes) const {
-  fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset), static_cast<off_t>(bytes));
+void Arena::discard(const Slot& slot) const {
+  fallocate(fd_of(slot), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(slot.offset), kSlotBytes);
+  if (slot.original != 0) syscall(SYS_munmap, slot.original, slot.original_bytes);
 }
 
-bool Arena::move_in(const Vma& range, uint64_t offset) const {
-  const ProcessStatus status = read_process_status();
-  if (status.has_pinned_pages || overlaps_own_thread(range)) return false;
-  const WriteGuard guard(range, status, accept_user_mode_guard_);
-  if (!guard) return false;
-  if (transfer(pwrite, fd(), range.address(), range.bytes(), offset) &&
-      map_over(range, MAP_SHARED | MAP_POPULATE, fd(), offset)) {
+void* Arena::map(const Slot& slot, size_t bytes) const {
+  void* memory = map_raw(0, bytes, MAP_SHARED, fd_of(slot), slot.offset);
+  if (memory != nullptr) syscall(SYS_madvise, memory, bytes, MADV_DONTFORK);
+  return memory;
+}
+
+size_t Arena::move_in(const Vma& range, Slot& slot, const ProcessStatus& status) const {
+  const int fd = fd_of(slot);
+  // Another thread could find the place empty.
+  slot.original = status.single_threaded ? reserve(0, range.bytes()) : 0;
+  slot.original_bytes = slot.original != 0 ? range.bytes() : 0;
+  const uintptr_t original = slot.original;
+  size_t done = 0;
+  while (done < range.bytes()) {
+    const Vma step = range.clipped(range.start + done, range.start + done + kStepBytes);
+    const WriteGuard guard(step, status);
+    const uint64_t offset = slot.offset + done;
+    if (!guard || syscall(SYS_pwrite64, fd, step.start, step.bytes(), offset) != static_cast<long>(step.bytes()) ||
+        (original != 0 && !remap(step.start, step.bytes(), original + done))) {
+      break;
+    }
+    if (map_raw(step.start, step.bytes(), MAP_FIXED | MAP_SHARED | MAP_POPULATE, fd, offset) == nullptr) {
+      if (original != 0 && remap(original + done, step.bytes(), step.start)) reserve(original + done, step.bytes());
+      break;
+    }
+    if (original != 0) syscall(SYS_madvise, original + done, step.bytes(), MADV_DONTNEED);
+    done += step.bytes();
+  }
+  // A child that no fork handler has prepared must lack these pages, not share them. And MADV_DONTNEED would leave
+  // their bytes as they are, so if it comes by a raw system call the lock makes it fail.
+  syscall(SYS_madvise, range.start, done, MADV_DONTFORK);
+  syscall(SYS_mlock2, range.start, done, MLOCK_ONFAULT);
+  return done;
+}
+
+// A second view of the pages, which stays when the first is replaced.
+void* Arena::map_again(const Vma& place, const Slot& slot) const {
+  if (const int fd = fd_of(slot); fd >= 0) return map_raw(0, place.bytes(), MAP_SHARED, fd, place.offset);
+  syscall(SYS_munlock, place.start, place.bytes());
+  const long view = syscall(SYS_mremap, place.start, 0, place.bytes(), MREMAP_MAYMOVE, 0);
+  return view != -1 && syscall(SYS_mprotect, view, place.bytes(), kReadWrite) == 0 ? reinterpret_cast<void*>(view)
+                                                                                   : nullptr;
+}
+
+// The arguments are copies, since the originals might lie in the very pages that are blank for a moment.
+bool Arena::move_out(Vma place, Slot slot, ProcessStatus status, bool mirrored) const {
+  const MappingFlags flags = slot.flags;
+  const bool alone = status.single_threaded;
+  auto* view = static_cast<uint8_t*>(map_again(place, slot));
+  if (view == nullptr) return false;
+  size_t done = 0;
+  while (done < place.bytes()) {
+    const Vma step = place.clipped(place.start + done, place.start + done + kStepBytes);
+    uint8_t* from = view + done;
+    const WriteGuard guard(step, status);
+    if (!guard) break;
+    if (alone) {
+      // Nobody is there to see the pages blank.
+      if (!map_private(step, slot)) break;
+      syscall(SYS_madvise, step.start, step.bytes(), MADV_POPULATE_WRITE);
+      copy_words(step.address(), from, step.bytes());
+      if (mirrored) catch_up(step.address(), from, step.bytes());
+    } else {
+      void* copy = map_raw(0, step.bytes(), MAP_PRIVATE | MAP_ANONYMOUS);
+      if (copy == nullptr) break;
+      copy_words(copy, from, step.bytes());
+      if (!replace_pages(step, copy, flags)) {
+        syscall(SYS_munmap, copy, step.bytes());
+        break;
+      }
+    }
+    if (!mirrored) syscall(SYS_madvise, from, step.bytes(), MADV_REMOVE);
+    done += step.bytes();
+  }
+  if (alone) finish_private(place.clipped(place.start, place.start + done), flags);
+  syscall(SYS_munmap, view, place.bytes());
+  return done == place.bytes();
+}
+
+bool Arena::read(const Vma& place, const Slot& slot, void* out) const {
+  if (const int fd = fd_of(slot); fd >= 0) {
+    // Unlike a mapping, this makes no pages for the holes. One call reads at most 2 GiB.
+    for (size_t done = 0; done < place.bytes();) {
+      const long read =
+          syscall(SYS_pread64, fd, static_cast<char*>(out) + done, place.bytes() - done, place.offset + done);
+      if (read <= 0) return false;
+      done += read;
+    }
     return true;
   }
-  discard(offset, range.bytes());
-  return false;
-}
-
-Arena::Restored Arena::move_out(const Vma& place) const {
-  const ProcessStatus status = read_process_status();
-  if (status.has_pinned_pages) return Restored::kNo;
-  if (!overlaps_own_thread(place)) {
-    ipc::Mapping copy = status.single_threaded ? ipc::Mapping() : ipc::Mapping::anonymous(place.bytes());
-    const WriteGuard guard(place, status, accept_user_mode_guard_);
-    if (status.single_threaded) {
-      // With nobody to see the pages blank for a moment, they can be made in place, where they merge with their
-      // neighbours into one mapping again.
-      const Vma target = place;  // `place` might lie in those very pages
-      const int arena = fd();
-      if (!map_over(target, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) return Restored::kNo;
-      const bool copied = transfer(pread, arena, target.address(), target.bytes(), target.offset);
-      if (!copied) map_over(target, MAP_SHARED, arena, target.offset);
-      restore_protection(target);
-      return copied ? Restored::kAnonymous : Restored::kNo;
-    }
-    if (guard && read(place, copy.data()) && replace_pages(place, copy.data())) {
-      copy.release();
-      return Restored::kAnonymous;
-    }
-  }
-  return make_copy_on_write(place) ? Restored::kStillOnArena : Restored::kNo;
-}
-
-bool Arena::make_copy_on_write(const Vma& place) const {
-  if (!map_over(place, MAP_PRIVATE, fd(), place.offset)) return false;
-  // Taking a private copy of every page now lets the arena's be discarded. Adding zero loses no concurrent write.
-  for (uintptr_t page = place.start; page < place.end; page += page_size()) {
-    __atomic_fetch_add(reinterpret_cast<volatile uint8_t*>(page), 0, __ATOMIC_RELAXED);
-  }
-  restore_protection(place);
+  if ((place.protection & PROT_READ) == 0) return false;
+  copy_words(out, place.address(), place.bytes());
   return true;
 }
 
-bool Arena::read(const Vma& place, void* out) const { return transfer(pread, fd(), out, place.bytes(), place.offset); }
-
-std::vector<Vma> Arena::find_all_places() const {
-  std::vector<Vma> places = find_vmas(0, UINTPTR_MAX);
-  std::erase_if(places, [&](const Vma& vma) { return !is_shared_here(vma); });
-  return places;
+void Arena::abandon() {
+  if (fd_of(next_) >= 0) close(fd_);
+  fd_ = -1;
 }
 
-std::vector<Vma> Arena::find_places(uint64_t offset, uint64_t bytes) const {
-  std::vector<Vma> places;
-  for (const Vma& vma : find_all_places()) {
-    if (vma.offset >= offset + bytes || vma.offset + vma.bytes() <= offset) continue;
-    const uint64_t skipped = offset > vma.offset ? offset - vma.offset : 0;
-    places.push_back(vma.clipped(vma.start + skipped, vma.start + std::min(vma.bytes(), offset + bytes - vma.offset)));
-  }
-  return places;
+bool map_private(const Vma& place, const Slot& slot) {
+  const uint64_t offset = place.offset - slot.offset;
+  if (offset + place.bytes() > slot.original_bytes)
+    return map_raw(place.start, place.bytes(), MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS) != nullptr;
+  if (!remap(slot.original + offset, place.bytes(), place.start)) return false;
+  reserve(slot.original + offset, place.bytes());  // so that nothing of the program's is mapped there
+  return true;
 }
 
-bool replace_pages(const Vma& place, void* copy) {
-  if (syscall(SYS_mremap, copy, place.bytes(), place.bytes(), MREMAP_MAYMOVE | MREMAP_FIXED, place.start) == -1) {
-    return false;
-  }
-  restore_protection(place);
+void finish_private(const Vma& place, MappingFlags flags) {
+  if (flags.dont_fork) syscall(SYS_madvise, place.start, place.bytes(), MADV_DONTFORK);
+  if (place.protection != kReadWrite) syscall(SYS_mprotect, place.start, place.bytes(), place.protection);
+}
+
+bool replace_pages(const Vma& place, void* copy, MappingFlags flags) {
+  if (!remap(reinterpret_cast<uintptr_t>(copy), place.bytes(), place.start)) return false;
+  finish_private(place, flags);
   return true;
 }
 

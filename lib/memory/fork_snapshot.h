@@ -1,33 +1,32 @@
 #pragma once
 
-#include "ipc/support/mapping.h"
-#include "lib/memory/arena.h"
+#include "lib/memory/moved_pages.h"
 
 namespace roced::lib {
 
-// Private copies of every shared page, taken just before a fork, so that the child does not share them.
-// Its own records lie outside the heap, which may itself be among those pages.
+// Private copies of every page in the arena, taken just before a fork, so that the child does not share them.
+// Its own records lie outside the heap, which may itself be among those pages. Nothing here allocates or throws.
 class ForkSnapshot {
  public:
-  explicit ForkSnapshot(const Arena& arena);
+  ForkSnapshot() = default;
   ForkSnapshot(const ForkSnapshot&) = delete;
   ForkSnapshot& operator=(const ForkSnapshot&) = delete;
-  ~ForkSnapshot();
 
-  // In the child: puts the copies in place of the shared pages.
-  void adopt();
+  void take(MovedPages& pages);
+  // One of these follows. The child puts the copies in place, and lacks any pages that there was no memory to copy.
+  void finish_in_parent();
+  void finish_in_child();
 
  private:
   struct Record {
     Vma place;
-    void* copy;  // null if there was no memory for it
+    void* copy;
   };
 
-  Record* records() const { return reinterpret_cast<Record*>(storage_.data()); }
+  void clear();
 
-  const Arena& arena_;
-  ipc::Mapping storage_;
-  size_t count_ = 0;
+  Record* records_ = nullptr;
+  size_t count_ = 0, capacity_ = 0;
 };
 
 }  // namespace roced::lib

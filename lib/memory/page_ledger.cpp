@@ -2,204 +2,229 @@
 
 #include <sys/mman.h>
 
-#include <boost/icl/interval_set.hpp>
-#include <span>
-
-#include "ipc/support/mapping.h"
+#include "ipc/support/uncancellable.h"
+#include "lib/memory/device_link.h"
+#include "lib/memory/fork_snapshot.h"
 
 namespace roced::lib {
 namespace {
 
-// Half of the default vm.max_map_count; the rest is the program's.
-constexpr size_t kMaxMappings = 32768;
-constexpr size_t kRecountEvery = 4096;
+using ipc::CopyReason;
+using ipc::RegionState;
 
-auto interval(uintptr_t start, uintptr_t end) { return boost::icl::interval<uintptr_t>::right_open(start, end); }
+// Nothing here has a destructor that runs at exit, when other threads may still be using verbs.
+std::mutex no_fork;  // held while pages enter the arena, and across a fork; the hooks never take it
+std::atomic<std::atomic<PageLedger*>*> current = nullptr;  // points into a page that any fork wipes
+ForkSnapshot snapshot;
+PageLedger* forking = nullptr;
 
-uint64_t slot_of(uint64_t offset) { return offset - offset % Arena::kSlotBytes; }
+MemoryMode mode_from_environment() {
+  const char* value = secure_getenv("ROCED_MEMORY");
+  const std::string_view mode = value != nullptr ? value : "";
+  if (mode.empty() || mode == "auto") return MemoryMode::kAuto;
+  if (mode == "copy") return MemoryMode::kCopy;
+  if (mode == "move") return MemoryMode::kMove;
+  throw ipc::Error(EINVAL, "ROCED_MEMORY is '" + std::string(mode) + "', but must be auto, copy or move");
+}
 
-// Appends pieces in address order. What does not fit in the message is copied.
-class PieceWriter {
- public:
-  PieceWriter(ipc::Range& range, Claim& claim, uintptr_t start) : range_(range), claim_(claim), at_(start) {
-    range_.piece_count = 0;
-  }
-
-  void copy_up_to(uintptr_t end) {
-    if (end == at_) return;
-    claim_.copied.push_back({page_floor(at_), page_ceiling(end)});
-    range_.pieces.at(range_.piece_count++) = {end - at_, 0, 0, 0};
-    at_ = end;
-  }
-
-  void share(const Vma& part, uint64_t extent_bytes) {
-    if (range_.piece_count + 3 > range_.pieces.size()) {
-      range_.aliased = 1;
-      return;
-    }
-    copy_up_to(part.start);
-    const uint64_t slot = slot_of(part.offset);
-    range_.pieces.at(range_.piece_count++) = {part.bytes(), slot, extent_bytes, part.offset - slot};
-    at_ = part.end;
-  }
-
- private:
-  ipc::Range& range_;
-  Claim& claim_;
-  uintptr_t at_;
-};
+void mark_detached(RegisteredRange& region, uintptr_t start, uintptr_t end) {
+  constexpr uint64_t kPage = RegionState::kPageBytes;
+  const uint64_t first = region.address / kPage;
+  const uint64_t last = (std::min(end, region.address + region.length) - 1) / kPage;
+  for (uint64_t page = std::max(start / kPage, first); page <= last; page++)
+    region.state->detached_word(page - first).fetch_or(1ULL << (page - first) % 64, std::memory_order_relaxed);
+}
 
 }  // namespace
 
-PageLedger::PageLedger(MemoryMode mode) : mode_(mode) {
-  try {
-    arena_.emplace(mode == MemoryMode::kMove);
-  } catch (const ipc::Error&) {
-    mode_ = MemoryMode::kCopy;
+class PageLedger::Lock {
+ public:
+  explicit Lock(PageLedger& ledger) : ledger_(ledger), lock_(ledger.mutex_) { ledger_.owner_ = pthread_self(); }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  ~Lock() { ledger_.owner_ = pthread_t{}; }
+
+ private:
+  const ipc::Uncancellable whole_;
+  PageLedger& ledger_;
+  const std::lock_guard<std::mutex> lock_;
+};
+
+PageLedger* PageLedger::find() {
+  const std::atomic<PageLedger*>* place = current.load(std::memory_order_acquire);
+  return place != nullptr ? place->load(std::memory_order_acquire) : nullptr;
+}
+
+PageLedger& PageLedger::get() {
+  if (PageLedger* ledger = find()) return *ledger;
+  const MemoryMode mode = mode_from_environment();
+  const bool watched = roced_watch_memory(on_change);
+  const std::lock_guard lock(no_fork);
+  if (current == nullptr) {
+    uint8_t* page = ipc::Mapping::anonymous(page_size()).release();
+    madvise(page, page_size(), MADV_WIPEONFORK);
+    current = new (page) std::atomic<PageLedger*>(nullptr);
   }
+  // Outside the heap, which may be among the pages that are moved.
+  if (find() == nullptr)
+    *current = new (ipc::Mapping::anonymous(sizeof(PageLedger)).release()) PageLedger(mode, watched);
+  return *find();
 }
 
-bool PageLedger::may_move() const { return mode_ != MemoryMode::kCopy && extents_.size() < ipc::kMaxExtents; }
-
-// Cutting a mapping in the middle makes two more. Counting the real ones is slow, so it is done only when the
-// estimate runs out.
-bool PageLedger::afford_mappings() {
-  if (mappings_estimate_ >= kMaxMappings && refusals_until_recount_-- == 0) {
-    mappings_estimate_ = find_vmas(0, UINTPTR_MAX).size();
-    refusals_until_recount_ = mappings_estimate_ + kRecountEvery >= kMaxMappings ? kRecountEvery : 0;
+CopyReason PageLedger::add(RegisteredRange& region) {
+  const std::lock_guard fork_lock(no_fork);
+  const Lock lock(*this);
+  CopyReason reason = CopyReason::kOnDemand;
+  if (region.on_demand) {
+    moved_.give_back_all(region.start, region.end, CopyReason::kAlreadyCopied);
+    region.aliases = true;
+  } else {
+    reason = moved_.move_in(page_ceiling(region.address), page_floor(region.address + region.length));
   }
-  if (mappings_estimate_ >= kMaxMappings) return false;
-  mappings_estimate_ += 2;
-  return true;
+  regions_.add(region);
+  return reason;
 }
 
-Claim PageLedger::claim(uintptr_t start, uintptr_t end, bool on_demand, ipc::Range& range) {
-  range.aliased = on_demand ? 1 : 0;
-  if (!on_demand && may_move() && page_ceiling(start) < page_floor(end)) {
-    for (const Vma& vma : find_vmas(page_ceiling(start), page_floor(end))) {
-      if (vma.plain && vma.protection == (PROT_READ | PROT_WRITE)) move_pages(vma);
-    }
+void PageLedger::note_alias(RegisteredRange& region, CopyReason reason) {
+  const Lock lock(*this);
+  moved_.give_back_all(region.start, region.end, reason);
+  region.aliases = true;
+}
+
+void PageLedger::activate(RegisteredRange& region, RegionState* state, bool may_be_staged) {
+  const Lock lock(*this);
+  if (state == nullptr) return;
+  region.state = state;
+  region.may_be_staged = may_be_staged;
+  if ((region.early.flags & RegionState::kHasDetachedPages) != 0) mark_detached(region, region.start, region.end);
+  // Most regions have nothing to say, and then their state takes no memory.
+  if (region.early.flags != 0) state->flags = region.early.flags.load();
+  if (region.early.phase != RegionState::kMapped) {
+    state->reason = region.early.reason.load();
+    state->phase = region.early.phase.load();
+    region.copied = true;
   }
+  if (region.copied) region.link->add_copied(region);
+}
 
-  Claim claim;
-  PieceWriter pieces(range, claim, start);
-  if (arena_ && boost::icl::intersects(homes_, interval(start, end))) {
-    for (const Vma& vma : find_vmas(page_floor(start), page_ceiling(end))) {
-      const auto extent = arena_->is_shared_here(vma) ? extents_.find(slot_of(vma.offset)) : extents_.end();
-      if (extent == extents_.end()) continue;
-      const uint64_t extent_end = extent->first + extent->second.bytes();
-      if (vma.offset >= extent_end) continue;  // the program grew the mapping
-      const Vma pages = vma.clipped(vma.start, vma.start + (extent_end - vma.offset));
-      claim_shared(pages, claim);
-      if (!on_demand) pieces.share(pages.clipped(start, end), extent->second.bytes());
-    }
+void PageLedger::stop_staging(RegisteredRange& region) {
+  const Lock lock(*this);
+  region.may_be_staged = false;
+  region.link->remove_source(region);
+}
+
+void PageLedger::remove(RegisteredRange& region) {
+  const Lock lock(*this);
+  region.link->remove_source(region);
+  regions_.remove(region);
+  moved_.release(region.start, region.end);
+}
+
+std::optional<PageLedger::Found> PageLedger::find_extent(const Vma& vma) {
+  const Lock lock(*this);
+  RangeIndex<Extent>& extents = moved_.extents();
+  const Extent* extent = extents.find(vma.start, vma.end, [&](const Extent& one) { return one.is_at_home(vma); });
+  const int fd = extent != nullptr ? moved_.arena().fd_of(extent->slot) : -1;
+  if (extent == nullptr) extent = extents.find(0, UINTPTR_MAX, [&](auto& one) { return one.slot.is_mapped_by(vma); });
+  if (extent == nullptr) return std::nullopt;
+  return Found{extent->kind, extent->start, extent->end, extent->slot.offset, fd};
+}
+
+void* PageLedger::allocate(size_t bytes) {
+  const std::lock_guard fork_lock(no_fork);
+  const Lock lock(*this);
+  return moved_.allocate(bytes);
+}
+
+void PageLedger::free(void* address) {
+  const Lock lock(*this);
+  moved_.free(reinterpret_cast<uintptr_t>(address));
+}
+
+bool PageLedger::on_change(MemoryChange change, uintptr_t start, uintptr_t end) {
+  PageLedger* ledger = find();
+  // The ledger's own calls come here too.
+  if (ledger == nullptr || ledger->owner_.load(std::memory_order_relaxed) == pthread_self()) return false;
+  const Lock lock(*ledger);
+  return ledger->apply(change, start, end);
+}
+
+bool PageLedger::apply(MemoryChange change, uintptr_t start, uintptr_t end) {
+  using enum MemoryChange;
+  // Another thread may have grown the heap again, and registered that.
+  if (change == kHeapShrank) start = std::max(start, page_ceiling(reinterpret_cast<uintptr_t>(sbrk(0))));
+  if (change == kUnmapSegment && regions_.size() != 0) {
+    std::optional<Vma> last;
+    for_each_vma(start, UINTPTR_MAX, [&](const Vma& vma) {
+      const bool goes_on = vma.shared && vma.offset == vma.start - start && (!last || vma.inode == last->inode);
+      if (goes_on) last = vma;
+      return goes_on;
+    });
+    end = last ? last->end : start;
   }
-  pieces.copy_up_to(end);
-  for (const Claim::Stretch& pages : claim.copied) copied_.add({interval(pages.start, pages.end), 1});
-  return claim;
-}
-
-void PageLedger::move_pages(const Vma& range) {
-  boost::icl::interval_set<uintptr_t> movable(interval(range.start, range.end));
-  for (auto [at, last] = copied_.equal_range(interval(range.start, range.end)); at != last; ++at) movable -= at->first;
-  // More stretches than this would not fit in the region's description.
-  size_t moves_left = ipc::kMaxPieces / 2;
-  for (const auto& stretch : movable) {
-    const Vma part = range.clipped(stretch.lower(), stretch.upper());
-    if (moves_left-- == 0 || !arena_ || !may_move() || part.bytes() > Arena::kSlotBytes || !afford_mappings()) return;
-    const std::optional<uint64_t> slot = arena_->take_slot();
-    if (!slot) return;
-    if (!arena_->move_in(part, *slot)) return arena_->give_back(*slot);
-    add_extent(*slot, part.start, part.bytes(), false);
+  if (start >= end) return false;
+  const bool registered = regions_.overlaps(start, end);
+  const bool careful = moved_.mode() == MemoryMode::kAuto;
+  switch (change) {
+    case kNone: break;
+    case kUnmap:
+    case kUnmapSegment:
+    case kHeapShrank: mark(start, end, RegionState::kHasDetachedPages); break;
+    case kProtect: mark(start, end, RegionState::kNoLibraryCopies); break;
+    case kDiscard:
+      moved_.give_back_all(start, end, CopyReason::kAdvice);
+      moved_.replace_with_zeroes(start, end);
+      for_each_vma(start, registered ? end : start, [&](const Vma& vma) {
+        if (!vma.shared) mark(vma.start, vma.end, RegionState::kHasDetachedPages);
+        return true;
+      });
+      break;
+    case kAdvise: moved_.give_back_all(start, end, CopyReason::kAdvice); break;
+    case kPin: moved_.give_back_all(start, end, CopyReason::kPins); break;
+    case kStartThread:
+    case kFork:
+      if (careful) moved_.give_back_all(start, end, change == kFork ? CopyReason::kForked : CopyReason::kThreads);
   }
+  return registered;
 }
 
-void PageLedger::add_extent(uint64_t slot, uintptr_t home, size_t bytes, bool allocated) {
-  extents_.emplace(slot, Extent{home, allocated, std::vector<uint32_t>(bytes / page_size())});
-  homes_.add({interval(home, home + bytes), 1});
-}
-
-void PageLedger::claim_shared(const Vma& vma, Claim& claim) {
-  const uint64_t slot = slot_of(vma.offset);
-  Extent& extent = extents_.at(slot);
-  const size_t first = (vma.offset - slot) / page_size();
-  for (uint32_t& count : std::span(extent.claims).subspan(first, vma.bytes() / page_size())) count++;
-  claim.shared.push_back({vma.offset, vma.offset + vma.bytes()});
-}
-
-std::pair<void*, Claim> PageLedger::allocate(size_t bytes) {
-  ipc::require(bytes != 0, EINVAL, "the size is 0");
-  const std::optional<uint64_t> slot = arena_ && bytes <= Arena::kSlotBytes ? arena_->take_slot() : std::nullopt;
-  if (!slot) throw ipc::Error(ENOMEM, "there is no shared memory for an allocation of this size");
-  ipc::Mapping memory = ipc::Mapping::shared(arena_->fd(), page_ceiling(bytes), *slot);
-  Vma pages{};
-  pages.start = reinterpret_cast<uintptr_t>(memory.data());
-  pages.end = pages.start + memory.size();
-  pages.offset = *slot;
-  add_extent(*slot, pages.start, pages.bytes(), true);
-  Claim claim;
-  claim_shared(pages, claim);
-  return {memory.release(), std::move(claim)};
-}
-
-void PageLedger::release(const Claim& claim) {
-  for (const Claim::Stretch& pages : claim.copied) copied_.subtract({interval(pages.start, pages.end), 1});
-  for (const Claim::Stretch& stretch : claim.shared) release_shared(stretch);
-}
-
-void PageLedger::release_shared(Claim::Stretch stretch) {
-  const uint64_t slot = slot_of(stretch.start);
-  Extent& extent = extents_.at(slot);
-  size_t first = (stretch.start - slot) / page_size();
-  const size_t end = (stretch.end - slot) / page_size();
-  for (uint32_t& count : std::span(extent.claims).subspan(first, end - first)) count--;
-
-  // Neighbours that could not be made private earlier come along.
-  const auto unclaimed = [&](size_t page) {
-    return page < extent.claims.size() && extent.claims[page] == 0 && extent.shared[page];
-  };
-  while (unclaimed(first) && unclaimed(first - 1)) first--;
-  while (first < end) {
-    size_t run_end = first;
-    while (unclaimed(run_end)) run_end++;
-    if (run_end != first) make_private(slot, extent, first, run_end);
-    first = run_end + 1;
-  }
-  if (extent.shared_pages != 0) return;
-  if (extent.slot_reusable && arena_) arena_->give_back(slot);
-  homes_.subtract({interval(extent.home, extent.home + extent.bytes()), 1});
-  extents_.erase(slot);
-}
-
-void PageLedger::make_private(uint64_t slot, Extent& extent, size_t first, size_t end) {
-  if (!arena_) return;
-  const bool at_end = end == extent.claims.size();
-  if (!extent.allocated) {
-    const bool splits = first != 0 && !at_end && extent.shared[first - 1] && extent.shared[end];
-    if (splits && !afford_mappings()) return;
-    for (const Vma& place : places_of(slot, extent, first, end)) {
-      const Arena::Restored restored = arena_->move_out(place);
-      if (restored == Arena::Restored::kNo) return;
-      if (restored == Arena::Restored::kStillOnArena) extent.slot_reusable = false;
-    }
-  }
-  arena_->discard(slot + first * page_size(), (at_end ? Arena::kSlotBytes : end * page_size()) - first * page_size());
-  for (size_t page = first; page < end; page++) extent.shared[page] = false;
-  extent.shared_pages -= end - first;
-}
-
-// The program may have unmapped the pages, moved them, or grown their mapping past the extent's end.
-std::vector<Vma> PageLedger::places_of(uint64_t slot, const Extent& extent, size_t first, size_t end) const {
-  const uint64_t from = first * page_size(), to = end * page_size();
-  const bool at_end = end == extent.claims.size();
-  std::vector<Vma> places = find_vmas(extent.home + from, extent.home + to + (at_end ? page_size() : 0));
-  std::erase_if(places, [&](const Vma& vma) {
-    return !arena_->is_shared_here(vma) || vma.offset != slot + (vma.start - extent.home);
+void PageLedger::mark(uintptr_t start, uintptr_t end, uint32_t flag) {
+  regions_.for_each(start, end, [&](RegisteredRange& region) {
+    if (region.on_demand) return;
+    const bool active = region.state != &region.early, detaching = flag == RegionState::kHasDetachedPages;
+    if (active && detaching) mark_detached(region, start, end);
+    const bool known = (region.state->flags.fetch_or(flag) & flag) != 0 && !detaching;
+    region.link->wants_synchronising |= active && region.copied && !known;
   });
-  size_t found = 0;
-  for (const Vma& place : places) found += place.bytes();
-  if (found == to - from && places.back().end == extent.home + to) return places;
-  return arena_->find_places(slot + from, (at_end ? Arena::kSlotBytes : to) - from);
+  regions_.for_each(start, end, [](RegisteredRange& region) {
+    if (std::exchange(region.link->wants_synchronising, false)) region.link->synchronise();
+  });
+}
+
+void PageLedger::before_fork() {
+  no_fork.lock();
+  if ((forking = find()) == nullptr) return;
+  const Lock lock(*forking);
+  forking->apply(MemoryChange::kFork, 0, UINTPTR_MAX);
+  snapshot.take(forking->moved_);
+}
+
+void PageLedger::after_fork(bool in_child) {
+  if (forking != nullptr && in_child) {
+    *current = nullptr;
+    snapshot.finish_in_child();
+    forking->moved_.arena().abandon();
+  } else if (forking != nullptr) {
+    const Lock lock(*forking);
+    snapshot.finish_in_parent();
+  }
+  no_fork.unlock();
+}
+
+// Registered at load, so that the snapshot is taken after the program's own handlers, and adopted before them.
+void PageLedger::watch_forks() {
+  pthread_atfork(
+      before_fork, [] { after_fork(false); }, [] { after_fork(true); });
 }
 
 }  // namespace roced::lib

@@ -1,72 +1,68 @@
 #pragma once
 
-#include <boost/icl/interval_map.hpp>
-#include <map>
+#include <pthread.h>
 
-#include "ipc/messages.h"
-#include "lib/memory/arena.h"
+#include <mutex>
+
+#include "lib/memory/hooks.h"
+#include "lib/memory/moved_pages.h"
 
 namespace roced::lib {
 
-// ROCED_MEMORY.
-enum class MemoryMode { kCopy, kAuto, kMove };
-
-// What one region keeps as it is.
-struct Claim {
-  struct Stretch {
-    uint64_t start, end;
-  };
-  std::vector<Stretch> shared;  // arena offsets, which stay shared
-  std::vector<Stretch> copied;  // addresses, which are not moved: the daemon's writes to them could be lost
-};
-
-// Decides which pages are shared with the daemon, and counts the regions over each. Not thread-safe.
+// Every region of this process, by address, kept true as the program changes its mappings. Thread-safe.
+//
+// The hooks call it from inside allocators, with their locks held. So nothing allocates under its own lock, and that is
+// not held across a fork. A forked child starts with no ledger, whether or not it runs fork handlers.
 class PageLedger {
  public:
-  explicit PageLedger(MemoryMode mode);
+  // Makes it if there is none. Throws ipc::Error.
+  static PageLedger& get();
+  // Null if this process has none, as a child does not have its parent's.
+  static PageLedger* find();
 
-  // Null if the system would not give us one; then everything is copied.
-  const Arena* arena() const { return arena_ ? &*arena_ : nullptr; }
-  bool shares_pages() const { return !extents_.empty(); }
+  // Whether the library sees the program's calls to libc.
+  bool is_watched() const { return watched_; }
 
-  // Shares what can be shared of accessible memory, and fills in the pieces of `range`. An on-demand range follows
-  // addresses, whatever is mapped there, so all of it is copied.
-  Claim claim(uintptr_t start, uintptr_t end, bool on_demand, ipc::Range& range);
-  // Makes pages that no other region covers private again. The daemon must have finished with them.
-  void release(const Claim& claim);
+  // Enters a region, first moving what may be moved of it. Returns why any private pages were left.
+  ipc::CopyReason add(RegisteredRange& region);
+  // The daemon will reach some of the region by address, and those pages may have been moved for another.
+  void note_alias(RegisteredRange& region, ipc::CopyReason reason);
+  // The daemon has made the region. `state` is null for one that is on demand.
+  void activate(RegisteredRange& region, ipc::RegionState* state, bool may_be_staged);
+  void stop_staging(RegisteredRange& region);
+  // The daemon must have finished with it.
+  void remove(RegisteredRange& region);
 
-  // Fresh pages that are shared from the start. The caller unmaps them, then releases the claim.
-  std::pair<void*, Claim> allocate(size_t bytes);
+  struct Found {
+    Extent::Kind kind;
+    uintptr_t start, end;
+    uint64_t offset;
+    int fd;  // or -1
+  };
+  // The extent that a mapping is of, if any. Its descriptor is -1 unless the mapping is where the extent was made.
+  std::optional<Found> find_extent(const Vma& vma);
+
+  void* allocate(size_t bytes);
+  // Call it before unmapping.
+  void free(void* address);
 
  private:
-  // Pages that were moved together, into one slot of the arena.
-  struct Extent {
-    uintptr_t home;
-    bool allocated;
-    std::vector<uint32_t> claims;  // by page
-    std::vector<bool> shared = std::vector<bool>(claims.size(), true);
-    size_t shared_pages = claims.size();
-    bool slot_reusable = true;
+  class Lock;
 
-    uint64_t bytes() const { return claims.size() * page_size(); }
-  };
-  using Extents = std::map<uint64_t, Extent>;  // by slot
-  using Counts = boost::icl::interval_map<uintptr_t, int>;
+  PageLedger(MemoryMode mode, bool watched) : watched_(watched), moved_(mode, watched, regions_) {}
 
-  bool may_move() const;
-  bool afford_mappings();
-  void move_pages(const Vma& range);
-  void add_extent(uint64_t slot, uintptr_t home, size_t bytes, bool allocated);
-  void claim_shared(const Vma& vma, Claim& claim);
-  void release_shared(Claim::Stretch stretch);
-  void make_private(uint64_t slot, Extent& extent, size_t first, size_t end);
-  std::vector<Vma> places_of(uint64_t slot, const Extent& extent, size_t first, size_t end) const;
+  static bool on_change(MemoryChange change, uintptr_t start, uintptr_t end);
+  static void before_fork();
+  static void after_fork(bool in_child);
+  static void watch_forks() __attribute__((constructor));
+  bool apply(MemoryChange change, uintptr_t start, uintptr_t end);
+  void mark(uintptr_t start, uintptr_t end, uint32_t flag);
 
-  MemoryMode mode_;
-  std::optional<Arena> arena_;
-  Extents extents_;
-  Counts homes_, copied_;
-  size_t mappings_estimate_ = 0, refusals_until_recount_ = 0;
+  const bool watched_;
+  std::mutex mutex_;
+  std::atomic<pthread_t> owner_{};
+  RangeIndex<RegisteredRange> regions_;
+  MovedPages moved_;
 };
 
 }  // namespace roced::lib

@@ -1,10 +1,15 @@
-// What the kernel says about this process's memory. Failures throw ipc::Error.
+// What the kernel says about this process's mappings.
 #pragma once
 
 #include <sys/types.h>
 
 #include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
+
+#include "ipc/support/fd.h"
 
 namespace roced::lib {
 
@@ -16,7 +21,7 @@ struct Vma {
   uintptr_t start, end;
   int protection;
   bool shared;
-  bool plain;  // private anonymous memory that is not the main stack
+  bool plain;  // private anonymous memory that is not the main stack, and has no name of the program's
   uint64_t offset;
   dev_t device;
   ino_t inode;
@@ -28,19 +33,38 @@ struct Vma {
   bool operator==(const Vma&) const = default;
 };
 
-// The mappings within a range, clipped to it.
-std::vector<Vma> find_vmas(uintptr_t start, uintptr_t end);
-// The same from the text of /proc/self/maps, which is slower, and all that kernels before 6.11 offer.
-std::vector<Vma> read_vmas(uintptr_t start, uintptr_t end);
+// A line of /proc/self/maps. Its name is left in `line`.
+Vma parse_vma(std::string_view& line);
 
-// Faults whole pages in, as pinning them would, and throws EFAULT unless they allow the access.
-void require_accessible(uintptr_t start, uintptr_t end, bool writable);
+// Finds mappings in rising order, without allocating. They may be changed between two calls.
+class VmaFinder {
+ public:
+  // Before Linux 6.11 there is only the file's text, which is slower; `by_text` uses that anyway.
+  explicit VmaFinder(bool by_text = false);
 
-struct ProcessStatus {
-  bool single_threaded;
-  bool has_pinned_pages;  // a device or io_uring holds some of the present physical pages
+  // False if /proc cannot be read.
+  explicit operator bool() const { return static_cast<bool>(maps_); }
+  // The whole of the first mapping that ends after `address` and starts before `end`.
+  std::optional<Vma> find(uintptr_t address, uintptr_t end);
+
+ private:
+  ipc::Fd maps_;
+  bool by_text_;
 };
 
-ProcessStatus read_process_status();
+// Calls visit(mapping), clipped to the range, until it returns false.
+template <class Visit>
+void for_each_vma(uintptr_t start, uintptr_t end, Visit visit, bool by_text = false) {
+  VmaFinder finder(by_text);
+  for (std::optional<Vma> vma; start < end && (vma = finder.find(start, end)) && visit(vma->clipped(start, end));)
+    start = vma->end;
+}
+
+std::vector<Vma> find_vmas(uintptr_t start, uintptr_t end, bool by_text = false);
+// The name of the file that is mapped at `address`, or an empty string.
+std::string mapped_path(uintptr_t address);
+
+// Faults whole pages in, as pinning them would, and throws ipc::Error with EFAULT unless they allow the access.
+void require_accessible(uintptr_t start, uintptr_t end, bool writable);
 
 }  // namespace roced::lib

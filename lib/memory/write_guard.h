@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "ipc/support/fd.h"
-#include "lib/memory/process_maps.h"
+#include "lib/memory/move_checks.h"
 
 namespace roced::lib {
 
@@ -14,8 +14,8 @@ namespace roced::lib {
 class WriteGuard {
  public:
   // An ordinary user's userfaultfd holds back only user-mode writes: a system call that writes to the range would
-  // fail with EFAULT. That is used only if `accept_user_mode_only`.
-  WriteGuard(const Vma& range, const ProcessStatus& status, bool accept_user_mode_only);
+  // fail with EFAULT. Only ROCED_MEMORY=move moves the pages of a program with threads.
+  WriteGuard(const Vma& range, const ProcessStatus& status);
   WriteGuard(const WriteGuard&) = delete;
   WriteGuard& operator=(const WriteGuard&) = delete;
   ~WriteGuard();
@@ -28,8 +28,5 @@ class WriteGuard {
   ipc::Fd faults_;
   bool guarded_;
 };
-
-// Whether the range holds what the calling thread cannot avoid writing: its stack or its thread-local storage.
-bool overlaps_own_thread(const Vma& range);
 
 }  // namespace roced::lib

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "ipc/connection.h"
+#include "lib/memory/device_link.h"
 #include "lib/objects/ring_file.h"
 #include "lib/system/diagnostics.h"
 #include "lib/system/forward.h"
@@ -99,6 +100,7 @@ class Context : public verbs_context {
   std::unordered_map<uint32_t, struct Srq*> srqs;
   std::unordered_map<uint32_t, struct Mr*> on_demand_regions;  // by key
   RingFile rings;
+  DeviceLink link;
   std::atomic<bool> lost = false, fatal_event_given = false;
 
  private:
@@ -106,7 +108,7 @@ class Context : public verbs_context {
   ipc::DeviceInfo info_{};
   ipc::PortInfo last_port_{};  // guarded by `mutex`
   std::vector<ipc::Fd> fds_;   // as ipc::Open lists them
-  Block doorbells_;
+  Block doorbells_, scatter_rings_;
   bool inherited_ = false;
   std::unordered_map<void*, std::shared_ptr<void>> objects_;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/memory/sharing.h"
+#include "lib/memory/region_memory.h"
 #include "lib/objects/context.h"
 
 namespace roced::lib {
@@ -9,11 +9,29 @@ namespace roced::lib {
 constexpr uint32_t index_of(uint32_t key) { return key >> 8; }
 constexpr uint32_t key_with_tag(uint32_t handle, uint32_t tag) { return handle << 8 | (tag & 0xFF); }
 
+// After ibv_fork_init, keeps a region's pages from children as the system's library does. Throws ipc::Error.
+class ForkExclusion {
+ public:
+  ForkExclusion() = default;
+  ForkExclusion(void* address, size_t length, uint32_t access);
+  ForkExclusion& operator=(ForkExclusion&& other) noexcept {
+    std::swap(address_, other.address_);
+    std::swap(length_, other.length_);
+    return *this;
+  }
+  ~ForkExclusion();
+
+ private:
+  void* address_ = nullptr;
+  size_t length_ = 0;
+};
+
 struct Mr : ibv_mr {
   uint32_t access = 0;
   uint64_t iova = 0;
   bool fast = false;
-  RegionMemory region_memory;  // empty for a fast region
+  ForkExclusion fork_exclusion;          // ends after the pages have come back
+  std::unique_ptr<RegionMemory> memory;  // null for a fast region
 
   bool is_on_demand() const { return (access & IBV_ACCESS_ON_DEMAND) != 0; }
 };

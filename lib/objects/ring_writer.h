@@ -41,6 +41,7 @@ class RingWriter {
     prefetch_for_write(&ring_.at(staged_ + kPrefetchDistance));
     return &ring_.at(staged_++);
   }
+  Wqe& at(uint32_t index) const { return ring_.at(index); }
   void unstage_from(uint32_t index) { staged_ = index; }
 
   void commit() {

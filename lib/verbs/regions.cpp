@@ -2,8 +2,13 @@
 #include "lib/objects/regions.h"
 
 #include "ipc/access.h"
+#include "ipc/support/uncancellable.h"
 #include "lib/memory/process_maps.h"
 #include "lib/objects/domains.h"
+
+// The system's library exports these, but installs no header for them.
+extern "C" int ibv_dontfork_range(void* base, size_t size);
+extern "C" int ibv_dofork_range(void* base, size_t size);
 
 using namespace roced;
 using namespace roced::lib;
@@ -29,17 +34,29 @@ size_t reach_of(const void* address, size_t length, uint32_t access) {
   return (access & IBV_ACCESS_ON_DEMAND) != 0 && address == nullptr && length == SIZE_MAX ? kAddressSpace : length;
 }
 
+Block map_state(Context& context, const ipc::Registered& registered) {
+  return registered.state.chunk_bytes != 0 ? context.rings.map(registered.state) : nullptr;
+}
+
 ibv_mr* register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova, uint32_t access) {
   return or_null([&] {
-    ipc::Register request{{}, pd->handle, access, {}};
+    Context& context = Context::of(pd);
     auto region = std::make_shared<Mr>();
     region->addr = address;
     region->length = length;
     region->access = access;
-    region->iova = request.range.iova = iova;
-    region->region_memory = RegionMemory(address, reach_of(address, length, access), access, request.range);
-    const uint32_t key = Context::of(pd).daemon().call(request).value;
-    return keep_region(pd, std::move(region), key);
+    region->iova = iova;
+    region->fork_exclusion = ForkExclusion(address, length, access);
+    region->memory = std::make_unique<RegionMemory>(context.link, address, reach_of(address, length, access), access);
+
+    const ipc::Uncancellable whole;
+    const std::lock_guard lock(context.link.registering);
+    const ipc::Registered made =
+        context.daemon().call(ipc::Register{{}, pd->handle, access, region->memory->send_pieces(iova)});
+    context.or_destroy<ipc::FreeKey>(index_of(made.key), [&] {
+      region->memory->activate(map_state(context, made), made.key, ipc::base_address(access, iova));
+    });
+    return keep_region(pd, std::move(region), made.key);
   });
 }
 
@@ -51,24 +68,34 @@ void reregister(Mr& region, int flags, ibv_pd* pd, void* address, size_t length,
   const bool on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
   ipc::require(on_demand == region.is_on_demand(), EOPNOTSUPP, "a region cannot gain or lose on-demand paging");
 
+  Context& context = Context::of(&region);
+  const uint64_t iova = new_range ? reinterpret_cast<uint64_t>(address) : region.iova;
+  ForkExclusion fork_exclusion;
+  const ipc::Uncancellable whole;
+  const std::lock_guard lock(context.link.registering);
+  std::unique_ptr<RegionMemory> memory;
   ipc::Reregister request{{}, region.handle, pd->handle, access, new_range ? 1U : 0U, {}};
-  request.range.iova = new_range ? reinterpret_cast<uint64_t>(address) : region.iova;
-  RegionMemory region_memory;
   if (new_range) {
-    region_memory = RegionMemory(address, reach_of(address, length, access), access, request.range);
+    fork_exclusion = ForkExclusion(address, length, access);
+    memory = std::make_unique<RegionMemory>(context.link, address, reach_of(address, length, access), access);
+    request.range = memory->send_pieces(iova);
   } else if (!on_demand && ipc::is_writable(access) && !ipc::is_writable(region.access) && region.length != 0) {
     const auto start = reinterpret_cast<uintptr_t>(region.addr);
     require_accessible(page_floor(start), page_ceiling(start + region.length), true);
   }
-  Context::of(&region).daemon().call(request);
+  request.range.iova = iova;
+  const ipc::Registered changed = context.daemon().call(request);
 
   region.pd = pd;
   region.access = access;
-  region.iova = request.range.iova;
+  region.iova = iova;
+  region.memory->stop_staging();
   if (!new_range) return;
   region.addr = address;
   region.length = length;
-  region.region_memory = std::move(region_memory);
+  region.fork_exclusion = std::move(fork_exclusion);
+  region.memory.swap(memory);
+  context.or_hang_up([&] { region.memory->activate(map_state(context, changed), std::nullopt, 0); });
 }
 
 // The daemon finds the pages wherever the program has them, so prefetching is faulting them in here.
@@ -115,6 +142,18 @@ int dealloc_mw(ibv_mw* window) {
 
 }  // namespace
 
+ForkExclusion::ForkExclusion(void* address, size_t length, uint32_t access) {
+  if ((access & IBV_ACCESS_ON_DEMAND) != 0 || length == 0) return;
+  ipc::require(ROCED_SYSTEM(ibv_dontfork_range)(address, length) == 0, EFAULT,
+               "the range cannot be kept from children");
+  address_ = address;
+  length_ = length;
+}
+
+ForkExclusion::~ForkExclusion() {
+  if (length_ != 0) ROCED_SYSTEM(ibv_dofork_range)(address_, length_);
+}
+
 void roced::lib::install_key_ops(Context& context) {
   context.advise_mr = advise_mr;
   context.context.ops.alloc_mw = alloc_mw;
@@ -158,6 +197,8 @@ ROCED_EXPORT int ibv_dereg_mr(ibv_mr* region) {
   ROCED_FORWARD(region, ibv_dereg_mr, region);
   return errno_of([&] {
     Context& context = Context::of(region);
+    const ipc::Uncancellable whole;
+    const std::lock_guard lock(context.link.registering);
     context.destroy<ipc::FreeKey>(region->handle);
     context.unlist(context.on_demand_regions, region->lkey);
     context.forget(static_cast<Mr*>(region));

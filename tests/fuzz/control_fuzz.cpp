@@ -1,5 +1,6 @@
 // Any control messages, from the daemon's user or a stranger, to a whole daemon with its worker and the pair.
 #include <spdlog/spdlog.h>
+#include <sys/stat.h>
 
 #include <csignal>
 
@@ -34,19 +35,22 @@ ipc::ModifyQp move_qp(ibv_qp_state state, uint32_t mask, const ibv_ah_attr& addr
 }
 
 // Good requests for the input to spoil. The first kOpening make the objects that the rest name.
-constexpr size_t kOpening = 6;
-std::vector<Sample> make_samples(const net::Device& peer) {
+constexpr size_t kOpening = 7;
+std::vector<Sample> make_samples(const net::Device& peer, const ipc::Fd& arena) {
+  struct stat file {};
+  fstat(arena.get(), &file);
   using namespace ipc;
   const ibv_ah_attr address{{std::bit_cast<ibv_gid>(peer.gids[0]), 0, 0, 0, 0}, 0, 0, 0, 0, 1, 1};
-  const Range range{0x10000, 0x10000, 1, 0, {{{4096, 0, kArenaBytes, 0}}}};
+  const Range range{0x10000, 0x10000, 4096, 1, 0, {}};
   const std::array group = wire::Gid::from_ipv4({239, 0, 0, 1}).bytes;
   const CmAddress listener{peer.gids[0].bytes, 7471, 0, 0};
   return {
       Hello{{}, kProtocolVersion},
-      Open{{}, 0, 0, 1},
+      Open{{}, 0, 0, 0},
       AllocPd{},
       CreateCq{{}, 4, 0},
       CreateQp{{}, 1, 1, 1, 0, IBV_QPT_RC, 0, {4, 4, 1, 1, 0}},
+      AddPiece{{}, 1, PieceKind::kMoved, 0, 4096, 0, kArenaBytes, 0, file.st_dev, file.st_ino},
       Register{{}, 1, IBV_ACCESS_LOCAL_WRITE, range},
       Close{},
       DeallocPd{{}, 1},
@@ -187,7 +191,8 @@ class ControlWorld {
         type >= ipc::kFirstCmType && body.size() >= sizeof handle)
       std::memcpy(body.data(), &handle, sizeof handle);
     input.scribble({reinterpret_cast<uint8_t*>(body.data()), body.size()});
-    send(kAttacker, type, std::move(body), ipc::Type{type} == ipc::Type::kOpen && !input.rarely());
+    send(kAttacker, type, std::move(body),
+         (ipc::Type{type} == ipc::Type::kOpen || ipc::Type{type} == ipc::Type::kAddPiece) && !input.rarely());
     if (type >= ipc::kFirstCmType) cm_.run();
   }
 
@@ -195,7 +200,7 @@ class ControlWorld {
   control::CmService cm_{shared_.devices, shared_.management};
   control::Clients clients_;
   const ipc::Fd arena_ = ipc::make_sealed_memory("arena", kArenaBytes);
-  const std::vector<Sample> samples_ = make_samples(shared_.devices.at(1));
+  const std::vector<Sample> samples_ = make_samples(shared_.devices.at(1), arena_);
   uint32_t last_key_ = 0, bystanders_key_ = 0, last_cm_handle_ = 0;
   const keys::Entry* bystanders_entry_ = nullptr;
   bool faults_set_ = false;

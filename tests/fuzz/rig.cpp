@@ -110,8 +110,8 @@ void Rig::add_region(keys::PdId pd, uint32_t access, bool copied) {
   std::memset(region.memory.data(), kFenceByte, region.memory.bytes().size());
   std::memset(region.memory.data() + (copied ? kFence : 0), first_byte_of(regions_.size() - 1), kRegionBytes);
   if (copied) {
-    region.backing.append_copied(lasting().own_memory.get(), reinterpret_cast<uint64_t>(region.memory.data()) + kFence,
-                                 kRegionBytes);
+    region.backing.set_owner({{lasting().own_memory.get()}});
+    region.backing.append_copied(reinterpret_cast<uint64_t>(region.memory.data()) + kFence, kRegionBytes);
   } else {
     region.backing.append_mapped(region.memory.data(), kRegionBytes);
   }

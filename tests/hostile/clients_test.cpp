@@ -127,7 +127,7 @@ TEST_CASE_METHOD(Scene, "a descriptor of the wrong kind is refused, from any use
           const std::array wrong{ipc::Fd(open("/dev/zero", O_RDWR)), ipc::Fd(memfd_create("mem", 0)),
                                  ipc::Fd(open("/proc/self/stat", O_RDONLY)), dial(daemon)};
           for (const ipc::Fd& fd : wrong) {
-            for (const ipc::Open& request : {ipc::Open{{}, 0, 1, 0}, ipc::Open{{}, 0, 0, 1}, ipc::Open{{}, 0, 0, 0, 1}})
+            for (const ipc::Open& request : {ipc::Open{{}, 0, 1, 0}, ipc::Open{{}, 0, 0, 1}})
               if (error_of(client, request, {fd.get()}) != EINVAL) return false;
           }
           Link works(daemon);
@@ -157,6 +157,7 @@ TEST_CASE_METHOD(Scene, "a descriptor that hangs when it is looked at or closed 
 TEST_CASE_METHOD(Scene, "a lingering socket in a request that is never read stalls nobody") {
   if (!need_root()) return;
   const Shared<std::atomic<bool>> sent;
+  REQUIRE(Child([] { return true; }).succeeded());  // the first fork gives pages back, which needs the workers
   kill(daemon.pid(), SIGSTOP);  // so that it gets the last reference
   std::optional<Child> culprit(std::in_place, [&] {
     become_ordinary_user();

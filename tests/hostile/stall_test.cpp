@@ -1,5 +1,6 @@
 // Memory whose page faults do not end. Its owner is always a child, since a stuck transfer holds the lock on its
 // address space.
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 
@@ -28,7 +29,9 @@ Buffer register_slow(const Device& device, const SlowFile& file) {
   const ipc::Fd fd = file.open();
   void* memory = map_slow(fd);
   const Buffer buffer = device.adopt(memory, SlowFile::kBytes);
-  madvise(memory, SlowFile::kBytes, MADV_DONTNEED);
+  // Behind the library's back, or it would take the pages from the region.
+  reinterpret_cast<decltype(&madvise)>(dlsym(dlopen("libc.so.6", RTLD_NOW), "madvise"))(memory, SlowFile::kBytes,
+                                                                                        MADV_DONTNEED);
   posix_fadvise(fd.get(), 0, 0, POSIX_FADV_DONTNEED);
   return buffer;
 }

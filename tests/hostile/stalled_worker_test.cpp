@@ -46,6 +46,7 @@ TEST_CASE("a stopped worker holds up neither the QPs of the other nor the contro
   REQUIRE((worker_of(bystander.a) == 0 && worker_of(bystander.b) == 0 && worker_of(flooder) == 0));
   REQUIRE((worker_of(victim.a) == 1 && worker_of(victim.b) == 1));
 
+  std::async(std::launch::async, [] {}).get();  // the first thread gives pages back, which needs every worker
   std::future<ibv_qp_state> query;
   {
     const StoppedWorker stopped(daemon, 1);

@@ -234,7 +234,7 @@ uint32_t Sim::add_address(const SimQp& from, const wire::Gid& to, keys::PdId pd)
 }
 
 Region& Sim::add_region(size_t bytes, uint32_t access, uint64_t iova) {
-  Region& region = regions_.emplace_back(Region{Bytes(bytes), iova});
+  Region& region = regions_.emplace_back(Bytes(bytes), iova);
   region.backing.append_mapped(region.bytes.data(), bytes);
   keys::Entry& entry = *table.add(keys::Kind::kRegion, kSimPd);
   keys::change_region(entry, kSimPd, keys::region_span(access, iova, region.backing));

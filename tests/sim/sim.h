@@ -27,6 +27,8 @@ constexpr keys::PdId kSimPd{1};
 constexpr uint32_t kSimQkey = 0x11111111;
 
 struct Region {
+  Region(Bytes memory, uint64_t first) : bytes(std::move(memory)), iova(first) {}
+
   Bytes bytes;
   uint64_t iova = 0;
   uint32_t key = 0;

@@ -98,7 +98,7 @@ TEST_CASE_METHOD(Link, "any memory can be registered") {
     check_registers(*this, memory, 2 << 20);
     munmap(memory, 2 << 20);
   }
-  SECTION("a patchwork of more mappings than a region has pieces") {
+  SECTION("a patchwork of private and shared mappings") {
     const Mapping memory = Mapping::anonymous(100 * kPage);
     for (size_t page = 1; page < 100; page += 2) {
       REQUIRE(mmap(memory.data() + page * kPage, kPage, kReadWrite, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) !=
@@ -128,7 +128,7 @@ TEST_CASE_METHOD(Link, "whole pages are shared only while a region covers them")
   CHECK(shared_bytes(memory.data(), memory.size()) == 8 * kPage);  // the first's end pages are copied, and stay put
   CHECK(peer_reaches(*this, first));
   REQUIRE(ibv_dereg_mr(first.mr) == 0);
-  CHECK(shared_bytes(memory.data(), memory.size()) == 5 * kPage);
+  CHECK(shared_bytes(memory.data(), memory.size()) == 8 * kPage);  // pages that moved together go back together
   CHECK(peer_reaches(*this, second));
   REQUIRE(ibv_dereg_mr(second.mr) == 0);
   CHECK(shared_bytes(memory.data(), memory.size()) == 0);
@@ -196,12 +196,13 @@ int register_under_writers(const Device& device, bool with_system_calls, bool re
 
 TEST_CASE("registering loses no write of another thread") {
   Daemon::with_one_worker();
-  // Root may hold back system calls, and so moves the pages every time.
-  SECTION("as this user") { CHECK(register_under_writers(Device(0), true, false) >= (geteuid() == 0 ? 150 : 0)); }
+  SECTION("as this user, whose pages stay where they are") {
+    CHECK(register_under_writers(Device(0), true, false) == 0);
+  }
   SECTION("as an ordinary user, also when the pages were moved before the threads began") {
     CHECK(Child([] {
             become_ordinary_user();
-            return register_under_writers(Device(0), true, true) >= 1;
+            return register_under_writers(Device(0), true, true) == 0;
           }).succeeded());
   }
   SECTION("with ROCED_MEMORY=move, which moves every time") {
@@ -220,7 +221,7 @@ TEST_CASE("registering loses no write of another thread") {
   }
 }
 
-TEST_CASE("pages that are made private without a guard read as zeroes after MADV_DONTNEED") {
+TEST_CASE("pages that were moved before a thread started read as zeroes after MADV_DONTNEED") {
   Daemon::with_one_worker();
   CHECK(Child([] {
           become_ordinary_user();
@@ -231,6 +232,76 @@ TEST_CASE("pages that are made private without a guard read as zeroes after MADV
               [](const std::stop_token& stop) { eventually([&] { return stop.stop_requested(); }); });
           const bool kept = ibv_dereg_mr(region) == 0 && std::ranges::equal(bytes_of(memory), pattern(memory.size()));
           return kept && madvise(memory.data(), memory.size(), MADV_DONTNEED) == 0 && all_equal(bytes_of(memory), 0);
+        }).succeeded());
+}
+
+std::string path_of(const Link& link, const Buffer& buffer) {
+  const auto entry =
+      nlohmann::json::parse(link.daemon.roce("keys explain --json " + std::to_string(buffer.mr->rkey)).text)["entry"];
+  return entry["path"].get<std::string>() + ": " + entry["path_reason"].get<std::string>();
+}
+
+TEST_CASE("roce keys says which path each region takes, and why") {
+  Daemon::with_one_worker();
+  CHECK(Child([] {
+          become_ordinary_user();
+          const Link link;
+          bool good = true;
+          const auto expect = [&](const Buffer& buffer, const std::string& start) {
+            const std::string path = path_of(link, buffer);
+            if (!path.starts_with(start)) std::printf("expected '%s', not '%s'\n", start.c_str(), path.c_str());
+            good &= path.starts_with(start);
+          };
+          const auto adopt = [&](void* memory, size_t bytes = kPage) { return link.target.adopt(memory, bytes); };
+          const Mapping pages = Mapping::anonymous(100 * kPage);
+          const ipc::Fd file = ipc::make_sealed_memory("file", kPage);
+          const Buffer moved = adopt(pages.data());
+          expect(moved, "mapped: its private pages were moved");
+          expect(adopt(pages.data() + 2 * kPage + 1, 3 * kPage), "mixed: it has only part of a page");
+          expect(adopt(pages.data() + 2 * kPage), "copied: another region already copies it");
+          expect(adopt(roced_alloc(kPage)), "mapped: it is from roced_alloc");
+          expect(adopt(Mapping::shared(file.get(), kPage).release()), "mapped: it is a shared file");
+          expect(adopt(mmap(nullptr, kPage, kReadWrite, MAP_SHARED | MAP_ANONYMOUS, -1, 0)),
+                 "copied: it is shared, and");
+          madvise(pages.data() + 10 * kPage, kPage, MADV_DONTDUMP);
+          expect(adopt(pages.data() + 10 * kPage), "copied: the program has locked, advised");
+          const rlimit locked{40 * kPage, 40 * kPage};
+          setrlimit(RLIMIT_MEMLOCK, &locked);
+          expect(adopt(pages.data() + 50 * kPage, 50 * kPage), "copied: it does not fit the limit on locked memory");
+          std::thread([&] { expect(adopt(pages.data() + 12 * kPage), "copied: the program has threads"); }).join();
+          expect(moved, "copied: the program has threads");
+          return good && link.daemon.roce("keys").text.find("4096 bytes on the copied path: the program has threads") !=
+                             std::string::npos;
+        }).succeeded());
+}
+
+// All the requests are posted first, so that the workers are still busy with them while the pages go back.
+TEST_CASE("pages that go back under a live region lose no WRITE and no atomic") {
+  const Daemon* daemon = Daemon::with_workers(GENERATE(1, 2));
+  if (daemon == nullptr) return;
+  CHECK(Child([&] {
+          constexpr size_t kWrites = 100, kBytes = 16 * kPage;
+          const Link link(*daemon);
+          const Buffer source = link.initiator.adopt(roced_alloc(kBytes + 8), kBytes + 8).fill(1);
+          for (int round = 0; round < 20; round++) {
+            const Mapping memory = Mapping::anonymous(kWrites * kBytes + kPage);
+            const Buffer target = link.target.adopt(memory.data(), memory.size());
+            if (shared_bytes(memory.data(), memory.size()) != memory.size()) return false;
+            for (size_t i = 0; i < kWrites; i++) {
+              link.a.post(IBV_WR_RDMA_WRITE, {source.sge(0, kBytes)}, target.sge(i * kBytes, 0));
+              ibv_send_wr add{};
+              add.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
+              add.wr.atomic = {target.sge(kWrites * kBytes, 0).addr, 1, 0, target.mr->rkey};
+              link.a.post(add, {source.sge(kBytes, 8)});
+            }
+            madvise(memory.data(), kPage, MADV_NORMAL);
+            bool good = shared_bytes(memory.data(), memory.size()) == 0;
+            for (size_t i = 0; i < 2 * kWrites; i++) good &= link.a.sent().status == IBV_WC_SUCCESS;
+            for (size_t i = 0; i < kWrites; i++)
+              good &= std::ranges::equal(target.part(i * kBytes, kBytes), source.part(0, kBytes));
+            if (!good || memory.data()[kWrites * kBytes] != kWrites || ibv_dereg_mr(target.mr) != 0) return false;
+          }
+          return true;
         }).succeeded());
 }
 

@@ -10,18 +10,22 @@ namespace {
 
 enum class Revocation { kDeregister, kReregister, kDeallocate, kRebind, kInvalidate, kSendInvalidate, kPoolPut };
 
+enum class Memory { kCopied, kMoved, kSharedFile, kOnDemand };
+
 constexpr uint8_t kGuard = 0xAA;  // even, and every byte of the traffic is odd
 
 class Trial {
  public:
-  explicit Trial(const Daemon& daemon) : link_(daemon) {
+  explicit Trial(const Daemon& daemon, Memory kind = Memory::kCopied, uint32_t bytes = kPage)
+      : kind_(kind), bytes_(bytes), link_(daemon) {
     // The revoking QP must be on the other worker.
     while (worker_of(*revoker_) == worker_of(link_.b)) revoker_ = &link_.target.add_qp();
     connect(messenger_, *revoker_);
     // A worker spends nanoseconds between checking a key and writing. Scattering each packet over hundreds of
     // system calls stretches that to a time in which a revocation can be asked for and reported.
-    for (size_t at = 0; at < kPage; at += kPage / ROCED_MAX_SEGMENTS)
-      scattered_.push_back(guarded_.sge(at, kPage / ROCED_MAX_SEGMENTS));
+    // The list runs backwards, since neighbours in order would become one piece.
+    for (size_t end = kPage; end != 0; end -= kPage / ROCED_MAX_SEGMENTS)
+      scattered_.push_back(guarded_.sge(end - kPage / ROCED_MAX_SEGMENTS, kPage / ROCED_MAX_SEGMENTS));
   }
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
@@ -36,11 +40,12 @@ class Trial {
     // The writer keeps its queue full until it is refused, so the revocation always meets traffic.
     int outstanding = 0;
     const auto fill = [&] {
-      while (link_.a.post(IBV_WR_RDMA_WRITE, {link_.local.sge(0, kPage)}, {0, 0, key}) == 0 && ++outstanding < 256) {
+      while (link_.a.post(IBV_WR_RDMA_WRITE, {link_.local.sge(0, bytes_)}, {0, 0, key}) == 0 && ++outstanding < 256) {
       }
     };
     fill();
-    REQUIRE(eventually([&] { return std::atomic_ref(guarded_.bytes[0]) != 0; }));
+    REQUIRE(eventually(
+        [&] { return std::atomic_ref(guarded_.bytes.front()) != 0 || std::atomic_ref(guarded_.bytes.back()) != 0; }));
     revoke(how, key);
     std::ranges::fill(guarded_.bytes, kGuard);
 
@@ -57,9 +62,18 @@ class Trial {
  private:
   static uint32_t worker_of(const Qp& qp) { return ipc::qp_owner(qp.qp->qp_num, 2); }
 
+  int access() const { return static_cast<int>(kEverything) | (kind_ == Memory::kOnDemand ? IBV_ACCESS_ON_DEMAND : 0); }
+
+  // A shared file whose descriptor is closed takes the copied path.
+  ipc::Mapping make_memory() const {
+    if (kind_ == Memory::kMoved || kind_ == Memory::kOnDemand) return ipc::Mapping::anonymous(kPage);
+    return ipc::Mapping::shared(
+        (kind_ == Memory::kCopied ? ipc::make_sealed_memory("closed", kPage).get() : file_.get()), kPage);
+  }
+
   uint32_t grant(Revocation how) {
     if (how == Revocation::kDeregister || how == Revocation::kReregister) {
-      region_ = link_.target.adopt(guarded_.bytes.data(), kPage, kEverything | IBV_ACCESS_ZERO_BASED).mr;
+      region_ = link_.target.adopt(guarded_.bytes.data(), kPage, access() | IBV_ACCESS_ZERO_BASED).mr;
       return region_->rkey;
     }
     if (how == Revocation::kPoolPut) {
@@ -80,7 +94,8 @@ class Trial {
     switch (how) {
       case Revocation::kDeregister: result = ibv_dereg_mr(region_); break;
       case Revocation::kReregister:
-        result = ibv_rereg_mr(region_, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, 0);
+        result =
+            ibv_rereg_mr(region_, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, access() & IBV_ACCESS_ON_DEMAND);
         break;
       case Revocation::kDeallocate: result = ibv_dealloc_mw(window_); break;
       case Revocation::kRebind: result = revoker_->bind(window_, over(link_.remote, 0, 8)); break;
@@ -101,10 +116,12 @@ class Trial {
     REQUIRE(revoker_->invalidate(fast_->rkey) == IBV_WC_SUCCESS);
   }
 
+  const Memory kind_;
+  const uint32_t bytes_;
   const ipc::Fd file_ = ipc::make_sealed_memory("guarded", kPage);
-  const ipc::Mapping memory_ = ipc::Mapping::shared(file_.get(), kPage);  // so it takes the copied path
+  const ipc::Mapping memory_ = make_memory();
   Link link_;
-  const Buffer guarded_ = link_.target.adopt(memory_.data(), kPage);
+  const Buffer guarded_ = link_.target.adopt(memory_.data(), kPage, access());
   const Qp* revoker_ = &link_.target.add_qp();
   const Qp& messenger_ = link_.initiator.add_qp();
   std::vector<ibv_sge> scattered_;
@@ -120,9 +137,58 @@ TEST_CASE("no byte moves through a key once its revocation is reported") {
   using enum Revocation;
   const Revocation how =
       GENERATE(kDeregister, kReregister, kDeallocate, kRebind, kInvalidate, kSendInvalidate, kPoolPut);
-  INFO("revocation " << static_cast<int>(how));
-  Trial trial(*daemon);
-  for (int round = 0; round < 100; round++) REQUIRE(trial.run(how));
+  // Small WRITEs to copied memory wait in a worker's batch.
+  const auto [memory, bytes, rounds] = GENERATE(table<Memory, uint32_t, int>({{Memory::kCopied, kPage, 100},
+                                                                              {Memory::kCopied, 8, 15},
+                                                                              {Memory::kMoved, kPage, 15},
+                                                                              {Memory::kSharedFile, kPage, 15},
+                                                                              {Memory::kOnDemand, 64, 15}}));
+  CAPTURE(how, memory, bytes);
+  Trial trial(*daemon, memory, bytes);
+  for (int round = 0; round < rounds; round++) REQUIRE(trial.run(how));
+}
+
+TEST_CASE_METHOD(Link, "a message that waits for a poll does not land after its buffer is the program's again") {
+  enum How { kDeregister, kReregister, kDestroyQp, kResetQp };
+  const How how = GENERATE(kDeregister, kReregister, kDestroyQp, kResetQp);
+  CAPTURE(how);
+  for (int round = 0; round < 30; round++) {
+    Bytes memory(200);
+    const Buffer sink = target.adopt(memory.data(), memory.size());
+    const Qp &sender = initiator.add_qp(), &receiver = target.add_qp();
+    ibv_cq* cq = receiver.qp->recv_cq;
+    connect(sender, receiver);
+    for (int i = 0; i < 200; i++) receiver.receive({sink.all()});
+    for (int i = 0; i < 200; i++) sender.post(IBV_WR_SEND, {local.sge(0, memory.size())});
+    REQUIRE(sender.sent().status == kOk);
+    REQUIRE((how == kDeregister   ? ibv_dereg_mr(sink.mr)
+             : how == kReregister ? ibv_rereg_mr(sink.mr, IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, 0)
+             : how == kDestroyQp  ? ibv_destroy_qp(receiver.qp)
+                                  : receiver.move_to(IBV_QPS_RESET)) == 0);
+    CHECK_SAME(memory, local.part(0, memory.size()));
+    std::ranges::fill(memory, kGuard);
+    for (ibv_wc completion{}; ibv_poll_cq(cq, 1, &completion) == 1;) continue;
+    REQUIRE(probe(remote.sge(0, 8)) == kOk);
+    if (how != kDeregister) ibv_dereg_mr(sink.mr);
+    REQUIRE(all_equal(memory, kGuard));
+    sender.move_to(IBV_QPS_RESET);
+  }
+}
+
+TEST_CASE_METHOD(Link, "a message that the library copied as it was posted does not leave after its key is revoked") {
+  const size_t bytes = GENERATE(8, 200);
+  Bytes first(bytes, 1), second(bytes, 3);
+  const Buffer source = initiator.adopt(first.data(), bytes);
+  // With no receive posted, it is sent again and again.
+  REQUIRE(a.post(IBV_WR_SEND, {source.all()}) == 0);
+  const bool deregister = GENERATE(true, false);
+  REQUIRE((deregister
+               ? ibv_dereg_mr(source.mr)
+               : ibv_rereg_mr(source.mr, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, second.data(), bytes, 0)) == 0);
+  REQUIRE(probe(remote.sge(kPage, 8)) == kOk);  // so frames that were on their way have arrived
+  b.receive({remote.sge(0, bytes)});
+  CHECK(a.sent().status == IBV_WC_LOC_PROT_ERR);
+  CHECK(all_equal(remote.part(0, bytes), 0));
 }
 
 // Deregistering is left out here: without the wait it frees memory under the worker, which could do anything.

@@ -57,7 +57,7 @@ TEST_CASE("the doctor tells a user what rights and libraries are missing") {
   const std::string folder = std::filesystem::path(daemon.socket()).parent_path();
   const TemporaryDirectory alone;
   std::filesystem::copy(kRoce, alone / "roce");
-  const std::string roce = "setpriv --reuid=4009 --regid=4009 --clear-groups " + alone / "roce";
+  const std::string roce = "env ROCED_MEMORY=move setpriv --reuid=4009 --regid=4009 --clear-groups " + alone / "roce";
   chmod(folder.c_str(), 0700);
   CHECK_THAT(diagnose(roce, daemon.socket(), 1), Contains("socket failure: this user cannot enter"));
   chmod(folder.c_str(), 0755);

@@ -154,17 +154,17 @@ void check_iommu(Findings& findings) {
 void check_userfaultfd(Findings& findings) {
   const ipc::Fd by_call(static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC)));
   const bool absent = !by_call && errno == ENOSYS;
-  if (by_call || ipc::Fd(open("/dev/userfaultfd", O_RDWR | O_CLOEXEC))) {
-    return findings.push_back(
-        {"userfaultfd", Level::kOk, "this user may use it, so threaded programs get the fast path"});
-  }
+  if (by_call || ipc::Fd(open("/dev/userfaultfd", O_RDWR | O_CLOEXEC)))
+    return findings.push_back({"userfaultfd", Level::kOk, "this user may use it"});
+  if (const char* mode = std::getenv("ROCED_MEMORY"); mode == nullptr || std::string_view(mode) != "move")
+    return findings.push_back({"userfaultfd", Level::kOk, "only ROCED_MEMORY=move needs it"});
   const char* grant = absent ? "use a kernel, or a container profile, that has userfaultfd"
                       : access("/dev/userfaultfd", F_OK) == 0 ? "let this user read and write /dev/userfaultfd"
                                                               : "run `sudo sysctl vm.unprivileged_userfaultfd=1`";
   findings.push_back(
       {"userfaultfd", Level::kWarning,
-       "this user may not use it, so memory that is registered after threads start is copied, which is slower",
-       std::string(grant) + ", or take buffers from roced_alloc"});
+       "this user may not use it, so with ROCED_MEMORY=move a system call that writes to pages as they move fails",
+       std::string(grant) + ", or unset ROCED_MEMORY"});
 }
 
 }  // namespace roced::tools

@@ -26,9 +26,10 @@ std::string notes_on(const Json& entry) {
   if (entry.contains("qp"))
     return entry["qp"].is_null() ? "bound on a QP that is gone" : "bound on QP " + hex(entry["qp"]);
   std::string notes;
-  if (entry.contains("mapped_bytes") && entry["mapped_bytes"] != entry["length"]) {
-    notes = fmt::format("{} bytes on the copied path",
-                        entry["length"].get<uint64_t>() - entry["mapped_bytes"].get<uint64_t>());
+  if (entry.contains("path")) {
+    const uint64_t copied = entry["length"].get<uint64_t>() - entry["mapped_bytes"].get<uint64_t>();
+    notes = fmt::format("{}: {}", copied == 0 ? "mapped" : fmt::format("{} bytes on the copied path", copied),
+                        entry["path_reason"].get<std::string>());
   }
   if (const uint32_t dependents = entry.value("dependents", 0U); dependents != 0) {
     notes += fmt::format("{}windows or fast regions on it: {}", notes.empty() ? "" : "; ", dependents);

@@ -24,16 +24,24 @@ keys::Span checked_span(uint32_t access, uint64_t iova, const memory::Backing& b
   return keys::region_span(access, iova, backing);
 }
 
+ipc::Registered answer(keys::Key key, const ClientKeys::RegionMemory& memory) {
+  return {key.value(), memory.state ? memory.state->place() : ipc::Block{}};
+}
+
 }  // namespace
 
 ClientKeys::ClientKeys(SharedKeys& keys, const WorkerPool& workers, DaemonQuotas& quotas, const Handles<Pd>& pds,
-                       memory::ClientFiles files)
+                       BlockPool& rings, memory::ClientFiles files)
     : keys_(keys),
       workers_(workers),
       pds_(pds),
+      rings_(rings),
       key_count_(quotas.key_count, quotas.per_client.keys),
       fast_segments_(quotas.fast_segments, 1U << 22),
-      address_space_(std::move(files), quotas.mapped, quotas.per_client.mapped_bytes) {}
+      scatter_rings_(rings.take(workers.size() * sizeof(ipc::ScatterRing))),
+      address_space_(std::move(files), quotas.mapped, quotas.per_client.mapped_bytes) {
+  process()->scatter_rings.attach({&scatter_rings_.as<ipc::ScatterRing>(), workers.size()});
+}
 
 ClientKeys::~ClientKeys() {
   // Each kind can pin only those after it.
@@ -57,10 +65,17 @@ ClientKeys::Holding& ClientKeys::add(Kind kind, uint32_t pd, uint32_t max_segmen
   return holdings_.emplace(index, std::move(holding)).first->second;
 }
 
-std::unique_ptr<memory::Attachment> ClientKeys::attach(const ipc::Range& range, uint32_t access) {
-  auto memory = address_space_.attach(range, (access & IBV_ACCESS_ON_DEMAND) != 0);
-  if (memory->aliasing) workers_.await_revocation();
+std::unique_ptr<ClientKeys::RegionMemory> ClientKeys::attach(const ipc::Range& range, uint32_t access) {
+  auto memory = std::make_unique<RegionMemory>();
+  if ((access & IBV_ACCESS_ON_DEMAND) == 0)
+    memory->state.emplace(rings_.take(ipc::RegionState::bytes_for(range.length)));
+  memory->attachment = address_space_.attach(range, memory->state ? &memory->state->as<ipc::RegionState>() : nullptr);
+  if (memory->attachment->shared_alias) workers_.await_revocation();
   return memory;
+}
+
+void ClientKeys::release(std::unique_ptr<RegionMemory> memory) {
+  if (memory && memory->state) last_freed_state_.emplace(std::move(*memory->state));
 }
 
 ClientKeys::Holding& ClientKeys::find(uint32_t index) {
@@ -87,29 +102,32 @@ void ClientKeys::expect(Refusal refusal, keys::Key key, Action action) {
   throw_refusal(refusal);
 }
 
-ipc::Handle ClientKeys::serve(const ipc::Register& request) {
+ipc::Registered ClientKeys::serve(const ipc::Register& request) {
   auto memory = attach(request.range, request.access);
-  const keys::Span span = checked_span(request.access, request.range.iova, memory->backing);
+  const keys::Span span = checked_span(request.access, request.range.iova, memory->attachment->backing);
   Holding& holding = add(Kind::kRegion, request.pd);
   holding.memory = std::move(memory);
   keys::change_region(*holding.entry, holding.pd->id, span);
-  return {record(holding, Action::kRegister, span).value()};
+  return answer(record(holding, Action::kRegister, span), *holding.memory);
 }
 
-ipc::Done ClientKeys::serve(const ipc::Reregister& request) {
+ipc::Registered ClientKeys::serve(const ipc::Reregister& request) {
   Holding& holding = find(request.handle);
   const keys::Key key = keys::key_of(*holding.entry);
   expect(holding.entry->kind == Kind::kRegion ? Refusal::kNone : Refusal::kWrongKind, key, Action::kReregister);
   std::shared_ptr<Pd> pd = pds_.at(request.pd);
   auto memory = request.has_range != 0 ? attach(request.range, request.access) : nullptr;
-  const keys::Span span = checked_span(request.access, request.range.iova, (memory ? memory : holding.memory)->backing);
+  memory::Backing& backing = (memory ? memory : holding.memory)->attachment->backing;
+  const keys::Span span = checked_span(request.access, request.range.iova, backing);
+  // Requests that are already posted may carry copies made under the old key.
+  backing.allow_library_copies(false);
 
   expect(keys::change_region(*holding.entry, pd->id, span), key, Action::kReregister);
   record(holding, Action::kReregister, span);
   workers_.await_revocation();
   holding.pd = std::move(pd);
-  if (memory) holding.memory = std::move(memory);
-  return {};
+  if (memory) release(std::exchange(holding.memory, std::move(memory)));
+  return answer(key, *holding.memory);
 }
 
 ipc::Handle ClientKeys::serve(const ipc::AllocRegion& request) {
@@ -141,6 +159,7 @@ ipc::Done ClientKeys::serve(const ipc::FreeKey& request) {
   record(holding, Action::kFree);
   workers_.await_revocation();
   keys_.table.recycle(*holding.entry);
+  release(std::move(holding.memory));
   holdings_.erase(request.handle);
   return {};
 }

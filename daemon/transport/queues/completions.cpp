@@ -6,7 +6,7 @@ namespace roced::transport {
 namespace {
 
 void push(Context& context, QueuePair& qp, CompletionQueue& cq, ipc::Completion completion, bool solicited) {
-  context.copy_batch.flush();  // the client may reuse a buffer as soon as it sees this
+  context.copy_batch.flush(context);  // the client may reuse a buffer as soon as it sees this
   completion.time = context.now.count();
   if (!cq.push(context.worker, completion, solicited) && qp.state() != IBV_QPS_ERR)
     raise_fatal(context, qp, Failure::kCqOverflow);

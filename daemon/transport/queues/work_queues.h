@@ -39,6 +39,7 @@ struct SendWork {
   bool resumed;  // a READ that was asked for again from the middle
 
   bool is_inline() const { return (wqe.flags & IBV_SEND_INLINE) != 0; }
+  bool is_staged() const { return (wqe.flags & (ipc::kStaged | ipc::kStagedInWqe)) != 0; }
   uint8_t* inline_data() { return reinterpret_cast<uint8_t*>(this + 1); }
   std::span<LocalBuffer> buffers() { return {reinterpret_cast<LocalBuffer*>(this + 1), wqe.count}; }
 };
@@ -81,6 +82,14 @@ class SendQueue {
   void pop() { ring_.header->completed.store(++completed_, std::memory_order_release); }
   void discard_up_to(uint32_t posted);
   void copy_segments(uint32_t first, std::span<ipc::Sge> out) const;
+  // The library's copy of a whole message to send, or null. It stands in for no key check.
+  const uint8_t* staged_copy(const SendWork& work) const {
+    if ((work.wqe.flags & ipc::kStagedInWqe) != 0)
+      return work.length <= work.wqe.bytes.size() ? work.wqe.bytes.data() : nullptr;
+    const uint64_t start = work.wqe.staged.offset;
+    const bool staged = (work.wqe.flags & ipc::kStaged) != 0 && start + work.length <= ipc::kStagingBytes;
+    return staged ? segments_.staging() + start : nullptr;
+  }
   ipc::QueueHeader& header() const { return *ring_.header; }
 
  private:

@@ -199,9 +199,11 @@ bool take_simple_response(Context& context, QueuePair& qp, const wire::Packet& p
       (!read && !packet.payload.empty())) {
     return false;
   }
-  uint8_t* destination = mapped_bytes(context.keys, qp.actor, work.buffers().front(), IBV_ACCESS_LOCAL_WRITE);
-  if (destination == nullptr) return false;
+  const keys::Grant grant = check_buffer(context.keys, qp.actor, work.buffers().front(), IBV_ACCESS_LOCAL_WRITE);
+  uint8_t* destination = grant ? grant.backing->mapped_at(grant.offset, data.size()) : nullptr;
+  if (destination == nullptr || context.copy_batch.holds_writes()) return false;
   memory::copy(destination, data.data(), data.size());
+  if (!grant.backing->is_intact()) return false;
   complete_send(context, qp, IBV_WC_SUCCESS);
   return true;
 }

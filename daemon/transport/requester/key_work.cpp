@@ -54,7 +54,7 @@ keys::Outcome run_fast_register(Context& context, const QueuePair& qp, const ipc
 }
 
 keys::Outcome run_invalidate(Context& context, const QueuePair& qp, Action action, Key key) {
-  context.copy_batch.flush();
+  context.copy_batch.flush(context);
   const keys::Origin origin = action == Action::kSendInvalidate ? keys::Origin::kRemote : keys::Origin::kLocal;
   return record(context, qp, action, {key, 0, 0, 0}, keys::invalidate(context.keys, qp.actor, key, origin));
 }

@@ -32,9 +32,15 @@ template <ipc::Op op>
     if (kOperation.flow == Flow::kAtomic ? length != sizeof(uint64_t) : length > kSmallestMtu) [[unlikely]]
       break;
     buffer.generation = keys::Generation::kAny;
-    const uint8_t* bytes = mapped_bytes(keys, actor, buffer, kOperation.carries_data() ? 0 : IBV_ACCESS_LOCAL_WRITE);
-    if (bytes == nullptr) [[unlikely]]
+    const keys::Grant grant = check_buffer(keys, actor, buffer, kOperation.carries_data() ? 0 : IBV_ACCESS_LOCAL_WRITE);
+    if (!grant) [[unlikely]]
       break;
+    work->length = length;
+    const uint8_t* bytes = grant.backing->mapped_at(grant.offset, length);
+    if (kOperation.carries_data() && bytes == nullptr) {
+      bytes = grant.backing->allows_library_copies() ? sends.staged_copy(*work) : nullptr;
+      if (bytes == nullptr) break;
+    }
 
     const wire::Headers headers{.opcode = kOperation.opcodes.only,
                                 .solicited = op == ipc::Op::kSend && (wqe.flags & IBV_SEND_SOLICITED) != 0,
@@ -49,10 +55,11 @@ template <ipc::Op op>
     const wire::Draft draft =
         wire::write_headers(sink.next(), qp.outer_headers, headers, kOperation.carries_data() ? length : 0);
     if (kOperation.carries_data()) memory::copy(draft.payload, bytes, length);
+    if (kOperation.carries_data() && !grant.backing->is_intact()) [[unlikely]]
+      break;
     sink.commit(draft.frame_bytes);
     work->first = first + count;
     work->end = first + count + 1;
-    work->length = length;
     work->status = IBV_WC_SUCCESS;
     work->ticket = keys::Ticket::kNone;
     work->must_invalidate = work->resumed = false;

@@ -60,6 +60,21 @@ void end_connection(Context& context, QueuePair& qp, FrameSink& sink, PendingFau
   }
 }
 
+// For a READ of memory that is copied: one system call fetches its bytes and those of the READs behind it.
+[[gnu::noinline]] void read_ahead(Context& context, const QueuePair& qp, uint32_t packets) {
+  boost::container::static_vector<CopyBatch::Stretch, CopyBatch::kMostStretches> stretches;
+  const ResponderState& state = qp.responder;
+  for (uint64_t count = state.replying; count != state.saved_count && stretches.size() < stretches.capacity();
+       count++) {
+    const SavedRequest& saved = qp.saved_at(count);
+    if (saved.operation != wire::Operation::kRead || saved.sent != 0 || saved.packets != 1 || packets-- == 0) break;
+    const keys::Grant grant = context.keys.check(qp.actor, saved.read);
+    if (!grant || saved.read.length == 0) break;
+    stretches.push_back({grant.backing, grant.offset, saved.read.length});
+  }
+  if (stretches.size() > 1) context.copy_batch.read_ahead({stretches.data(), stretches.size()});
+}
+
 // Returns false if the key of a READ no longer allows it (C10-59, C10-67).
 bool send_response(Context& context, QueuePair& qp, FrameSink& sink, SavedRequest& saved, Opcode opcode) {
   const wire::Headers headers{.opcode = opcode,
@@ -75,6 +90,10 @@ bool send_response(Context& context, QueuePair& qp, FrameSink& sink, SavedReques
     sink.commit(draft.frame_bytes);
   } else {
     const keys::Grant grant = check_access(context, qp, keys::Action::kRemoteRead, saved.read);
+    if (grant && saved.packets == 1 && grant.backing->mapped_at(grant.offset, bytes) == nullptr &&
+        !context.copy_batch.has_read_ahead()) [[unlikely]] {
+      read_ahead(context, qp, sink.room_for_small());
+    }
     if (!grant || !check_copied(context, qp, keys::Action::kRemoteRead, saved.read,
                                 commit_from(context, sink, draft, *grant.backing, grant.offset + offset, bytes,
                                             saved.read.length - offset))) {

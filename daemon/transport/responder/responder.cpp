@@ -103,17 +103,36 @@ Verdict execute_send(Context& context, QueuePair& qp, const wire::Packet& packet
   return kExecuted;
 }
 
+// For a packet of a WRITE whose start or end is not on a word's boundary in memory. The bytes of a word that two
+// packets share wait for the second.
+[[gnu::noinline]] bool place_across_words(Context& context, QueuePair& qp, const memory::Backing& backing,
+                                          uint64_t offset, std::span<const uint8_t> payload,
+                                          const CopyBatch::Writer& writer) {
+  std::array<uint8_t, wire::kMaxPayload + memory::kWordBytes> joined;
+  const size_t before = qp.responder.carried, size = before + payload.size();
+  std::ranges::copy(payload, std::copy_n(qp.scratch->carried.begin(), before, joined.begin()));
+  const size_t after = writer.more ? backing.offset_in_word(offset + payload.size()) : 0;
+  std::copy_n(&joined[size - after], after, qp.scratch->carried.begin());
+  qp.responder.carried = after;
+  return context.copy_batch.write(context, backing, offset - before, {joined.data(), size - after}, writer);
+}
+
 // Every packet is checked against the whole range of its message, and against the mapping that the first one found.
-bool place_write(Context& context, QueuePair& qp, keys::Access& write, std::span<const uint8_t> payload, bool last) {
-  ResponderState& state = qp.responder;
+bool place_write(Context& context, QueuePair& qp, keys::Access& write, const wire::Packet& packet,
+                 wire::OpcodeInfo opcode) {
   const keys::Grant grant = check_access(context, qp, Action::kRemoteWrite, write);
   if (!grant) return false;
-  const uint64_t offset = grant.offset + state.received;
-  // Programs spin on the last byte, so it lands after all the others.
-  const size_t body = payload.size() - (last ? 1 : 0);
-  return check_copied(context, qp, Action::kRemoteWrite, write,
-                      context.copy_batch.write(*grant.backing, offset, payload.first(body), write.generation, !last) &&
-                          (!last || grant.backing->write_byte_last(offset + body, payload.back())));
+  const memory::Backing& backing = *grant.backing;
+  const uint64_t offset = grant.offset + qp.responder.received;
+  const bool last = opcode.has(wire::kLast), only = last && opcode.has(wire::kFirst);
+  const CopyBatch::Writer writer{&qp, &write.generation, only && !opcode.has(wire::kImmediate) ? &write : nullptr,
+                                 packet.psn, !last};
+  if (opcode.has(wire::kFirst) && !last) qp.responder.carried = 0;
+  const bool on_words =
+      only || (qp.responder.carried == 0 && (last || backing.offset_in_word(offset + packet.payload.size()) == 0));
+  const bool placed = on_words ? context.copy_batch.write(context, backing, offset, packet.payload, writer)
+                               : place_across_words(context, qp, backing, offset, packet.payload, writer);
+  return qp.responder.fault ? false : check_copied(context, qp, Action::kRemoteWrite, write, placed);
 }
 
 Verdict execute_write(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
@@ -130,7 +149,7 @@ Verdict execute_write(Context& context, QueuePair& qp, const wire::Packet& packe
     return failed(Fault::kMalformedAccess);
   }
   if (immediate && !find_receive(qp)) return kNoReceive;
-  if (write.length != 0 && !place_write(context, qp, write, packet.payload, last)) {  // C9-88
+  if (write.length != 0 && !place_write(context, qp, write, packet, opcode)) {  // C9-88
     return failed(immediate ? Fault::kAccessWithImmediate : Fault::kAccess);
   }
   state.received = total;
@@ -209,6 +228,12 @@ Verdict execute_saved(Context& context, QueuePair& qp, const wire::Packet& packe
 Verdict execute(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
   if (!fits_sequence(qp.responder, opcode) || !qp_allows(qp, opcode.operation)) return failed(Fault::kInvalidRequest);
   if (!payload_fits(qp, opcode, packet.payload.size())) return failed(Fault::kMalformedAccess);
+  // Only another WRITE may go ahead of one that waits in the batch, since that may yet fail.
+  const bool follows = opcode.operation == Operation::kWrite ? opcode.has(wire::kImmediate) : opcode.has(wire::kFirst);
+  if (follows && context.copy_batch.holds_writes()) [[unlikely]] {
+    context.copy_batch.flush(context);
+    if (qp.responder.fault) return failed(Fault::kAccess);
+  }
   if (opcode.operation == Operation::kWrite) return execute_write(context, qp, packet, opcode);
   if (opcode.operation == Operation::kSend) return execute_send(context, qp, packet, opcode);
   return execute_saved(context, qp, packet, opcode.operation);
@@ -220,7 +245,7 @@ void take_expected(Context& context, QueuePair& qp, const wire::Packet& packet, 
   ResponderState& state = qp.responder;
   const Verdict verdict = execute(context, qp, packet, opcode);
   if (verdict.kind == Verdict::kFailed) {
-    state.fault = {verdict.fault, packet.psn};
+    if (!state.fault) state.fault = {verdict.fault, packet.psn};
   } else if (verdict.kind == Verdict::kNoReceive) {
     state.owed = wire::rnr_syndrome(qp.attributes.min_rnr_timer);
     state.nak_sent = true;
@@ -326,7 +351,8 @@ void receive_unacknowledged(Context& context, QueuePair& qp, const wire::Packet&
   ResponderState& state = qp.responder;
   const wire::OpcodeInfo opcode = info(packet.opcode);
   const bool in_order = packet.psn == std::exchange(state.expected, packet.psn + 1);
-  if (opcode.has(wire::kFirst)) context.copy_batch.flush();  // of a message that this one cuts short
+  // A message that this one cuts short may have writes waiting, whose failure must not spoil this one.
+  if (opcode.has(wire::kFirst) && !opcode.has(wire::kLast)) context.copy_batch.flush(context);
   if (opcode.has(wire::kFirst) || !in_order) state.open = Operation::kUnknown;
   if (!fits_sequence(state, opcode)) {
     state.open = Operation::kUnknown;

@@ -12,8 +12,9 @@ struct CopiedQp : LoneQp {
   // From `good` on, the region's memory is gone.
   void use_copied_path(size_t good = 1 << 17) {
     region.backing.clear();
-    region.backing.append_copied(memory.get(), reinterpret_cast<uint64_t>(region.bytes.data()), good);
-    region.backing.append_copied(memory.get(), 0, region.bytes.size() - good);
+    region.backing.set_owner({{memory.get()}});
+    region.backing.append_copied(reinterpret_cast<uint64_t>(region.bytes.data()), good);
+    region.backing.append_copied(0, region.bytes.size() - good);
   }
 
   const ipc::Fd memory = ipc::Fd::checked(open("/proc/self/mem", O_RDWR | O_CLOEXEC), "/proc/self/mem");
@@ -79,9 +80,10 @@ TEST_CASE_METHOD(CopiedQp, "copied path: an incoming message fails if memory is 
                                          {Op::kRead, kReadResponseFirst, kReadResponseMiddle, kReadResponseLast}}));
   // Only the middle packet's memory is gone, so that nothing but the write that was put off can fail.
   region.backing.clear();
-  region.backing.append_copied(memory.get(), reinterpret_cast<uint64_t>(region.bytes.data()), 256);
-  region.backing.append_copied(memory.get(), 0, 256);
-  region.backing.append_copied(memory.get(), reinterpret_cast<uint64_t>(&region.bytes[512]), region.bytes.size() - 512);
+  region.backing.set_owner({{memory.get()}});
+  region.backing.append_copied(reinterpret_cast<uint64_t>(region.bytes.data()), 256);
+  region.backing.append_copied(0, 256);
+  region.backing.append_copied(reinterpret_cast<uint64_t>(&region.bytes[512]), region.bytes.size() - 512);
   if (op == Op::kSend) qp.post_receive({region.sge(0, 768)});
   if (op == Op::kRead) qp.post(op, {region.sge(0, 768)});
   output();
@@ -91,6 +93,55 @@ TEST_CASE_METHOD(CopiedQp, "copied path: an incoming message fails if memory is 
   arrive(final, 102, {}, full);
   if (op == Op::kWrite) check_ended("NAK62@102", {IBV_EVENT_QP_ACCESS_ERR});
   if (op != Op::kWrite) check_ended(op == Op::kSend ? "NAK63@102" : "", {}, {IBV_WC_LOC_PROT_ERR});
+}
+
+TEST_CASE_METHOD(CopiedQp, "copied path: a WRITE that fails in a batch ends its own connection, at its own packet") {
+  use_copied_path(512);
+  SimQp& other = sim.add_lone_qp();
+  const Bytes word = pattern(8);
+  const auto write = [&](SimQp& to, uint32_t psn, size_t offset) {
+    const auto place = region.sge(offset, 8);
+    sim.inject(to,
+               {.opcode = kWriteOnly,
+                .ack_request = true,
+                .psn = Psn(psn),
+                .rkey = place.key,
+                .address = place.address,
+                .dma_length = 8},
+               word);
+  };
+  write(qp, 100, 0);
+  write(qp, 101, 512);
+  write(other, 100, 16);
+  write(qp, 102, 32);
+  const Opcode next = GENERATE(kWriteOnly, kSendOnly, kFetchAdd);
+  qp.post_receive({region.sge(64, 8)});
+  sim.inject(qp,
+             {.opcode = next,
+              .psn = Psn(103),
+              .rkey = region.sge(0, 8).key,
+              .address = region.sge(64, 8).address,
+              .dma_length = 8,
+              .operand = 1},
+             next == kFetchAdd ? Bytes() : word);
+  CHECK(output() == "NAK62@101");
+  CHECK((other.sent.size() == 1 && other.sent[0].syndrome == Syndrome::kAck));
+  CHECK_SAME(region.part(0, 8), word);
+  CHECK_SAME(region.part(16, 8), word);
+  CHECK(all_equal(region.part(24, 100), 0));
+}
+
+TEST_CASE_METHOD(CopiedQp, "a word that two packets of a WRITE share lands with the second") {
+  if (GENERATE(false, true)) use_copied_path();
+  const size_t start = GENERATE(1, 4, 7);
+  const Bytes message(515, 0xEE);
+  arrive(kWriteFirst, 100, region.sge(start, message.size()), Bytes(256, 0xEE));
+  output();
+  CHECK((all_equal(region.part(start, 256 - start), 0xEE) && all_equal(region.part(256, 8), 0)));
+  arrive(kWriteMiddle, 101, {}, Bytes(256, 0xEE));
+  arrive(kWriteLast, 102, {}, Bytes(3, 0xEE));
+  CHECK_SAME(region.part(start, message.size()), message);
+  CHECK((region.bytes[start - 1] == 0 && region.bytes[start + message.size()] == 0));
 }
 
 TEST_CASE_METHOD(CopiedQp, "copied path: the packets before memory that is gone still leave") {

@@ -17,7 +17,8 @@ TEST_CASE("the kernel's query and the text of its maps tell the same") {
   REQUIRE(mmap(area.data() + 4 * page, page, PROT_READ, MAP_PRIVATE | MAP_FIXED, file.get(), 0) != MAP_FAILED);
   const auto start = reinterpret_cast<uintptr_t>(area.data());
 
-  for (const auto find : {lib::find_vmas, lib::read_vmas}) {
+  for (const bool by_text : {false, true}) {
+    const auto find = [&](uintptr_t from, uintptr_t to) { return lib::find_vmas(from, to, by_text); };
     const std::vector<lib::Vma> vmas = find(start, start + 6 * page);
     REQUIRE(vmas.size() == 5);
     CHECK((vmas[0].plain && vmas[0].start == start && vmas[0].protection == (PROT_READ | PROT_WRITE)));
@@ -28,7 +29,7 @@ TEST_CASE("the kernel's query and the text of its maps tell the same") {
     const auto frame = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
     CHECK_FALSE(find(frame, frame + 1).at(0).plain);
   }
-  CHECK(lib::find_vmas(start + 2 * page, start + 5 * page) == lib::read_vmas(start + 2 * page, start + 5 * page));
+  CHECK(lib::find_vmas(start + 2 * page, start + 5 * page) == lib::find_vmas(start + 2 * page, start + 5 * page, true));
 }
 
 }  // namespace

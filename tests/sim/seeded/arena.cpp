@@ -45,7 +45,8 @@ Buffer Arena::take(uint32_t length) {
 void Arena::back(memory::Backing& backing, const Buffer& buffer, bool copied) {
   uint8_t* start = &memory_[buffer.offset];
   if (!copied) return backing.append_mapped(start, buffer.length);
-  backing.append_copied(own_memory_.get(), reinterpret_cast<uint64_t>(start), buffer.length);
+  backing.set_owner({{own_memory_.get()}});
+  backing.append_copied(reinterpret_cast<uint64_t>(start), buffer.length);
 }
 
 void Arena::store(const Buffer& buffer, const uint8_t* data) {

@@ -14,7 +14,7 @@ constexpr uint64_t kFastAddress = 0x7000'0000'0000;
 
 Lease& new_lease(World& world, End& owner, Kind kind) {
   const Buffer memory = world.arena.take((world.habits.longest / 4 + 32) * 8);
-  world.leases.push_back({kind, &owner, memory, kArenaAddress + memory.offset});
+  world.leases.emplace_back(kind, &owner, memory, kArenaAddress + memory.offset);
   return *(owner.slot(kind).lease = &world.leases.back());
 }
 

@@ -30,6 +30,9 @@ struct Lease {
   // It is dying from when its end is asked for until that is reported.
   enum State { kPending, kLive, kDying, kDead };
 
+  Lease(keys::Kind of_kind, End* end, const Buffer& buffer, uint64_t first)
+      : kind(of_kind), owner(end), memory(buffer), address(first) {}
+
   keys::Kind kind;
   End* owner;
   Buffer memory;
