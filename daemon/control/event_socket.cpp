@@ -31,6 +31,16 @@ void EventSocket::raise(ipc::Event event) {
   if (waiting_++ == 0) await_room();
 }
 
+void EventSocket::discard(ipc::Subject subject, uint32_t handle) {
+  const std::lock_guard lock(mutex_);
+  uint32_t kept = 0;
+  for (uint32_t index = 0; index < waiting_; index++) {
+    const ipc::Event event = backlog_[(first_ + index) % kBacklog];
+    if (!ipc::is_about(event, subject, handle)) backlog_[(first_ + kept++) % kBacklog] = event;
+  }
+  waiting_ = kept;
+}
+
 bool EventSocket::try_send(const ipc::Event* events, uint32_t count) const {
   if (::send(socket_.get(), events, count * sizeof *events, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0) return true;
   return errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM;  // otherwise nobody is left to read them

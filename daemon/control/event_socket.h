@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "daemon/transport/event_sink.h"
+#include "ipc/events.h"
 #include "ipc/support/fd.h"
 
 namespace roced::control {
@@ -39,6 +40,8 @@ class EventSocket : public transport::EventSink {
 
   // Takes a lock only while there is a backlog, and nobody who holds that lock waits for a client.
   void raise(ipc::Event event) override;
+  // Removes a destroyed object's events from the backlog. The library removes those that are in the socket.
+  void discard(ipc::Subject subject, uint32_t handle);
 
  private:
   friend EventBacklogs;

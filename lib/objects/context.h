@@ -6,6 +6,7 @@
 
 #include "ipc/connection.h"
 #include "lib/memory/device_link.h"
+#include "lib/objects/event_reader.h"
 #include "lib/objects/ring_file.h"
 #include "lib/system/diagnostics.h"
 #include "lib/system/forward.h"
@@ -71,6 +72,11 @@ class Context : public verbs_context {
     }
   }
 
+  // Once the daemon has destroyed an object.
+  void discard_events(ipc::Subject subject, uint32_t handle) {
+    if (!inherited_) async_events.discard(context.async_fd, subject, handle);
+  }
+
   // Finishes our half of an object that the daemon has made. If that throws, the daemon's half goes too.
   template <class Request, class Finish>
   void or_destroy(uint32_t handle, Finish finish) {
@@ -99,6 +105,7 @@ class Context : public verbs_context {
   std::unordered_map<uint32_t, struct Qp*> qps;
   std::unordered_map<uint32_t, struct Srq*> srqs;
   std::unordered_map<uint32_t, struct Mr*> on_demand_regions;  // by key
+  EventReader async_events;
   RingFile rings;
   DeviceLink link;
   std::atomic<bool> lost = false, fatal_event_given = false;

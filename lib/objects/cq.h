@@ -6,6 +6,12 @@
 
 namespace roced::lib {
 
+struct Channel : ibv_comp_channel {
+  uint32_t handle = 0;
+  ipc::Fd socket;
+  EventReader events;
+};
+
 // ibv_cq_ex begins with the fields of ibv_cq.
 struct Cq : ibv_cq_ex {
   struct Lane {

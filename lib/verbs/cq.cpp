@@ -8,11 +8,6 @@ using namespace roced::lib;
 
 namespace {
 
-struct Channel : ibv_comp_channel {
-  uint32_t handle = 0;
-  ipc::Fd socket;
-};
-
 int req_notify_cq(ibv_cq* handle, int solicited_only) {
   if (Context::of(handle).inherited()) return fail(ipc::kDaemonGone);
   // A read-modify-write, and so the fence that pairs with the worker's.
@@ -66,6 +61,10 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
 void destroy_cq(Context& context, Cq& cq) {
   ipc::require(cq.users == 0, EBUSY, "a QP still uses the CQ");
   context.destroy<ipc::DestroyCq>(cq.handle);
+  context.discard_events(ipc::Subject::kCq, cq.handle);
+  if (cq.channel != nullptr && !context.inherited()) {
+    static_cast<Channel*>(cq.channel)->events.discard(cq.channel->fd, ipc::Subject::kCq, cq.handle);
+  }
   {
     const std::lock_guard lock(context.mutex);
     context.cqs.erase(cq.handle);

@@ -1,5 +1,4 @@
-// Completion events and asynchronous events. Both arrive through sockets, which the program may poll or make
-// non-blocking. An event for an object that has since been destroyed is skipped.
+// Completion events and asynchronous events. An event for an object that another thread is destroying is skipped.
 #include "lib/verbs/events.h"
 
 #include "lib/datapath/daemon_gone.h"
@@ -11,35 +10,14 @@ using namespace roced::lib;
 
 namespace {
 
-// Does not retry after a signal: programs rely on EINTR to end their wait.
-bool read_event(int fd, ipc::Event& event) {
-  const ssize_t size = read(fd, &event, sizeof event);
-  if (size == 0) errno = ipc::kDaemonGone;
-  return size == sizeof event;
-}
+using ipc::Subject;
+using ipc::subject_of;
 
 void acknowledge(pthread_mutex_t& mutex, pthread_cond_t& changed, uint32_t& acknowledged, uint32_t count) {
   pthread_mutex_lock(&mutex);
   acknowledged += count;
   pthread_cond_broadcast(&changed);
   pthread_mutex_unlock(&mutex);
-}
-
-enum class Subject { kCq, kQp, kSrq, kOther };
-
-Subject subject_of(ibv_event_type type) {
-  switch (type) {
-    case IBV_EVENT_CQ_ERR: return Subject::kCq;
-    case IBV_EVENT_QP_FATAL:
-    case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-    case IBV_EVENT_COMM_EST:
-    case IBV_EVENT_SQ_DRAINED:
-    case IBV_EVENT_QP_LAST_WQE_REACHED: return Subject::kQp;
-    case IBV_EVENT_SRQ_ERR:
-    case IBV_EVENT_SRQ_LIMIT_REACHED: return Subject::kSrq;
-    default: return Subject::kOther;
-  }
 }
 
 // Counts the event against its object, and names that. Returns false if the object has gone.
@@ -78,7 +56,7 @@ ROCED_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void**
   ROCED_FORWARD(channel, ibv_get_cq_event, channel, cq, user_context);
   Context& context = Context::of(channel);
   if (context.inherited()) return fail(ipc::kDaemonGone, -1);
-  for (ipc::Event event{}; read_event(channel->fd, event);) {
+  for (ipc::Event event{}; static_cast<Channel*>(channel)->events.next(channel->fd, event);) {
     const std::lock_guard lock(context.mutex);
     const auto found = context.cqs.find(event.handle);
     if (found == context.cqs.end()) continue;
@@ -104,7 +82,7 @@ ROCED_EXPORT int ibv_get_async_event(ibv_context* handle, ibv_async_event* out) 
   ROCED_FORWARD(handle, ibv_get_async_event, handle, out);
   Context& context = Context::of(handle);
   if (context.inherited()) return fail(ipc::kDaemonGone, -1);
-  for (ipc::Event event{}; read_event(handle->async_fd, event);) {
+  for (ipc::Event event{}; context.async_events.next(handle->async_fd, event);) {
     if (resolve(context, event, *out)) return 0;
   }
   if (errno != ipc::kDaemonGone || context.fatal_event_given.exchange(true)) return -1;

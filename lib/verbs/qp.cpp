@@ -123,6 +123,7 @@ void destroy_qp(Qp& qp) {
   Context& context = Context::of(&qp.qp_base);
   context.destroy<ipc::DestroyQp>(qp.qp_base.handle);
   context.unlist(context.qps, qp.qp_base.handle);
+  context.discard_events(ipc::Subject::kQp, qp.qp_base.handle);
   purge_completions(qp.qp_base);
   for (ibv_cq* cq : {qp.qp_base.send_cq, qp.qp_base.recv_cq}) Cq::of(cq).users--;
   await_acknowledgements(qp.qp_base.mutex, qp.qp_base.cond, qp.qp_base.events_completed, qp.async_events);

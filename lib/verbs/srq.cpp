@@ -85,6 +85,7 @@ ROCED_EXPORT int ibv_destroy_srq(ibv_srq* handle) {
     Srq& srq = *static_cast<Srq*>(handle);
     context.destroy<ipc::DestroySrq>(srq.handle);
     context.unlist(context.srqs, srq.handle);
+    context.discard_events(ipc::Subject::kSrq, srq.handle);
     await_acknowledgements(srq.mutex, srq.cond, srq.events_completed, srq.async_events);
     context.forget(&srq);
   });

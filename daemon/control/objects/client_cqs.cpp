@@ -61,6 +61,8 @@ ipc::Done ClientCqs::serve(const ipc::DestroyCq& request) {
     const std::lock_guard lock(changing_);
     return cqs_.remove(request.handle);
   }();
+  base_.async_events.discard(ipc::Subject::kCq, request.handle);
+  if (cq->channel) cq->channel->events.discard(ipc::Subject::kCq, request.handle);
   return {};
 }
 

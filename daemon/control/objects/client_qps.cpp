@@ -182,6 +182,7 @@ ipc::Done ClientQps::serve(const ipc::DestroyQp& request) {
   const std::shared_ptr<Qp> removed = qps_.remove(request.handle);  // first, so that no later command names it
   on_owner(qp, [&](WorkerState state) { state.scheduler.detach(*qp.state); });
   unplace(qp);
+  base_.async_events.discard(ipc::Subject::kQp, request.handle);
   return {};
 }
 

@@ -45,6 +45,7 @@ ipc::SrqState ClientSrqs::serve(const ipc::ModifySrq& request) {
 
 ipc::Done ClientSrqs::serve(const ipc::DestroySrq& request) {
   srqs_.remove(request.handle);
+  base_.async_events.discard(ipc::Subject::kSrq, request.handle);
   return {};
 }
 
