@@ -16,7 +16,7 @@ constexpr uint32_t kMaxCqs = 65536;
 constexpr uint32_t kMaxSrqs = 65536;
 constexpr uint32_t kMaxAddresses = 65536;
 constexpr uint32_t kMaxPds = 65536;
-constexpr uint32_t kMaxChannels = 256;
+constexpr uint32_t kMaxChannels = 65536;
 constexpr uint32_t kMaxKeys = 1U << 20;
 constexpr uint32_t kMaxExtents = 8192;  // separately mapped stretches of memory; further ones are copied
 

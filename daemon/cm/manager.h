@@ -15,7 +15,7 @@ struct Limits {
   struct Each {
     size_t client, daemon;
   };
-  Each ids{16384, 65536}, channels{4096, 16384};
+  Each ids{16384, 65536}, channels{16384, 65536};
   // Past this, calls that would raise another are refused. The few that an id's peer can raise are never lost.
   Each unread_events{65536, 262144};
   size_t backlog = 1024, lingering = 32768;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include "daemon/control/qp_numbers.h"
 #include "daemon/control/quota.h"
 #include "daemon/keys/table.h"
@@ -7,6 +9,13 @@
 #include "ipc/quotas.h"
 
 namespace roced::control {
+
+// Each costs the daemon a descriptor, and an eighth of those are kept for connections and all else.
+inline uint64_t most_channels() {
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  return std::min<uint64_t>(2ULL * ipc::kMaxChannels, descriptors.rlim_cur - descriptors.rlim_cur / 8);
+}
 
 // The most that all clients together may hold, and how much of it they do.
 struct DaemonQuotas {
@@ -16,7 +25,7 @@ struct DaemonQuotas {
   Quota pds{"protection domains", 1U << 20};
   Quota key_count{"regions and windows", keys::Table::kMaxKeys};
   Quota fast_segments{"fast-register list entries", 1U << 24};
-  Quota channels{"completion channels", 4096};
+  Quota channels{"completion channels", most_channels()};
   Quota cqs{"completion queues", 2ULL * ipc::kMaxCqs};
   Quota qps{"queue pairs", QpNumbers::kCapacity};
   Quota srqs{"shared receive queues", 2ULL * ipc::kMaxSrqs};

@@ -8,7 +8,7 @@ namespace roced::control {
 
 // How the daemon keeps one client from harming the others.
 struct Protection {
-  static constexpr uint64_t kMaxConnections = 1024;
+  static constexpr uint64_t kMaxConnections = 16384;
 
   ipc::Quotas quotas;
   // Of each user but root and the daemon's own. More gives EUSERS.

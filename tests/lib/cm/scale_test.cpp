@@ -1,8 +1,11 @@
 // Many connections at once, and many one after another.
+#include <sys/resource.h>
+
 #include <filesystem>
 #include <set>
 
 #include "tests/lib/cm/ends.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 namespace {
@@ -67,6 +70,51 @@ TEST_CASE("5,000 rounds of connect, write and disconnect leave every count where
   CHECK(object_counts(daemon) == before);
   CHECK(descriptors_of(getpid()) == own_descriptors);
   CHECK(eventually([&] { return descriptors_of(daemon.pid()) <= daemon_descriptors; }));
+}
+
+// Lets this process, and so a daemon that it starts, have that many descriptors.
+bool allow_descriptors(rlim_t count) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  if (limit.rlim_max >= count && setrlimit(RLIMIT_NOFILE, &limit) == 0) return true;
+  skip("this needs ulimit -n " + std::to_string(count));
+  return false;
+}
+
+TEST_CASE("thousands of endpoints have CQs and channels of their own") {
+  constexpr size_t kEndpoints = 4200;
+  if (!allow_descriptors(4 * kEndpoints)) return;
+  const Daemon daemon;
+  CHECK(Child([&] {
+          SocketAddress destination(kFirstAddress, 1);
+          rdma_addrinfo info{};
+          info.ai_port_space = RDMA_PS_TCP;
+          info.ai_dst_addr = destination.get();
+          for (size_t made = 0; made < kEndpoints; made++) {
+            ibv_qp_init_attr wanted{nullptr, nullptr, nullptr, nullptr, {4, 4, 1, 1, 0}, IBV_QPT_RC, 1};
+            rdma_cm_id* id = nullptr;
+            if (rdma_create_ep(&id, &info, nullptr, &wanted) != 0) return false;
+          }
+          return daemon.count("/objects/channels") == 2 * kEndpoints;
+        }).succeeded());
+}
+
+TEST_CASE("contexts can be opened up to the program's limit of descriptors, and the last one works") {
+  constexpr rlim_t kDescriptors = 6000;
+  if (!allow_descriptors(3 * kDescriptors)) return;
+  const Daemon daemon;
+  CHECK(Child([&] {
+          const rlimit limit{kDescriptors, kDescriptors};
+          setrlimit(RLIMIT_NOFILE, &limit);
+          ibv_device* device = ibv_get_device_list(nullptr)[0];
+          std::vector<ibv_context*> contexts;
+          while (ibv_context* context = ibv_open_device(device)) contexts.push_back(context);
+          if (errno != EMFILE || contexts.size() < 1100) return false;
+          for (int spared = 0; spared < 8; spared++) ibv_close_device(contexts[spared]);
+          const Link link(daemon);
+          return link.a.run(IBV_WR_RDMA_WRITE, {link.local.all()}, link.remote.all()) == kOk;
+        }).succeeded());
 }
 
 TEST_CASE("a client that reads no events for a while loses none, up to its limit of ids") {
