@@ -105,6 +105,7 @@ struct PortInfo {
   uint32_t ifindex;
   std::array<char, 16> netdev;                         // empty if no kernel interface holds the addresses
   std::array<std::array<uint8_t, 16>, kMaxGids> gids;  // an unused one is all zero
+  uint32_t mbps;
 };
 
 struct QueryPort : Request<Type::kQueryPort, PortInfo> {  // needs no open device

@@ -41,13 +41,21 @@ void describe_device(TreeFiles& files, const net::Device& device, bool up) {
   add("sys_image_guid", guid);
   add("node_desc", "Roced");
   add("fw_ver", ROCED_VERSION);
+  add("hca_type", "Roced");
+  add("hw_rev", "0");
+  add("board_id", "Roced");
   add("device/numa_node", "-1");
   add("device/local_cpus", every_cpu());
   if (!device.netdev.empty()) add("device/net/" + device.netdev + "/ifindex", std::to_string(device.ifindex));
   add("ports/1/state", up ? "4: ACTIVE" : "1: DOWN");
   add("ports/1/phys_state", up ? "5: LinkUp" : "3: Disabled");
   add("ports/1/link_layer", "Ethernet");
+  add("ports/1/rate", fmt::format("{:g} Gb/sec ({})", device.mbps / 1000.0, ipc::link_rate(device.mbps).name));
+  add("ports/1/cap_mask", fmt::format("{:#010x}", uint32_t{IBV_PORT_IP_BASED_GIDS | IBV_PORT_CM_SUP}));
   add("ports/1/lid", "0x0");
+  add("ports/1/sm_lid", "0x0");
+  add("ports/1/sm_sl", "0");
+  add("ports/1/lid_mask_count", "0");
   add("ports/1/pkeys/0", "0xffff");
   for (size_t index = 0; index < device.gids.size(); index++) {
     const wire::Gid& gid = device.gids[index];

@@ -8,6 +8,7 @@
 
 #include "daemon/wire/packet.h"
 #include "ipc/bounds.h"
+#include "ipc/link_rate.h"
 
 namespace roced::net {
 
@@ -22,6 +23,7 @@ struct Device {
   uint32_t ifindex = 0;
   std::array<wire::Gid, ipc::kMaxGids> gids{};  // an address keeps its index while it lasts
   std::string driver = {};                      // what carries its frames now, such as "af_xdp"
+  uint32_t mbps = ipc::kNominalMbps;
 
   std::optional<uint32_t> index_of(const wire::Gid& address) const;
   // Makes the GID table hold these addresses, as far as it has room. New ones take the lowest free places: IPv4, then

@@ -7,6 +7,7 @@
 #include "daemon/net/dpdk/dpdk_port.h"
 #include "daemon/net/dpdk/ring_ports.h"
 #include "daemon/net/kernel/interface_port.h"
+#include "daemon/net/kernel/link_speed.h"
 #include "daemon/net/log.h"
 #include "daemon/net/shared_memory/shared_port.h"
 
@@ -43,6 +44,11 @@ std::unique_ptr<Port> open_port(const PortSetup& setup) {
   }
 }
 
+// A link settles on its speed as it comes up.
+void read_speed(Device& device) {
+  if (!device.netdev.empty()) device.mbps = kernel_link_speed(device.netdev).value_or(ipc::kNominalMbps);
+}
+
 }  // namespace
 
 Network::Network(const Options& options, uint32_t workers, uint32_t frames_held)
@@ -59,6 +65,7 @@ Network::Network(const Options& options, uint32_t workers, uint32_t frames_held)
     std::array<uint8_t, 8> guid = eui64(device.mac);
     while (std::ranges::count(devices_, std::bit_cast<uint64_t>(guid), &Device::guid) != 0) guid[4]--;
     device.guid = std::bit_cast<uint64_t>(guid);
+    read_speed(device);
   }
   log_dpdk_messages();
 }
@@ -197,10 +204,11 @@ std::vector<Network::Change> Network::poll() {
   const std::vector<Device> before = devices_;
   poller_->run();
   std::vector<Change> changes;
-  for (const Device& now : devices_) {
+  for (Device& now : devices_) {
     const Device& was = before[now.number];
     Change change{now.number, now.up != was.up, now.gids != was.gids, ports_[now.number]->take_path_change()};
     change.paths |= change.port || change.gids;
+    if (change.port) read_speed(now);
     if (change.port) log_info(now.name + (now.up ? " is up" : " is down"));
     if (change.paths) changes.push_back(change);
   }

@@ -131,7 +131,7 @@ class Call {
   }
 
   void query_port(const net::Device& device) {
-    ipc::PortInfo port{device.mtu, shared_.devices.is_up(device) ? 1U : 0U, device.ifindex, {}, {}};
+    ipc::PortInfo port{device.mtu, shared_.devices.is_up(device) ? 1U : 0U, device.ifindex, {}, {}, device.mbps};
     device.netdev.copy(port.netdev.data(), port.netdev.size() - 1);
     std::ranges::transform(device.gids, port.gids.begin(), &wire::Gid::bytes);
     respond(port);

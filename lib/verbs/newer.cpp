@@ -44,6 +44,7 @@ int query_port_speed(ibv_context* context, uint32_t port, uint64_t* speed) {
     return system != nullptr ? system(context, port, speed) : fail(EOPNOTSUPP);
   }
   if (port != 1) return fail(EINVAL);
-  *speed = Context::of(context).port().up != 0 ? 1000 : 0;
+  const ipc::PortInfo now = Context::of(context).port();
+  *speed = now.up != 0 ? now.mbps / 100 : 0;
   return 0;
 }

@@ -1,6 +1,7 @@
 // A device's one port: its state, GIDs and P_Key.
 #include <endian.h>
 
+#include "ipc/link_rate.h"
 #include "lib/objects/context.h"
 
 using namespace roced;
@@ -21,7 +22,7 @@ std::optional<ibv_gid_entry> gid_entry(const ipc::PortInfo& port, uint32_t index
 }
 
 int query_port(ibv_context* context, uint8_t number, ibv_port_attr* out, size_t size) {
-  constexpr uint8_t kWidth4x = 2, kSpeed25Gbps = 32, kDisabled = 3, kLinkUp = 5;
+  constexpr uint8_t kDisabled = 3, kLinkUp = 5;
   if (number != 1) return fail(EINVAL);
   const ipc::PortInfo port = Context::of(context).port();
   ibv_port_attr attributes{};
@@ -32,8 +33,8 @@ int query_port(ibv_context* context, uint8_t number, ibv_port_attr* out, size_t 
   attributes.pkey_tbl_len = attributes.max_vl_num = 1;
   attributes.port_cap_flags = IBV_PORT_IP_BASED_GIDS | IBV_PORT_CM_SUP;
   attributes.max_msg_sz = ipc::kMaxMessage;
-  attributes.active_width = kWidth4x;
-  attributes.active_speed = kSpeed25Gbps;
+  attributes.active_width = ipc::link_rate(port.mbps).width;
+  attributes.active_speed = ipc::link_rate(port.mbps).speed;
   attributes.phys_state = port.up != 0 ? kLinkUp : kDisabled;
   attributes.link_layer = IBV_LINK_LAYER_ETHERNET;
   attributes.flags = IBV_QPF_GRH_REQUIRED;

@@ -152,6 +152,8 @@ void DpdkPort::start(const PortSetup& setup) {
 void DpdkPort::read_link() {
   rte_eth_link link{};
   const int result = rte_eth_link_get_nowait(handle_.id, &link);
+  const bool known = link.link_speed != RTE_ETH_SPEED_NUM_NONE && link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN;
+  device_.mbps = result == 0 && known ? link.link_speed : ipc::kNominalMbps;
   set_link(result == -ENOTSUP || (result == 0 && link.link_status == RTE_ETH_LINK_UP));
 }
 
