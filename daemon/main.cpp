@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "daemon/config/config.h"
+#include "daemon/server/counter_files.h"
 #include "daemon/server/metrics_server.h"
 #include "daemon/server/server.h"
 #include "daemon/service/log.h"
@@ -49,6 +50,7 @@ void serve(const Config& config) {
   if (config.user) service::become(*config.user);
   shared.device_tree.update();  // its files are that user's
   server::Server server(shared, listener, stop_signals);
+  const server::CounterFiles counter_files(server);
   std::optional<server::MetricsServer> metrics;
   if (!config.metrics.empty()) metrics.emplace(server, config.metrics, config.metrics_clients);
   service::drop_privileges(config.network);

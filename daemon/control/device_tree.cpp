@@ -31,7 +31,7 @@ std::string every_cpu() {
   return mask;
 }
 
-void describe_device(TreeFiles& files, const net::Device& device, bool up) {
+void describe_device(TreeFiles& files, const net::Device& device, bool up, const DeviceTree::Counters& counters) {
   const auto add = [&](const std::string& name, const std::string& text) {
     files["sys/class/infiniband/" + device.name + "/" + name] = text + "\n";
   };
@@ -56,6 +56,13 @@ void describe_device(TreeFiles& files, const net::Device& device, bool up) {
   add("ports/1/sm_lid", "0x0");
   add("ports/1/sm_sl", "0");
   add("ports/1/lid_mask_count", "0");
+  // InfiniBand counts data in words of four bytes.
+  add("ports/1/counters/port_xmit_data", std::to_string(counters.bytes_sent / 4));
+  add("ports/1/counters/port_rcv_data", std::to_string(counters.bytes_received / 4));
+  add("ports/1/counters/port_xmit_packets", std::to_string(counters.frames_sent));
+  add("ports/1/counters/port_rcv_packets", std::to_string(counters.frames_received));
+  add("ports/1/counters/port_xmit_discards", std::to_string(counters.unsent));
+  add("ports/1/counters/port_rcv_discards", std::to_string(counters.missed));
   add("ports/1/pkeys/0", "0xffff");
   for (size_t index = 0; index < device.gids.size(); index++) {
     const wire::Gid& gid = device.gids[index];
@@ -112,7 +119,9 @@ void DeviceTree::update() {
     return spdlog::warn("programs that look in sysfs will not find the devices: {}", error.what());
   }
   TreeFiles wanted;
-  for (const net::Device& device : devices_.all()) describe_device(wanted, device, devices_.is_up(device));
+  for (const net::Device& device : devices_.all()) {
+    describe_device(wanted, device, devices_.is_up(device), counters_[device.number]);
+  }
   try {
     for (const auto& [name, text] : files_) {
       if (wanted.contains(name)) continue;
@@ -127,6 +136,10 @@ void DeviceTree::update() {
     spdlog::warn("what programs find in sysfs is out of date: {}", error.what());
     files_.clear();
   }
+}
+
+void DeviceTree::update(const AllCounters& counters) {
+  if (std::exchange(counters_, counters) != counters && !files_.empty()) update();
 }
 
 // Like sysfs, it is readable by all and writable by no other, whatever the umask.

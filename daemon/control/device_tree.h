@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <map>
 #include <string>
+
+#include "ipc/bounds.h"
 
 namespace roced::control {
 
@@ -12,6 +15,13 @@ struct Devices;
 // programs here. It is a convenience, so a failure is logged and the daemon goes on.
 class DeviceTree {
  public:
+  struct Counters {
+    uint64_t frames_sent = 0, bytes_sent = 0, frames_received = 0, bytes_received = 0, unsent = 0, missed = 0;
+
+    bool operator==(const Counters&) const = default;
+  };
+  using AllCounters = std::array<Counters, ipc::kMaxDevices>;
+
   // Make it only while holding the socket's lock.
   DeviceTree(const Devices& devices, const std::string& socket);
   DeviceTree(const DeviceTree&) = delete;
@@ -20,6 +30,8 @@ class DeviceTree {
 
   // Rewrites what has changed, each file at one stroke.
   void update();
+  // After a failure this waits for the next change of a device, so that the log hears of it once.
+  void update(const AllCounters& counters);
 
  private:
   void create();
@@ -28,6 +40,7 @@ class DeviceTree {
 
   const Devices& devices_;
   const std::filesystem::path root_;
+  AllCounters counters_{};
   bool created_ = false;
   std::map<std::string, std::string> files_;
 };
