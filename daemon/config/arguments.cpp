@@ -81,6 +81,11 @@ std::optional<Config> parse_arguments(int argc, const char* const* argv) {
   if (const char* socket = secure_getenv("ROCED_SOCKET"); socket != nullptr && *socket != '\0') {
     std::erase_if(from_file, [](const Assignment& key) { return key.setting->name == "socket"; });
   }
+  // So is this one, which reaches the daemon of `roce run --private`.
+  if (const char* table = secure_getenv("ROCED_GID_TABLE"); table != nullptr && *table != '\0') {
+    const Setting& setting = *std::ranges::find(config::settings(), "gid-table", &Setting::name);
+    from_file = merge(std::move(from_file), {{&setting, table, "ROCED_GID_TABLE"}});
+  }
   const Assignments all = merge(std::move(from_file), given);
   Config config = config::configure(all);
   if (!*check) return config;

@@ -55,6 +55,11 @@ std::vector<Setting> daemon_settings() {
       {"strict-keys", Type::kSwitch, "", "true",
        "Fail binds and fast registrations that repeat the tag or carry foreign upper bits",
        [](Config& config, Text text) { config.strict_keys = text == "true"; }},
+      {"gid-table", Type::kText, "compact|connectx", R"("connectx")",
+       "With connectx, the IPv4 address is at GID index 3 as well (default compact); also ROCED_GID_TABLE",
+       [](Config& config, Text text) {
+         config.network.connectx_gids = one_of(text, {"compact", "connectx"}) == "connectx";
+       }},
       {"log-level", Type::kText, "debug|info|warn|error|off", R"("warn")",
        "How much to write to standard error (default info)",
        [](Config& config, Text text) {

@@ -70,7 +70,7 @@ void describe_device(TreeFiles& files, const net::Device& device, bool up, const
     if (gid.empty()) continue;
     add(fmt::format("ports/1/gid_attrs/types/{}", index), "RoCE v2");
     if (!device.netdev.empty()) add(fmt::format("ports/1/gid_attrs/ndevs/{}", index), device.netdev);
-    if (device.netdev.empty() || device.netdev == "lo") {
+    if ((device.netdev.empty() || device.netdev == "lo") && device.index_of(gid) == index) {
       files[ipc::kUnlistedAddresses] += device.name + " " + to_text(gid) + "\n";
     }
   }

@@ -21,8 +21,14 @@ void Device::set_addresses(std::vector<wire::Gid> addresses) {
   });
   for (const wire::Gid& address : addresses) {
     if (index_of(address)) continue;
-    auto* place = std::find(gids.begin() + (is_link_local(address) ? 1 : 0), gids.end(), wire::Gid{});
-    if (place != gids.end()) *place = address;
+    for (size_t index = is_link_local(address) ? 1 : 0; index < gids.size(); index++) {
+      if (!gids[index].empty() || (connectx_gids && index == kConnectxIndex)) continue;
+      gids[index] = address;
+      break;
+    }
+  }
+  if (connectx_gids && gids[kConnectxIndex].empty() && !addresses.empty() && addresses.front().is_ipv4()) {
+    gids[kConnectxIndex] = addresses.front();
   }
 }
 

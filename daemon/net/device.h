@@ -13,6 +13,9 @@
 namespace roced::net {
 
 struct Device {
+  // Where a ConnectX has RoCEv2 over its first IPv4 address.
+  static constexpr uint32_t kConnectxIndex = 3;
+
   uint32_t number;
   std::string name;
   wire::Mac mac{};
@@ -24,6 +27,7 @@ struct Device {
   std::array<wire::Gid, ipc::kMaxGids> gids{};  // an address keeps its index while it lasts
   std::string driver = {};                      // what carries its frames now, such as "af_xdp"
   uint32_t mbps = ipc::kNominalMbps;
+  bool connectx_gids = false;  // kConnectxIndex is kept for a copy of the first IPv4 address
 
   std::optional<uint32_t> index_of(const wire::Gid& address) const;
   // Makes the GID table hold these addresses, as far as it has room. New ones take the lowest free places: IPv4, then

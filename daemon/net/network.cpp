@@ -10,6 +10,7 @@
 #include "daemon/net/kernel/link_speed.h"
 #include "daemon/net/log.h"
 #include "daemon/net/shared_memory/shared_port.h"
+#include "ipc/device_tree.h"
 
 namespace roced::net {
 namespace {
@@ -44,6 +45,10 @@ std::unique_ptr<Port> open_port(const PortSetup& setup) {
   }
 }
 
+std::string gid_advice(const Device& from, const ibv_global_route& to) {
+  return to.sgid_index == Device::kConnectxIndex && !from.connectx_gids ? std::string("; ") + ipc::kGidTableAdvice : "";
+}
+
 // A link settles on its speed as it comes up.
 void read_speed(Device& device) {
   if (!device.netdev.empty()) device.mbps = kernel_link_speed(device.netdev).value_or(ipc::kNominalMbps);
@@ -57,6 +62,7 @@ Network::Network(const Options& options, uint32_t workers, uint32_t frames_held)
   while (devices_.size() < (options.ports.empty() ? 2 : options.ports.size())) {
     const auto number = static_cast<uint32_t>(devices_.size());
     devices_.push_back({number, "roced" + std::to_string(number)});
+    devices_.back().connectx_gids = options.connectx_gids;
     loopbacks_.push_back(start_loopback("loop" + std::to_string(number), workers, pool_));
   }
   options.ports.empty() ? add_pair(workers) : add_ports(options, workers, frames_held);
@@ -122,11 +128,15 @@ std::vector<LinkQueue> Network::queues_for(uint32_t worker) const {
 
 transport::Path Network::find_path(const Device& from, const ibv_global_route& to) {
   const auto address = std::bit_cast<wire::Gid>(to.dgid);
-  ipc::require(to.sgid_index < from.gids.size() && !from.gids[to.sgid_index].empty(), EINVAL,
-               "there is no GID at that index");
+  if (to.sgid_index >= from.gids.size() || from.gids[to.sgid_index].empty()) {
+    throw ipc::Error(EINVAL,
+                     from.name + " has no GID at index " + std::to_string(to.sgid_index) + gid_advice(from, to));
+  }
   transport::Path path{transport::wire_link(from.number), {from.mac, {}, from.gids[to.sgid_index], address}};
-  ipc::require(address.is_ipv4() == path.route.source.is_ipv4(), EINVAL,
-               "one GID is an IPv4 address and the other is not; choose another GID index");
+  if (address.is_ipv4() != path.route.source.is_ipv4()) {
+    throw ipc::Error(
+        EINVAL, "one GID is an IPv4 address and the other is not; choose another GID index" + gid_advice(from, to));
+  }
   path.route.traffic_class = to.traffic_class;
   path.route.flow_label = to.flow_label;
   if (to.hop_limit != 0) path.route.hop_limit = to.hop_limit;

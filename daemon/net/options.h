@@ -31,6 +31,7 @@ struct PortOptions {
 struct Options {
   std::vector<PortOptions> ports;
   std::vector<std::string> eal;  // extra words for DPDK
+  bool connectx_gids = false;
 };
 
 // Applies one flag, named without its dashes. "interface", "dpdk" and "shared-link" add a port; "driver", "address",

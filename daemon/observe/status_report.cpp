@@ -28,7 +28,7 @@ Json describe_faults(const ipc::Faults& faults) {
 Json describe_device(const control::Devices& devices, const net::Device& device, const DeviceTotals& totals) {
   Json addresses = Json::array();
   for (const wire::Gid& gid : device.gids) {
-    if (!gid.empty()) addresses.push_back(to_text(gid));
+    if (device.index_of(gid) == &gid - device.gids.data()) addresses.push_back(to_text(gid));
   }
   return {{"name", device.name},       {"address", addresses.empty() ? Json("") : addresses.front()},
           {"mtu", 128U << device.mtu}, {"up", devices.is_up(device)},

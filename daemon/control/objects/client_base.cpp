@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "ipc/device_tree.h"
+
 namespace roced::control {
 namespace {
 
@@ -42,8 +44,12 @@ ipc::Done ClientBase::serve(const ipc::DeallocPd& request) {
 }
 
 transport::Path ClientBase::find_path(const ibv_ah_attr& address) const {
-  ipc::require(address.is_global != 0, EINVAL,
-               "RoCE needs a GID: set ah_attr.is_global (for the pingpong tools, pass -g 0)");
+  // The pingpongs leave out a GID that is all zeros.
+  if (address.is_global == 0) {
+    throw ipc::Error(EINVAL,
+                     std::string("RoCE needs a GID: set ah_attr.is_global (for the pingpong tools, pass -g 0); ") +
+                         ipc::kGidTableAdvice);
+  }
   return shared.devices.network.find_path(device, address.grh);
 }
 

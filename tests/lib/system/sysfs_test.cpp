@@ -54,5 +54,17 @@ TEST_CASE_METHOD(ProgramsFixture, "sysfs counts a device's traffic, as roce stat
   CHECK(counter("roced1", "xmit_data") < 100);
 }
 
+TEST_CASE_METHOD(ProgramsFixture, "a program that assumes GID index 3 is told of the setting, and works with it") {
+  const std::string pingpong = kRunPair + " ibv_rc_pingpong -c -n 10 -g ";
+  CHECK_THAT(daemon().roce("run -- " + pingpong + "3").text, Contains("--gid-table connectx"));
+  CHECK_THAT(succeed("ROCED_GID_TABLE=connectx " + kRoce + " run --private -- " + pingpong + "3"),
+             Contains("GID ::ffff:127.47.91.2") && Contains("10 iters"));
+  CHECK_THAT(shell("ROCED_GID_TABLE=mellanox " + kRoced).text, Contains("ROCED_GID_TABLE"));
+  const Daemon own("--gid-table connectx");
+  for (const char* index : {"0", "1", "3"})
+    CHECK_THAT(own.roce("run -- " + pingpong + index).text, Contains("10 iters"));
+  CHECK(own.roce("run -- cat /sys/class/infiniband/roced0/ports/1/gid_attrs/types/3").text == "RoCE v2\n");
+}
+
 }  // namespace
 }  // namespace roced::test
