@@ -156,4 +156,10 @@ struct CmJoin : Request<cm_type(18), Done> {
   CmIp group;
 };
 
+// Membership is the QP's. This only withdraws the join's event, if that is unread.
+struct CmLeave : Request<cm_type(19), CmEmptied> {
+  uint32_t id;
+  CmIp group;
+};
+
 }  // namespace roced::ipc

@@ -53,6 +53,7 @@ class Manager : private Owners {
   ipc::CmRoute serve(const Caller& caller, const ipc::CmResolveAddress& request);
   ipc::Done serve(const Caller& caller, const ipc::CmResolveRoute& request);
   ipc::Done serve(const Caller& caller, const ipc::CmJoin& request);
+  ipc::CmEmptied serve(const Caller& caller, const ipc::CmLeave& request);
   ipc::CmQpAttributes serve(const Caller& caller, const ipc::CmQueryQp& request);
   ipc::Done serve(const Caller& caller, const ipc::CmConnect& request);
   ipc::Done serve(const Caller& caller, const ipc::CmAccept& request);

@@ -113,6 +113,18 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmJoin& request) {
   return {};
 }
 
+ipc::CmEmptied Manager::serve(const Caller& caller, const ipc::CmLeave& request) {
+  const Id& id = id_of(caller, request.id);
+  Channel& channel = channels_.at(id.channel);
+  std::erase_if(channel.events, [&](const ipc::CmEvent& event) {
+    if (event.id != id.handle || event.type != RDMA_CM_EVENT_MULTICAST_JOIN || event.group != request.group)
+      return false;
+    count_as_read(event);
+    return true;
+  });
+  return settle(channel);
+}
+
 void Manager::advance(Time now) {
   now_ = now;
   agent_.advance(now);

@@ -72,6 +72,9 @@ ROCED_EXPORT int rdma_leave_multicast(rdma_cm_id* id, sockaddr* address) {
     const auto membership = std::ranges::find(self.memberships, address_from(address).ip, &Membership::group);
     ipc::require(membership != self.memberships.end(), EADDRNOTAVAIL, "the id is not in that group");
     detach(self, *membership);
+    if (!membership->announced) {
+      self.events().settle(self.session.call_if_there(ipc::CmLeave{{}, self.handle, membership->group}));
+    }
     self.memberships.erase(membership);
   });
 }

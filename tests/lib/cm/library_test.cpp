@@ -317,6 +317,23 @@ TEST_CASE("a member gets a group's datagrams until it leaves, and one that only 
   rdma_dereg_mr(region);
 }
 
+TEST_CASE("leaving a group, or destroying an id, takes its unread events along") {
+  Daemon::with_one_worker();
+  const EventChannel events;
+  SocketAddress left("239.1.2.3", 0), kept("239.1.2.4", 0);
+  CmId id = events.new_id(RDMA_PS_UDP);
+  REQUIRE(rdma_bind_addr(id.get(), SocketAddress(kFirstAddress, 0).get()) == 0);
+  REQUIRE((rdma_join_multicast(id.get(), left.get(), nullptr) == 0 && events.readable(30'000)));
+  REQUIRE(rdma_leave_multicast(id.get(), left.get()) == 0);
+  CHECK(!events.readable());
+  for (SocketAddress* group : {&left, &kept}) REQUIRE(rdma_join_multicast(id.get(), group->get(), group) == 0);
+  REQUIRE(rdma_leave_multicast(id.get(), left.get()) == 0);
+  CHECK(events.expect(RDMA_CM_EVENT_MULTICAST_JOIN).param.ud.private_data == &kept);
+  REQUIRE((rdma_join_multicast(id.get(), left.get(), nullptr) == 0 && events.readable(30'000)));
+  id.reset();
+  CHECK(!events.readable());
+}
+
 TEST_CASE("random CM requests get errors, and leave nothing") {
   const Daemon daemon;
   Random random;
@@ -339,7 +356,7 @@ TEST_CASE("random CM requests get errors, and leave nothing") {
     for (int round = 0; round < 200; round++) {
       std::apply([&](auto... request) { (send(request), ...); },
                  std::tuple<ipc::CmBind, ipc::CmResolveAddress, ipc::CmResolveRoute, ipc::CmConnect, ipc::CmAccept,
-                            ipc::CmReject, ipc::CmQueryQp, ipc::CmSetOption, ipc::CmMigrate, ipc::CmJoin,
+                            ipc::CmReject, ipc::CmQueryQp, ipc::CmSetOption, ipc::CmMigrate, ipc::CmJoin, ipc::CmLeave,
                             ipc::CmDisconnect, ipc::CmListen>());
     }
     CHECK(refused > 1000);
