@@ -103,6 +103,7 @@ void append(uint8_t*& at, const Header& header) {
   bth.congestion_and_qpn = value(headers.destination);
   bth.ack_request_and_psn = (headers.ack_request ? Bth::kAckRequest : 0) | headers.psn.value();
 
+  if (opcode.has(kXrcEth)) append(at, Be32(headers.srq & kMask24));
   if (opcode.has(kDeth)) {
     append(at, Be32(headers.qkey));
     append(at, Be32(value(headers.source)));
@@ -124,6 +125,15 @@ void append(uint8_t*& at, const Header& header) {
   if (opcode.has(kIeth)) append(at, Be32(headers.rkey));
   std::memset(at + payload_bytes, 0, 4);  // the pad; any excess lies where the ICRC goes
   return {at, frame_bytes};
+}
+
+// The same for a response, which `headers` gives by its RC opcode. An XRC response differs only in the opcode's prefix.
+[[gnu::always_inline]] inline Draft write_response(uint8_t* frame, const OuterHeaders& outer_headers, Service service,
+                                                   const Headers& headers, uint32_t payload_bytes) {
+  const Draft draft = write_headers(frame, outer_headers, headers, payload_bytes);
+  header_at<Bth>(draft.payload - info(headers.opcode).extension_bytes - sizeof(Bth)).opcode =
+      static_cast<uint8_t>(for_service(service, headers.opcode));
+  return draft;
 }
 
 // Writes a CNP, all but its ICRC, and returns its size.

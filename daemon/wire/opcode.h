@@ -37,13 +37,15 @@ enum class Opcode : uint8_t {
   kCongestionNotice = 0x81,
 };
 
-// The top three bits of an opcode. UC has RC's opcodes for SEND and WRITE under its own prefix.
-enum class Service : uint8_t { kRc = 0x00, kUc = 0x20, kUd = 0x60 };
+// The top three bits of an opcode. UC has RC's opcodes for SEND and WRITE under its own prefix, and XRC has them all.
+enum class Service : uint8_t { kRc = 0x00, kUc = 0x20, kUd = 0x60, kXrc = 0xA0 };
 
 constexpr Service service_of(Opcode opcode) { return static_cast<Service>(static_cast<uint8_t>(opcode) & 0xE0); }
 constexpr Opcode for_service(Service service, Opcode rc_opcode) {
   return static_cast<Opcode>(static_cast<uint8_t>(service) | static_cast<uint8_t>(rc_opcode));
 }
+
+constexpr Opcode without_service(Opcode opcode) { return static_cast<Opcode>(static_cast<uint8_t>(opcode) & 0x1F); }
 
 enum class Operation : uint8_t {
   kUnknown,
@@ -63,14 +65,15 @@ enum Trait : uint16_t {
   kFirst = 1 << 0,
   kLast = 1 << 1,
   kOnly = kFirst | kLast,
-  kDeth = 1 << 2,
-  kFeth = 1 << 3,
-  kReth = 1 << 4,
-  kAtomicEth = 1 << 5,
-  kAeth = 1 << 6,
-  kAtomicAckEth = 1 << 7,
-  kImmediate = 1 << 8,
-  kIeth = 1 << 9,
+  kXrcEth = 1 << 2,
+  kDeth = 1 << 3,
+  kFeth = 1 << 4,
+  kReth = 1 << 5,
+  kAtomicEth = 1 << 6,
+  kAeth = 1 << 7,
+  kAtomicAckEth = 1 << 8,
+  kImmediate = 1 << 9,
+  kIeth = 1 << 10,
 };
 
 struct OpcodeInfo {
@@ -87,7 +90,7 @@ inline constexpr auto kOpcodeTable = [] {
   const auto row = [&](Opcode opcode, Operation operation, int traits) {
     const auto bytes = [&](int trait, int size) { return (traits & trait) != 0 ? size : 0; };
     const int size = bytes(kDeth, 8) + bytes(kFeth, 4) + bytes(kReth, 16) + bytes(kAtomicEth, 28) + bytes(kAeth, 4) +
-                     bytes(kAtomicAckEth, 8) + bytes(kImmediate | kIeth, 4);
+                     bytes(kAtomicAckEth, 8) + bytes(kImmediate | kIeth, 4) + bytes(kXrcEth, 4);
     table[static_cast<uint8_t>(opcode)] = {operation, static_cast<uint8_t>(size), static_cast<uint16_t>(traits)};
   };
   row(Opcode::kSendFirst, Operation::kSend, kFirst);
@@ -117,6 +120,11 @@ inline constexpr auto kOpcodeTable = [] {
   row(Opcode::kAtomicWrite, Operation::kAtomicWrite, kOnly | kReth);
   for (uint8_t rc = 0; rc <= static_cast<uint8_t>(Opcode::kWriteOnlyImmediate); rc++) {
     table[static_cast<uint8_t>(Service::kUc) | rc] = table[rc];
+  }
+  for (uint8_t rc = 0; rc <= static_cast<uint8_t>(Opcode::kAtomicWrite); rc++) {
+    const OpcodeInfo plain = table[rc];
+    if (plain.operation == Operation::kUnknown) continue;
+    row(for_service(Service::kXrc, Opcode{rc}), plain.operation, plain.traits | (plain.is_response() ? 0 : kXrcEth));
   }
   row(Opcode::kDatagram, Operation::kSend, kOnly | kDeth);
   row(Opcode::kDatagramImmediate, Operation::kSend, kOnly | kDeth | kImmediate);

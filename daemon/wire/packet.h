@@ -55,6 +55,7 @@ struct Headers {
   uint64_t compare = 0;
   uint32_t qkey = 0;
   Qpn source{};
+  uint32_t srq = 0;  // XRCETH
 };
 
 // Points into the frame it was parsed from.

@@ -42,6 +42,7 @@ const Header& take(const uint8_t*& at) {
 }
 
 void parse_extensions(const uint8_t* at, OpcodeInfo opcode, Packet& packet) {
+  if (opcode.has(kXrcEth)) packet.srq = take<Be32>(at) & kMask24;
   if (opcode.has(kFeth)) packet.flush = take<Be32>(at);
   if (opcode.has(kReth)) {
     const auto& reth = take<Reth>(at);
