@@ -1,5 +1,6 @@
 #include "daemon/cm/agent.h"
 
+#include "daemon/cm/transports.h"
 #include "ipc/support/error.h"
 
 namespace roced::cm {
@@ -29,7 +30,7 @@ Connection& Agent::connect(uint32_t owner, const PeerPath& peer_path, Message re
   if (request.kind == Kind::kSidrReq) {
     connection.type = IBV_QPT_UD;
   } else {
-    connection.type = request.transport == kTransportUc ? IBV_QPT_UC : IBV_QPT_RC;
+    connection.type = qp_type_for(request, false).value_or(IBV_QPT_RC);
     connection.local_qpn = request.qpn;
     connection.responder_resources = request.responder_resources;
     connection.initiator_depth = request.initiator_depth;
@@ -66,6 +67,7 @@ void Agent::accept(Connection& connection, Message reply) {
   reply.guid = host_.devices()[connection.peer_path.device].guid;
   reply.ack_delay = kAckDelay;
   by_local_qp_.insert({connection.peer_path.device, reply.qpn, connection.local_id});
+  if (connection.type == IBV_QPT_XRC_RECV) make_xrc_reply(reply);
   send_until_answered(connection, Kind::kRep, reply, State::kRepSent);
 }
 

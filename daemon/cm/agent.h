@@ -90,7 +90,7 @@ class Agent {
   // These return false if the message was not expected.
   bool on_request(const PeerPath& back, const Message& request);
   bool on_repeated_request(Connection& connection, const Message& request);
-  bool on_rep(Connection& connection, const Message& reply);
+  bool on_rep(Connection& connection, Message reply);
   bool on_mra(Connection& connection, const Message& mra);
   bool on_rej(Connection& connection, const Message& rejection);
   bool on_dreq(Connection& connection, const Message& request);

@@ -1,4 +1,5 @@
 #include "daemon/cm/agent.h"
+#include "daemon/cm/transports.h"
 
 namespace roced::cm {
 namespace {
@@ -101,7 +102,7 @@ void Agent::refuse(const PeerPath& back, const Message& request, uint16_t reason
 }
 
 uint16_t Agent::fault_in(const PeerPath& back, const Message& request) {
-  if (request.transport > kTransportUc || request.extended_transport != 0) return kInvalidTransport;
+  if (!qp_type_for(request, true)) return kInvalidTransport;
   if (request.local_gid != back.remote || request.remote_gid != back.local) return kInvalidGid;
   if (request.mtu < IBV_MTU_256 || request.mtu > host_.devices()[back.device].mtu) return kInvalidMtu;
   return end_stale({request.guid, request.qpn}) ? kStale : 0;
@@ -133,7 +134,7 @@ bool Agent::on_request(const PeerPath& back, const Message& request) {
       return true;
     }
     learn_peer(connection, request);
-    connection.type = request.transport == kTransportUc ? IBV_QPT_UC : IBV_QPT_RC;
+    connection.type = qp_type_for(request, true).value_or(IBV_QPT_RC);
     connection.peer_path.flow_label = request.flow_label;
     connection.peer_path.traffic_class = request.traffic_class;
     if (request.hop_limit != 0) connection.peer_path.hop_limit = request.hop_limit;
@@ -168,7 +169,8 @@ bool Agent::on_repeated_request(Connection& connection, const Message& request) 
   return true;
 }
 
-bool Agent::on_rep(Connection& connection, const Message& reply) {
+bool Agent::on_rep(Connection& connection, Message reply) {
+  if (connection.type == IBV_QPT_XRC_SEND) reply.qpn = reply.eecn;
   if (connection.passive) return false;
   if (connection.state != State::kReqSent) {
     counters_.duplicates++;

@@ -76,6 +76,7 @@ template <class M, class Visit>
 void visit_rep(M& m, Visit field) {
   field(m.qkey, {8, 0, 32});
   field(m.qpn, {12, 0, 24});
+  field(m.eecn, {16, 0, 24});
   field(m.psn, {20, 0, 24});
   field(m.responder_resources, {24, 0, 8});
   field(m.initiator_depth, {25, 0, 8});

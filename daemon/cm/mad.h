@@ -13,7 +13,8 @@ enum class Kind : uint16_t { kReq = 0x10, kMra, kRej, kRep, kRtu, kDreq, kDrep, 
 
 // What an MRA or a REJ answers.
 constexpr uint8_t kAboutReq = 0, kAboutRep = 1, kAboutOther = 2;
-constexpr uint8_t kTransportRc = 0, kTransportUc = 1;
+constexpr uint8_t kTransportRc = 0, kTransportUc = 1, kTransportExtended = 3;
+constexpr uint8_t kExtendedXrc = 1;
 
 // A REJ's reasons, which programs see as the event's status.
 constexpr uint16_t kNoResources = 3, kTimedOut = 4, kInvalidCommId = 6, kInvalidService = 8, kInvalidTransport = 9,
@@ -28,6 +29,7 @@ struct Message {
   uint32_t local_id = 0, remote_id = 0;  // a SIDR_REQ's request ID is its local_id, and its reply's remote_id
   uint64_t service = 0, guid = 0;
   uint32_t qkey = 0, qpn = 0, psn = 0, flow_label = 0;
+  uint32_t eecn = 0;  // where an XRC REP has its QP number
   uint16_t pkey = wire::kDefaultPkey, local_lid = 0xFFFF, remote_lid = 0xFFFF;
   uint16_t reason = 0;  // or status
   uint8_t responder_resources = 0, initiator_depth = 0, flow_control = 0, retry_count = 0, rnr_retry_count = 0, srq = 0;

@@ -19,7 +19,9 @@ bool suits(uint32_t port_space, uint32_t type) {
     case RDMA_PS_TCP: return type == IBV_QPT_RC;
     case RDMA_PS_UDP:
     case RDMA_PS_IPOIB: return type == IBV_QPT_UD;
-    case RDMA_PS_IB: return type == IBV_QPT_RC || type == IBV_QPT_UC || type == IBV_QPT_UD;
+    case RDMA_PS_IB:
+      return type == IBV_QPT_RC || type == IBV_QPT_UC || type == IBV_QPT_UD || type == IBV_QPT_XRC_SEND ||
+             type == IBV_QPT_XRC_RECV;
     default: return false;
   }
 }
@@ -120,7 +122,8 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmSetOption& request) 
       break;
     }
     case RDMA_OPTION_ID_ACK_TIMEOUT:
-      ipc::require(id.type == IBV_QPT_RC && request.value <= 31, EINVAL, "an ACK timeout is 0 to 31, and for RC");
+      ipc::require((id.type == IBV_QPT_RC || id.type == IBV_QPT_XRC_SEND) && request.value <= 31, EINVAL,
+                   "an ACK timeout is 0 to 31, and for RC or an XRC sender");
       id.ack_timeout = request.value;
       break;
     default: throw ipc::Error(ENOSYS, "there is no such option");

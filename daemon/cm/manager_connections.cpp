@@ -1,6 +1,7 @@
 #include "daemon/cm/addresses.h"
 #include "daemon/cm/manager.h"
 #include "daemon/cm/qp_attributes.h"
+#include "daemon/cm/transports.h"
 #include "ipc/support/error.h"
 
 namespace roced::cm {
@@ -67,11 +68,12 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmConnect& request) {
   Id& id = id_of(caller, request.id);
   ipc::require(id.stage == Stage::kRouteResolved, EINVAL, "resolve the route first, and connect only once");
   ipc::require(!id.peer_path->remote.is_multicast(), EINVAL, "a multicast group is joined, not connected to");
+  ipc::require(id.type != IBV_QPT_XRC_RECV, EINVAL, "an XRC connection is made from the side that sends");
   Message message = message_from(id.type == IBV_QPT_UD ? Kind::kSidrReq : Kind::kReq, request.parameters);
   require_unclaimed_qp(id, message.qpn);
   write_ip_header(message, {id.local.ip, id.remote.ip, id.local.port});
   message.service = service_id(id.port_space, id.remote.port);
-  message.transport = id.type == IBV_QPT_UC ? kTransportUc : kTransportRc;
+  set_transport(message, id.type);
   message.mtu = id.mtu;
   message.ack_timeout = id.ack_timeout.value_or(kAckTimeout);
   id.peer_path->traffic_class = id.traffic_class;

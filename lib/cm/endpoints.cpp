@@ -10,10 +10,9 @@ namespace {
 
 constexpr int kResolveMs = 2000;
 
-// InfiniBand addresses, paths and XRC.
+// InfiniBand addresses and paths.
 bool only_for_real_devices(const rdma_addrinfo& info) {
-  return info.ai_family == AF_IB || info.ai_route_len != 0 || info.ai_connect_len != 0 ||
-         info.ai_qp_type == IBV_QPT_XRC_SEND || info.ai_qp_type == IBV_QPT_XRC_RECV;
+  return info.ai_family == AF_IB || info.ai_route_len != 0 || info.ai_connect_len != 0;
 }
 
 void prepare_endpoint(Id& id, const rdma_addrinfo& info, ibv_pd* pd, ibv_qp_init_attr* wanted) {

@@ -55,16 +55,47 @@ void create_qp(Id& id, ibv_qp_init_attr_ex& wanted) {
                    (id.recv_cq == nullptr || wanted.recv_cq == nullptr || id.recv_cq == wanted.recv_cq),
                EINVAL, "the id has other CQs");
   if (wanted.srq == nullptr) wanted.srq = id.srq;
+  const bool sends = wanted.qp_type != IBV_QPT_XRC_RECV, receives = sends && wanted.qp_type != IBV_QPT_XRC_SEND;
+  if (!sends && ((wanted.comp_mask & IBV_QP_INIT_ATTR_XRCD) == 0 || wanted.xrcd == nullptr)) {
+    wanted.xrcd = id.session.xrc_domain(id.verbs);
+    wanted.comp_mask |= IBV_QP_INIT_ATTR_XRCD;
+  }
   const bool had_cqs = id.send_cq != nullptr || id.recv_cq != nullptr;
   const ibv_qp_init_attr_ex before = wanted;
   try {
-    if (wanted.send_cq == nullptr)
+    if (sends && wanted.send_cq == nullptr)
       wanted.send_cq = ensure_cq(id, id.send_cq, id.send_cq_channel, wanted.cap.max_send_wr);
-    if (wanted.recv_cq == nullptr)
+    if (receives && wanted.recv_cq == nullptr)
       wanted.recv_cq = ensure_cq(id, id.recv_cq, id.recv_cq_channel, wanted.cap.max_recv_wr);
     if (id.handed_over) ROCED_CM_ON_TWIN(id, rdma_create_qp_ex, &wanted);
     id.qp = id.handed_over ? id.twin->qp : create_our_qp(id, wanted);
-    id.pd = id.qp->pd;
+    id.pd = wanted.pd;
+  } catch (const ipc::Error&) {
+    if (!had_cqs) destroy_cqs(id);
+    wanted = before;
+    throw;
+  }
+}
+
+// An XRC SRQ has a domain and a CQ of its own.
+void create_srq(Id& id, ibv_srq_init_attr_ex& wanted) {
+  ipc::require(id.verbs != nullptr && id.srq == nullptr, EINVAL, "the id has an SRQ already, or no device yet");
+  if ((wanted.comp_mask & IBV_SRQ_INIT_ATTR_TYPE) == 0) wanted.srq_type = IBV_SRQT_BASIC;
+  if ((wanted.comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || wanted.pd == nullptr) wanted.pd = id.pd;
+  wanted.comp_mask |= IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD;
+  const bool had_cqs = id.send_cq != nullptr || id.recv_cq != nullptr;
+  const ibv_srq_init_attr_ex before = wanted;
+  try {
+    if (wanted.srq_type == IBV_SRQT_XRC) {
+      if ((wanted.comp_mask & IBV_SRQ_INIT_ATTR_XRCD) == 0 || wanted.xrcd == nullptr)
+        wanted.xrcd = id.session.xrc_domain(id.verbs);
+      if ((wanted.comp_mask & IBV_SRQ_INIT_ATTR_CQ) == 0 || wanted.cq == nullptr)
+        wanted.cq = ensure_cq(id, id.recv_cq, id.recv_cq_channel, wanted.attr.max_wr);
+      wanted.comp_mask |= IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+    }
+    id.srq = ibv_create_srq_ex(id.verbs, &wanted);
+    if (id.srq == nullptr) ipc::throw_errno("ibv_create_srq");
+    id.pd = wanted.pd;
   } catch (const ipc::Error&) {
     if (!had_cqs) destroy_cqs(id);
     wanted = before;
@@ -133,20 +164,12 @@ ROCED_EXPORT void rdma_destroy_qp(rdma_cm_id* id) {
   Id& self = Id::of(id);
   if (self.twin != nullptr) self.twin->qp = nullptr;
   if (ibv_qp* qp = std::exchange(self.qp, nullptr)) ibv_destroy_qp(qp);
-  destroy_cqs(self);
+  if (self.srq == nullptr || self.qp_type != IBV_QPT_XRC_RECV) destroy_cqs(self);  // or else the SRQ has the CQ
 }
 
 ROCED_EXPORT int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* wanted) {
   ROCED_CM_FORWARD(rdma_create_srq_ex, id, wanted);
-  return status_of([&] {
-    ipc::require(id->verbs != nullptr && id->srq == nullptr, EINVAL, "the id has an SRQ already, or no device yet");
-    if ((wanted->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) == 0) wanted->srq_type = IBV_SRQT_BASIC;
-    if ((wanted->comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || wanted->pd == nullptr) wanted->pd = id->pd;
-    wanted->comp_mask |= IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD;
-    id->srq = ibv_create_srq_ex(id->verbs, wanted);
-    if (id->srq == nullptr) ipc::throw_errno("ibv_create_srq");
-    id->pd = wanted->pd;
-  });
+  return status_of([&] { create_srq(Id::of(id), *wanted); });
 }
 
 ROCED_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* wanted) {
@@ -154,7 +177,8 @@ ROCED_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* 
   ibv_srq_init_attr_ex extended{};
   extended.srq_context = wanted->srq_context;
   extended.attr = wanted->attr;
-  extended.comp_mask = IBV_SRQ_INIT_ATTR_PD;
+  extended.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD;
+  extended.srq_type = id->qp_type == IBV_QPT_XRC_RECV ? IBV_SRQT_XRC : IBV_SRQT_BASIC;
   extended.pd = pd;
   const int status = rdma_create_srq_ex(id, &extended);
   wanted->attr = extended.attr;
@@ -164,4 +188,5 @@ ROCED_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* 
 ROCED_EXPORT void rdma_destroy_srq(rdma_cm_id* id) {
   ROCED_CM_FORWARD(rdma_destroy_srq, id);
   if (ibv_srq* srq = std::exchange(id->srq, nullptr)) ibv_destroy_srq(srq);
+  if (id->qp == nullptr) destroy_cqs(Id::of(id));
 }

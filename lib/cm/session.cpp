@@ -1,5 +1,7 @@
 #include "lib/cm/session.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 namespace roced::rdmacm {
@@ -60,6 +62,16 @@ Session::Device Session::device(uint32_t number, bool with_pd) {
   if (with_pd && device.pd == nullptr) device.pd = ibv_alloc_pd(device.verbs);
   if (with_pd && device.pd == nullptr) ipc::throw_errno("ibv_alloc_pd");
   return device;
+}
+
+ibv_xrcd* Session::xrc_domain(ibv_context* verbs) {
+  const Uncancellable whole;
+  const std::lock_guard lock(devices_mutex_);
+  ibv_xrcd*& domain = xrc_domains_[verbs];
+  ibv_xrcd_init_attr unnamed{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+  if (domain == nullptr) domain = ibv_open_xrcd(verbs, &unnamed);
+  if (domain == nullptr) ipc::throw_errno("ibv_open_xrcd");
+  return domain;
 }
 
 bool Session::is_ours(const ibv_device* device) const { return std::ranges::count(listed_, device) != 0; }

@@ -46,6 +46,8 @@ class Session {
   uint32_t device_count() const { return daemon_.welcome().device_count; }
   // Opens the device if need be. Throws ipc::Error.
   Device device(uint32_t number, bool with_pd);
+  // The XRC domain of ids that are given none, on any device. Throws ipc::Error.
+  ibv_xrcd* xrc_domain(ibv_context* verbs);
   bool is_ours(const ibv_device* device) const;
   bool beside_real_devices() const { return beside_real_devices_; }
   // True in a forked child, where the ids are still the parent's.
@@ -67,6 +69,7 @@ class Session {
   std::mutex devices_mutex_;
   std::array<Device, ipc::kMaxDevices> devices_{};
   std::array<ibv_device*, ipc::kMaxDevices> listed_{};
+  std::unordered_map<ibv_context*, ibv_xrcd*> xrc_domains_;
 };
 
 // For the calls that start something: with no daemon in reach, they are the system's.
