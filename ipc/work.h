@@ -89,6 +89,12 @@ struct SendWqe {
 };
 static_assert(sizeof(SendWqe) + sizeof(Sge) == 64, "the common request fills one cache line");
 
+// The SRQ that a request on an XRC QP names. It lies in whichever field the operation has no use for.
+template <class Wqe>
+auto& xrc_srq_of(Wqe& wqe) {
+  return wqe.op == Op::kCompareSwap || wqe.op == Op::kFetchAdd ? wqe.immediate : wqe.datagram.address_handle;
+}
+
 // Followed in its slot by `count` SGEs.
 struct ReceiveWqe {
   uint32_t sequence;

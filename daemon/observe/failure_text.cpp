@@ -32,6 +32,7 @@ FailureText explain_refusal(transport::Fault fault) {
     case Fault::kAccessWithImmediate: return {kCause, "access", "the peer used a key, range or right that it lacks"};
     case Fault::kReceiveTooSmall: return {kCause, "receive_too_small", "the peer's message did not fit the receive"};
     case Fault::kBadReceiveBuffer: return {kCause, "bad_receive_buffer", "the receive's key did not allow the access"};
+    case Fault::kBadXrcSrq: return {kCause, "bad_xrc_srq", "the peer named an SRQ that the QP's XRC domain lacks"};
     case Fault::kBadInvalidate: return {kCause, "bad_invalidate", "the peer named a key that it may not invalidate"};
   }
   return {kCause, "invalid_request", "the peer's request was out of order, or not one that this QP takes"};

@@ -7,6 +7,7 @@
 #include "daemon/keys/table.h"
 #include "daemon/transport/copy_batch.h"
 #include "daemon/transport/frame_sink.h"
+#include "daemon/transport/queues/xrc_srqs.h"
 #include "daemon/transport/time.h"
 #include "daemon/wire/drop.h"
 
@@ -46,6 +47,7 @@ struct Context {
   Time now{};
   Counters counters{};
   std::span<FrameSink* const> sinks{};  // by link
+  const XrcSrqs* xrc_srqs = nullptr;    // a worker with an XRC receive QP needs them
   CopyBatch copy_batch{};
 
   void drop(wire::Drop reason) { counters.drops[static_cast<size_t>(reason)]++; }

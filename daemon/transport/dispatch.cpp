@@ -4,6 +4,7 @@
 #include "daemon/transport/queues/completions.h"
 #include "daemon/transport/requester/requester.h"
 #include "daemon/transport/responder/replier.h"
+#include "daemon/transport/xrc.h"
 
 namespace roced::transport {
 namespace {
@@ -27,7 +28,8 @@ void deliver_to_connection(Context& context, QueuePair& qp, const wire::Packet& 
   info(packet.opcode).is_response() ? receive_response(context, qp, packet) : receive_request(context, qp, packet);
 }
 
-[[gnu::noinline]] void deliver_unreliably(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::noinline]] void deliver_unless_rc(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  if (qp.service == wire::Service::kXrc) return deliver_xrc(context, qp, packet);
   if (qp.service == wire::Service::kUc) return receive_unacknowledged(context, qp, packet);
   if (const Drop drop = receive_datagram(context, qp, packet); drop != Drop::kNone) context.drop(drop);
 }
@@ -75,7 +77,8 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
   if (qp.state() == IBV_QPS_RTR && qp.service != wire::Service::kUd && !std::exchange(qp.responder.established, true)) {
     qp.raise(IBV_EVENT_COMM_EST);
   }
-  qp.is_reliable() ? deliver_to_connection(context, qp, packet) : deliver_unreliably(context, qp, packet);
+  qp.service == wire::Service::kRc ? deliver_to_connection(context, qp, packet)
+                                   : deliver_unless_rc(context, qp, packet);
   return true;
 }
 

@@ -125,7 +125,8 @@ bool commit_part(Context& context, const QueuePair& qp, SendWork& work, uint32_t
 
 bool scatter(Context& context, QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers, uint32_t offset,
              std::span<const uint8_t> in, bool more) {
-  const bool small = !more && offset + in.size() <= kLargestScattered;
+  // An XRC receive QP may outlive the process whose memory it fills.
+  const bool small = !more && !qp.is_xrc_target() && offset + in.size() <= kLargestScattered;
   const auto write = [&](LocalBuffer& buffer, const memory::Backing& backing, uint64_t at, size_t done, size_t bytes,
                          size_t left) {
     const std::span part = in.subspan(done, bytes);

@@ -8,13 +8,13 @@
 namespace roced::transport {
 namespace {
 
-// The attributes of a transition, for RC, UC and UD.
+// The attributes of a transition, for RC, UC and UD. XRC has those of RC.
 struct Masks {
   uint32_t rc = 0, uc = 0, ud = 0;
 
   constexpr Masks operator|(const Masks& other) const { return {rc | other.rc, uc | other.uc, ud | other.ud}; }
   uint32_t of(wire::Service service) const {
-    return service == wire::Service::kRc ? rc : service == wire::Service::kUc ? uc : ud;
+    return service == wire::Service::kUd ? ud : service == wire::Service::kUc ? uc : rc;
   }
 };
 
@@ -55,12 +55,18 @@ uint32_t number_in(const Enum& field) {
   return number;
 }
 
+// An XRC QP has half of a connection. As in Linux, the attributes of the other half are ignored.
+uint32_t ignored_attributes(const QueuePair& qp) {
+  if (qp.service != wire::Service::kXrc) return 0;
+  return qp.is_xrc_target() ? kRetries.rc & ~IBV_QP_TIMEOUT : kResponding.rc;
+}
+
 const char* check_transition(const QueuePair& qp, uint32_t to, uint32_t mask) {
   mask &= ~IBV_QP_STATE;
   if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return mask == 0 ? nullptr : "RESET and ERR take no attributes";
   for (const Transition& transition : kTransitions) {
     if (transition.from != qp.state() || transition.to != to) continue;
-    const uint32_t required = transition.required.of(qp.service);
+    const uint32_t required = transition.required.of(qp.service) & ~ignored_attributes(qp);
     if ((required & ~mask) != 0) return "an attribute that this transition needs is missing";
     return (mask & ~(required | transition.optional.of(qp.service))) == 0
                ? nullptr
@@ -132,7 +138,7 @@ void set_path(QueuePair& qp, const Path& path) {
 ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& request, const std::optional<Path>& path,
                     ibv_mtu port_mtu) {
   const ibv_qp_attr& wanted = request.attributes;
-  const uint32_t mask = request.mask;
+  const uint32_t mask = request.mask & ~ignored_attributes(qp);
   if ((mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_CAP | IBV_QP_RATE_LIMIT)) != 0) {
     return {EOPNOTSUPP, "alternate paths, resizing and rate limits are not supported"};
   }

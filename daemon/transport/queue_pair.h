@@ -45,6 +45,7 @@ struct SavedRequest {
   bool answered = false;  // in full, at least once
   keys::Access read{};
   uint64_t original = 0;  // an atomic's result
+  keys::PdId pd{};        // that a READ's key must be of
 };
 
 // How a responder ends a connection.
@@ -56,6 +57,7 @@ enum class Fault : uint8_t {
   kReceiveTooSmall,
   kBadReceiveBuffer,
   kBadInvalidate,
+  kBadXrcSrq,
 };
 
 struct PendingFault {
@@ -132,6 +134,7 @@ struct Scratch {
   keys::Access write;
   std::array<uint8_t, memory::kWordBytes> carried;
   memory::ScatterRings* scatter_rings;
+  uint32_t xrc_srq;  // the id of the one that the message named
   ReceiveWork receive;
   std::array<LocalBuffer, ipc::kMaxSges> receive_buffers;
 };
@@ -145,7 +148,8 @@ struct QpSetup {
   uint32_t link;  // what frames leave and arrive by; at first the device's wire
   uint8_t* memory;
   Scratch* scratch;
-  ipc::QpShape shape;  // with an SRQ, receive_sges is the SRQ's
+  ipc::QpShape shape;        // with an SRQ, receive_sges is the SRQ's
+  XrcDomainId xrc_domain{};  // of an XRC receive QP, whose `actor.pd` and `srq` change with each request
   CompletionQueue& send_cq;
   CompletionQueue& receive_cq;
   SharedReceiveQueue* srq;  // or null
@@ -158,7 +162,8 @@ struct QueuePair : QpSetup {
   explicit QueuePair(const QpSetup& setup)
       : QpSetup(setup), sends(memory, shape, scratch->send_copies()), receives(memory, shape) {}
 
-  bool is_reliable() const { return service == wire::Service::kRc; }
+  bool is_reliable() const { return service == wire::Service::kRc || service == wire::Service::kXrc; }
+  bool is_xrc_target() const { return xrc_domain != XrcDomainId::kNone; }
   // When it needs a turn, if nothing else brings one.
   Time wake_time() const { return std::min({requester.deadline, requester.probe.due(), rate.paused_until}); }
   // Whether the send queue is being flushed.

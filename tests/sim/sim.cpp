@@ -44,7 +44,7 @@ bool is_probe(const transport::QueuePair& sender, const Sent& sent) {
 }  // namespace
 
 uint32_t required_mask(Service service, ibv_qp_state state) {
-  const bool reliable = service == Service::kRc, datagram = service == Service::kUd;
+  const bool reliable = service == Service::kRc || service == Service::kXrc, datagram = service == Service::kUd;
   if (state == IBV_QPS_INIT) return IBV_QP_PKEY_INDEX | IBV_QP_PORT | (datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
   if (state == IBV_QPS_RTS) {
     return IBV_QP_SQ_PSN |
@@ -109,6 +109,7 @@ SimQp::SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell
                                                                 rings_.data(),
                                                                 reinterpret_cast<transport::Scratch*>(scratch_.data()),
                                                                 kShape,
+                                                                {},
                                                                 cq_,
                                                                 cq_,
                                                                 settings.srq,

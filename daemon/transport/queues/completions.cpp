@@ -1,6 +1,7 @@
 #include "daemon/transport/queues/completions.h"
 
 #include "daemon/transport/operations.h"
+#include "daemon/transport/xrc.h"
 
 namespace roced::transport {
 namespace {
@@ -19,7 +20,15 @@ void stop_sending(Context& context, QueuePair& qp, ibv_wc_status status) {
   qp.failure = {Failure::kSendFailed, static_cast<uint8_t>(status), context.now};
 }
 
+// Until now the completion has carried the id of its SRQ as its source.
+[[gnu::noinline]] void push_xrc_receive(Context& context, QueuePair& qp, ipc::Completion completion, bool solicited) {
+  CompletionQueue* cq = xrc_cq(context, std::exchange(completion.source_qpn, 0));
+  if (cq != nullptr) push(context, qp, *cq, completion, solicited);
+}
+
 void push_receive(Context& context, QueuePair& qp, const ipc::Completion& completion, bool solicited) {
+  if (qp.is_xrc_target()) [[unlikely]]
+    return push_xrc_receive(context, qp, completion, solicited);
   if (qp.srq == nullptr) qp.receives.pop();
   push(context, qp, qp.receive_cq, completion, solicited);
 }
@@ -58,6 +67,8 @@ void complete_receive(Context& context, QueuePair& qp, ipc::Completion completio
                       keys::Ticket ticket) {
   completion.wr_id = qp.receive().wr_id;
   completion.qpn = value(qp.number);
+  if (qp.is_xrc_target()) [[unlikely]]
+    completion.source_qpn = qp.scratch->xrc_srq;
   qp.responder.has_receive = false;
   if (!qp.responder.holds_completions() && context.passed(ticket))
     return push_receive(context, qp, completion, solicited);
@@ -95,7 +106,8 @@ Progress flush(Context& context, QueuePair& qp, uint32_t quota) {
     fail_receive(context, qp, IBV_WC_WR_FLUSH_ERR);
     progress = Progress::kMade;
   }
-  if (qp.srq != nullptr && !state.holds_completions() && !std::exchange(state.last_receive_reported, true)) {
+  if ((qp.srq != nullptr || qp.is_xrc_target()) && !state.holds_completions() &&
+      !std::exchange(state.last_receive_reported, true)) {
     qp.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
   }
   return progress;

@@ -85,7 +85,8 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
                               .dma_length = rest,
                               .immediate = work.wqe.immediate,
                               .operand = work.wqe.atomic.swap_or_add,
-                              .compare = work.wqe.atomic.compare};
+                              .compare = work.wqe.atomic.compare,
+                              .srq = xrc_srq_of(work.wqe)};
   const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, payload);
   if (!commit_part(context, qp, work, offset, payload, sink, draft)) return false;
 
@@ -154,10 +155,11 @@ Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_
 
 Progress send_probe(Context& context, QueuePair& qp, FrameSink& sink) {
   if (sink.room() == 0) return Progress::kBlocked;
-  const wire::Headers headers{.opcode = wire::Opcode::kWriteOnly,
+  const wire::Headers headers{.opcode = for_service(qp.service, wire::Opcode::kWriteOnly),
                               .ack_request = true,
                               .destination = qp.peer(),
-                              .psn = wire::Psn(qp.requester.unacknowledged).previous()};
+                              .psn = wire::Psn(qp.requester.unacknowledged).previous(),
+                              .srq = xrc_srq_of(qp.sends.at(qp.sends.completed()).wqe)};
   sink.commit(wire::write_headers(sink.next(), qp.outer_headers, headers, 0).frame_bytes);
   qp.requester.probe.on_probe(context.now, qp.requester.next);
   context.counters.probes++;

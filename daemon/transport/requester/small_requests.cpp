@@ -77,7 +77,7 @@ template <ipc::Op op>
 [[gnu::noinline]] uint32_t send_small_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   const RequesterState& state = qp.requester;
   const uint64_t in_flight = state.next - state.unacknowledged;
-  if (!qp.is_reliable() || qp.state() != IBV_QPS_RTS || state.barrier || state.rnr_waiting ||
+  if (qp.service != wire::Service::kRc || qp.state() != IBV_QPS_RTS || state.barrier || state.rnr_waiting ||
       state.sending != qp.sends.fetched() || state.next != state.assigned || in_flight >= state.window.packets()) {
     return 0;
   }

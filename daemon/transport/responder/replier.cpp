@@ -24,6 +24,7 @@ FaultEffects effects_of(Fault fault) {
     case Fault::kAccessWithImmediate: return {Syndrome::kRemoteAccess, IBV_WC_LOC_ACCESS_ERR};
     case Fault::kReceiveTooSmall: return {Syndrome::kInvalidRequest, IBV_WC_LOC_LEN_ERR};
     case Fault::kBadReceiveBuffer: return {Syndrome::kRemoteOperation, IBV_WC_LOC_PROT_ERR};
+    case Fault::kBadXrcSrq: return {Syndrome::kInvalidRequest, std::nullopt, IBV_EVENT_QP_REQ_ERR};
     case Fault::kBadInvalidate: break;
   }
   return {std::nullopt, IBV_WC_LOC_ACCESS_ERR};
@@ -35,7 +36,7 @@ void send_acknowledge(const QueuePair& qp, FrameSink& sink, Syndrome syndrome, w
                               .destination = qp.peer(),
                               .psn = psn,
                               .msn = qp.responder.msn};
-  sink.commit(wire::write_headers(sink.next(), qp.outer_headers, headers, 0).frame_bytes);
+  sink.commit(wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, 0).frame_bytes);
 }
 
 void send_owed(Context& context, QueuePair& qp, FrameSink& sink, Syndrome syndrome) {
@@ -85,10 +86,11 @@ bool send_response(Context& context, QueuePair& qp, FrameSink& sink, SavedReques
   const uint64_t offset = uint64_t{saved.sent} << qp.mtu_shift();
   const uint32_t bytes =
       opcode == Opcode::kAtomicAcknowledge ? 0 : std::min<uint64_t>(saved.read.length - offset, qp.mtu());
-  const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, bytes);
+  const wire::Draft draft = wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, bytes);
   if (bytes == 0) {
     sink.commit(draft.frame_bytes);
   } else {
+    qp.actor.pd = saved.pd;  // on XRC, later requests may have named SRQs of other PDs
     const keys::Grant grant = check_access(context, qp, keys::Action::kRemoteRead, saved.read);
     if (grant && saved.packets == 1 && grant.backing->mapped_at(grant.offset, bytes) == nullptr &&
         !context.copy_batch.has_read_ahead()) [[unlikely]] {

@@ -3,6 +3,7 @@
 #include "daemon/transport/key_access.h"
 #include "daemon/transport/queues/completions.h"
 #include "daemon/transport/requester/key_work.h"
+#include "daemon/transport/xrc.h"
 #include "ipc/access.h"
 
 namespace roced::transport {
@@ -160,6 +161,7 @@ Verdict execute_write(Context& context, QueuePair& qp, const wire::Packet& packe
 Verdict accept_read(Context& context, QueuePair& qp, const wire::Packet& packet, SavedRequest& saved) {
   if (packet.dma_length > ipc::kMaxMessage) return failed(Fault::kMalformedAccess);
   saved.read = {keys::Key(packet.rkey), packet.address, packet.dma_length, IBV_ACCESS_REMOTE_READ};
+  saved.pd = qp.actor.pd;
   saved.packets = qp.packets_for(packet.dma_length);
   if (packet.dma_length == 0) return kExecuted;  // C9-88
   return check_access(context, qp, Action::kRemoteRead, saved.read) ? kExecuted : failed(Fault::kAccess);
@@ -167,12 +169,12 @@ Verdict accept_read(Context& context, QueuePair& qp, const wire::Packet& packet,
 
 Verdict execute_atomic(Context& context, QueuePair& qp, const wire::Packet& packet, SavedRequest& saved) {
   using memory::AtomicOperation;
-  const bool store = packet.opcode == wire::Opcode::kAtomicWrite;
+  const bool store = without_service(packet.opcode) == wire::Opcode::kAtomicWrite;
   if (packet.address % sizeof(uint64_t) != 0 || (store && packet.dma_length != sizeof(uint64_t))) {
     return failed(Fault::kMalformedAccess);
   }
   AtomicOperation operation{AtomicOperation::kCompareSwap, packet.operand, packet.compare};
-  if (packet.opcode == wire::Opcode::kFetchAdd) operation.kind = AtomicOperation::kFetchAdd;
+  if (without_service(packet.opcode) == wire::Opcode::kFetchAdd) operation.kind = AtomicOperation::kFetchAdd;
   if (store) {
     operation.kind = AtomicOperation::kSwap;
     std::memcpy(&operation.operand, packet.payload.data(), sizeof operation.operand);
@@ -227,6 +229,7 @@ Verdict execute_saved(Context& context, QueuePair& qp, const wire::Packet& packe
 
 Verdict execute(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
   if (!fits_sequence(qp.responder, opcode) || !qp_allows(qp, opcode.operation)) return failed(Fault::kInvalidRequest);
+  if (opcode.has(wire::kXrcEth) && !select_xrc_srq(context, qp, packet)) return failed(Fault::kBadXrcSrq);
   if (!payload_fits(qp, opcode, packet.payload.size())) return failed(Fault::kMalformedAccess);
   // Only another WRITE may go ahead of one that waits in the batch, since that may yet fail.
   const bool follows = opcode.operation == Operation::kWrite ? opcode.has(wire::kImmediate) : opcode.has(wire::kFirst);

@@ -1,0 +1,34 @@
+#include "daemon/transport/xrc.h"
+
+#include "daemon/transport/requester/completer.h"
+#include "daemon/transport/responder/responder.h"
+
+namespace roced::transport {
+
+void deliver_xrc(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  if (info(packet.opcode).is_response() == qp.is_xrc_target()) return context.drop(wire::Drop::kWrongTransport);
+  if (qp.is_xrc_target()) {
+    receive_request(context, qp, packet);
+    qp.srq = nullptr;  // it may be gone by the next burst
+    return;
+  }
+  wire::Packet response = packet;
+  response.opcode = without_service(packet.opcode);
+  receive_response(context, qp, response);
+}
+
+bool select_xrc_srq(const Context& context, QueuePair& qp, const wire::Packet& packet) {
+  const XrcSrq* srq = context.xrc_srqs->find(qp.xrc_domain, packet.srq);
+  if (srq == nullptr || (!info(packet.opcode).has(wire::kFirst) && srq->id != qp.scratch->xrc_srq)) return false;
+  qp.scratch->xrc_srq = srq->id;
+  qp.actor.pd = srq->queue.pd();
+  qp.srq = &srq->queue;
+  return true;
+}
+
+CompletionQueue* xrc_cq(const Context& context, uint32_t srq_id) {
+  const XrcSrq* srq = context.xrc_srqs->occupant(srq_id);
+  return srq != nullptr && srq->id == srq_id ? &srq->cq : nullptr;
+}
+
+}  // namespace roced::transport

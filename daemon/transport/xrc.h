@@ -1,0 +1,19 @@
+// What XRC adds to RC. A send QP has only the requester's half, and names an SRQ in every request. A receive QP has
+// only the responder's half, and borrows the PD, the receives and the CQ of whichever SRQ a request names.
+#pragma once
+
+#include "daemon/transport/queue_pair.h"
+
+namespace roced::transport {
+
+// Takes a packet that has passed the connection's checks.
+void deliver_xrc(Context& context, QueuePair& qp, const wire::Packet& packet);
+
+// Due before a request is executed: sets the QP's PD and SRQ. False if its domain has no such SRQ, or if the message
+// began with another.
+bool select_xrc_srq(const Context& context, QueuePair& qp, const wire::Packet& packet);
+
+// The CQ of the SRQ with that id, or null if the SRQ has been destroyed, and its receives with it.
+CompletionQueue* xrc_cq(const Context& context, uint32_t srq_id);
+
+}  // namespace roced::transport
