@@ -46,9 +46,18 @@ constexpr std::array<StatusName, 10> kStatusNames{{
     {IBV_WC_RNR_RETRY_EXC_ERR, "RNR_RETRY_EXC_ERR"},
 }};
 
+void note_xrc_success(World& world, const Work& work) {
+  if (is_send(work.op)) world.note("XRC SEND");
+  if (is_write(work.op)) world.note("XRC WRITE");
+  if (is_read(work.op)) world.note("XRC READ");
+  if (is_atomic(work.op)) world.note("XRC atomic");
+  if (work.other_srq) world.note("XRC SRQ of another PD");
+}
+
 void note_success(World& world, const Work& work) {
   const OpFacts& facts = kOpFacts[static_cast<size_t>(work.op)];
-  const Service service = work.from->service();
+  const Service service = work.from->service() == Service::kXrc ? Service::kRc : work.from->service();
+  if (work.from->sends_only()) note_xrc_success(world, work);
   if (service == Service::kRc && work.op == Op::kBind && work.begins->kind == keys::Kind::kWindow1) {
     world.note("bind type 1");
   } else {
@@ -77,7 +86,7 @@ bool network_explains_giving_up(World& world, const End& end) {
 bool is_excused(World& world, const Work& work, uint8_t status) {
   const End& end = *work.from;
   const bool own_excuse = (work.excuses >> status & 1) != 0;
-  if (end.service() != Service::kRc) return own_excuse;
+  if (!end.is_reliable()) return own_excuse;
   const bool peer_failed = end.peer->state() == IBV_QPS_ERR;
   const auto& receives = end.peer->session.receives;
   const Receive* receive = is_send(work.op) && work.ordinal < receives.size() ? receives[work.ordinal] : nullptr;
@@ -115,7 +124,7 @@ void check_success(World& world, Work& work) {
     expect(work.counter != nullptr ? (work.original & 3 * work.addend) == 0 : work.original == 0,
            "an atomic runs once");
   }
-  if (work.from->service() == Service::kRc) {
+  if (work.from->is_reliable()) {
     expect(!takes_receive(work.op) || work.delivered, "an RC message that succeeds has been delivered");
     settle(world, work);
     expect(work.arrived == work.target.length, "the data of a request that succeeds is in place and intact");
@@ -140,9 +149,9 @@ void check_failure(World& world, Work& work, uint8_t status) {
     expect(is_excused(world, work, status), status == IBV_WC_RETRY_EXC_ERR
                                                 ? "retries run out only if the network or the peer has failed"
                                                 : "a request fails only for a reason, and with that reason's status");
-    expect(end.state() == (end.service() == Service::kRc ? IBV_QPS_ERR : IBV_QPS_SQE),
+    expect(end.state() == (end.is_reliable() ? IBV_QPS_ERR : IBV_QPS_SQE),
            "a failed request takes RC to ERR, and UC and UD to SQE");
-    if (end.service() == Service::kRc) session.error_explained = true;
+    if (end.is_reliable()) session.error_explained = true;
   }
   if (!doomed) session.flushed_below = SIZE_MAX;
   release_buffers(world, work);
@@ -188,6 +197,10 @@ void check_event(World& world, const ipc::Event& event) {
     expect(end.uses_srq() && end.state() == IBV_QPS_ERR && !std::exchange(session.last_wqe_seen, true),
            "the last-WQE event comes once, for a QP in ERR with an SRQ");
     world.note("last WQE");
+  } else if (event.type == IBV_EVENT_QP_REQ_ERR) {
+    expect(end.receives_only() && session.may_refuse && end.state() == IBV_QPS_ERR, "an error event has a cause");
+    session.error_explained = true;
+    world.note("XRC SRQ refused");
   } else {
     expect(event.type == IBV_EVENT_QP_ACCESS_ERR && session.may_refuse && end.state() == IBV_QPS_ERR,
            "an error event has a cause");
@@ -253,7 +266,7 @@ void check_session_over(World& world, End& end) {
       expect(work->arrived == work->target.length, "UC delivers once the network has healed");
     }
   }
-  if (end.service() == Service::kRc) return;
+  if (end.is_reliable()) return;
   // A delivery may have been put down to an earlier message that was alike, and was lost.
   for (const Session::Message& message : end.session.incoming) {
     const Work& work = *message.work;
@@ -265,7 +278,8 @@ void check_session_over(World& world, End& end) {
 void check_run_over(World& world) {
   for (Counter& counter : world.counters) check_counter(world, counter);
   for (uint32_t device = 0; device < kDevices; device++) {
-    expect(world.cluster.devices[device].srq_ring.completed() == world.srq_completions[device],
+    Device& own = world.cluster.devices[device];
+    expect(own.srq_ring.completed() + own.other_srq_ring.completed() == world.srq_completions[device],
            "every receive that leaves an SRQ completes");
     if (std::popcount(world.srq_workers[device]) > 1) world.note("SRQ on several workers");
   }

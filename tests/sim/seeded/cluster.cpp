@@ -43,10 +43,14 @@ transport::Path path_to_group(uint32_t from, bool ipv6) {
   return {transport::wire_link(from), {{2}, {1}, address_of(from, ipv6), group}};
 }
 
-Device::Device(uint32_t workers, Events& events)
+Device::Device(uint32_t number, uint32_t workers, Events& events)
     : cq_shape{512, workers},
       cq(cq_header, cq_memory.data(), cq_shape, 0, events, nullptr),
-      srq(srq_shape.view(srq_header.data(), srq_slots.data()), kPd, 0, events) {
+      srq(srq_shape.view(srq_header.data(), srq_slots.data()), kPd, 0, events),
+      other_srq(kOtherSrqShape.view(other_srq_header.data(), other_srq_slots.data()), kOtherPd, 0, events),
+      xrc_srq{0x10 + number, transport::XrcDomainId{1 + number}, srq, cq},
+      other_xrc_srq{0x7FABCD20 + number, xrc_srq.domain, other_srq, cq} {
+  other_srq_ring.attach(kOtherSrqShape.view(other_srq_header.data(), other_srq_slots.data()));
   srq_ring.attach(srq_shape.view(srq_header.data(), srq_slots.data()));
 }
 
@@ -78,21 +82,24 @@ Qp::Qp(Cluster& cluster, uint32_t index, uint32_t device, wire::Service service,
     : number(kFirstNumber + index),
       device(device),
       worker(cluster.workers[ipc::qp_owner(number, cluster.workers.size())]),
-      core(transport::QpSetup{.actor = {kPd, keys::QpId{number}},
-                              .number = wire::Qpn{number},
-                              .handle = index,
-                              .service = service,
-                              .signal_all = false,
-                              .link = transport::wire_link(device),
-                              .memory = rings.data(),
-                              .scratch = reinterpret_cast<transport::Scratch*>(scratch.data()),
-                              .shape = kShape,
-                              .send_cq = cluster.devices[device].cq,
-                              .receive_cq = cluster.devices[device].cq,
-                              .srq = uses_srq ? &cluster.devices[device].srq : nullptr,
-                              .addresses = cluster.address_book,
-                              .events = cluster.events,
-                              .congestion = service == wire::Service::kUd ? nullptr : cluster.congestion}) {
+      core(transport::QpSetup{
+          .actor = {kPd, keys::QpId{number}},
+          .number = wire::Qpn{number},
+          .handle = index,
+          .service = service,
+          .signal_all = false,
+          .link = transport::wire_link(device),
+          .memory = rings.data(),
+          .scratch = reinterpret_cast<transport::Scratch*>(scratch.data()),
+          .shape = kShape,
+          .xrc_domain = service == wire::Service::kXrc && uses_srq ? cluster.devices[device].xrc_srq.domain
+                                                                   : transport::XrcDomainId::kNone,
+          .send_cq = cluster.devices[device].cq,
+          .receive_cq = cluster.devices[device].cq,
+          .srq = uses_srq && service != wire::Service::kXrc ? &cluster.devices[device].srq : nullptr,
+          .addresses = cluster.address_book,
+          .events = cluster.events,
+          .congestion = service == wire::Service::kUd ? nullptr : cluster.congestion}) {
   sends.attach(kShape.send_queue(rings.data()), {&worker.doorbell, -1, number});
   receives.attach(kShape.receive_queue(rings.data()), {&worker.doorbell, -1, number});
   worker.scheduler.attach(core);
@@ -113,8 +120,12 @@ Cluster::Cluster(Scene& scene, uint32_t worker_count)
       least_room_(scene.dice.pick({0U, 8U, FrameSink::kCapacity})) {
   for (uint32_t number = 0; number < worker_count; number++) {
     workers.emplace_back(table, number).context.now = scene.now;
+    workers.back().context.xrc_srqs = &xrc_srqs;
   }
-  for (uint32_t device = 0; device < kDevices; device++) devices.emplace_back(worker_count, events);
+  for (uint32_t device = 0; device < kDevices; device++) {
+    xrc_srqs.add(devices.emplace_back(device, worker_count, events).xrc_srq);
+    xrc_srqs.add(devices.back().other_xrc_srq);
+  }
 }
 
 bool Cluster::step(Worker& worker) {

@@ -34,11 +34,11 @@ struct Events : transport::EventSink {
   std::vector<ipc::Event> raised;
 };
 
-// One CQ for all the device's QPs, and one SRQ for some of them.
+// One CQ for all the device's QPs, and one SRQ for some of them. Its XRC domain has that SRQ, and one of another PD.
 struct Device {
   static constexpr uint32_t kSges = 4;
 
-  Device(uint32_t workers, Events& events);
+  Device(uint32_t number, uint32_t workers, Events& events);
   const ipc::Completion* poll(uint32_t worker);
   // Returns whether the receives fitted.
   bool resize_srq(uint32_t depth);
@@ -53,6 +53,12 @@ struct Device {
   Block srq_header{sizeof(ipc::QueueHeader)}, srq_slots{srq_shape.bytes()};
   transport::SharedReceiveQueue srq;
   lib::RingWriter<ipc::ReceiveWqe> srq_ring;
+
+  static constexpr ipc::ReceiveShape kOtherSrqShape{16, kSges};
+  Block other_srq_header{sizeof(ipc::QueueHeader)}, other_srq_slots{kOtherSrqShape.bytes()};
+  transport::SharedReceiveQueue other_srq;
+  lib::RingWriter<ipc::ReceiveWqe> other_srq_ring;
+  transport::XrcSrq xrc_srq, other_xrc_srq;
 };
 
 struct Worker {
@@ -71,7 +77,7 @@ struct Qp {
   static constexpr ipc::QpShape kShape{32, 16, Device::kSges, Device::kSges, 64};
   static constexpr uint32_t kFirstNumber = 100;
 
-  // QPs are numbered in order, and `index` is their handle.
+  // QPs are numbered in order, and `index` is their handle. On XRC it is the receive QP that uses SRQs.
   Qp(Cluster& cluster, uint32_t index, uint32_t device, wire::Service service, bool uses_srq);
 
   ibv_qp_state state() const { return core.state(); }
@@ -104,6 +110,7 @@ class Cluster {
   Events events;
   const transport::CongestionSettings* congestion;  // or null
   transport::AddressBook address_book;
+  transport::XrcSrqs xrc_srqs;
   std::deque<Worker> workers;
   std::deque<Device> devices;
 

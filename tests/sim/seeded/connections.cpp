@@ -23,7 +23,7 @@ void bring_up(World& world, End& end) {
     move(world, end, IBV_QPS_RTR);
     return move(world, end, IBV_QPS_RTS, IBV_QP_SQ_PSN);
   }
-  const bool reliable = end.service() == Service::kRc;
+  const bool reliable = end.is_reliable();
   move(world, end, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   move(world, end, IBV_QPS_RTR,
        IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
@@ -88,9 +88,10 @@ void force_error(World& world, End& end) {
 void add_connection(World& world, Service service) {
   Dice& dice = world.dice;
   const uint32_t device = dice.below(kDevices);
-  End& first = world.ends.emplace_back(world.cluster, world.ends.size(), device, service, dice.one_in(2));
+  const bool xrc = service == Service::kXrc;
+  End& first = world.ends.emplace_back(world.cluster, world.ends.size(), device, service, !xrc && dice.one_in(2));
   const uint32_t other = dice.one_in(6) ? device : 1 - device;
-  End& second = world.ends.emplace_back(world.cluster, world.ends.size(), other, service, dice.one_in(2));
+  End& second = world.ends.emplace_back(world.cluster, world.ends.size(), other, service, xrc || dice.one_in(2));
   first.peer = &second;
   second.peer = &first;
   connect(world, first);

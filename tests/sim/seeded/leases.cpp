@@ -96,7 +96,7 @@ void deregister(World& world, Lease& lease) {
 
 void invalidate(World& world, Lease& lease) {
   End& owner = *lease.owner;
-  const bool reliable = owner.service() == Service::kRc;
+  const bool reliable = owner.is_reliable();
   if (reliable && can_post(*owner.peer) && world.dice.one_in(3)) {
     begin_dying(world, lease, false);
     return post_invalidating_transfer(world, *owner.peer, Op::kSendInvalidate, lease);
@@ -128,10 +128,10 @@ uint32_t register_region(World& world, keys::PdId pd, uint32_t access, uint64_t 
 
 void change_key(World& world, End& owner) {
   Dice& dice = world.dice;
-  const bool datagram = owner.service() == Service::kUd;
-  if (!datagram && dice.one_in(2 * world.habits.flaw_odds)) return post_refused_key_work(world, owner);
+  const bool regions_only = owner.service() == Service::kUd || owner.receives_only();
+  if (!regions_only && dice.one_in(2 * world.habits.flaw_odds)) return post_refused_key_work(world, owner);
   const Kind kind =
-      datagram ? Kind::kRegion : dice.pick({Kind::kRegion, Kind::kFastRegion, Kind::kWindow1, Kind::kWindow2});
+      regions_only ? Kind::kRegion : dice.pick({Kind::kRegion, Kind::kFastRegion, Kind::kWindow1, Kind::kWindow2});
   Lease* lease = owner.slot(kind).lease;
   if (lease == nullptr || lease->state == Lease::kDead || lease->invalidated_in_order) {
     return kind == Kind::kRegion ? map_region(world, owner) : post_mapping(world, owner, kind);
@@ -162,7 +162,7 @@ Lease* pick_lease(World& world, End& owner, bool local) {
 
 void endanger(Work& work, const Lease& lease) {
   if (work.local_lease == &lease) work.excuse(IBV_WC_LOC_PROT_ERR);
-  if (work.remote_lease == &lease && work.from->service() == Service::kRc) {
+  if (work.remote_lease == &lease && work.from->is_reliable()) {
     work.excuse(IBV_WC_REM_ACCESS_ERR);
     lease.owner->session.may_refuse = true;
   }

@@ -33,6 +33,7 @@ bool is_delivery_of(const World& world, const Work& work, const End& end, const 
                     (invalidates ? IBV_WC_WITH_INV : 0);
   if (work.flawed || completion.byte_length != header_bytes(end) + work.length || completion.flags != flags)
     return false;
+  if (work.other_srq != receive.other_srq) return false;
   if (has_immediate(work.op) && completion.immediate != work.id) return false;
   if (invalidates && completion.immediate != work.ends->key) return false;
   if (!is_send(work.op)) return completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM;
@@ -82,8 +83,8 @@ Message& match_unreliable(World& world, End& end, const Receive& receive, const 
 }
 
 void check_delivery(World& world, End& end, const Receive& receive, const ipc::Completion& completion) {
-  Message& message = end.service() == Service::kRc ? match_reliable(world, end, receive, completion)
-                                                   : match_unreliable(world, end, receive, completion);
+  Message& message = end.is_reliable() ? match_reliable(world, end, receive, completion)
+                                       : match_unreliable(world, end, receive, completion);
   Work& work = *message.work;
   message.deliveries++;
   work.delivered = true;
@@ -104,7 +105,7 @@ void check_failed_receive(World& world, End& end, const Receive& receive, uint8_
   if (status == IBV_WC_WR_FLUSH_ERR) return;
   const Work* work =
       session.next_incoming < session.incoming.size() ? session.incoming[session.next_incoming].work : nullptr;
-  expect(end.service() == Service::kRc && work != nullptr, "a receive fails only for a message");
+  expect(end.is_reliable() && work != nullptr, "a receive fails only for a message");
   expect((status == IBV_WC_LOC_ACCESS_ERR && session.may_refuse && (work->flawed || work->remote_lease != nullptr)) ||
              (status == IBV_WC_LOC_PROT_ERR && receive.bad_key) ||
              (status == IBV_WC_LOC_LEN_ERR && work->length > receive.buffer.length),

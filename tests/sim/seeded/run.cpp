@@ -38,7 +38,7 @@ void set_up(World& world) {
   world.other_pd_key = register_region(world, kOtherPd, kAllRights, kArenaAddress, world.backing);
   add_connection(world, Service::kRc);
   for (uint32_t more = dice.below(4); more != 0; more--) {
-    add_connection(world, dice.pick({Service::kRc, Service::kUc, Service::kUd}));
+    add_connection(world, dice.pick({Service::kRc, Service::kUc, Service::kUd, Service::kXrc}));
   }
 }
 
@@ -85,6 +85,7 @@ void act(World& world) {
     world.note("SRQ resize");
   }
   if (end.state() == IBV_QPS_ERR && !dice.one_in(8)) return;
+  if (end.receives_only() && habits.lease_odds != 0) change_key(world, end);
   for (uint32_t burst = dice.between(1, dice.pick({2, 6, 16})); burst != 0 && can_post(end); burst--) {
     if (dice.one_in(habits.lease_odds)) {
       change_key(world, end);
@@ -129,7 +130,7 @@ void prove_alive(World& world) {
   for (End& end : world.ends) post_receives(world, end, kEach * (1 + world.datagram_ends.size()));
   for (End& end : world.ends) {
     check_send_queue_empty(world, end);
-    for (uint32_t i = 0; i < kEach; i++) post_transfer(world, end);
+    for (uint32_t i = 0; i < kEach && !end.receives_only(); i++) post_transfer(world, end);
   }
   calm_down(world);
 }

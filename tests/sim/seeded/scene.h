@@ -49,6 +49,7 @@ inline constexpr auto kOccurrences = std::to_array<std::string_view>({
     "RC SEND", "RC SEND with immediate", "RC SEND with invalidate", "RC WRITE", "RC WRITE with immediate", "READ",
     "READ with invalidate", "compare-swap", "fetch-add", "ATOMIC WRITE",
     "UC SEND", "UC SEND with immediate", "UC WRITE", "UC WRITE with immediate", "UD SEND", "UD SEND with immediate",
+    "XRC SEND", "XRC WRITE", "XRC READ", "XRC atomic", "XRC SRQ of another PD", "XRC SRQ refused",
     "multicast", "inline", "unsignaled", "empty message", "fenced overwrite", "READ after WRITE",
     "compare-swap that swaps", "SRQ receive", "SRQ on several workers", "SRQ resize", "last WQE",
     "bind type 1", "bind type 2", "bind on UC", "fast register", "local invalidate", "deregister",

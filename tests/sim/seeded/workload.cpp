@@ -20,6 +20,7 @@ struct Plan {
   Work& work;
   Place local{}, remote{};
   ipc::SendWqe wqe{};
+  std::optional<uint32_t> wrong_srq{};
 };
 
 Place lasting_place(const World& world, const Buffer& buffer) {
@@ -72,7 +73,7 @@ Plan plan_transfer(World& world, End& end, Op op, uint32_t length, Lease* local,
   work.length = length;
   work.data = world.arena.some_data(dice);
   if (dice.one_in(4) && !world.healed) work.flags = 0;
-  if (dice.one_in(16) && end.service() == Service::kRc) work.flags |= IBV_SEND_FENCE;
+  if (dice.one_in(16) && end.is_reliable()) work.flags |= IBV_SEND_FENCE;
   if ((is_send(op) || is_write(op)) && length <= Qp::kShape.max_inline && local == nullptr && dice.one_in(2)) {
     work.flags |= IBV_SEND_INLINE;
   }
@@ -121,6 +122,19 @@ void plan_datagram(World& world, Plan& plan) {
   }
 }
 
+// A request that needs no lease may as well go through the SRQ of the other PD, with that PD's key.
+void plan_xrc(World& world, Plan& plan) {
+  Work& work = plan.work;
+  const Device& device = world.cluster.devices[work.from->peer->device];
+  if (!work.flawed && plan.remote.lease == nullptr && world.dice.one_in(3)) {
+    work.other_srq = true;
+    plan.remote.key = world.other_pd_key;
+  }
+  plan.wqe.op = work.op;
+  ipc::xrc_srq_of(plan.wqe) =
+      plan.wrong_srq.value_or((work.other_srq ? device.other_xrc_srq : device.xrc_srq).number());
+}
+
 void doom(Work& work, ibv_wc_status status) {
   work.flawed = work.must_fail = true;
   work.excuse(status);
@@ -129,7 +143,7 @@ void doom(Work& work, ibv_wc_status status) {
 // On UC the responder drops the message, and the requester never hears.
 void doom_remotely(Work& work, ibv_wc_status status) {
   work.flawed = true;
-  if (work.from->service() != Service::kRc) return;
+  if (!work.from->is_reliable()) return;
   doom(work, status);
   work.from->peer->session.may_refuse = true;
 }
@@ -149,10 +163,23 @@ void spoil_remote_key(World& world, Plan& plan) {
   doom_remotely(plan.work, IBV_WC_REM_ACCESS_ERR);
 }
 
+// Names an SRQ that is not there, or is of another domain, or is not of the key's PD.
+void spoil_xrc_srq(World& world, Plan& plan) {
+  Work& work = plan.work;
+  const uint32_t device = work.from->peer->device;
+  if (!is_send(work.op) && world.dice.one_in(2)) {
+    work.other_srq = true;
+    return doom_remotely(work, IBV_WC_REM_ACCESS_ERR);
+  }
+  plan.wrong_srq = world.dice.pick({0U, world.cluster.devices[1 - device].xrc_srq.number(),
+                                    world.cluster.devices[device].xrc_srq.number() + transport::XrcSrqs::kSlots});
+  doom_remotely(work, IBV_WC_REM_INV_REQ_ERR);
+}
+
 // A request that is not empty, uses no lease, and has one thing wrong.
 Plan plan_flawed(World& world, End& end, Op op) {
   Dice& dice = world.dice;
-  const bool reliable = end.service() == Service::kRc;
+  const bool reliable = end.is_reliable();
   if (!reliable && dice.one_in(4)) {
     Plan plan =
         plan_transfer(world, end, dice.pick({Op::kRead, Op::kFetchAdd, Op::kSendInvalidate}), 8, nullptr, nullptr);
@@ -170,6 +197,8 @@ Plan plan_flawed(World& world, End& end, Op op) {
   if (bad_invalidate) {
     plan.remote.key = world.key;
     doom_remotely(plan.work, IBV_WC_RETRY_EXC_ERR);
+  } else if (end.sends_only() && dice.one_in(2)) {
+    spoil_xrc_srq(world, plan);
   } else if (is_send(op) || (!is_atomic(op) && dice.one_in(3))) {
     plan.work.flags &= ~IBV_SEND_INLINE;
     plan.local.key = dice.pick({world.key ^ 1, world.other_pd_key});
@@ -218,9 +247,10 @@ void carry_out(World& world, Plan& plan, bool source_is_ready = false) {
   }
   work.must_arrive = world.healed;
 
+  plan.wqe.immediate = work.id;
+  if (end.sends_only()) plan_xrc(world, plan);
   plan.wqe.address = plan.remote.address;
   plan.wqe.key = plan.remote.key;
-  plan.wqe.immediate = work.id;
   std::array<ipc::Sge, Device::kSges> room{};
   if ((work.flags & IBV_SEND_INLINE) != 0) {
     plan.wqe.count = work.length;
@@ -233,7 +263,7 @@ void carry_out(World& world, Plan& plan, bool source_is_ready = false) {
 
 // A READ must see the WRITE before it, and must not see a fenced WRITE after it.
 bool post_dependent(World& world, End& end) {
-  if (end.service() != Service::kRc || end.session.works.empty()) return false;
+  if (!end.is_reliable() || end.session.works.empty()) return false;
   Work& before = *end.session.works.back();
   if (before.completed || before.flawed || before.remote_lease != nullptr || before.length == 0) return false;
   if (before.op == Op::kWrite) {
@@ -256,7 +286,8 @@ bool post_dependent(World& world, End& end) {
 }  // namespace
 
 bool can_post(End& end) {
-  return !end.session.closing && end.sends.posted() - end.sends.completed() < Qp::kShape.send_depth;
+  return !end.receives_only() && !end.session.closing &&
+         end.sends.posted() - end.sends.completed() < Qp::kShape.send_depth;
 }
 
 Work& new_work(World& world, End& end, Op op) {
@@ -306,22 +337,25 @@ void post_invalidating_transfer(World& world, End& end, Op op, Lease& lease) {
 
 void post_receives(World& world, End& end, uint32_t count) {
   Dice& dice = world.dice;
-  auto& ring = end.uses_srq() ? world.cluster.devices[end.device].srq_ring : end.receives;
+  if (end.sends_only()) return;
+  Device& device = world.cluster.devices[end.device];
+  const bool other_srq = end.receives_only() && dice.one_in(2);
+  auto& ring = other_srq ? device.other_srq_ring : end.uses_srq() ? device.srq_ring : end.receives;
   for (; count != 0; count--) {
     ipc::ReceiveWqe* slot = ring.stage();
     if (slot == nullptr) break;
-    const bool flawed = end.service() == Service::kRc && !end.uses_srq() && dice.one_in(2 * world.habits.flaw_odds);
+    const bool flawed = end.is_reliable() && !end.uses_srq() && dice.one_in(2 * world.habits.flaw_odds);
     const bool bad_key = flawed && dice.one_in(2);
     Place place = find_place(world, flawed && !bad_key ? dice.below(300) : world.habits.longest_send + kGrhBytes);
     if (dice.one_in(2)) place.buffer.turn = dice.below(place.buffer.length);
-    if (bad_key) place.key = world.other_pd_key;
+    if (bad_key || other_srq) place.key = world.other_pd_key;
 
     std::array<ipc::Sge, Device::kSges> room{};
     const std::span sges = cut(dice, place, room);
     slot->wr_id = world.receives.size();
     slot->count = sges.size();
     std::ranges::copy(sges, reinterpret_cast<ipc::Sge*>(slot + 1));
-    world.receives.push_back({place.buffer, end.uses_srq() ? nullptr : &end, end.device, bad_key});
+    world.receives.push_back({place.buffer, end.uses_srq() ? nullptr : &end, end.device, bad_key, other_srq});
     if (!end.uses_srq()) end.session.receives.push_back(&world.receives.back());
   }
   ring.commit();

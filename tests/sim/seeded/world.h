@@ -75,6 +75,7 @@ struct Work {
   bool read_later = false;   // a READ depends on its target
   bool overwrites = false;   // the source of the READ before it
   bool multicast = false, ipv6 = false;
+  bool other_srq = false;  // on XRC, it names the SRQ of the other PD
 
   bool completed = false, succeeded = false, delivered = false;
   bool settled = false;  // its target may change no more
@@ -87,7 +88,7 @@ struct Receive {
   Buffer buffer;
   End* owner;  // null in an SRQ
   uint32_t device;
-  bool bad_key = false, completed = false;
+  bool bad_key = false, other_srq = false, completed = false;
 };
 
 // A QP's life from one RESET to the next.
@@ -128,7 +129,10 @@ struct End : Qp {
   using Qp::Qp;
 
   Service service() const { return core.service; }
-  bool uses_srq() const { return core.srq != nullptr; }
+  bool is_reliable() const { return service() == Service::kRc || service() == Service::kXrc; }
+  bool sends_only() const { return service() == Service::kXrc && !receives_only(); }
+  bool receives_only() const { return core.is_xrc_target(); }
+  bool uses_srq() const { return core.srq != nullptr || receives_only(); }
   Session::Slot& slot(keys::Kind kind) { return session.slots[static_cast<size_t>(kind)]; }
 
   End* peer = nullptr;  // a UD QP has one too, but sends to any
