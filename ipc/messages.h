@@ -66,6 +66,11 @@ enum class Type : uint32_t {
   kStartCapture,
   kStopCapture,
   kAddPiece,
+  kOpenXrcDomain,
+  kCloseXrcDomain,
+  kAddXrcSrq,
+  kRemoveXrcSrq,
+  kOpenXrcQp,
 };
 
 // The connection manager's requests have this type and those above it.

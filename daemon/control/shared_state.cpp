@@ -20,6 +20,8 @@ SharedState::SharedState(const SharedSettings& config)
                                      network.queues_for(number),
                                      keys.refusal_log.listener(number),
                                      management.handler(number)};
-      }) {}
+      }) {
+  workers.broadcast([this](WorkerState state) { state.context.xrc_srqs = &xrc.srqs; });
+}
 
 }  // namespace roced::control

@@ -9,6 +9,7 @@
 #include "daemon/control/shared_keys.h"
 #include "daemon/control/shared_settings.h"
 #include "daemon/control/stalls.h"
+#include "daemon/control/xrc_domains.h"
 
 namespace roced::control {
 
@@ -27,6 +28,7 @@ struct SharedState {
   Management management;
   QpPlacement qp_placement;
   DaemonQuotas quotas{protection.quotas};
+  XrcDomains xrc;
   Stalls stalls;
   EventBacklogs event_backlogs;
   Strands strands;

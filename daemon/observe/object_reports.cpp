@@ -91,8 +91,19 @@ auto read_on_owners(const control::WorkerPool& workers, const Page<Qp>& page, Re
   return results;
 }
 
-const char* type_name(wire::Service service) {
-  return service == wire::Service::kRc ? "RC" : service == wire::Service::kUc ? "UC" : "UD";
+const char* type_name(ibv_qp_type type) {
+  switch (type) {
+    case IBV_QPT_RC: return "RC";
+    case IBV_QPT_UC: return "UC";
+    case IBV_QPT_XRC_SEND: return "XRC_SEND";
+    case IBV_QPT_XRC_RECV: return "XRC_RECV";
+    default: return "UD";
+  }
+}
+
+ibv_qp_type type_of(const transport::QueuePair& qp) {
+  if (qp.service == wire::Service::kXrc) return qp.is_xrc_target() ? IBV_QPT_XRC_RECV : IBV_QPT_XRC_SEND;
+  return qp.service == wire::Service::kRc ? IBV_QPT_RC : qp.service == wire::Service::kUc ? IBV_QPT_UC : IBV_QPT_UD;
 }
 
 Json describe_failure(const transport::Failure& failure) {
@@ -109,12 +120,14 @@ Json describe_failure(const transport::Failure& failure) {
 Json describe_qp(const control::WorkerPool& workers, const Page<Qp>::Item& item, const QpState& state) {
   constexpr std::array kStates{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
   const transport::QpSetup& setup = *item.object->state;
+  const ibv_qp_type type = type_of(*item.object->state);
+  const bool has_queues = type != IBV_QPT_XRC_RECV;
   const ibv_qp_attr& attributes = state.attributes;
   const transport::QpCounters& counters = state.counters;
   const bool connected = setup.service != wire::Service::kUd && attributes.ah_attr.is_global != 0;
   return {{"device", item.client->context->device.name},
           {"qpn", value(setup.number)},
-          {"type", type_name(setup.service)},
+          {"type", type_name(type)},
           {"state", kStates.at(attributes.qp_state)},
           {"peer", value_if(connected, to_text(std::bit_cast<wire::Gid>(attributes.ah_attr.grh.dgid)))},
           {"peer_qpn", value_if(connected, attributes.dest_qp_num)},
@@ -123,12 +136,12 @@ Json describe_qp(const control::WorkerPool& workers, const Page<Qp>::Item& item,
           {"unacknowledged_psn", state.unacknowledged.value()},
           {"rq_psn", state.expected.value()},
           {"worker", workers.owner_of(setup.number)},
-          {"pd", item.object->pd->handle},
-          {"send_cq", setup.send_cq.handle()},
-          {"receive_cq", setup.receive_cq.handle()},
-          {"uses_srq", setup.srq != nullptr},
-          {"send_depth", setup.shape.send_depth},
-          {"receive_depth", setup.shape.receive_depth},
+          {"pd", has_queues ? Json(item.object->pd->handle) : Json()},
+          {"send_cq", value_if(has_queues, setup.send_cq.handle())},
+          {"receive_cq", value_if(setup.service != wire::Service::kXrc, setup.receive_cq.handle())},
+          {"uses_srq", !has_queues || setup.srq != nullptr},
+          {"send_depth", has_queues ? setup.shape.send_depth : 0},
+          {"receive_depth", setup.service != wire::Service::kXrc ? setup.shape.receive_depth : 0},
           {"sends_outstanding", state.sends_outstanding},
           {"window", state.window},
           {"paced_bits_per_second", value_if(state.paced_rate != 0, state.paced_rate)},
@@ -171,9 +184,7 @@ Json describe_cm_id(const control::Daemon& daemon, const cm::Id& id) {
           {"id", id.handle},
           {"state", connection != nullptr ? name_of(connection->state) : kStages.at(static_cast<size_t>(id.stage))},
           {"port_space", port_space_name(id.port_space)},
-          {"type", id.type == IBV_QPT_RC   ? "RC"
-                   : id.type == IBV_QPT_UC ? "UC"
-                                           : "UD"},
+          {"type", type_name(id.type)},
           {"address", value_if(bound, to_text(id.local.ip))},
           {"port", value_if(bound, id.local.port)},
           {"peer", value_if(aimed, to_text(id.remote.ip))},

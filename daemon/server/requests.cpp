@@ -57,6 +57,11 @@ class Call {
       case Type::kAttachGroup: return respond(context().qps.serve(read<ipc::AttachGroup>()));
       case Type::kDetachGroup: return respond(context().qps.serve(read<ipc::DetachGroup>()));
       case Type::kDestroyQp: return respond(context().qps.serve(read<ipc::DestroyQp>()));
+      case Type::kOpenXrcDomain: return respond(context().xrc.serve(read<ipc::OpenXrcDomain>(), client_.peer.uid));
+      case Type::kCloseXrcDomain: return respond(context().xrc.serve(read<ipc::CloseXrcDomain>()));
+      case Type::kAddXrcSrq: return respond(context().xrc.serve(read<ipc::AddXrcSrq>()));
+      case Type::kRemoveXrcSrq: return respond(context().xrc.serve(read<ipc::RemoveXrcSrq>()));
+      case Type::kOpenXrcQp: return respond(context().xrc.serve(read<ipc::OpenXrcQp>()));
       case Type::kResolveMac:
         return respond(context().find_path(read<ipc::ResolveMac>().attributes).route.destination_mac);
       case Type::kSetFaults: return respond(inject(daemon_, privileged<ipc::SetFaults>("inject faults")));

@@ -30,7 +30,7 @@ void begin(ibv_qp_ex* handle, Op op, uint32_t key = 0, uint64_t address = 0, uin
   edit(handle, [&](ipc::SendWqe& wqe) {
     set_remote(wqe, key, address);
     wqe.immediate = immediate;
-    wqe.datagram.address_handle = 0;  // so that a datagram that is given no address fails
+    wqe.datagram.address_handle = 0;  // so that a request that is given no address, or no XRC SRQ, fails
   });
 }
 
@@ -103,6 +103,9 @@ void install_builder(Qp& qp) {
   qp.wr_set_ud_addr = [](ibv_qp_ex* q, ibv_ah* address, uint32_t qpn, uint32_t qkey) {
     edit(q, [&](ipc::SendWqe& wqe) { return set_destination(Qp::of(q), wqe, address, qpn, qkey); });
   };
+  qp.wr_set_xrc_srqn = [](ibv_qp_ex* q, uint32_t number) {
+    edit(q, [&](ipc::SendWqe& wqe) { return set_xrc_srq(Qp::of(q), wqe, number); });
+  };
   qp.wr_set_sge_list = set_sge_list;
   qp.wr_set_sge = [](ibv_qp_ex* q, uint32_t lkey, uint64_t address, uint32_t length) {
     const ibv_sge sge{address, length, lkey};
@@ -115,7 +118,6 @@ void install_builder(Qp& qp) {
   // What only other transports can do.
   constexpr auto kUnsupported = [](ibv_qp_ex* q, auto... /*arguments*/) { Qp::of(q).building_error = EOPNOTSUPP; };
   qp.wr_send_tso = kUnsupported;
-  qp.wr_set_xrc_srqn = kUnsupported;
 }
 
 }  // namespace roced::lib

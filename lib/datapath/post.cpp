@@ -86,7 +86,8 @@ int post_send(ibv_qp* handle, ibv_send_wr* list, ibv_send_wr** bad) {
       [&](const ibv_send_wr& wr) {
         const Op op = op_for(wr.opcode);
         ipc::SendWqe* wqe = stage_send(qp, op, wr.wr_id, wr.send_flags);
-        return wqe != nullptr ? fill(qp, *wqe, op, wr) : ENOMEM;
+        const int error = wqe != nullptr ? fill(qp, *wqe, op, wr) : ENOMEM;
+        return error == 0 && qp.is_xrc_sender() ? set_xrc_srq(qp, *wqe, wr.qp_type.xrc.remote_srqn) : error;
       },
       [&] { stage_sources(qp); });
 }
@@ -109,7 +110,7 @@ int post_receives(RingWriter<ipc::ReceiveWqe>& ring, uint32_t most_sges, int err
 
 int post_recv(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** bad) {
   Qp& qp = Qp::of(handle);
-  const bool has_queue = qp.state() != IBV_QPS_RESET && handle->srq == nullptr;
+  const bool has_queue = qp.state() != IBV_QPS_RESET && qp.has_receive_queue();
   const int error = Context::of(handle).inherited() ? ipc::kDaemonGone : has_queue ? 0 : EINVAL;
   return post_receives(qp.receives, qp.shape.receive_sges, error, list, bad);
 }

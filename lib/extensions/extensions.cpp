@@ -95,7 +95,7 @@ int roced_post_fast_register(ibv_qp* qp, ibv_mr* mr, uint32_t key, const roced_m
 int roced_post_read_invalidate(ibv_qp* qp, const ibv_sge* sink, uint64_t remote_addr, uint32_t rkey, uint64_t wr_id,
                                unsigned int send_flags) {
   if (sink == nullptr) return fail(EINVAL);
-  if (!is_ours(qp)) return fail(EOPNOTSUPP);
+  if (!is_ours(qp) || Qp::of(qp).is_xrc_sender()) return fail(EOPNOTSUPP);  // it has no way to name an SRQ
   return post_one(Qp::of(qp), ipc::Op::kReadInvalidate, wr_id, send_flags, [&](ipc::SendWqe& wqe) {
     set_remote(wqe, rkey, remote_addr);
     return set_buffers(Qp::of(qp), wqe, sink, 1);

@@ -56,7 +56,7 @@ Context::Context(Device& device) : verbs_context{}, connection_(device.socket) {
   context.num_comp_vectors = 1;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;
   for (const auto install : {install_query_ops, install_port_ops, install_domain_ops, install_key_ops, install_srq_ops,
-                             install_cq_ops, install_post_ops, install_qp_ops}) {
+                             install_cq_ops, install_post_ops, install_qp_ops, install_xrc_ops}) {
     install(*this);
   }
   const std::lock_guard lock(open_contexts_mutex);

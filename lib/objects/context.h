@@ -139,5 +139,6 @@ void install_cq_ops(Context& context);
 void install_srq_ops(Context& context);
 void install_post_ops(Context& context);
 void install_qp_ops(Context& context);
+void install_xrc_ops(Context& context);
 
 }  // namespace roced::lib

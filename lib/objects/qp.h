@@ -32,6 +32,9 @@ struct Qp : ibv_qp_ex {
   void note_fence() { last_fence = sends.staged() - 1; }
 
   bool is_datagram() const { return qp_base.qp_type == IBV_QPT_UD; }
+  bool is_xrc_sender() const { return qp_base.qp_type == IBV_QPT_XRC_SEND; }
+  bool has_send_queue() const { return qp_base.send_cq != nullptr; }
+  bool has_receive_queue() const { return qp_base.recv_cq != nullptr && qp_base.srq == nullptr; }
 
   Block memory;
   ipc::QpShape shape{};

@@ -11,7 +11,7 @@ namespace roced::lib {
 
 inline int check_can_send(Qp& qp) {
   if (Context::of(&qp.qp_base).inherited()) return ipc::kDaemonGone;
-  return qp.state() >= IBV_QPS_RTS ? 0 : EINVAL;
+  return qp.state() >= IBV_QPS_RTS && qp.has_send_queue() ? 0 : EINVAL;
 }
 
 // Null if the queue is full.
@@ -56,6 +56,13 @@ inline void set_remote(ipc::SendWqe& wqe, uint32_t rkey, uint64_t address) {
 inline int set_destination(const Qp& qp, ipc::SendWqe& wqe, const ibv_ah* address, uint32_t qpn, uint32_t qkey) {
   if (!qp.is_datagram() || address == nullptr || address->context != qp.qp_base.context) return EINVAL;
   wqe.datagram = {address->handle, qpn, qkey};
+  return 0;
+}
+
+// Due after the rest of the request. Work on keys alone names no SRQ.
+inline int set_xrc_srq(const Qp& qp, ipc::SendWqe& wqe, uint32_t number) {
+  if (!qp.is_xrc_sender()) return EINVAL;
+  if (wqe.op != ipc::Op::kBind && wqe.op != ipc::Op::kFastRegister) ipc::xrc_srq_of(wqe) = number;
   return 0;
 }
 

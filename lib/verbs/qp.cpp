@@ -3,6 +3,7 @@
 
 #include "lib/objects/cq.h"
 #include "lib/verbs/events.h"
+#include "lib/verbs/xrc.h"
 
 using namespace roced;
 using namespace roced::lib;
@@ -19,34 +20,48 @@ uint64_t operations_of(ibv_qp_type type) {
   return type == IBV_QPT_UD ? kUd : type == IBV_QPT_UC ? kUc : kRc;
 }
 
-// A QP with an SRQ has no receive queue of its own.
 ibv_qp_cap capabilities(Qp& qp) {
   const ipc::QpShape& shape = qp.shape;
-  const bool own = qp.qp_base.srq == nullptr;
+  const bool own = qp.has_receive_queue();
   return {shape.send_depth, own ? shape.receive_depth : 0, shape.send_sges, own ? shape.receive_sges : 0,
           shape.max_inline};
+}
+
+// An XRC QP lacks one or both.
+template <class Visit>
+void for_each_cq(const ibv_qp& qp, Visit visit) {
+  for (ibv_cq* cq : {qp.send_cq, qp.recv_cq}) {
+    if (cq != nullptr) visit(Cq::of(cq));
+  }
 }
 
 // ibv_qp_init_attr_ex begins with the fields of ibv_qp_init_attr.
 template <class Attributes>
 Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
-  ipc::require(wanted.qp_type == IBV_QPT_RC || wanted.qp_type == IBV_QPT_UC || wanted.qp_type == IBV_QPT_UD, EOPNOTSUPP,
-               "only RC, UC and UD QPs are supported");
-  ipc::require(wanted.srq == nullptr || wanted.srq->context == pd->context, EINVAL, "the SRQ is of another context");
-  for (const ibv_cq* cq : {wanted.send_cq, wanted.recv_cq}) {
+  const bool sends_only = wanted.qp_type == IBV_QPT_XRC_SEND;
+  ipc::require(wanted.qp_type != IBV_QPT_XRC_RECV, EINVAL, "an XRC receive QP needs an XRC domain");
+  ipc::require(
+      wanted.qp_type == IBV_QPT_RC || wanted.qp_type == IBV_QPT_UC || wanted.qp_type == IBV_QPT_UD || sends_only,
+      EOPNOTSUPP, "only RC, UC, UD and XRC QPs are supported");
+  // The daemon gives an XRC send QP a receive queue that is never used.
+  ibv_srq* srq = sends_only ? nullptr : wanted.srq;
+  ibv_cq* recv_cq = sends_only ? wanted.send_cq : wanted.recv_cq;
+  ipc::require(srq == nullptr || srq->context == pd->context, EINVAL, "the SRQ is of another context");
+  ipc::require(srq == nullptr || static_cast<Srq*>(srq)->xrc_cq == nullptr, EINVAL, "an XRC SRQ serves only XRC");
+  for (const ibv_cq* cq : {wanted.send_cq, recv_cq}) {
     ipc::require(cq != nullptr && cq->context == pd->context, EINVAL, "a QP needs CQs of its own context");
   }
   Context& context = Context::of(pd);
   const ibv_qp_cap& cap = wanted.cap;
-  const ipc::CreateQp request{
-      {},
-      pd->handle,
-      wanted.send_cq->handle,
-      wanted.recv_cq->handle,
-      wanted.srq != nullptr ? wanted.srq->handle : 0,
-      wanted.qp_type,
-      wanted.sq_sig_all != 0 ? 1U : 0U,
-      {cap.max_send_wr, cap.max_recv_wr, cap.max_send_sge, cap.max_recv_sge, cap.max_inline_data}};
+  const ipc::CreateQp request{{},
+                              pd->handle,
+                              wanted.send_cq->handle,
+                              recv_cq->handle,
+                              srq != nullptr ? srq->handle : 0,
+                              wanted.qp_type,
+                              wanted.sq_sig_all != 0 ? 1U : 0U,
+                              {cap.max_send_wr, sends_only ? 0 : cap.max_recv_wr, cap.max_send_sge,
+                               sends_only ? 0 : cap.max_recv_sge, cap.max_inline_data}};
   const ipc::QpCreated created = context.daemon().call(request);
   auto qp = std::make_shared<Qp>();
   context.or_destroy<ipc::DestroyQp>(created.handle, [&] { qp->memory = context.rings.map(created.rings); });
@@ -62,26 +77,29 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
   base.qp_context = wanted.qp_context;
   base.pd = pd;
   base.send_cq = wanted.send_cq;
-  base.recv_cq = wanted.recv_cq;
+  base.recv_cq = sends_only ? nullptr : recv_cq;
   base.handle = created.handle;
   base.qp_num = created.qpn;
-  base.srq = wanted.srq;
+  base.srq = srq;
   base.qp_type = wanted.qp_type;
   wanted.cap = capabilities(*qp);
   context.keep(qp);
-  for (ibv_cq* cq : {base.send_cq, base.recv_cq}) Cq::of(cq).users++;
+  for_each_cq(base, [](Cq& cq) { cq.users++; });
   const std::lock_guard lock(context.mutex);
   return *(context.qps[base.handle] = qp.get());
 }
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
-  constexpr uint32_t kKnown = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | IBV_QP_INIT_ATTR_CREATE_FLAGS;
+  constexpr uint32_t kKnown =
+      IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | IBV_QP_INIT_ATTR_CREATE_FLAGS;
   const uint32_t mask = wanted->comp_mask;
   const bool extended = (mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0;
   if ((mask & ~kKnown) != 0 || ((mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) != 0 && wanted->create_flags != 0) ||
       (extended && (wanted->send_ops_flags & ~operations_of(wanted->qp_type)) != 0)) {
     return fail(EOPNOTSUPP, nullptr);
   }
+  if (wanted->qp_type == IBV_QPT_XRC_RECV)
+    return or_null([&] { return &create_xrc_receive_qp(Context::of(context), *wanted).qp_base; });
   if ((mask & IBV_QP_INIT_ATTR_PD) == 0 || wanted->pd == nullptr || wanted->pd->context != context) {
     return fail(EINVAL, nullptr);
   }
@@ -94,7 +112,7 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
 }
 
 void purge_completions(const ibv_qp& qp) {
-  for (ibv_cq* cq : {qp.send_cq, qp.recv_cq}) Cq::of(cq).purge(qp.qp_num);
+  for_each_cq(qp, [&](Cq& cq) { cq.purge(qp.qp_num); });
 }
 
 void modify_qp(Qp& qp, const ibv_qp_attr& attributes, uint32_t mask) {
@@ -125,7 +143,7 @@ void destroy_qp(Qp& qp) {
   context.unlist(context.qps, qp.qp_base.handle);
   context.discard_events(ipc::Subject::kQp, qp.qp_base.handle);
   purge_completions(qp.qp_base);
-  for (ibv_cq* cq : {qp.qp_base.send_cq, qp.qp_base.recv_cq}) Cq::of(cq).users--;
+  for_each_cq(qp.qp_base, [](Cq& cq) { cq.users--; });
   await_acknowledgements(qp.qp_base.mutex, qp.qp_base.cond, qp.qp_base.events_completed, qp.async_events);
   context.forget(&qp);
 }

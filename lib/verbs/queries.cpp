@@ -25,7 +25,7 @@ ibv_device_attr device_attributes(Context& context) {
   attributes.max_qp_wr = ipc::kMaxQueueDepth;
   attributes.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
                                 IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS |
-                                IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_PORT_ACTIVE_EVENT;
+                                IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_XRC | IBV_DEVICE_PORT_ACTIVE_EVENT;
   attributes.max_sge = attributes.max_sge_rd = ipc::kMaxSges;
   attributes.max_cq = quotas.cqs;
   attributes.max_cqe = ipc::kMaxCqDepth;
@@ -56,6 +56,7 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*inp
   attributes.odp_caps = {IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
                          {kSends | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC,
                           kSends | IBV_ODP_SUPPORT_WRITE, kSends}};
+  attributes.xrc_odp_caps = attributes.odp_caps.per_transport_caps.rc_odp_caps & ~IBV_ODP_SUPPORT_RECV;
   attributes.completion_timestamp_mask = UINT64_MAX;
   attributes.hca_core_clock = 1'000'000;  // in kHz: a tick is a nanosecond of CLOCK_MONOTONIC
   attributes.phys_port_cnt_ex = 1;

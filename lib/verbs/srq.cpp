@@ -1,7 +1,10 @@
 // Making, changing and destroying shared receive queues.
 #include "lib/objects/srq.h"
 
+#include "ipc/xrc_messages.h"
+#include "lib/objects/cq.h"
 #include "lib/verbs/events.h"
+#include "lib/verbs/xrc.h"
 
 using namespace roced;
 using namespace roced::lib;
@@ -14,7 +17,7 @@ void map_ring(Context& context, Srq& srq, const ipc::SrqState& state) {
   srq.receives.attach(state.shape.view(srq.header.get(), srq.slots.get()));
 }
 
-ibv_srq* create_srq(ibv_pd* pd, void* user_context, ibv_srq_attr& wanted) {
+ibv_srq* create_srq(ibv_pd* pd, void* user_context, ibv_srq_attr& wanted, const ibv_srq_init_attr_ex* xrc = nullptr) {
   Context& context = Context::of(pd);
   const ipc::SrqState state = context.daemon().call(ipc::CreateSrq{{}, pd->handle, {wanted.max_wr, wanted.max_sge}});
   auto srq = std::make_shared<Srq>();
@@ -23,6 +26,7 @@ ibv_srq* create_srq(ibv_pd* pd, void* user_context, ibv_srq_attr& wanted) {
   srq->srq_context = user_context;
   srq->pd = pd;
   srq->handle = state.handle;
+  if (xrc != nullptr) context.or_destroy<ipc::DestroySrq>(state.handle, [&] { add_to_xrc_domain(*srq, *xrc); });
   wanted.max_sge = srq->sges = state.shape.sges;
   wanted.max_wr = state.shape.depth;
   context.keep(srq);
@@ -32,13 +36,15 @@ ibv_srq* create_srq(ibv_pd* pd, void* user_context, ibv_srq_attr& wanted) {
 
 ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
   const uint32_t mask = wanted->comp_mask;
-  if ((mask & ~(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD)) != 0 ||
-      ((mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 && wanted->srq_type != IBV_SRQT_BASIC)) {
-    return fail(EOPNOTSUPP, nullptr);
-  }
+  constexpr uint32_t kKnown =
+      IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+  const ibv_srq_type type = (mask & IBV_SRQ_INIT_ATTR_TYPE) != 0 ? wanted->srq_type : IBV_SRQT_BASIC;
+  if ((mask & ~kKnown) != 0 || (type != IBV_SRQT_BASIC && type != IBV_SRQT_XRC)) return fail(EOPNOTSUPP, nullptr);
   if ((mask & IBV_SRQ_INIT_ATTR_PD) == 0 || wanted->pd == nullptr || wanted->pd->context != context)
     return fail(EINVAL, nullptr);
-  return or_null([&] { return create_srq(wanted->pd, wanted->srq_context, wanted->attr); });
+  return or_null([&] {
+    return create_srq(wanted->pd, wanted->srq_context, wanted->attr, type == IBV_SRQT_XRC ? wanted : nullptr);
+  });
 }
 
 }  // namespace
@@ -83,6 +89,10 @@ ROCED_EXPORT int ibv_destroy_srq(ibv_srq* handle) {
   return errno_of([&] {
     Context& context = Context::of(handle);
     Srq& srq = *static_cast<Srq*>(handle);
+    if (srq.xrc_cq != nullptr) {
+      context.destroy<ipc::RemoveXrcSrq>(srq.handle);
+      Cq::of(std::exchange(srq.xrc_cq, nullptr)).users--;
+    }
     context.destroy<ipc::DestroySrq>(srq.handle);
     context.unlist(context.srqs, srq.handle);
     context.discard_events(ipc::Subject::kSrq, srq.handle);

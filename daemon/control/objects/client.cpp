@@ -18,7 +18,8 @@ DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, memo
                              Fds& fds)
     : ClientBase({owner.workers, owner.devices, owner.keys, owner.quotas, owner.event_backlogs}, opened, fds),
       keys(owner.keys, owner.workers, owner.quotas, pds, rings, std::move(files)),
-      qps(*this, cqs, srqs, addresses, owner.qp_placement, owner.congestion, privileged) {
+      qps(*this, cqs, srqs, addresses, owner.qp_placement, owner.congestion, privileged),
+      xrc(*this, owner.xrc, cqs, srqs, qps) {
   // A completion could say that a key is revoked, or a buffer free, while a write to it is stuck.
   keys.process()->on_timed_out([this] { cqs.silence(); });
 }

@@ -4,6 +4,7 @@
 
 #include "daemon/control/objects/client_keys.h"
 #include "daemon/control/objects/client_qps.h"
+#include "daemon/control/objects/client_xrc.h"
 #include "daemon/control/shared_state.h"
 
 namespace roced::observe {
@@ -24,6 +25,7 @@ struct DeviceContext : ClientBase {
   ClientSrqs srqs{*this};
   ClientAddresses addresses{*this};
   ClientQps qps;
+  ClientXrc xrc;
 };
 
 // One connection to the control socket.

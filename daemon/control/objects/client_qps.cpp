@@ -9,7 +9,8 @@ namespace {
 wire::Service service_for(uint32_t type) {
   if (type == IBV_QPT_RC) return wire::Service::kRc;
   if (type == IBV_QPT_UC) return wire::Service::kUc;
-  ipc::require(type == IBV_QPT_UD, EOPNOTSUPP, "only RC, UC and UD QPs are supported");
+  if (type == IBV_QPT_XRC_SEND) return wire::Service::kXrc;
+  ipc::require(type == IBV_QPT_UD, EOPNOTSUPP, "only RC, UC, UD and XRC QPs are supported");
   return wire::Service::kUd;
 }
 
@@ -57,7 +58,14 @@ void ClientQps::place(const Qp& qp) {
   }
 }
 
+uint32_t ClientQps::add_shared(std::shared_ptr<Qp> qp) {
+  const uint32_t handle = qps_.reserve();
+  qps_.put(handle, std::move(qp));
+  return handle;
+}
+
 void ClientQps::unplace(const Qp& qp) {
+  if (qp.state->is_xrc_target()) return;
   placement_.give_back(base_.device, qp.state->number);
   for (const void* queue : queues_of(qp)) {
     const auto found = users_.find(queue);
@@ -69,6 +77,7 @@ void ClientQps::unplace(const Qp& qp) {
 
 void ClientQps::clear() {
   for_each_on_owner([&](WorkerState state, worker::ScheduledQp& qp) {
+    if (qp.is_xrc_target()) return;
     for (auto at = memberships_.lower_bound({qp.handle, {}}); at != memberships_.end() && at->first == qp.handle;
          ++at) {
       state.scheduler.leave(qp, at->second);
@@ -121,7 +130,7 @@ ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
                          .srq = srq ? &*srq->queue : nullptr,
                          .addresses = addresses_.book(),
                          .events = base_.async_events,
-                         .congestion = congestion_ && service != wire::Service::kUd ? &*congestion_ : nullptr});
+                         .congestion = service != wire::Service::kUd ? congestion() : nullptr});
   qps_.put(handle, qp);
   place(*qp);
   const wire::Qpn number = qp->state->number;
@@ -132,6 +141,8 @@ ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
   const Qp& qp = *qps_.at(request.handle);
   ipc::require((request.mask & IBV_QP_QKEY) == 0 || request.attributes.qkey >> 31 == 0 || privileged_, EPERM,
                "only root and the daemon's own user may set a Q_Key with the top bit");
+  ipc::require(!qp.state->is_xrc_target() || (request.sends_posted | request.receives_posted) == 0, EINVAL,
+               "an XRC receive QP has no queues");
   std::optional<transport::Path> path;
   if ((request.mask & IBV_QP_AV) != 0) path = base_.find_path(request.attributes.ah_attr);
   ipc::require(!path || !path->route.destination.is_multicast(), EINVAL,
@@ -180,21 +191,26 @@ ipc::Done ClientQps::serve(const ipc::DestroyQp& request) {
   ipc::require(membership == memberships_.end() || membership->first != request.handle, EBUSY,
                "the QP is still in a multicast group");
   const std::shared_ptr<Qp> removed = qps_.remove(request.handle);  // first, so that no later command names it
+  if (qp.state->is_xrc_target()) return {};
   on_owner(qp, [&](WorkerState state) { state.scheduler.detach(*qp.state); });
   unplace(qp);
   base_.async_events.discard(ipc::Subject::kQp, request.handle);
   return {};
 }
 
-// A QP's address changes only at this thread's command, so this thread may read it.
+// A QP's address changes only at this context's command, so this thread may read it, unless other contexts share the
+// QP.
 void ClientQps::refresh_paths() {
   for (const auto& [handle, qp] : qps_.all()) {
     worker::ScheduledQp& connection = *qp->state;
-    if (connection.attributes.ah_attr.is_global == 0) continue;
+    const bool shared = connection.is_xrc_target();
+    const ibv_ah_attr address = shared ? serve(ipc::QueryQp{{}, handle}).ah_attr : connection.attributes.ah_attr;
+    if (address.is_global == 0) continue;
     try {
-      const transport::Path path = base_.find_path(connection.attributes.ah_attr);
-      if (!transport::is_detour(connection, path)) continue;
+      const transport::Path path = base_.find_path(address);
+      if (!shared && !transport::is_detour(connection, path)) continue;
       on_owner(*qp, [&](WorkerState state) {
+        if (!transport::is_detour(connection, path)) return;
         transport::set_path(connection, path);
         state.scheduler.activate(connection);
       });

@@ -48,9 +48,15 @@ class ClientQps {
   bool fail(wire::Qpn number);
   const Handles<Qp>& qps() const { return qps_; }
 
- private:
   // Gives the QP a number, and hands it to that worker.
   void place(const Qp& qp);
+  // Lists an XRC receive QP, which is not this context's to take from its worker, and returns its handle.
+  uint32_t add_shared(std::shared_ptr<Qp> qp);
+  Quota& count() { return count_; }
+  QpPlacement& placement() const { return placement_; }
+  const transport::CongestionSettings* congestion() const { return congestion_ ? &*congestion_ : nullptr; }
+
+ private:
   // Gives the number back, once the worker has let go.
   void unplace(const Qp& qp);
   // Runs `command` on the QP's worker.
