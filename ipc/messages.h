@@ -71,6 +71,7 @@ enum class Type : uint32_t {
   kAddXrcSrq,
   kRemoveXrcSrq,
   kOpenXrcQp,
+  kModerateCq,
 };
 
 // The connection manager's requests have this type and those above it.
@@ -219,6 +220,12 @@ struct CreateCq : Request<Type::kCreateCq, CqCreated> {
 // The client must not poll meanwhile. Entries keep their indexes.
 struct ResizeCq : Request<Type::kResizeCq, CqCreated> {
   uint32_t handle, depth;
+};
+
+// An event waits for `count` completions, or for that long after the first. With either 0 it does not wait.
+struct ModerateCq : Request<Type::kModerateCq, Done> {
+  uint32_t handle;
+  uint16_t count, microseconds;
 };
 
 struct SrqState {

@@ -45,6 +45,7 @@ class Call {
       case Type::kDestroyChannel: return respond(context().cqs.serve(read<ipc::DestroyChannel>()));
       case Type::kCreateCq: return respond(context().cqs.serve(read<ipc::CreateCq>()));
       case Type::kResizeCq: return respond(context().cqs.serve(read<ipc::ResizeCq>()));
+      case Type::kModerateCq: return respond(context().cqs.serve(read<ipc::ModerateCq>()));
       case Type::kDestroyCq: return respond(context().cqs.serve(read<ipc::DestroyCq>()));
       case Type::kCreateSrq: return respond(context().srqs.serve(read<ipc::CreateSrq>()));
       case Type::kModifySrq: return respond(context().srqs.serve(read<ipc::ModifySrq>()));

@@ -48,6 +48,7 @@ struct Context {
   Counters counters{};
   std::span<FrameSink* const> sinks{};  // by link
   const XrcSrqs* xrc_srqs = nullptr;    // a worker with an XRC receive QP needs them
+  ModerationTimers moderation_timers{};
   CopyBatch copy_batch{};
 
   void drop(wire::Drop reason) { counters.drops[static_cast<size_t>(reason)]++; }

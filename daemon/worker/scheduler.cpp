@@ -166,6 +166,7 @@ bool Scheduler::run() {
   end_burst();
   send_acknowledgements();
   while (!timers_.empty() && timers_.begin()->wake_time() <= context_.now) activate(*timers_.begin());
+  context_.moderation_timers.expire(context_.now);
   bool progress = !management_frames_.empty() && send_management_frames();
   if (context_.now >= next_idle_release()) [[unlikely]] {
     release_idle_qp();
@@ -238,7 +239,8 @@ bool Scheduler::has_active() const {
 }
 
 transport::Time Scheduler::next_deadline() const {
-  return std::min(next_idle_release(), timers_.empty() ? transport::kNever : timers_.begin()->wake_time());
+  return std::min({next_idle_release(), timers_.empty() ? transport::kNever : timers_.begin()->wake_time(),
+                   context_.moderation_timers.next_deadline()});
 }
 
 }  // namespace roced::worker

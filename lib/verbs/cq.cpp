@@ -58,6 +58,12 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
   });
 }
 
+int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* wanted) {
+  if (wanted->attr_mask != IBV_CQ_ATTR_MODERATE) return fail(wanted->attr_mask == 0 ? EINVAL : EOPNOTSUPP);
+  const ipc::ModerateCq request{{}, cq->handle, wanted->moderate.cq_count, wanted->moderate.cq_period};
+  return errno_of([&] { Context::of(cq).daemon().call(request); });
+}
+
 void destroy_cq(Context& context, Cq& cq) {
   ipc::require(cq.users == 0, EBUSY, "a QP still uses the CQ");
   context.destroy<ipc::DestroyCq>(cq.handle);
@@ -95,6 +101,7 @@ void Cq::purge(uint32_t qpn) {
 void roced::lib::install_cq_ops(Context& context) {
   install_polling(context);
   context.create_cq_ex = create_cq_ex;
+  context.modify_cq = modify_cq;
   context.context.ops.req_notify_cq = req_notify_cq;
 }
 

@@ -57,6 +57,7 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*inp
                          {kSends | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC,
                           kSends | IBV_ODP_SUPPORT_WRITE, kSends}};
   attributes.xrc_odp_caps = attributes.odp_caps.per_transport_caps.rc_odp_caps & ~IBV_ODP_SUPPORT_RECV;
+  attributes.cq_mod_caps = {UINT16_MAX, UINT16_MAX};
   attributes.completion_timestamp_mask = UINT64_MAX;
   attributes.hca_core_clock = 1'000'000;  // in kHz: a tick is a nanosecond of CLOCK_MONOTONIC
   attributes.phys_port_cnt_ex = 1;

@@ -56,6 +56,14 @@ ipc::CqCreated ClientCqs::serve(const ipc::ResizeCq& request) {
   return {request.handle, shape, cq.header.place(), cq.lanes->place()};
 }
 
+ipc::Done ClientCqs::serve(const ipc::ModerateCq& request) {
+  Cq& cq = *cqs_.at(request.handle);
+  cq.moderation.reset();
+  if (request.count > 1 && request.microseconds != 0)
+    cq.moderation = std::make_unique<CqModeration>(base_.shared.workers, *cq.queue, request);
+  return {};
+}
+
 ipc::Done ClientCqs::serve(const ipc::DestroyCq& request) {
   const std::shared_ptr<Cq> cq = [&] {
     const std::lock_guard lock(changing_);

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "daemon/control/objects/client_base.h"
+#include "daemon/control/objects/cq_moderation.h"
 
 namespace roced::control {
 
@@ -21,6 +22,7 @@ class ClientCqs {
     Block header;
     std::optional<Block> lanes;
     std::optional<transport::CompletionQueue> queue = std::nullopt;
+    std::unique_ptr<CqModeration> moderation = nullptr;
   };
 
   explicit ClientCqs(ClientBase& base) : base_(base) {}
@@ -29,6 +31,7 @@ class ClientCqs {
   ipc::Done serve(const ipc::DestroyChannel& request);
   ipc::CqCreated serve(const ipc::CreateCq& request);
   ipc::CqCreated serve(const ipc::ResizeCq& request);
+  ipc::Done serve(const ipc::ModerateCq& request);
   ipc::Done serve(const ipc::DestroyCq& request);
 
   // For any thread: no CQ gets another completion.

@@ -4,9 +4,11 @@
 
 #include <atomic>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "daemon/transport/event_sink.h"
+#include "daemon/transport/queues/moderation.h"
 #include "ipc/rings.h"
 
 namespace roced::transport {
@@ -34,8 +36,17 @@ class CompletionQueue {
     ipc::Cqe& entry = lane.ring.at(lane.produced);
     entry.completion = completion;
     ipc::publish(entry, lane.produced++);
-    if (channel_ != nullptr) notify(solicited || completion.status != IBV_WC_SUCCESS);
+    if (channel_ != nullptr) notify(lane, Time(completion.time), solicited || completion.status != IBV_WC_SUCCESS);
     return true;
+  }
+
+  // On that worker. Null ends it, which is due before the moderation is destroyed. An event held back is sent now.
+  void moderate(uint32_t worker, Moderation* moderation) {
+    if (Moderation* old = std::exchange(lanes_[worker].moderation, moderation)) old->release();
+  }
+  // If the CQ is armed.
+  void send_event() {
+    if (header_.armed.exchange(0) != 0) channel_->raise({0, handle_});
   }
 
   // For any thread: nothing more is written, as if it had overflowed.
@@ -70,14 +81,14 @@ class CompletionQueue {
     ipc::LaneView ring;
     uint32_t produced = 0;
     uint32_t consumed = 0;  // as last read
+    Moderation* moderation = nullptr;
   };
 
-  void notify(bool solicited) {
+  void notify(const Lane& lane, Time now, bool solicited) {
     ipc::full_fence();  // pairs with the client's, between arming and its next poll
     const uint32_t wanted = solicited ? ipc::kArmAny | ipc::kArmSolicited : ipc::kArmAny;
-    if ((header_.armed.load(std::memory_order_relaxed) & wanted) != 0 && header_.armed.exchange(0) != 0) {
-      channel_->raise({0, handle_});
-    }
+    if ((header_.armed.load(std::memory_order_relaxed) & wanted) == 0) return;
+    lane.moderation != nullptr ? lane.moderation->add(now) : send_event();
   }
 
   std::vector<Lane> lanes_;
