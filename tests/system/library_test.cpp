@@ -58,10 +58,8 @@ TEST_CASE_METHOD(Link, "a verb that is not implemented gives EOPNOTSUPP") {
     return result == nullptr && std::exchange(errno, 0) == EOPNOTSUPP;
   };
   ibv_context* context = target.context;
-  ibv_xrcd_init_attr xrcd{};
   ibv_alloc_dm_attr memory{};
   ibv_ece ece{};
-  CHECK(unsupported(ibv_open_xrcd(context, &xrcd)));
   CHECK(unsupported(ibv_alloc_dm(context, &memory)));
   CHECK(unsupported(ibv_alloc_null_mr(target.pd)));
   CHECK(unsupported(ibv_reg_dmabuf_mr(target.pd, 0, 1, 0, -1, 0)));
@@ -72,7 +70,7 @@ TEST_CASE_METHOD(Link, "a verb that is not implemented gives EOPNOTSUPP") {
   CHECK(ibv_query_ece(b.qp, &ece) == EOPNOTSUPP);
   CHECK(ibv_set_ece(b.qp, &ece) == EOPNOTSUPP);
   CHECK(ibv_query_qp_data_in_order(b.qp, IBV_WR_RDMA_WRITE, 0) == 0);
-  for (const ibv_qp_type type : {IBV_QPT_RAW_PACKET, IBV_QPT_XRC_SEND}) {
+  for (const ibv_qp_type type : {IBV_QPT_RAW_PACKET, IBV_QPT_DRIVER}) {
     ibv_qp_init_attr wanted{nullptr, b.qp->send_cq, b.qp->recv_cq, nullptr, {1, 1, 1, 1, 0}, type, 0};
     CHECK(unsupported(ibv_create_qp(target.pd, &wanted)));
   }

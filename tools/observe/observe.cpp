@@ -108,7 +108,7 @@ class Commands : public std::enable_shared_from_this<Commands> {
     const auto take = [this](const std::string& text) { filter_.texts["peer"] = parse_address(text); };
     command.add_option_function<std::string>("--peer", take, "Only those connected to this address")
         ->type_name("ADDRESS");
-    filter_word(command, "--type", "type", {"RC", "UC", "UD"}, "Only for this type of QP");
+    filter_word(command, "--type", "type", {"RC", "UC", "UD", "XRC_SEND", "XRC_RECV"}, "Only for this type of QP");
   }
 
   void add_totals() {

@@ -125,6 +125,51 @@ TEST_CASE("a closed port and a UD lookup get the very bytes that Linux answered"
   CHECK_SAME(world.last(Kind::kSidrRep).mad, recorded(96).mad);
 }
 
+Bytes frame_of(const cm::Mad& mad) {
+  return encode({{}, {}, ip("192.0.2.1"), ip("192.0.2.2")},
+                {.opcode = wire::Opcode::kDatagram,
+                 .destination = wire::kManagementQpn,
+                 .qkey = 0x80010000,
+                 .source = wire::kManagementQpn},
+                mad);
+}
+
+TEST_CASE("an XRC connection goes from a send QP to a receive QP, and tshark reads its REQ and REP so") {
+  World world;
+  const auto new_id = [](Node& node, ibv_qp_type type) {
+    return node.call(ipc::CmCreateId{{}, node.channel, RDMA_PS_IB, type}).value;
+  };
+  const ipc::CmAddress place{ip("192.0.2.2").bytes, 7000, 0, 0};
+  const uint32_t listener = new_id(world.b, IBV_QPT_XRC_RECV), active = new_id(world.a, IBV_QPT_XRC_SEND);
+  world.b.call(ipc::CmBind{{}, listener, place});
+  world.b.call(ipc::CmListen{{}, listener, 0});
+  world.a.call(ipc::CmResolveAddress{{}, active, 100, 0, place});
+  world.a.expect(RDMA_CM_EVENT_ADDR_RESOLVED);
+  world.a.call(ipc::CmResolveRoute{{}, active});
+  world.a.expect(RDMA_CM_EVENT_ROUTE_RESOLVED);
+  world.a.call(ipc::CmConnect{{}, active, {0x44, 3, 4, 1, 5, 6, 0, 0, {}}});
+  world.run();
+  const uint32_t passive = world.b.expect(RDMA_CM_EVENT_CONNECT_REQUEST).event.id;
+  world.b.call(ipc::CmAccept{{}, passive, {0x55, 4, 2, 1, 0, 7, 0, 0, {}}});
+  world.run();
+  CHECK(world.a.expect(RDMA_CM_EVENT_CONNECT_RESPONSE).event.parameters.qpn == 0x55);
+  CHECK(world.a.attributes(active, IBV_QPS_RTR).dest_qp_num == 0x55);
+  CHECK(world.a.attributes(active, IBV_QPS_RTS).max_rd_atomic == 4);
+  CHECK(world.b.attributes(passive, IBV_QPS_RTR).dest_qp_num == 0x44);
+
+  if (shell("command -v tshark").status != 0) return skip("tshark is not installed");
+  const TemporaryDirectory directory;
+  write_capture(directory / "cm.pcap", {frame_of(world.last(Kind::kReq).mad), frame_of(world.last(Kind::kRep).mad)});
+  const std::string text = shell("tshark -V -O infiniband -r " + directory / "cm.pcap").text;
+  size_t at = 0;
+  for (const char* expected : {"Local QPN: 0x000044", "Responder Resources: 0x00", "Transport Service Type: 0x3",
+                               "Extended Transport: 0x1", "ConnectReply", "Local QPN: 0x000000",
+                               "Local EE Context Number: 0x000055", "Initiator Depth: 0x00", "SRQ: 0x1"}) {
+    INFO(expected);
+    REQUIRE((at = text.find(expected, at)) != std::string::npos);
+  }
+}
+
 // The recording leaves many fields at zero, or equal to their neighbours.
 TEST_CASE("tshark finds each field of ours where we meant it") {
   if (shell("command -v tshark").status != 0) return skip("tshark is not installed");
@@ -146,12 +191,7 @@ TEST_CASE("tshark finds each field of ours where we meant it") {
   std::vector<Bytes> frames;
   for (const Kind kind : {Kind::kReq, Kind::kRep, Kind::kRej, Kind::kDreq}) {
     message.kind = kind;
-    frames.push_back(encode({{}, {}, ip("192.0.2.1"), ip("192.0.2.2")},
-                            {.opcode = wire::Opcode::kDatagram,
-                             .destination = wire::kManagementQpn,
-                             .qkey = 0x80010000,
-                             .source = wire::kManagementQpn},
-                            cm::encode(message)));
+    frames.push_back(frame_of(cm::encode(message)));
   }
   const TemporaryDirectory directory;
   write_capture(directory / "cm.pcap", frames);

@@ -22,6 +22,7 @@ TEST_CASE_METHOD(ProgramsFixture, "stock programs that use the connection manage
       {"ucmatose -c 4 -m", "ucmatose -c 4 -m -t 104 -s 127.0.0.1", "migrating to new event channel", 80},
       {"udaddy", "udaddy -s 127.47.91.1 -b 127.47.91.2", "data transfers complete", 20},
       {"mckey -m 239.1.2.3 -b 127.47.91.1", "mckey -m 239.1.2.3 -b 127.47.91.2 -s", "data transfers complete", 10},
+      {"rdma_xserver -c x", "rdma_xclient -c x -s 127.47.91.1", "end 0", 5},
       {"rdma_server", "rdma_client -s 127.47.91.1", "rdma_client: end 0", 7},
       {"rstream -T v -S 50000 -C 4 -I 2", "rstream -T v -S 50000 -C 4 -I 2 -s 127.47.91.1", "custom", 190},
       {"rstream -T v -T b -S 64 -C 4 -I 2", "rstream -T v -T b -S 64 -C 4 -I 2 -s 127.0.0.1", "custom", 16},
