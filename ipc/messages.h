@@ -72,6 +72,12 @@ enum class Type : uint32_t {
   kRemoveXrcSrq,
   kOpenXrcQp,
   kModerateCq,
+  kAllocDeviceMemory,
+  kFreeDeviceMemory,
+  kImportContext,
+  kImportPd,
+  kImportRegion,
+  kImportDeviceMemory,
 };
 
 // The connection manager's requests have this type and those above it.

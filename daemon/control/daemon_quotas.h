@@ -30,6 +30,7 @@ struct DaemonQuotas {
   Quota qps{"queue pairs", QpNumbers::kCapacity};
   Quota srqs{"shared receive queues", 2ULL * ipc::kMaxSrqs};
   Quota addresses{"address handles", 1U << 20};
+  Quota device_memories{"allocations of device memory", 1024};  // each keeps a descriptor
   Quota queue_bytes{"bytes of queue memory", 64ULL << 30};
   Quota queue_mappings{"mappings of queue memory", 32768};
   memory::AddressSpace::Usage mapped;

@@ -4,6 +4,7 @@
 
 #include "daemon/control/cm_service.h"
 #include "daemon/control/faults.h"
+#include "daemon/control/objects/imports.h"
 #include "daemon/observe/capture.h"
 #include "daemon/observe/reports.h"
 
@@ -63,6 +64,15 @@ class Call {
       case Type::kAddXrcSrq: return respond(context().xrc.serve(read<ipc::AddXrcSrq>()));
       case Type::kRemoveXrcSrq: return respond(context().xrc.serve(read<ipc::RemoveXrcSrq>()));
       case Type::kOpenXrcQp: return respond(context().xrc.serve(read<ipc::OpenXrcQp>()));
+      case Type::kAllocDeviceMemory:
+        return respond(context().device_memory.serve(read<ipc::AllocDeviceMemory>(), reply_.fds));
+      case Type::kFreeDeviceMemory: return respond(context().device_memory.serve(read<ipc::FreeDeviceMemory>()));
+      case Type::kImportContext:
+        return respond(serve_import(daemon_.clients, client_, read<ipc::ImportContext>(), request_.fds));
+      case Type::kImportPd: return respond(serve_import(daemon_.clients, context(), read<ipc::ImportPd>()));
+      case Type::kImportRegion: return respond(serve_import(daemon_.clients, context(), read<ipc::ImportRegion>()));
+      case Type::kImportDeviceMemory:
+        return respond(serve_import(daemon_.clients, context(), read<ipc::ImportDeviceMemory>(), reply_.fds));
       case Type::kResolveMac:
         return respond(context().find_path(read<ipc::ResolveMac>().attributes).route.destination_mac);
       case Type::kSetFaults: return respond(inject(daemon_, privileged<ipc::SetFaults>("inject faults")));

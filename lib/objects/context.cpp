@@ -51,12 +51,13 @@ Context::Context(Device& device) : verbs_context{}, connection_(device.socket) {
   sz = sizeof(verbs_context);
   priv = refusing_operations();
   context.device = &device;
-  context.cmd_fd = rings.fd();  // programs duplicate it to import the device, which is then refused properly
+  context.cmd_fd = rings.fd();
   context.async_fd = fds_[1].get();
   context.num_comp_vectors = 1;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;
-  for (const auto install : {install_query_ops, install_port_ops, install_domain_ops, install_key_ops, install_srq_ops,
-                             install_cq_ops, install_post_ops, install_qp_ops, install_xrc_ops}) {
+  for (const auto install :
+       {install_query_ops, install_port_ops, install_domain_ops, install_key_ops, install_srq_ops, install_cq_ops,
+        install_post_ops, install_qp_ops, install_xrc_ops, install_device_memory_ops}) {
     install(*this);
   }
   const std::lock_guard lock(open_contexts_mutex);

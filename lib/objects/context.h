@@ -107,6 +107,7 @@ class Context : public verbs_context {
   std::unordered_map<uint32_t, struct Mr*> on_demand_regions;  // by key
   EventReader async_events;
   RingFile rings;
+  ipc::Fd imported_from;  // the cmd_fd of an imported context
   DeviceLink link;
   std::atomic<bool> lost = false, fatal_event_given = false;
 
@@ -140,5 +141,6 @@ void install_srq_ops(Context& context);
 void install_post_ops(Context& context);
 void install_qp_ops(Context& context);
 void install_xrc_ops(Context& context);
+void install_device_memory_ops(Context& context);
 
 }  // namespace roced::lib

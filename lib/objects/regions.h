@@ -29,13 +29,18 @@ class ForkExclusion {
 struct Mr : ibv_mr {
   uint32_t access = 0;
   uint64_t iova = 0;
-  bool fast = false;
-  ForkExclusion fork_exclusion;          // ends after the pages have come back
-  std::unique_ptr<RegionMemory> memory;  // null for a fast region
+  bool fast = false, imported = false;
+  std::shared_ptr<ibv_dm> device_memory;  // that it lies in, if any
+  ForkExclusion fork_exclusion;           // ends after the pages have come back
+  std::unique_ptr<RegionMemory> memory;   // null for a fast region
 
   bool is_on_demand() const { return (access & IBV_ACCESS_ON_DEMAND) != 0; }
 };
 
+// Null, with errno set, if it fails.
+ibv_mr* register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova, uint32_t access);
+// Fills in the public fields, and has the context keep it.
+ibv_mr* keep_region(ibv_pd* pd, std::shared_ptr<Mr> region, uint32_t key);
 // A fast region in the Free state. Throws ipc::Error.
 ibv_mr* allocate_fast_region(ibv_pd* pd, uint32_t max_segments);
 

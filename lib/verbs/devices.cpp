@@ -1,4 +1,7 @@
 // Listing, opening and closing devices.
+#include <fcntl.h>
+
+#include "ipc/import_messages.h"
 #include "lib/objects/context.h"
 
 using namespace roced;
@@ -48,6 +51,18 @@ std::vector<ibv_device*> our_devices() {
   return devices;
 }
 
+// On success the context owns the descriptor.
+ibv_context* import_device(int cmd_fd) {
+  const std::array sent{cmd_fd};
+  const uint32_t number = ipc::Connection(ipc::find_socket_path()).call(ipc::ImportContext{}, sent).value;
+  const std::vector<ibv_device*> devices = our_devices();
+  ipc::require(number < devices.size(), ENODEV, "the daemon no longer has this device");
+  auto context = std::make_unique<Context>(*static_cast<Device*>(devices[number]));
+  context->daemon().call(ipc::ImportContext{}, sent);
+  context->imported_from = ipc::Fd(context->context.cmd_fd = cmd_fd);
+  return &context.release()->context;
+}
+
 }  // namespace
 
 // Ours come first, so that programs use them by default. The slot before the list holds the system's own list.
@@ -88,6 +103,12 @@ ROCED_EXPORT int ibv_get_device_index(ibv_device* device) {
 ROCED_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
   ROCED_FORWARD(device, ibv_open_device, device);
   return or_null([&] { return &(new Context(*static_cast<Device*>(device)))->context; }, tell_user);
+}
+
+// Our cmd_fd is a memfd, and a kernel device's is not.
+ROCED_EXPORT ibv_context* ibv_import_device(int cmd_fd) {
+  if (fcntl(cmd_fd, F_GET_SEALS) < 0) return ROCED_SYSTEM(ibv_import_device)(cmd_fd);
+  return or_null([&] { return import_device(cmd_fd); });
 }
 
 ROCED_EXPORT int ibv_close_device(ibv_context* context) {

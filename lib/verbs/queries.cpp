@@ -1,6 +1,7 @@
 // What a device says about itself.
 #include <cstring>
 
+#include "ipc/import_messages.h"
 #include "lib/memory/process_maps.h"
 #include "lib/objects/context.h"
 
@@ -58,6 +59,7 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*inp
                           kSends | IBV_ODP_SUPPORT_WRITE, kSends}};
   attributes.xrc_odp_caps = attributes.odp_caps.per_transport_caps.rc_odp_caps & ~IBV_ODP_SUPPORT_RECV;
   attributes.cq_mod_caps = {UINT16_MAX, UINT16_MAX};
+  attributes.max_dm_size = ipc::kMaxDeviceMemory;
   attributes.completion_timestamp_mask = UINT64_MAX;
   attributes.hca_core_clock = 1'000'000;  // in kHz: a tick is a nanosecond of CLOCK_MONOTONIC
   attributes.phys_port_cnt_ex = 1;

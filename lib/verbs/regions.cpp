@@ -15,19 +15,6 @@ using namespace roced::lib;
 
 namespace {
 
-ibv_mr* keep_region(ibv_pd* pd, std::shared_ptr<Mr> region, uint32_t key) {
-  region->context = pd->context;
-  region->pd = pd;
-  region->handle = index_of(key);
-  region->lkey = region->rkey = key;
-  Context& context = Context::of(pd);
-  if (region->is_on_demand()) {
-    const std::lock_guard lock(context.mutex);
-    context.on_demand_regions[key] = region.get();
-  }
-  return context.keep(std::move(region));
-}
-
 // An implicit region asks for every address there is.
 size_t reach_of(const void* address, size_t length, uint32_t access) {
   constexpr size_t kAddressSpace = 1ULL << 57;
@@ -38,29 +25,9 @@ Block map_state(Context& context, const ipc::Registered& registered) {
   return registered.state.chunk_bytes != 0 ? context.rings.map(registered.state) : nullptr;
 }
 
-ibv_mr* register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova, uint32_t access) {
-  return or_null([&] {
-    Context& context = Context::of(pd);
-    auto region = std::make_shared<Mr>();
-    region->addr = address;
-    region->length = length;
-    region->access = access;
-    region->iova = iova;
-    region->fork_exclusion = ForkExclusion(address, length, access);
-    region->memory = std::make_unique<RegionMemory>(context.link, address, reach_of(address, length, access), access);
-
-    const ipc::Uncancellable whole;
-    const std::lock_guard lock(context.link.registering);
-    const ipc::Registered made =
-        context.daemon().call(ipc::Register{{}, pd->handle, access, region->memory->send_pieces(iova)});
-    context.or_destroy<ipc::FreeKey>(index_of(made.key), [&] {
-      region->memory->activate(map_state(context, made), made.key, ipc::base_address(access, iova));
-    });
-    return keep_region(pd, std::move(region), made.key);
-  });
-}
-
 void reregister(Mr& region, int flags, ibv_pd* pd, void* address, size_t length, uint32_t access) {
+  ipc::require(!region.imported && !region.device_memory, EOPNOTSUPP,
+               "an imported region, or one of device memory, cannot be changed");
   const bool new_range = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
   if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = region.pd;
   if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0) access = region.access;
@@ -154,6 +121,41 @@ ForkExclusion::~ForkExclusion() {
   if (length_ != 0) ROCED_SYSTEM(ibv_dofork_range)(address_, length_);
 }
 
+ibv_mr* roced::lib::keep_region(ibv_pd* pd, std::shared_ptr<Mr> region, uint32_t key) {
+  region->context = pd->context;
+  region->pd = pd;
+  region->handle = index_of(key);
+  region->lkey = region->rkey = key;
+  Context& context = Context::of(pd);
+  if (region->is_on_demand()) {
+    const std::lock_guard lock(context.mutex);
+    context.on_demand_regions[key] = region.get();
+  }
+  return context.keep(std::move(region));
+}
+
+ibv_mr* roced::lib::register_region(ibv_pd* pd, void* address, size_t length, uint64_t iova, uint32_t access) {
+  return or_null([&] {
+    Context& context = Context::of(pd);
+    auto region = std::make_shared<Mr>();
+    region->addr = address;
+    region->length = length;
+    region->access = access;
+    region->iova = iova;
+    region->fork_exclusion = ForkExclusion(address, length, access);
+    region->memory = std::make_unique<RegionMemory>(context.link, address, reach_of(address, length, access), access);
+
+    const ipc::Uncancellable whole;
+    const std::lock_guard lock(context.link.registering);
+    const ipc::Registered made =
+        context.daemon().call(ipc::Register{{}, pd->handle, access, region->memory->send_pieces(iova)});
+    context.or_destroy<ipc::FreeKey>(index_of(made.key), [&] {
+      region->memory->activate(map_state(context, made), made.key, ipc::base_address(access, iova));
+    });
+    return keep_region(pd, std::move(region), made.key);
+  });
+}
+
 void roced::lib::install_key_ops(Context& context) {
   context.advise_mr = advise_mr;
   context.context.ops.alloc_mw = alloc_mw;
@@ -196,6 +198,8 @@ ROCED_EXPORT int ibv_rereg_mr(ibv_mr* region, int flags, ibv_pd* pd, void* addre
 ROCED_EXPORT int ibv_dereg_mr(ibv_mr* region) {
   ROCED_FORWARD(region, ibv_dereg_mr, region);
   return errno_of([&] {
+    ipc::require(!static_cast<Mr*>(region)->imported, EOPNOTSUPP,
+                 "only the context that made a region can deregister it");
     Context& context = Context::of(region);
     const ipc::Uncancellable whole;
     const std::lock_guard lock(context.link.registering);

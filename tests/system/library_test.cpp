@@ -57,16 +57,9 @@ TEST_CASE_METHOD(Link, "a verb that is not implemented gives EOPNOTSUPP") {
   const auto unsupported = [](const void* result) {
     return result == nullptr && std::exchange(errno, 0) == EOPNOTSUPP;
   };
-  ibv_context* context = target.context;
-  ibv_alloc_dm_attr memory{};
   ibv_ece ece{};
-  CHECK(unsupported(ibv_alloc_dm(context, &memory)));
   CHECK(unsupported(ibv_alloc_null_mr(target.pd)));
   CHECK(unsupported(ibv_reg_dmabuf_mr(target.pd, 0, 1, 0, -1, 0)));
-  CHECK(unsupported(ibv_import_device(context->cmd_fd)));
-  CHECK(unsupported(ibv_import_pd(context, 1)));
-  CHECK(unsupported(ibv_import_mr(target.pd, 1)));
-  CHECK(unsupported(ibv_import_dm(context, 1)));
   CHECK(ibv_query_ece(b.qp, &ece) == EOPNOTSUPP);
   CHECK(ibv_set_ece(b.qp, &ece) == EOPNOTSUPP);
   CHECK(ibv_query_qp_data_in_order(b.qp, IBV_WR_RDMA_WRITE, 0) == 0);

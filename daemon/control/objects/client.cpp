@@ -1,5 +1,7 @@
 #include "daemon/control/objects/client.h"
 
+#include <sys/stat.h>
+
 #include "daemon/control/cm_service.h"
 
 namespace roced::control {
@@ -13,6 +15,12 @@ void refresh_paths(Client& client) {
 }
 
 }  // namespace
+
+FileId FileId::of(int fd) {
+  struct stat status {};
+  if (fstat(fd, &status) != 0) ipc::throw_errno("fstat");
+  return {status.st_dev, status.st_ino};
+}
 
 DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, memory::ClientFiles files, bool privileged,
                              Fds& fds)

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "daemon/control/objects/client_device_memory.h"
 #include "daemon/control/objects/client_keys.h"
 #include "daemon/control/objects/client_qps.h"
 #include "daemon/control/objects/client_xrc.h"
@@ -12,6 +13,14 @@ class Capture;
 }
 
 namespace roced::control {
+
+struct FileId {
+  // Throws ipc::Error.
+  static FileId of(int fd);
+  bool operator==(const FileId&) const = default;
+
+  uint64_t device, inode;
+};
 
 // Everything that one ibv_context owns. Destroying it frees them all, QPs first.
 struct DeviceContext : ClientBase {
@@ -26,6 +35,8 @@ struct DeviceContext : ClientBase {
   ClientAddresses addresses{*this};
   ClientQps qps;
   ClientXrc xrc;
+  ClientDeviceMemory device_memory{*this};
+  FileId family = FileId::of(rings.fd());  // of the cmd_fd, which an imported context takes over: see imports.h
 };
 
 // One connection to the control socket.

@@ -5,14 +5,11 @@
 #include "ipc/device_tree.h"
 
 namespace roced::control {
-namespace {
 
 Fds& append_copy(Fds& fds, int fd) {
   fds.push_back(ipc::Fd::checked(fcntl(fd, F_DUPFD_CLOEXEC, 0), "dup"));
   return fds;
 }
-
-}  // namespace
 
 ClientBase::ClientBase(Shared parts, const net::Device& opened, Fds& fds)
     : shared(parts), device(opened), async_events(append_copy(fds, rings.fd()), shared.event_backlogs) {

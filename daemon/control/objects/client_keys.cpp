@@ -58,6 +58,8 @@ ClientKeys::~ClientKeys() {
 
 ClientKeys::Holding& ClientKeys::add(Kind kind, uint32_t pd, uint32_t max_segments) {
   Holding holding{nullptr, pds_.at(pd), nullptr, nullptr, key_count_.take(), fast_segments_.take(max_segments)};
+  require(kind == Kind::kRegion || !holding.pd->root().shared, EOPNOTSUPP,
+          "a PD that has been imported can have no windows or fast regions");
   if (kind == Kind::kFastRegion) holding.storage = std::make_unique<keys::FastStorage>(max_segments);
   holding.entry = keys_.table.add(kind, holding.pd->id, holding.storage.get());
   require(holding.entry != nullptr, ENOMEM, "the key table is full");
@@ -106,6 +108,7 @@ ipc::Registered ClientKeys::serve(const ipc::Register& request) {
   auto memory = attach(request.range, request.access);
   const keys::Span span = checked_span(request.access, request.range.iova, memory->attachment->backing);
   Holding& holding = add(Kind::kRegion, request.pd);
+  if (holding.pd->root().shared) memory->attachment->backing.allow_library_copies(false);
   holding.memory = std::move(memory);
   keys::change_region(*holding.entry, holding.pd->id, span);
   return answer(record(holding, Action::kRegister, span), *holding.memory);
@@ -128,6 +131,18 @@ ipc::Registered ClientKeys::serve(const ipc::Reregister& request) {
   holding.pd = std::move(pd);
   if (memory) release(std::exchange(holding.memory, std::move(memory)));
   return answer(key, *holding.memory);
+}
+
+void ClientKeys::share(Pd& pd) {
+  if (pd.shared) return;
+  for (const auto& [index, holding] : holdings_) {
+    require(holding.pd->id != pd.id || holding.entry->kind == Kind::kRegion, EOPNOTSUPP,
+            "a PD with windows or fast regions cannot be imported");
+  }
+  for (const auto& [index, holding] : holdings_) {
+    if (holding.pd->id == pd.id && holding.memory) holding.memory->attachment->backing.allow_library_copies(false);
+  }
+  pd.shared = true;
 }
 
 ipc::Handle ClientKeys::serve(const ipc::AllocRegion& request) {

@@ -39,6 +39,10 @@ class ClientKeys {
   ipc::Done serve(const ipc::InvalidateKey& request);
   ipc::Done serve(const ipc::FreeKey& request);
 
+  // Readies a PD for other contexts' QPs and regions. Those contexts may end at any time, so no key may pin another,
+  // and their completions say nothing to this context's library, so it copies no bytes.
+  void share(Pd& pd);
+
   ipc::Block scatter_rings() const { return scatter_rings_.place(); }
   const std::shared_ptr<memory::ClientProcess>& process() const { return address_space_.process(); }
   // By index.

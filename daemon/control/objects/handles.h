@@ -20,11 +20,13 @@ class Handles {
   explicit Handles(const char* what) : what_(what) {}
 
   uint32_t reserve() {
-    ipc::require(last_ != UINT32_MAX, ENOSPC, "this context has used up its handles; open the device again");
-    return ++last_;
+    ipc::require(*last_ != UINT32_MAX, ENOSPC, "this context has used up its handles; open the device again");
+    return ++*last_;
   }
+  // From now on the two give out different handles.
+  void count_with(const Handles& other) { last_ = other.last_; }
   void put(uint32_t handle, std::shared_ptr<Object> object) {
-    ROCED_ASSERT(handle <= last_ && !objects_.contains(handle));
+    ROCED_ASSERT(handle <= *last_ && !objects_.contains(handle));
     objects_.emplace(handle, std::move(object));
   }
 
@@ -45,7 +47,7 @@ class Handles {
  private:
   const char* what_;
   Map objects_;
-  uint32_t last_ = 0;
+  std::shared_ptr<uint32_t> last_ = std::make_shared<uint32_t>(0);
 };
 
 struct Pd {
@@ -53,6 +55,9 @@ struct Pd {
   uint32_t handle;
   Quota::Charge charge;
   std::shared_ptr<Pd> parent;  // of a parent domain
+  bool shared = false;         // with another context, which has imported it; see `root`
+
+  Pd& root() { return parent ? *parent : *this; }
 };
 
 }  // namespace roced::control
