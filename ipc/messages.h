@@ -78,6 +78,7 @@ enum class Type : uint32_t {
   kImportPd,
   kImportRegion,
   kImportDeviceMemory,
+  kAllocNullRegion,
 };
 
 // The connection manager's requests have this type and those above it.
@@ -200,6 +201,11 @@ struct Reregister : Request<Type::kReregister, Registered> {
 
 struct AllocRegion : Request<Type::kAllocRegion, Handle> {  // answers with the key
   uint32_t pd, max_segments;
+};
+
+// A region over every address, for local use only, that reads as zeros and discards what is written.
+struct AllocNullRegion : Request<Type::kAllocNullRegion, Handle> {  // answers with the key
+  uint32_t pd;
 };
 
 struct AllocWindow : Request<Type::kAllocWindow, Handle> {  // answers with the key

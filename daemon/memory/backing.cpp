@@ -116,6 +116,7 @@ Backing::Part Backing::part_at(uint64_t offset, size_t most) const {
   const uint64_t at = offset - segment.start, address = segment.position + at;
   const size_t bytes = std::min<uint64_t>(most, segment.end - offset);
   if (segment.kind == Segment::kPart) return segment.whole->part_at(address, bytes);
+  if (segment.kind == Segment::kNull) return {nullptr, nullptr, address, bytes, true};
 
   // The client may change the phase at any time, so it is read once.
   const uint32_t phase =
@@ -146,6 +147,8 @@ bool Backing::read_parts(uint64_t offset, uint8_t* out, size_t length) const {
     const Part part = part_at(offset + done, length - done);
     if (part.host != nullptr) {
       copy(out + done, part.host, part.bytes);
+    } else if (part.null) {
+      std::memset(out + done, 0, part.bytes);
     } else if (part.owner == nullptr) {
       return false;
     } else {
@@ -168,7 +171,7 @@ bool Backing::write_word(uint64_t offset, uint64_t word) const {
       Transfer transfer{part.owner->process, true};
       transfer.add_write({part.address, bytes + done, part.bytes}, true);
       if (!transfer.run_whole()) return false;
-    } else if (part.host == nullptr) {
+    } else if (part.host == nullptr && !part.null) {
       return false;
     }
     done += part.bytes;

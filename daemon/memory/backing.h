@@ -46,6 +46,7 @@ class Backing {
     const Owner* owner;
     uint64_t address;  // in the client
     size_t bytes;
+    bool null = false;  // it has neither, but reads as zeros and takes any write
   };
 
   void reserve(size_t segments) { segments_.reserve(segments); }
@@ -60,6 +61,7 @@ class Backing {
   void append_file(const FileMapping& file, uint64_t offset, uint64_t length);
   // Memory reached by system calls.
   void append_copied(uint64_t address, uint64_t length);
+  void append_null(uint64_t length) { append({.kind = Segment::kNull}, length); }
   // Part of another backing, which must outlive its use here.
   void append_part(const Backing& whole, uint64_t offset, uint64_t length);
 
@@ -106,7 +108,7 @@ class Backing {
   static inline const std::atomic<uint32_t> kAlwaysMapped = 0;
 
   struct Segment {
-    enum Kind : uint8_t { kMapped, kMoved, kFile, kCopied, kPart };
+    enum Kind : uint8_t { kMapped, kMoved, kFile, kCopied, kPart, kNull };
 
     bool is_mapped() const { return unmapped->load(std::memory_order_acquire) == 0; }
     bool has_aliases() const { return locks != nullptr && locks->has_aliases(); }

@@ -79,7 +79,8 @@ Json describe_key(const keys::Table& table, const OwnedKey& owned) {
   key["length"] = entry.span.length;
   key["rights"] = keys::rights_text(entry.span.rights);
   if (!is_window(entry.kind)) key["dependents"] = entry.pins;
-  if (owned.holding->memory) describe_path(*owned.holding->memory->attachment, key);
+  const bool is_null = owned.holding->memory && owned.holding->memory->attachment->backing.length() == UINT64_MAX;
+  if (owned.holding->memory && !is_null) describe_path(*owned.holding->memory->attachment, key);
   if (entry.span.qp != keys::QpId::kNone) key["qp"] = number_of_qp(context, entry.span.qp);
   return key;
 }

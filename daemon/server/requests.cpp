@@ -39,6 +39,7 @@ class Call {
       case Type::kRegister: return respond(context().keys.serve(read<ipc::Register>()));
       case Type::kReregister: return respond(context().keys.serve(read<ipc::Reregister>()));
       case Type::kAllocRegion: return respond(context().keys.serve(read<ipc::AllocRegion>()));
+      case Type::kAllocNullRegion: return respond(context().keys.serve(read<ipc::AllocNullRegion>()));
       case Type::kAllocWindow: return respond(context().keys.serve(read<ipc::AllocWindow>()));
       case Type::kInvalidateKey: return respond(context().keys.serve(read<ipc::InvalidateKey>()));
       case Type::kFreeKey: return respond(context().keys.serve(read<ipc::FreeKey>()));

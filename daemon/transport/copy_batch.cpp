@@ -80,7 +80,7 @@ bool CopyBatch::write_parts(Context& context, const Backing& backing, uint64_t o
         used_ + part.bytes > buffer_.size()) {
       flush(context);
     }
-    if (has_failed() || (part.host == nullptr && part.owner == nullptr)) return false;
+    if (has_failed() || (part.host == nullptr && part.owner == nullptr && !part.null)) return false;
 
     const bool last = part.bytes == in.size() && !writer.more;
     if (part.host != nullptr) memory::place(part.host, in.data(), part.bytes, last);

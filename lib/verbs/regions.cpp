@@ -26,8 +26,8 @@ Block map_state(Context& context, const ipc::Registered& registered) {
 }
 
 void reregister(Mr& region, int flags, ibv_pd* pd, void* address, size_t length, uint32_t access) {
-  ipc::require(!region.imported && !region.device_memory, EOPNOTSUPP,
-               "an imported region, or one of device memory, cannot be changed");
+  ipc::require(region.fast || (region.memory && !region.device_memory), EOPNOTSUPP,
+               "the null region, an imported one and one of device memory cannot be changed");
   const bool new_range = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0;
   if ((flags & IBV_REREG_MR_CHANGE_PD) == 0) pd = region.pd;
   if ((flags & IBV_REREG_MR_CHANGE_ACCESS) == 0) access = region.access;
@@ -89,6 +89,15 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* 
   if ((flags & ~IBV_ADVISE_MR_FLAG_FLUSH) != 0) return fail(EINVAL);
   return errno_of([&] {
     for (const ibv_sge& sge : std::span(list, count)) prefetch(pd, advice, sge);
+  });
+}
+
+ibv_mr* alloc_null_mr(ibv_pd* pd) {
+  return or_null([&] {
+    auto region = std::make_shared<Mr>();
+    region->length = SIZE_MAX;
+    return keep_region(pd, std::move(region),
+                       Context::of(pd).daemon().call(ipc::AllocNullRegion{{}, pd->handle}).value);
   });
 }
 
@@ -158,6 +167,7 @@ ibv_mr* roced::lib::register_region(ibv_pd* pd, void* address, size_t length, ui
 
 void roced::lib::install_key_ops(Context& context) {
   context.advise_mr = advise_mr;
+  context.alloc_null_mr = alloc_null_mr;
   context.context.ops.alloc_mw = alloc_mw;
   context.context.ops.dealloc_mw = dealloc_mw;
 }

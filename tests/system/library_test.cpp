@@ -58,7 +58,6 @@ TEST_CASE_METHOD(Link, "a verb that is not implemented gives EOPNOTSUPP") {
     return result == nullptr && std::exchange(errno, 0) == EOPNOTSUPP;
   };
   ibv_ece ece{};
-  CHECK(unsupported(ibv_alloc_null_mr(target.pd)));
   CHECK(unsupported(ibv_reg_dmabuf_mr(target.pd, 0, 1, 0, -1, 0)));
   CHECK(ibv_query_ece(b.qp, &ece) == EOPNOTSUPP);
   CHECK(ibv_set_ece(b.qp, &ece) == EOPNOTSUPP);

@@ -151,6 +151,17 @@ ipc::Handle ClientKeys::serve(const ipc::AllocRegion& request) {
   return {record(add(Kind::kFastRegion, request.pd, request.max_segments), Action::kAllocate).value()};
 }
 
+ipc::Handle ClientKeys::serve(const ipc::AllocNullRegion& request) {
+  auto memory = std::make_unique<RegionMemory>();
+  memory->attachment = std::make_unique<memory::Attachment>();
+  memory->attachment->backing.append_null(UINT64_MAX);
+  const keys::Span span = checked_span(IBV_ACCESS_LOCAL_WRITE, 0, memory->attachment->backing);
+  Holding& holding = add(Kind::kRegion, request.pd);
+  holding.memory = std::move(memory);
+  keys::change_region(*holding.entry, holding.pd->id, span);
+  return {record(holding, Action::kRegister, span).value()};
+}
+
 ipc::Handle ClientKeys::serve(const ipc::AllocWindow& request) {
   require(request.type == IBV_MW_TYPE_1 || request.type == IBV_MW_TYPE_2, EINVAL, "a window has type 1 or 2");
   const Kind kind = request.type == IBV_MW_TYPE_1 ? Kind::kWindow1 : Kind::kWindow2;

@@ -35,6 +35,7 @@ class ClientKeys {
   ipc::Registered serve(const ipc::Register& request);
   ipc::Registered serve(const ipc::Reregister& request);
   ipc::Handle serve(const ipc::AllocRegion& request);
+  ipc::Handle serve(const ipc::AllocNullRegion& request);
   ipc::Handle serve(const ipc::AllocWindow& request);
   ipc::Done serve(const ipc::InvalidateKey& request);
   ipc::Done serve(const ipc::FreeKey& request);
