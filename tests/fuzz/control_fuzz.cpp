@@ -1,4 +1,5 @@
 // Any control messages, from the daemon's user or a stranger, to a whole daemon with its worker and the pair.
+#include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 
@@ -9,7 +10,9 @@
 #include "daemon/server/requests.h"
 #include "ipc/capture.h"
 #include "ipc/cm_messages.h"
+#include "ipc/import_messages.h"
 #include "ipc/report_messages.h"
+#include "ipc/xrc_messages.h"
 #include "tests/fuzz/input.h"
 
 namespace roced::fuzz {
@@ -68,6 +71,20 @@ std::vector<Sample> make_samples(const net::Device& peer, const ipc::Fd& arena) 
       CreateSrq{{}, 1, {4, 1}},
       ModifySrq{{}, 1, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT, 8, 1, 0},
       DestroySrq{{}, 1},
+      ModerateCq{{}, 1, 4, 100},
+      OpenXrcDomain{{}, O_CREAT, 1, 1, 1},
+      AddXrcSrq{{}, 1, 1, 1},
+      OpenXrcQp{{}, 1, 1, 0},
+      RemoveXrcSrq{{}, 1},
+      CloseXrcDomain{{}, 1},
+      CreateQp{{}, 1, 1, 1, 0, IBV_QPT_XRC_SEND, 0, {}},
+      AllocNullRegion{{}, 1},
+      AllocDeviceMemory{{}, 64},
+      ImportDeviceMemory{{}, 1},
+      FreeDeviceMemory{{}, 1},
+      ImportContext{},
+      ImportPd{{}, 1},
+      ImportRegion{{}, 1, 0},
       CreateAddress{{}, 1, address},
       DestroyAddress{{}, kMaxAddresses},
       ResolveMac{{}, address},

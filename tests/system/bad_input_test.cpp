@@ -127,7 +127,7 @@ TEST_CASE("random control messages get answers, and harm nobody") {
           0, 0, 1, 1, 2, static_cast<uint32_t>(random.bits()), bystander.remote.mr->handle, bystander.remote.mr->rkey};
       for (uint32_t& word : std::span(words).first(48)) word = random.pick(values);
       // Injecting faults is this user's right, and would harm the bystander.
-      const auto type = static_cast<ipc::Type>(random.below(static_cast<uint32_t>(ipc::Type::kStopCapture) + 2));
+      const auto type = static_cast<ipc::Type>(random.below(static_cast<uint32_t>(ipc::Type::kAllocNullRegion) + 2));
       if (type == ipc::Type::kSetFaults || type == ipc::Type::kSetLink || type == ipc::Type::kFailQp) continue;
       const ipc::Message reply =
           ask(socket, static_cast<uint32_t>(type), {reinterpret_cast<char*>(words.data()), random.pick(sizes)});
