@@ -18,13 +18,11 @@ TEST_CASE("rdma-core's own Python suite passes, and skips only what the device d
   REQUIRE(output.status == 0);
   std::smatch counts;
   REQUIRE(std::regex_search(output.text, counts, std::regex(R"(Ran (\d+) tests.*\s+OK \(skipped=(\d+)\))")));
-  CHECK(std::stoi(counts[1]) - std::stoi(counts[2]) >= 120);
+  CHECK(std::stoi(counts[1]) - std::stoi(counts[2]) >= 140);
 
   // QP type 8 is a raw packet QP, and the extended CQ that is refused is one for tag matching. Without root, the
   // tests of raw packet QPs skip themselves before they ask the device.
-  const std::regex allowed(
-      "XRC|Raw Packet|QP type 8|Device memory|dmabuf|/dev/dri|test_tag_matching|Importing a device|huge pages|"
-      "by root on Ethernet");
+  const std::regex allowed("Raw Packet|QP type 8|dmabuf|/dev/dri|test_tag_matching|huge pages|by root on Ethernet");
   const std::string& text = output.text;
   int skips = 0;
   for (size_t at = 0; (at = text.find("... skipped ", at + 1)) != std::string::npos; skips++) {
