@@ -6,7 +6,7 @@
 
 namespace roced::ipc {
 
-constexpr uint64_t kMaxDeviceMemory = 4 << 20;  // of one context
+constexpr uint64_t kMaxDeviceMemory = 4 << 20;  // in one allocation
 
 // Both receive the memory's file.
 struct AllocDeviceMemory : Request<Type::kAllocDeviceMemory, Handle> {
