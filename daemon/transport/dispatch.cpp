@@ -82,20 +82,6 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
   return true;
 }
 
-size_t deliver_run(Context& context, QueuePair& qp, wire::Packet& packet, wire::Run frames) {
-  const wire::OpcodeInfo opcode = info(packet.opcode);
-  size_t done = 0;
-  while (done < frames.size() && qp.state() != IBV_QPS_ERR) {
-    const size_t simple = opcode.is_response() ? receive_responses(context, qp, packet, frames.subspan(done))
-                                               : receive_requests(context, qp, packet, frames.subspan(done));
-    done += simple;
-    if (simple != 0) continue;
-    wire::reparse(frames[done++], opcode, packet);
-    deliver_to_connection(context, qp, packet);
-  }
-  return done;
-}
-
 Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   Progress progress = Progress::kIdle;
   qp.rate.paused_until = kNever;

@@ -28,16 +28,6 @@ inline bool check_copied(Context& context, const QueuePair& qp, keys::Action act
   return copied;
 }
 
-// The grant for the whole of a buffer, with nothing recorded if it is refused.
-[[gnu::always_inline]] inline keys::Grant check_buffer(const keys::Table& table, const keys::Actor& actor,
-                                                       LocalBuffer& buffer, uint32_t rights) {
-  const ipc::Sge& sge = buffer.sge;
-  const keys::Grant grant =
-      table.check(actor, {keys::Key(sge.key), sge.address, sge.length, keys::kLocalUse | rights, buffer.generation});
-  if (grant) buffer.generation = grant.generation;
-  return grant;
-}
-
 // Commits a draft with its payload from granted memory. The last four arguments are as for CopyBatch::view.
 inline bool commit_from(Context& context, FrameSink& sink, const wire::Draft& draft, const memory::Backing& backing,
                         uint64_t offset, uint32_t bytes, uint64_t granted) {

@@ -99,25 +99,6 @@ Drop parse_transport(std::span<const uint8_t> bytes, Packet& packet) {
 
 }  // namespace
 
-size_t count_intact(Run frames) {
-  const size_t covered = header_at<Ipv4>(frames[0] + sizeof(Ethernet)).total_length - kIcrcBytes;
-  std::array<uint32_t, kLongestRun> icrcs;
-  many_icrc_ipv4(frames, sizeof(Ethernet), covered, icrcs.data());
-  size_t count = 0;
-  while (count < frames.size() &&
-         icrcs[count] == boost::endian::load_little_u32(frames[count] + sizeof(Ethernet) + covered))
-    count++;
-  return count;
-}
-
-void reparse(const uint8_t* frame, OpcodeInfo opcode, Packet& packet) {
-  const uint8_t *ip = frame + sizeof(Ethernet), *bth = ip + sizeof(Ipv4) + sizeof(Udp);
-  parse_sequence(header_at<Bth>(bth), packet);
-  parse_extensions(bth + sizeof(Bth), opcode, packet);
-  packet.addresses = {ip + offsetof(Ipv4, source), packet.addresses.size()};
-  packet.payload = {bth + sizeof(Bth) + opcode.extension_bytes, packet.payload.size()};
-}
-
 Drop parse(std::span<const uint8_t> frame, Packet& packet) {
   if (frame.size() < sizeof(Ethernet)) return Drop::kTruncated;
   const uint16_t type = header_at<Ethernet>(frame.data()).type;

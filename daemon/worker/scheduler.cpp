@@ -66,7 +66,6 @@ void Scheduler::leave(ScheduledQp& qp, const wire::Gid& group) {
 
 void Scheduler::activate(ScheduledQp& qp) {
   ROCED_ASSERT(slots_[ipc::qp_slot(value(qp.number))] == &qp);  // only its owner runs a QP
-  predictor_.forget();
   qp.timer.unlink();
   if (!qp.active.is_linked()) qp.waiting.unlink();
   qp.active.unlink();  // its link may have changed
@@ -82,40 +81,15 @@ void Scheduler::doorbell(uint32_t slot) {
 
 void Scheduler::receive(std::span<const net::Frame> frames) {
   context_.counters.frames_received += frames.size();
-  while (!frames.empty()) {
-    const size_t taken = predictor_.predicted(frames.front().bytes()) ? receive_predicted(frames) : 0;
-    if (taken == 0) receive_unpredicted(frames.front().link, frames.front().bytes());
-    frames = frames.subspan(std::max<size_t>(taken, 1));
-  }
+  for (const net::Frame& frame : frames) receive_frame(frame.link, frame.bytes());
 }
 
-// Returns how many of the first frames it took. It leaves any that must be dropped to the general path.
-size_t Scheduler::receive_predicted(std::span<const net::Frame> frames) {
-  // A larger frame is placed right after its ICRC is checked, while it is in the first-level cache.
-  constexpr size_t kLargestInRun = 512;
-  ScheduledQp& qp = *predicted_qp_;
-  const uint32_t bytes = frames.front().length;
-  const size_t most = std::min(frames.size(), bytes <= kLargestInRun ? wire::kLongestRun : 1);
-  std::array<const uint8_t*, wire::kLongestRun> run;
-  size_t count = 0;
-  for (; count < most && frames[count].link == qp.link && predictor_.predicted(frames[count].bytes()); count++)
-    run[count] = frames[count].data;
-  if (count == 0) return 0;
-  count = transport::deliver_run(context_, qp, packet_, {run.data(), wire::count_intact({run.data(), count})});
-  qp.counters.received.add(count, count * bytes);
-  if (!qp.waiting.is_linked() && transport::owes_reply(qp)) owing_.push_back(qp);
-  return count;
-}
-
-[[gnu::flatten, gnu::noinline]] void Scheduler::receive_unpredicted(uint32_t link, std::span<const uint8_t> frame) {
-  predictor_.forget();
+[[gnu::flatten, gnu::noinline]] void Scheduler::receive_frame(uint32_t link, std::span<const uint8_t> frame) {
   if (const wire::Drop drop = wire::parse(frame, packet_); drop != wire::Drop::kNone) return context_.drop(drop);
   ScheduledQp* qp = slots_[ipc::qp_slot(value(packet_.destination))];
   if (qp == nullptr || qp->number != packet_.destination) return receive_unowned(link);
   qp->counters.received.add(1, frame.size());
-  if (!deliver(*qp, link) || service_of(packet_.opcode) != wire::Service::kRc || packet_.met_congestion()) return;
-  predictor_.remember(frame, packet_);
-  predicted_qp_ = qp;
+  deliver(*qp, link);
 }
 
 bool Scheduler::deliver(ScheduledQp& qp, uint32_t link) {

@@ -65,10 +65,7 @@ class Scheduler {
 
   void receive(std::span<const net::Frame> frames);
   // Due after a burst of frames, before the worker announces quiescence or runs its QPs.
-  void end_burst() {
-    context_.copy_batch.flush(context_);
-    predictor_.forget();
-  }
+  void end_burst() { context_.copy_batch.flush(context_); }
   // Queues a finished but unsealed frame from outside any QP. It is dropped if too many are waiting.
   void send(uint32_t link, std::vector<uint8_t> frame);
   // Gives active QPs a turn each, as far as the sinks have room. Returns whether any made progress.
@@ -95,8 +92,7 @@ class Scheduler {
 
   using ActiveList = List<&ScheduledQp::active>;
 
-  size_t receive_predicted(std::span<const net::Frame> frames);
-  void receive_unpredicted(uint32_t link, std::span<const uint8_t> frame);
+  void receive_frame(uint32_t link, std::span<const uint8_t> frame);
   bool deliver(ScheduledQp& qp, uint32_t link);
   [[gnu::noinline]] void receive_unowned(uint32_t link);
   bool send_management_frames();
@@ -118,8 +114,6 @@ class Scheduler {
   std::multimap<wire::Gid, ScheduledQp*> members_;
   ManagementHandler on_management_;
   std::vector<std::pair<uint32_t, std::vector<uint8_t>>> management_frames_;  // with their links
-  wire::HeaderPredictor predictor_;
-  ScheduledQp* predicted_qp_ = nullptr;
   wire::Packet packet_;  // reused, because clearing one for every frame costs a twentieth of the small-message rate
 };
 

@@ -65,17 +65,6 @@ class SendQueue {
     copy_in(fetched_++);
     return true;
   }
-  // The next request with its first SGE, copied but neither checked nor yet fetched; or null.
-  SendWork* peek() const {
-    if (!has_more()) return nullptr;
-    __builtin_prefetch(&ring_.at(fetched_ + kPrefetchDistance));
-    SendWork& work = at(fetched_);
-    std::memcpy(&work.wqe, &ring_.at(fetched_), sizeof work.wqe);
-    copy_once(work.inline_data(), ring_.body(fetched_), sizeof(ipc::Sge));
-    return &work;
-  }
-  // Counts the request from `peek` as fetched. The caller has checked it and filled in the rest.
-  void accept() { fetched_++; }
   // Whether any request is not complete, fetching one if need be.
   bool has_work() { return completed_ != fetched_ || fetch(); }
   // Frees the oldest slot. The client sees that no later than the completion that follows.

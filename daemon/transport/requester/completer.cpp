@@ -165,7 +165,9 @@ void invalidate_for(Context& context, QueuePair& qp, SendWork& work) {
   work.must_invalidate = false;
 }
 
-[[gnu::noinline]] void take_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
+}  // namespace
+
+void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
   const RequesterState& state = qp.requester;
   const uint64_t number = state.unacknowledged + packet.psn.since(wire::Psn(state.unacknowledged));
   if (number >= state.high) [[unlikely]] {
@@ -180,67 +182,6 @@ void invalidate_for(Context& context, QueuePair& qp, SendWork& work) {
     take_data(context, qp, packet, number);
   }
   retire(context, qp);
-}
-
-// The whole response to a READ or atomic at the head of the queue, whose packet has that number, into one buffer: it
-// places the data, and completes the work. Returns false, with nothing changed, if anything is otherwise.
-bool take_simple_response(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
-  RequesterState& state = qp.requester;
-  const bool read = packet.opcode == wire::Opcode::kReadResponseOnly;
-  if ((!read && packet.opcode != wire::Opcode::kAtomicAcknowledge) || !wire::is_ack(packet.syndrome) ||
-      packet.psn != wire::Psn(number) || state.next == number || state.barrier || qp.state() != IBV_QPS_RTS) {
-    return false;
-  }
-  SendWork& work = qp.sends.at(qp.sends.completed());
-  const std::span data =
-      read ? packet.payload : std::span(reinterpret_cast<const uint8_t*>(&packet.operand), sizeof packet.operand);
-  if (info(work.wqe.op).flow != (read ? Flow::kRead : Flow::kAtomic) || work.first != number ||
-      work.end != number + 1 || work.status != IBV_WC_SUCCESS || work.wqe.count != 1 || work.length != data.size() ||
-      (!read && !packet.payload.empty())) {
-    return false;
-  }
-  const keys::Grant grant = check_buffer(context.keys, qp.actor, work.buffers().front(), IBV_ACCESS_LOCAL_WRITE);
-  uint8_t* destination = grant ? grant.backing->mapped_at(grant.offset, data.size()) : nullptr;
-  if (destination == nullptr || context.copy_batch.holds_writes()) return false;
-  memory::copy(destination, data.data(), data.size());
-  if (!grant.backing->is_intact()) return false;
-  complete_send(context, qp, IBV_WC_SUCCESS);
-  return true;
-}
-
-// Due after `count` of those. A completion that overflowed its CQ has stopped the QP's timers for good.
-void count_simple_responses(Context& context, QueuePair& qp, size_t count) {
-  qp.requester.awaiting_responses -= count;
-  if (qp.state() == IBV_QPS_RTS) advance(context, qp, qp.requester.unacknowledged + count);
-}
-
-template <wire::Opcode opcode>
-[[gnu::flatten, gnu::noinline]] size_t take_simple_run(Context& context, QueuePair& qp, const wire::Packet& model,
-                                                       wire::Run frames) {
-  wire::Packet packet = model;  // so that it stays in registers
-  packet.opcode = opcode;
-  const uint64_t first = qp.requester.unacknowledged;
-  size_t count = 0;
-  for (; count < frames.size(); count++) {
-    wire::reparse(frames[count], info(opcode), packet);
-    if (!take_simple_response(context, qp, packet, first + count)) break;
-  }
-  count_simple_responses(context, qp, count);
-  return count;
-}
-
-}  // namespace
-
-[[gnu::flatten]] void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
-  if (!take_simple_response(context, qp, packet, qp.requester.unacknowledged))
-    return take_response(context, qp, packet);
-  count_simple_responses(context, qp, 1);
-}
-
-size_t receive_responses(Context& context, QueuePair& qp, const wire::Packet& model, wire::Run frames) {
-  using enum wire::Opcode;
-  if (model.opcode == kReadResponseOnly) return take_simple_run<kReadResponseOnly>(context, qp, model, frames);
-  return model.opcode == kAtomicAcknowledge ? take_simple_run<kAtomicAcknowledge>(context, qp, model, frames) : 0;
 }
 
 void expire_deadline(Context& context, QueuePair& qp) {

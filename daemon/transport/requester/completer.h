@@ -7,8 +7,6 @@
 namespace roced::transport {
 
 void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet);
-// The same for as many of the first frames of a run as need nothing unusual. Returns how many that was.
-size_t receive_responses(Context& context, QueuePair& qp, const wire::Packet& model, wire::Run frames);
 
 // Call once the requester's deadline has come.
 void expire_deadline(Context& context, QueuePair& qp);

@@ -4,7 +4,6 @@
 #include "daemon/transport/operations.h"
 #include "daemon/transport/requester/completer.h"
 #include "daemon/transport/requester/key_work.h"
-#include "daemon/transport/requester/small_requests.h"
 
 namespace roced::transport {
 namespace {
@@ -141,11 +140,8 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
 Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   RequesterState& state = qp.requester;
   const uint64_t first = state.next, high = state.high;
-  const uint32_t small = send_small_requests(context, qp, sink, quota);
-  Progress progress = small != 0 ? Progress::kMade : Progress::kIdle;
-  if (small != quota && (state.sending != qp.sends.fetched() || qp.sends.has_more())) {
-    progress = std::max(progress, send_within_window(context, qp, sink, quota - small));
-  }
+  if (state.sending == qp.sends.fetched() && !qp.sends.has_more()) return Progress::kIdle;
+  const Progress progress = send_within_window(context, qp, sink, quota);
   if (state.next > std::max(first, state.unacknowledged) && qp.attributes.timeout != 0 && !qp.is_stopped()) {
     if (state.deadline == kNever) state.deadline = ack_deadline(context, qp);
     state.probe.on_sent(context.now, first, first == high, ack_timeout(qp));

@@ -300,20 +300,6 @@ template <wire::Opcode opcode>
   take_expected(context, qp, packet, info(opcode));
 }
 
-template <wire::Opcode opcode>
-[[gnu::flatten, gnu::noinline]] size_t take_run_as(Context& context, QueuePair& qp, const wire::Packet& model,
-                                                   wire::Run frames) {
-  wire::Packet packet = model;  // so that it stays in registers
-  packet.opcode = opcode;
-  size_t count = 0;
-  for (; count < frames.size() && !qp.responder.fault && qp.state() != IBV_QPS_ERR; count++) {
-    wire::reparse(frames[count], info(opcode), packet);
-    if (packet.psn != qp.responder.expected) break;
-    take_expected(context, qp, packet, info(opcode));
-  }
-  return count;
-}
-
 [[gnu::noinline]] void take_any(Context& context, QueuePair& qp, const wire::Packet& packet) {
   ResponderState& state = qp.responder;
   if (state.fault) return context.drop(wire::Drop::kQpNotReady);
@@ -337,17 +323,6 @@ void receive_request(Context& context, QueuePair& qp, const wire::Packet& packet
     if (packet.opcode == kFetchAdd) return take_expected_as<kFetchAdd>(context, qp, packet);
   }
   take_any(context, qp, packet);
-}
-
-size_t receive_requests(Context& context, QueuePair& qp, const wire::Packet& model, wire::Run frames) {
-  using enum wire::Opcode;
-  switch (model.opcode) {
-    case kWriteOnly: return take_run_as<kWriteOnly>(context, qp, model, frames);
-    case kReadRequest: return take_run_as<kReadRequest>(context, qp, model, frames);
-    case kSendOnly: return take_run_as<kSendOnly>(context, qp, model, frames);
-    case kFetchAdd: return take_run_as<kFetchAdd>(context, qp, model, frames);
-    default: return 0;
-  }
 }
 
 void receive_unacknowledged(Context& context, QueuePair& qp, const wire::Packet& packet) {
