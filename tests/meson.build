@@ -61,6 +61,7 @@ system_tests = executable('system-tests',
 )
 test('system', system_tests, suite: 'system', timeout: 1200, verbose: true, depends: [products, roce_perf, without_wait])
 
+subdir('system/ordinary')
 subdir('daemon/cm')
 subdir('lib/cm')
 subdir('lib/system')

@@ -1,0 +1,10 @@
+# Linked against the system's libibverbs, so that it runs on any device.
+ordinary_programs = executable('ordinary-programs',
+  'advice.cpp', 'kernel.cpp', 'main.cpp', 'ordering.cpp', 'pins.cpp', 'process_life.cpp', 'scene.cpp',
+  'stale_keys.cpp', 'words.cpp',
+  include_directories: root, cpp_args: ['-fno-lto', '-fno-builtin'], dependencies: [system_verbs, threads],
+  override_options: computing,
+)
+ordinary_tests = executable('ordinary-tests', 'ordinary_test.cpp',
+  dependencies: system_support_dep, override_options: quick)
+test('ordinary', ordinary_tests, suite: 'system', timeout: 600, verbose: true, depends: [products, ordinary_programs])

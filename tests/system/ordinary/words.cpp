@@ -1,0 +1,129 @@
+// What a program sees if it watches memory while a WRITE lands. That takes two processors.
+#include <sched.h>
+
+#include <atomic>
+#include <sstream>
+
+#include "tests/system/ordinary/scene.h"
+
+namespace roced::ordinary {
+namespace {
+
+// Moves this thread to the next of the processors that it was first allowed.
+void next_processor() {
+  static cpu_set_t allowed;
+  if (CPU_COUNT(&allowed) == 0) NEED(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
+  if (CPU_COUNT(&allowed) < 2) skip("watching a WRITE land needs two processors");
+  int processor = sched_getcpu();
+  do {
+    processor = (processor + 1) % CPU_SETSIZE;
+  } while (!CPU_ISSET(processor, &allowed));
+  cpu_set_t one{};
+  CPU_SET(processor, &one);
+  NEED(sched_setaffinity(0, sizeof one, &one) == 0);
+}
+
+// The variant is "LENGTH at OFFSET". The region starts inside a page.
+Range message_for(const Run& run, Scene& scene) {
+  size_t length = 0, offset = 0;
+  std::string word;
+  std::istringstream(run.variant) >> length >> word >> offset;
+  const Bytes bytes = scene.allocate(0);
+  return scene.enroll(bytes.subspan(offset % 8)).at(bytes.subspan(offset, length));
+}
+
+// The aligned words of a message that are likeliest to tear: near its ends, and the ends of its packets and pages.
+template <class Word>
+std::vector<const volatile Word*> words_to_watch(Bytes message) {
+  std::vector<const volatile Word*> words;
+  for (size_t at = -address_of(message.data()) % sizeof(Word); at + sizeof(Word) <= message.size();
+       at += sizeof(Word)) {
+    const bool at_an_end = at < 16 || at + 24 > message.size();
+    if (at_an_end || (at + 8) % kMtu < 16 || (address_of(&message[at]) + 8) % kPage < 16 || at / 8 == 12) {
+      words.push_back(reinterpret_cast<const volatile Word*>(&message[at]));
+    }
+  }
+  return words;
+}
+
+template <class Word>
+bool any_torn(const std::vector<const volatile Word*>& words) {
+  bool torn = false;
+  for (const volatile Word* word : words) {
+    const Word seen = *word;
+    torn |= seen != 0 && seen != static_cast<Word>(-1);
+  }
+  return torn;
+}
+
+// The peer keeps changing the message between all zeroes and all ones. Only changes seen between two polls count.
+void watch_words(const Run& run) {
+  Scene scene(run);
+  const Range message = message_for(run, scene);
+  fill(scene.scratch.bytes.last(kSize), 0xFF);
+  const auto halves = words_to_watch<uint32_t>(message.bytes);
+  const auto words = words_to_watch<uint64_t>(message.bytes);
+  size_t posted = 0, completed = 0, changes = 0, blind = 0;
+  const double began = seconds_now();
+  while (changes < 50 || (changes < 5000 && seconds_now() - began < 0.05)) {
+    while (posted - completed < kQueueDepth - 1) {
+      scene.peer.post(kWrite, scene.scratch.part(++posted % 2 * kSize, message.size()), message);
+    }
+    const size_t before = changes;
+    uint32_t last = *halves.front();
+    for (size_t look = 0; look < 50'000 / halves.size(); look++) {
+      NEED(!any_torn(halves) && !any_torn(words));
+      const uint32_t seen = *halves.front();
+      changes += seen != last ? 1 : 0;
+      last = seen;
+    }
+    blind = changes == before ? blind + 1 : 0;
+    if (blind % 16 == 15) next_processor();
+    for (ibv_wc wc{}; ibv_poll_cq(scene.peer.qp->send_cq, 1, &wc) == 1; completed++) NEED(wc.status == kOk);
+  }
+}
+
+CASE("aligned words are never torn", kOneThread | kThreaded | kMalloc | kMemfd,
+     {"8 at 64", "4 at 68", "21 at 59", "200 at 8", "203 at 3"}) {
+  watch_words(run);
+}
+
+CASE("aligned words of a long WRITE are never torn", kOneThread | kThreaded | kMemfd, {"8 at 8192", "5000 at 3000"}) {
+  watch_words(run);
+}
+
+CASE("aligned words that two packets share are never torn", kOneThread | kThreaded | kMemfd,
+     {"3000 at 4100", "5000 at 3003"}) {
+  watch_words(run);
+}
+
+// As programs do that wait for a message by watching its end.
+void watch_the_end(const Run& run) {
+  Scene scene(run);
+  const Range message = message_for(run, scene), source = scene.scratch.first(message.size());
+  const volatile uint8_t* end = &message.bytes.back();
+  const double began = seconds_now();
+  for (int round = 1; round < 10 || (round < 1000 && seconds_now() - began < 0.03); round++) {
+    const auto value = static_cast<uint8_t>(round);
+    fill(source.bytes, value);
+    scene.peer.post(kWrite, source, message);
+    for (int look = 1; *end != value; look++) {
+      if (look % 200'000 == 0) next_processor();
+    }
+    std::atomic_thread_fence(std::memory_order_acquire);
+    // From the back, where a byte that is late would be.
+    for (size_t at = message.size(); at-- > 0;) NEED(message.bytes[at] == value);
+    NEED(scene.peer.sent() == kOk);
+  }
+}
+
+CASE("the end of a WRITE lands last", kOneThread | kThreaded | kMalloc | kMemfd, {"64 at 32", "900 at 3"}) {
+  watch_the_end(run);
+}
+
+CASE("the end of a long WRITE lands last", kOneThread | kThreaded | kMemfd, {"4096 at 8", "70001 at 4001"}) {
+  watch_the_end(run);
+}
+
+}  // namespace
+}  // namespace roced::ordinary
