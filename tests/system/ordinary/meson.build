@@ -1,6 +1,6 @@
 # Linked against the system's libibverbs, so that it runs on any device.
 ordinary_programs = executable('ordinary-programs',
-  'advice.cpp', 'kernel.cpp', 'main.cpp', 'ordering.cpp', 'pins.cpp', 'process_life.cpp', 'scene.cpp',
+  'advice.cpp', 'kernel.cpp', 'main.cpp', 'model.cpp', 'ordering.cpp', 'pins.cpp', 'process_life.cpp', 'scene.cpp',
   'stale_keys.cpp', 'words.cpp',
   include_directories: root, cpp_args: ['-fno-lto', '-fno-builtin'], dependencies: [system_verbs, threads],
   override_options: computing,

@@ -41,5 +41,7 @@ void check_cases(const std::string& filter) {
 
 TEST_CASE("a program cannot tell that its memory is registered") { check_cases("-model"); }
 
+TEST_CASE("random changes to an address space leave every byte as a NIC would") { check_cases("model"); }
+
 }  // namespace
 }  // namespace roced::test
