@@ -5,6 +5,6 @@ ordinary_programs = executable('ordinary-programs',
   include_directories: root, cpp_args: ['-fno-lto', '-fno-builtin'], dependencies: [system_verbs, threads],
   override_options: computing,
 )
-ordinary_tests = executable('ordinary-tests', 'ordinary_test.cpp',
+ordinary_tests = executable('ordinary-tests', 'applications_test.cpp', 'ordinary_test.cpp',
   dependencies: system_support_dep, override_options: quick)
 test('ordinary', ordinary_tests, suite: 'system', timeout: 600, verbose: true, depends: [products, ordinary_programs])
