@@ -23,6 +23,7 @@ enum class Op : uint8_t {
   kBind,
   kFastRegister,
   kInvalidate,
+  kFlush,
   kCount,
 };
 
@@ -48,6 +49,12 @@ struct FastRegisterOperands {
   uint32_t first_segment;
   uint32_t segments;
   uint32_t access;
+};
+
+struct FlushOperands {
+  uint32_t xrc_srq;  // see xrc_srq_of
+  uint32_t length;
+  uint32_t kind;  // as in the FETH: the placement types, and above them the selectivity level
 };
 
 struct DatagramOperands {
@@ -82,6 +89,7 @@ struct SendWqe {
     AtomicOperands atomic;
     BindOperands bind;
     FastRegisterOperands fast;
+    FlushOperands flush;
     DatagramOperands datagram;
     StagedOperands staged;
     std::array<uint8_t, 16> bytes;

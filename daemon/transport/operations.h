@@ -15,6 +15,7 @@ enum class Flow : uint8_t {
   kRead,     // fills its buffers from READ responses
   kAtomic,   // fills its buffer from an atomic ACK
   kStore,    // carries its data, and is answered by an empty READ response
+  kFlush,    // has no buffers, and is answered by an empty READ response
   kKeyOnly,  // sends nothing
 };
 
@@ -30,6 +31,8 @@ struct OperationInfo {
 
 // <roced/verbs.h> calls this ROCED_WC_FAST_REGISTER.
 constexpr auto kCompletionFastRegister = static_cast<ibv_wc_opcode>(8);
+// IBV_WC_FLUSH, which rdma-core 44 lacks, has that value too.
+constexpr auto kCompletionFlush = static_cast<ibv_wc_opcode>(8);
 
 inline constexpr auto kOperationTable = [] {
   using enum wire::Opcode;
@@ -48,6 +51,7 @@ inline constexpr auto kOperationTable = [] {
       {Flow::kKeyOnly, IBV_WC_BIND_MW, {}},
       {Flow::kKeyOnly, kCompletionFastRegister, {}},
       {Flow::kKeyOnly, IBV_WC_LOCAL_INV, {}},
+      {Flow::kFlush, kCompletionFlush, Family::single(kFlush)},
   }};
 }();
 

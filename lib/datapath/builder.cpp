@@ -39,6 +39,15 @@ void begin_atomic(ibv_qp_ex* qp, Op op, uint32_t rkey, uint64_t address, ipc::At
   edit(qp, [&](ipc::SendWqe& wqe) { wqe.atomic = operands; });
 }
 
+// The level is 0 for a range, and 1 for the whole region, when the length does not count.
+void flush(ibv_qp_ex* qp, uint32_t rkey, uint64_t address, size_t length, uint8_t types, uint8_t level) {
+  begin(qp, Op::kFlush, rkey, address);
+  edit(qp, [&](ipc::SendWqe& wqe) {
+    wqe.flush = {0, static_cast<uint32_t>(length), static_cast<uint32_t>(types | level << 4)};
+    return types == 0 || types > 3 || level > 1 || (level == 0 && length > UINT32_MAX) ? EINVAL : 0;
+  });
+}
+
 void set_sge_list(ibv_qp_ex* qp, size_t count, const ibv_sge* list) {
   edit(qp, [&](ipc::SendWqe& wqe) { return set_buffers(Qp::of(qp), wqe, list, count); });
 }
@@ -96,6 +105,7 @@ void install_builder(Qp& qp) {
     begin(q, Op::kAtomicWrite, rkey, address);
     set_inline(q, value, sizeof(uint64_t));
   };
+  qp.wr_flush = flush;
   qp.wr_bind_mw = [](ibv_qp_ex* q, ibv_mw* window, uint32_t key, const ibv_mw_bind_info* bind) {
     begin(q, Op::kBind);
     edit(q, [&](ipc::SendWqe& wqe) { return set_bind(Qp::of(q), wqe, window, IBV_MW_TYPE_2, key, *bind); });

@@ -7,7 +7,19 @@
 
 namespace roced::lib {
 
-struct Qp : ibv_qp_ex {
+// Later releases of rdma-core have one more call at the end of ibv_qp_ex.
+using FlushCall = void (*)(ibv_qp_ex* qp, uint32_t rkey, uint64_t address, size_t length, uint8_t types, uint8_t level);
+struct QpExWithFlush : ibv_qp_ex {
+  FlushCall wr_flush;
+};
+template <class Base>
+concept HasFlush = requires {
+  &Base::wr_flush;
+};
+template <class Base = ibv_qp_ex>
+using NewestQpEx = std::conditional_t<HasFlush<Base>, Base, QpExWithFlush>;
+
+struct Qp : NewestQpEx<> {
   // A fast registration's share of the segment ring, which is free once the request has completed.
   struct ListInUse {
     uint32_t request, first_segment;

@@ -11,12 +11,13 @@ using namespace roced::lib;
 namespace {
 
 uint64_t operations_of(ibv_qp_type type) {
+  constexpr uint64_t kWithFlush = 1 << 11;  // IBV_QP_EX_WITH_FLUSH
   constexpr uint64_t kUd = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
   constexpr uint64_t kUc = kUd | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
                            IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
   constexpr uint64_t kRc = kUc | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
                            IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_SEND_WITH_INV |
-                           IBV_QP_EX_WITH_ATOMIC_WRITE;
+                           IBV_QP_EX_WITH_ATOMIC_WRITE | kWithFlush;
   return type == IBV_QPT_UD ? kUd : type == IBV_QPT_UC ? kUc : kRc;
 }
 

@@ -52,6 +52,7 @@ ibv_wc_status SendQueue::copy_body(uint32_t index, SendWork& work) const {
   }
   const OperationInfo& operation = info(work.wqe.op);
   if (operation.flow == Flow::kKeyOnly) return IBV_WC_SUCCESS;
+  if (operation.flow == Flow::kFlush && work.wqe.count != 0) return IBV_WC_LOC_QP_OP_ERR;
 
   uint64_t length = work.wqe.count;
   if (work.is_inline()) {

@@ -141,8 +141,8 @@ ibv_wc_status place_response(Context& context, QueuePair& qp, SendWork& work, co
     const std::span original(reinterpret_cast<const uint8_t*>(&packet.operand), sizeof packet.operand);
     return scatter(context, qp, qp.actor, work.buffers(), 0, original) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
   }
-  return flow == Flow::kStore && packet.opcode == wire::Opcode::kReadResponseOnly ? IBV_WC_SUCCESS
-                                                                                  : IBV_WC_BAD_RESP_ERR;
+  const bool empty = flow == Flow::kStore || flow == Flow::kFlush;
+  return empty && packet.opcode == wire::Opcode::kReadResponseOnly ? IBV_WC_SUCCESS : IBV_WC_BAD_RESP_ERR;
 }
 
 void take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {

@@ -81,8 +81,9 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
                               .psn = wire::Psn(state.next),
                               .rkey = work.wqe.key,
                               .address = work.wqe.address + offset,
-                              .dma_length = rest,
+                              .dma_length = operation.flow == Flow::kFlush ? work.wqe.flush.length : rest,
                               .immediate = work.wqe.immediate,
+                              .flush = work.wqe.flush.kind,
                               .operand = work.wqe.atomic.swap_or_add,
                               .compare = work.wqe.atomic.compare,
                               .srq = xrc_srq_of(work.wqe)};

@@ -39,6 +39,14 @@ TEST_CASE_METHOD(CondaFixture, "conda-forge's rping, rsocket and UCX move their 
   }
 }
 
+TEST_CASE_METHOD(CondaFixture, "ibv_reg_mr_ex, the port's speed and FLUSH work for a program with the newest headers") {
+  if (!has_conda()) return;
+  const TemporaryDirectory directory;
+  succeed("cc -Wall -Werror -x c " ROCED_SOURCE_DIR "/tests/lib/system/newer_verbs.c.txt -I" + conda + "/include -L" +
+          conda + "/lib -libverbs -Wl,-rpath," + conda + "/lib -o " + directory / "newer");
+  CHECK(succeed(kUnderRoce + directory / "newer") == "all is well\n");
+}
+
 TEST_CASE_METHOD(CondaFixture, "each export of the newest rdma-core is ours, takes no object of ours, or is refused") {
   if (!has_conda()) return;
   const std::string ours = succeed("nm -D --defined-only " ROCED_BUILD_DIR "/lib/libroced-redirect.so");

@@ -26,6 +26,7 @@ constexpr std::array<OpFacts, static_cast<size_t>(Op::kCount)> kOpFacts{{
     {IBV_WC_BIND_MW, "bind type 2", "bind on UC", "bind type 2"},
     {8, "fast register", "fast register", "fast register"},
     {IBV_WC_LOCAL_INV, "local invalidate", "local invalidate", "local invalidate"},
+    {8, "READ", "READ", "READ"},  // FLUSH, which is not posted here
 }};
 
 struct StatusName {
