@@ -100,10 +100,19 @@ Result read_zero(ibv_cq_ex* /*cq*/) {
   return 0;
 }
 
+std::chrono::nanoseconds coarse_time(clockid_t clock) {
+  timespec now{};
+  clock_gettime(clock, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
+// Within one tick the coarse clocks differ by exactly the kernel's offset, which changes only when the time is set. The
+// fine ones would add the time between their readings, and so let times step back.
 uint64_t read_wallclock(ibv_cq_ex* cq) {
-  const std::chrono::nanoseconds offset =
-      std::chrono::system_clock::now().time_since_epoch() - std::chrono::steady_clock::now().time_since_epoch();
-  return Cq::of(cq).current.time + offset.count();
+  for (;;) {
+    const auto monotonic = coarse_time(CLOCK_MONOTONIC_COARSE), wall = coarse_time(CLOCK_REALTIME_COARSE);
+    if (coarse_time(CLOCK_MONOTONIC_COARSE) == monotonic) return Cq::of(cq).current.time + (wall - monotonic).count();
+  }
 }
 
 }  // namespace

@@ -203,6 +203,11 @@ TEST_CASE_METHOD(Link, "an extended CQ gives every field, and times on the devic
   CHECK(ibv_wc_read_byte_len(cq) == 22);
   CHECK(std::ranges::is_sorted(std::array{before, first, ibv_wc_read_completion_ts(cq), device_clock()}));
   CHECK(std::abs(static_cast<int64_t>(ibv_wc_read_completion_wallclock_ns(cq) / 1'000'000'000) - time(nullptr)) < 600);
+  // The same time on every reading, through several ticks of the kernel's clock.
+  const uint64_t wall = ibv_wc_read_completion_wallclock_ns(cq), until = device_clock() + 30'000'000;
+  int differences = 0;
+  while (device_clock() < until) differences += ibv_wc_read_completion_wallclock_ns(cq) != wall ? 1 : 0;
+  CHECK(differences == 0);
   CHECK(ibv_next_poll(cq) == ENOENT);
   ibv_end_poll(cq);
 }
