@@ -11,7 +11,8 @@ namespace roced::lib {
 
 inline int check_can_send(Qp& qp) {
   if (Context::of(&qp.qp_base).inherited()) return ipc::kDaemonGone;
-  return qp.state() >= IBV_QPS_RTS && qp.has_send_queue() ? 0 : EINVAL;
+  // A worker starts no request before RTS, so one that is posted early waits for that.
+  return qp.state() != IBV_QPS_RESET && qp.has_send_queue() ? 0 : EINVAL;
 }
 
 // Null if the queue is full.

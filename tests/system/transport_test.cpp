@@ -276,6 +276,28 @@ TEST_CASE_METHOD(Link, "posting") {
     CHECK_THROWS(a.receive());
     REQUIRE(a.move_to(IBV_QPS_ERR) == 0);
   }
+  SECTION("a send that is posted in INIT waits for RTS, or is flushed") {
+    ibv_qp_attr to{};
+    ibv_qp_init_attr unused{};
+    REQUIRE(ibv_query_qp(a.qp, &to, 0, &unused) == 0);
+    const auto step = [&](ibv_qp_state state, int mask) {
+      to.qp_state = state;
+      REQUIRE(ibv_modify_qp(a.qp, &to, IBV_QP_STATE | mask) == 0);
+    };
+    step(IBV_QPS_RESET, 0);
+    step(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+    REQUIRE(a.post(IBV_WR_RDMA_WRITE, {local.sge(0, 8)}, remote.sge(0, 8)) == 0);
+    step(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                          IBV_QP_MIN_RNR_TIMER);
+    REQUIRE(a.post(IBV_WR_RDMA_WRITE, {local.sge(8, 8)}, remote.sge(8, 8)) == 0);
+    CHECK((a.quiet() && all_equal(remote.bytes, 0)));
+    const bool fails = GENERATE(false, true);
+    fails ? step(IBV_QPS_ERR, 0)
+          : step(IBV_QPS_RTS,
+                 IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+    for (int request = 0; request < 2; request++) CHECK(a.sent().status == (fails ? IBV_WC_WR_FLUSH_ERR : kOk));
+    CHECK((first_difference(remote.part(0, 16), local.part(0, 16)) == -1) == !fails);
+  }
   SECTION("ERR flushes what is queued and what comes later") {
     a.receive();
     a.post(IBV_WR_SEND, {});
