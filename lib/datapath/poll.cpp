@@ -33,16 +33,23 @@ bool is_time_to_look(Cq& cq) {
   return true;
 }
 
+enum class Rest { kStillEmpty, kPollAgain, kDaemonGone };
+
 // After a poll that found nothing. Now and then it yields, and more rarely it looks whether the daemon has gone.
-bool rest_and_check_daemon_gone(Context& context, Cq& cq, uint32_t polls) {
+// Much may happen during a yield, and "empty" must not be old news: libfabric would go on to read that its peer has
+// disconnected, and destroy the QP with the peer's last message in the CQ.
+Rest rest(Context& context, Cq& cq, uint32_t polls) {
   constexpr uint32_t kYieldIfCrowded = 16, kYieldIfAlone = 2048, kReadClock = 32;
-  if (polls % (cq.backoff.crowded() ? kYieldIfCrowded : kYieldIfAlone) == 0) {
-    cq.backoff.yield();
-  } else {
-    ipc::relax();
+  if (context.lost.load(std::memory_order_acquire) ||
+      (polls % kReadClock == 0 && is_time_to_look(cq) && check_daemon_gone(context))) {
+    return Rest::kDaemonGone;
   }
-  return context.lost.load(std::memory_order_acquire) ||
-         (polls % kReadClock == 0 && is_time_to_look(cq) && check_daemon_gone(context));
+  if (polls % (cq.backoff.crowded() ? kYieldIfCrowded : kYieldIfAlone) != 0) {
+    ipc::relax();
+    return Rest::kStillEmpty;
+  }
+  cq.backoff.yield();
+  return Rest::kPollAgain;
 }
 
 int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
@@ -64,8 +71,9 @@ int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
   });
   const uint32_t empty_polls = cq.empty_polls;
   lock.unlock();
-  if (count != 0 || room <= 0 || !rest_and_check_daemon_gone(context, cq, empty_polls)) return count;
-  return flush_into(context, cq) ? poll_cq(handle, room, out) : fail(ipc::kDaemonGone, -1);
+  const Rest next = count != 0 || room <= 0 ? Rest::kStillEmpty : rest(context, cq, empty_polls);
+  if (next == Rest::kStillEmpty) return count;
+  return next == Rest::kPollAgain || flush_into(context, cq) ? poll_cq(handle, room, out) : fail(ipc::kDaemonGone, -1);
 }
 
 int next_poll(ibv_cq_ex* handle) {
@@ -86,8 +94,9 @@ int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attributes) {
   if (next_poll(handle) == 0) return 0;
   const uint32_t empty_polls = cq.empty_polls;
   cq.lock.unlock();
-  if (!rest_and_check_daemon_gone(context, cq, empty_polls)) return ENOENT;
-  return flush_into(context, cq) ? start_poll(handle, attributes) : ipc::kDaemonGone;
+  const Rest next = rest(context, cq, empty_polls);
+  if (next == Rest::kStillEmpty) return ENOENT;
+  return next == Rest::kPollAgain || flush_into(context, cq) ? start_poll(handle, attributes) : ipc::kDaemonGone;
 }
 
 template <class Result, auto field>

@@ -96,6 +96,39 @@ TEST_CASE_METHOD(Events, "a thread that waits on a channel misses no event while
   CHECK(!readable(channel->fd));
 }
 
+// As libfabric reasons: if the CQ is empty and the peer has finished, nothing more will come. Being preempted at the
+// wrong instant misleads it on any device, but rarely. A yield at that instant does so about one time in five.
+TEST_CASE_METHOD(Link, "a poll that yields does not say empty about a message that came meanwhile") {
+  constexpr int kRounds = 500;
+  cpu_set_t one_core{};
+  CPU_SET(sched_getcpu(), &one_core);
+  std::atomic<int> asked = 0, delivered = 0;
+  int misled = 0;
+  std::jthread sender([&] {
+    sched_setaffinity(0, sizeof one_core, &one_core);
+    for (int round = 1; round <= kRounds; delivered = round++) {
+      while (asked < round) sched_yield();
+      ibv_send_wr send{}, *bad = nullptr;
+      send.opcode = IBV_WR_SEND;
+      send.send_flags = IBV_SEND_SIGNALED;
+      ibv_post_send(a.qp, &send, &bad);
+      for (ibv_wc wc{}; ibv_poll_cq(a.qp->send_cq, 1, &wc) == 0;) continue;
+    }
+  });
+  std::jthread([&] {
+    sched_setaffinity(0, sizeof one_core, &one_core);
+    for (int round = 1; round <= kRounds; round++) {
+      ibv_recv_wr receive{}, *bad = nullptr;
+      ibv_post_recv(b.qp, &receive, &bad);
+      asked = round;
+      bool gave_up = false;
+      for (ibv_wc wc{}; ibv_poll_cq(b.qp->recv_cq, 1, &wc) == 0;) gave_up |= delivered == round;
+      misled += gave_up ? 1 : 0;
+    }
+  }).join();
+  CHECK(misled < kRounds / 20);
+}
+
 TEST_CASE_METHOD(Events, "a destroyed QP, SRQ or CQ takes its unread asynchronous events along") {
   const int fd = target.context->async_fd;
   ibv_srq_init_attr shape{nullptr, {4, 1, 0}};
