@@ -190,10 +190,12 @@ ipc::Done ClientQps::serve(const ipc::DestroyQp& request) {
   const auto membership = memberships_.lower_bound({request.handle, {}});
   ipc::require(membership == memberships_.end() || membership->first != request.handle, EBUSY,
                "the QP is still in a multicast group");
-  const std::shared_ptr<Qp> removed = qps_.remove(request.handle);  // first, so that no later command names it
-  if (qp.state->is_xrc_target()) return {};
-  on_owner(qp, [&](WorkerState state) { state.scheduler.detach(*qp.state); });
-  unplace(qp);
+  std::shared_ptr<Qp> removed = qps_.remove(request.handle);  // first, so that no later command names it
+  if (!qp.state->is_xrc_target()) {
+    on_owner(qp, [&](WorkerState state) { state.scheduler.detach(*qp.state); });
+    unplace(qp);
+  }
+  removed.reset();  // an XRC target goes on for others, and raises events here until this
   base_.async_events.discard(ipc::Subject::kQp, request.handle);
   return {};
 }
