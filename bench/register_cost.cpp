@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 #include <sched.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -40,11 +39,11 @@ class PeakWatcher {
   PeakWatcher() : peak_(new (map(sizeof *peak_, MAP_SHARED)) std::atomic<int64_t>(0)), pid_(fork()) {
     if (pid_ < 0) check(errno, "fork");
     if (pid_ != 0) return;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
     cpu_set_t any;
     std::memset(&any, 0xFF, sizeof any);
     sched_setaffinity(0, sizeof any, &any);
-    for (;; usleep(500)) *peak_ = std::max(peak_->load(), kib_in_use());
+    for (; getppid() == parent_; usleep(500)) *peak_ = std::max(peak_->load(), kib_in_use());
+    _exit(0);
   }
 
   // Gives the most that was in use, in KiB.
@@ -56,7 +55,7 @@ class PeakWatcher {
 
  private:
   std::atomic<int64_t>* peak_;
-  pid_t pid_;
+  pid_t parent_ = getpid(), pid_;
 };
 
 double milliseconds(const auto& work) {
