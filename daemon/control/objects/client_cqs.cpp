@@ -69,6 +69,7 @@ ipc::Done ClientCqs::serve(const ipc::DestroyCq& request) {
     const std::lock_guard lock(changing_);
     return cqs_.remove(request.handle);
   }();
+  cq->moderation.reset();  // first, since that may send an event
   base_.async_events.discard(ipc::Subject::kCq, request.handle);
   if (cq->channel) cq->channel->events.discard(ipc::Subject::kCq, request.handle);
   return {};
