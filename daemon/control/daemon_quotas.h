@@ -30,7 +30,8 @@ struct DaemonQuotas {
   Quota qps{"queue pairs", QpNumbers::kCapacity};
   Quota srqs{"shared receive queues", 2ULL * ipc::kMaxSrqs};
   Quota addresses{"address handles", 1U << 20};
-  Quota device_memories{"allocations of device memory", 1024};  // each keeps a descriptor
+  Quota device_memories{"allocations of device memory",
+                        std::min<uint64_t>(1024, most_channels() / 28)};  // each keeps a descriptor
   Quota queue_bytes{"bytes of queue memory", 64ULL << 30};
   Quota queue_mappings{"mappings of queue memory", 32768};
   memory::AddressSpace::Usage mapped;
