@@ -15,7 +15,9 @@ TEST_CASE_METHOD(Link, "import: another process sends from a region and receives
   // Small messages into heap memory are those that the library would otherwise copy for the daemon.
   Bytes heap = pattern(200, 3);
   const Buffer original = target.adopt(heap.data(), heap.size());
+  const bool as_another_user = GENERATE(false, true);
   Child child([&] {
+    if (as_another_user) become_ordinary_user();
     const Imported context = import_device(target.context);
     ibv_pd* pd = context ? ibv_import_pd(context.get(), target.pd->handle) : nullptr;
     ibv_mr* region = pd != nullptr ? ibv_import_mr(pd, original.mr->handle) : nullptr;

@@ -35,6 +35,7 @@ TEST_CASE("stock programs finish with default settings") {
                                                 {"ibv_rc_pingpong -g 0 -t", "Average receive completion clock cycles"},
                                                 {"ibv_rc_pingpong -g 0 -c -o", "1000 iters in"},
                                                 {"ibv_rc_pingpong -g 0 -c -O -P", "1000 iters in"},
+                                                {"ibv_rc_pingpong -g 0 -c -j", "1000 iters in"},
                                                 {"ibv_rc_pingpong -g 1 -c", "GID fd47:91::2"},
                                                 {"ibv_uc_pingpong -g 0 -c", "1000 iters in"},
                                                 {"ibv_ud_pingpong -g 0 -c", "1000 iters in"},

@@ -209,6 +209,19 @@ TEST_CASE_METHOD(Xrc, "xrc: a domain opens as a file does, and closes after its 
   CHECK((open_domain(device, file.get(), 0) == nullptr && errno == EAGAIN));
 }
 
+TEST_CASE_METHOD(Xrc, "xrc: another user with the same file has a domain apart") {
+  if (geteuid() != 0) return skip("only root can become another user");
+  Child child([&] {
+    become_ordinary_user();
+    const Device device(1);
+    if (open_domain(device, file.get(), 0) != nullptr || errno != EAGAIN) return false;
+    ibv_xrcd* domain = open_domain(device, file.get());
+    return domain != nullptr && open_receive_qp(domain, target.qp->qp_num) == nullptr &&
+           create_receive_qp(domain) != nullptr;
+  });
+  CHECK(child.succeeded());
+}
+
 TEST_CASE_METHOD(Xrc, "xrc: each object refuses what is for another kind") {
   ibv_recv_wr receive{}, *bad = nullptr;
   CHECK(ibv_post_recv(sender.qp, &receive, &bad) == EINVAL);

@@ -59,6 +59,18 @@ TEST_CASE_METHOD(ProgramsFixture, "UCX and libfabric move their data through the
   CHECK(frames() - before >= program.least_frames);
 }
 
+TEST_CASE_METHOD(ProgramsFixture, "libfabric moves its data over XRC") {
+  if (!installed("fi_pingpong")) return;
+  const TemporaryDirectory directory;
+  const std::string pingpong =
+      "env FI_VERBS_PREFER_XRC=1 FI_OFI_RXM_USE_SRX=1 FI_VERBS_XRCD_FILENAME=" + directory / "domain" +
+      " fi_pingpong -p verbs -c -S 65536 -I 20 -e rdm";
+  const uint64_t before = frames();
+  CHECK_THAT(run_pair(pingpong, pingpong + " 127.47.91.1", false), Contains("64k     20      =20"));
+  CHECK(frames() - before >= 40 * 65536 / kMtu);
+  CHECK(std::filesystem::exists(directory / "domain"));  // only XRC makes it
+}
+
 TEST_CASE_METHOD(ProgramsFixture, "UCX connects through librdmacm") {
   if (!installed("io_demo")) return;
   const std::string demo = kUcx + "UCX_SOCKADDR_TLS_PRIORITY=rdmacm io_demo -d 100000 -q ";
