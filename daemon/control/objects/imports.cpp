@@ -1,6 +1,6 @@
 #include "daemon/control/objects/imports.h"
 
-#include "daemon/keys/entry.h"
+#include "daemon/keys/registration.h"
 
 namespace roced::control {
 namespace {
