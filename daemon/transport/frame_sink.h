@@ -7,6 +7,7 @@
 
 #include "daemon/memory/copy.h"
 #include "daemon/wire/encode.h"
+#include "ipc/support/assert.h"
 
 namespace roced::transport {
 
@@ -31,6 +32,7 @@ struct FrameSink {
   // A buffer that is written but not committed is simply used again.
   uint8_t* next() const { return buffers[filled]; }
   void commit(uint32_t length) {
+    ROCED_ASSERT(filled < supplied && length <= wire::kMaxFrame);
     lengths[filled++] = length;
     bytes += length;
   }

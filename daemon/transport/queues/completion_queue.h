@@ -10,6 +10,7 @@
 #include "daemon/transport/event_sink.h"
 #include "daemon/transport/queues/moderation.h"
 #include "ipc/rings.h"
+#include "ipc/support/assert.h"
 
 namespace roced::transport {
 
@@ -25,6 +26,7 @@ class CompletionQueue {
 
   // False if the CQ has overflowed, now or before.
   bool push(uint32_t worker, const ipc::Completion& completion, bool solicited) {
+    ROCED_ASSERT(worker < lanes_.size());
     Lane& lane = lanes_[worker];
     if (lane.produced - lane.consumed >= lane.ring.depth) {
       lane.consumed = lane.ring.header->consumed.load(std::memory_order_acquire);

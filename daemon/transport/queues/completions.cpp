@@ -2,6 +2,7 @@
 
 #include "daemon/transport/operations.h"
 #include "daemon/transport/xrc.h"
+#include "ipc/support/assert.h"
 
 namespace roced::transport {
 namespace {
@@ -72,6 +73,7 @@ void complete_receive(Context& context, QueuePair& qp, ipc::Completion completio
   qp.responder.has_receive = false;
   if (!qp.responder.holds_completions() && context.passed(ticket))
     return push_receive(context, qp, completion, solicited);
+  ROCED_ASSERT(qp.responder.held - qp.responder.released < Scratch::held_room(qp.shape));
   qp.held_at(qp.responder.held++) = {completion, solicited, ticket};
 }
 

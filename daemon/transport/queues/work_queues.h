@@ -10,6 +10,7 @@
 #include "daemon/keys/key.h"
 #include "daemon/keys/quiescence.h"
 #include "ipc/rings.h"
+#include "ipc/support/assert.h"
 
 namespace roced::transport {
 
@@ -68,7 +69,10 @@ class SendQueue {
   // Whether any request is not complete, fetching one if need be.
   bool has_work() { return completed_ != fetched_ || fetch(); }
   // Frees the oldest slot. The client sees that no later than the completion that follows.
-  void pop() { ring_.header->completed.store(++completed_, std::memory_order_release); }
+  void pop() {
+    ROCED_ASSERT(completed_ != fetched_);
+    ring_.header->completed.store(++completed_, std::memory_order_release);
+  }
   void discard_up_to(uint32_t posted);
   void copy_segments(uint32_t first, std::span<ipc::Sge> out) const;
   // The library's copy of a whole message to send, or null. It stands in for no key check.
@@ -114,7 +118,10 @@ class ReceiveQueue {
   // Takes the next receive, unless there is none or it holds fewer than `least` bytes.
   bool take(std::span<LocalBuffer> room, uint32_t least, ReceiveWork& work);
   // Frees the slot of the oldest receive taken.
-  void pop() { ring_.header->completed.store(++completed_, std::memory_order_release); }
+  void pop() {
+    ROCED_ASSERT(completed_ != taken_);
+    ring_.header->completed.store(++completed_, std::memory_order_release);
+  }
   void discard_up_to(uint32_t posted);
   ipc::QueueHeader& header() const { return *ring_.header; }
 
