@@ -1,6 +1,8 @@
 // What every kind of test uses.
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdint>
 #include <random>
 #include <span>
