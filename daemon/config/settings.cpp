@@ -146,7 +146,7 @@ std::vector<Setting> port_settings() {
   };
   return {
       row(Scope::kNewPort, "interface", Type::kText, "NAME", R"("eth0")", "Share a kernel interface and its addresses"),
-      row(Scope::kLastPort, "driver", Type::kText, "auto|af_xdp|af_packet", R"("af_packet")",
+      row(Scope::kLastPort, "driver", Type::kText, "auto|af_xdp|af_packet|udp", R"("af_packet")",
           "For an interface: how to reach it (default auto)"),
       row(Scope::kNewPort, "dpdk", Type::kText, "DEVARGS", R"("0000:03:00.0")",
           "Take over a PCI or virtual device, as in 0000:03:00.0"),

@@ -3,7 +3,7 @@ kernel_libraries = [dependency('libmnl'), dependency('libbpf'), dependency('libx
 
 # The rules of a port, which need neither DPDK nor the kernel.
 net_rules_library = static_library('net-rules', 'device.cpp', 'ip/ip_host.cpp', 'ip/neighbours.cpp', 'options.cpp',
-  'queues/receive_filter.cpp',
+  'queues/receive_filter.cpp', 'udp/icrc_patch.cpp',
   dependencies: core_dependencies, pic: false,
 )
 find_program('clang')  # for bpf/embed
@@ -21,6 +21,7 @@ net_library = static_library('net', bpf_programs,
   'kernel/packet_socket.cpp', 'kernel/xdp_socket.cpp',
   'queues/buffers.cpp', 'queues/link_queue.cpp', 'queues/port_queue.cpp',
   'shared_memory/shared_port.cpp', 'shared_memory/shared_rings.cpp',
+  'udp/udp_queues.cpp', 'udp/udp_receiver.cpp', 'udp/udp_sender.cpp',
   dependencies: [core_dependencies, dpdk, kernel_libraries, spdlog], pic: false,
 )
 net_dep = declare_dependency(link_with: [net_library, net_rules_library],

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 #include <sstream>
 #include <stdexcept>
 
@@ -25,8 +26,12 @@ void describe_port(PortOptions& port, const std::string& flag, const std::string
   const std::string given = "--" + flag + " '" + value + "': ";
   if (flag == "driver") {
     insist(port.kind == PortKind::kInterface, "--driver belongs after an --interface");
-    insist(value == "auto" || value == "af_xdp" || value == "af_packet", given + "choose auto, af_xdp or af_packet");
-    port.driver = value == "auto" ? SocketKind::kAuto : value == "af_xdp" ? SocketKind::kXdp : SocketKind::kPacket;
+    const std::map<std::string, SocketKind> drivers{{"auto", SocketKind::kAuto},
+                                                    {"af_xdp", SocketKind::kXdp},
+                                                    {"af_packet", SocketKind::kPacket},
+                                                    {"udp", SocketKind::kUdp}};
+    insist(drivers.contains(value), given + "choose auto, af_xdp, af_packet or udp");
+    port.driver = drivers.at(value);
     return;
   }
   insist(port.kind != PortKind::kInterface,

@@ -8,7 +8,7 @@
 namespace roced::net {
 
 enum class PortKind { kInterface, kDpdk, kSharedLink };
-enum class SocketKind { kAuto, kXdp, kPacket };
+enum class SocketKind { kAuto, kXdp, kPacket, kUdp };
 
 struct PortOptions {
   PortKind kind;

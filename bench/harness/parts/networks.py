@@ -7,6 +7,7 @@ from ..lab import CLIENT_CORE, POLLING, WORKER_CORE, Lab
 from ..model import Figure, Part, Probe, Row, at_least
 from ..processes import named_values, require_programs, run
 from ..programs import Ends, both_on, perftest, serve_and_call
+from ..users import NOBODY, as_ordinary_user
 from ..veth import ADDRESSES, NAMES, OWN_SYSFS, interface_flags, join, namespace
 
 # For each driver, a link MTU and the RoCE MTU that it allows: the largest that the driver can carry.
@@ -80,6 +81,18 @@ def roced_between_hosts(driver: str, line: str) -> Probe:
     return probe
 
 
+def unprivileged(line: str) -> Probe:
+    """As above, but the daemons and the programs are an ordinary user's."""
+    def probe(lab: Lab) -> Mapping[str, float]:
+        with two_hosts(MTUS["af_packet"][0]) as hosts:
+            there, here = ((*launcher, *as_ordinary_user(lab)) for launcher in (hosts.server, hosts.client))
+            with lab.daemon(interface_flags(0, "udp"), there, NOBODY) as server, \
+                    lab.daemon(interface_flags(1, "udp"), here, NOBODY) as client:
+                return perftest(Ends((*there, *server.launcher()), (*here, *client.launcher()), hosts.address,
+                                     client_device="roced0"), line)
+    return probe
+
+
 def rivals() -> Part:
     """TCP on veth passes 64 KiB at a time whatever the MTU, so it is measured only with the larger one."""
     link_mtu = MTUS["af_packet"][0]
@@ -95,10 +108,17 @@ def rivals() -> Part:
         Row("tcp", "kernel TCP, iperf3", "Gb/s", stream),
         Row("ucx-64k", "UCX over TCP, 64 KiB puts", "Gb/s",
             Figure(ucx_over_tcp(link_mtu, "ucp_put_bw", 65536, 2000), "gbps"), stream),
+        *(Row(f"udp-{verb}", f"Roced over udp with no privilege, {verb.upper()} 64 KiB", "Gb/s",
+              Figure(unprivileged(f"ib_{verb}_bw -s 65536 -n 15000"), "gbps"), stream, at_least(1.0))
+          for verb in ("write", "read")),
         *roced("64k", "WRITE 64 KiB", "Gb/s", LARGE_WRITES, "gbps", stream),
         Row("ucx-8", "UCX over TCP, 8 B puts", "M/s", puts),
+        Row("udp-8", "Roced over udp, WRITE 8 B", "M/s", Figure(unprivileged("ib_write_bw -s 8 -n 200000"), "mpps"),
+            puts),
         *roced("8", "WRITE 8 B", "M/s", "ib_write_bw -s 8 -n 200000", "mpps", puts),
         Row("ucx-lat", "UCX over TCP, 8 B round trip", "us", round_trip),
+        Row("udp-lat", "Roced over udp, 8 B READ round trip", "us",
+            Figure(unprivileged("ib_read_lat -s 8 -n 10000"), "typical_us"), round_trip),
         *roced("lat", "8 B READ round trip", "us", "ib_read_lat -s 8 -n 10000", "typical_us", round_trip),
     ])
 

@@ -3,34 +3,9 @@
 #include <linux/filter.h>
 #include <netinet/udp.h>
 
-#include <bit>
-
-#include "daemon/net/address.h"
+#include "daemon/net/kernel/sockets.h"
 
 namespace roced::net {
-namespace {
-
-struct SocketAddress {
-  SocketAddress(const wire::Gid& address, uint16_t port, uint32_t ifindex) {
-    if (address.is_ipv4()) {
-      const sockaddr_in ipv4{AF_INET, htons(port), std::bit_cast<in_addr>(address.ipv4()), {}};
-      std::memcpy(&storage, &ipv4, sizeof ipv4);
-    } else {
-      const sockaddr_in6 ipv6{AF_INET6, htons(port), 0, std::bit_cast<in6_addr>(address.bytes), ifindex};
-      std::memcpy(&storage, &ipv6, sizeof ipv6);
-    }
-  }
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
-
-  sockaddr_storage storage{};
-};
-
-template <class Value>
-bool try_option(const ipc::Fd& socket, int level, int name, const Value& value) {
-  return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
-}
-
-}  // namespace
 
 std::vector<ipc::Fd> claim_roce_port(uint32_t ifindex) {
   std::vector<ipc::Fd> sockets;
@@ -53,7 +28,9 @@ std::vector<ipc::Fd> claim_roce_port(uint32_t ifindex) {
 ipc::Fd join_group(uint32_t ifindex, const wire::Gid& group) {
   // One socket may join only 20 groups.
   ipc::Fd socket = ipc::Fd::checked(::socket(family_of(group), SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
-  const group_req request{ifindex, SocketAddress(group, 0, 0).storage};
+  const SocketAddress address(group, 0, 0);
+  group_req request{ifindex, {}};
+  std::memcpy(&request.gr_group, &address.storage, sizeof address.storage);
   if (!try_option(socket, group.is_ipv4() ? IPPROTO_IP : IPPROTO_IPV6, MCAST_JOIN_GROUP, request)) {
     ipc::throw_errno("joining " + to_text(group));
   }
@@ -65,9 +42,11 @@ void nudge_neighbour(uint32_t ifindex, const wire::Gid& neighbour) {
   using Echo = std::array<uint8_t, 8>;
   const Echo reply = neighbour.is_ipv4() ? Echo{0, 0, 0xFF, 0xFF} : Echo{129};
   const int protocol = neighbour.is_ipv4() ? int{IPPROTO_ICMP} : int{IPPROTO_ICMPV6};
-  const ipc::Fd socket(::socket(family_of(neighbour), SOCK_RAW | SOCK_CLOEXEC, protocol));
+  ipc::Fd socket(::socket(family_of(neighbour), SOCK_RAW | SOCK_CLOEXEC, protocol));
+  constexpr uint16_t kDiscardPort = 9;
+  const SocketAddress address(neighbour, socket ? 0 : kDiscardPort, ifindex);
+  if (!socket) socket = ipc::Fd(::socket(family_of(neighbour), SOCK_DGRAM | SOCK_CLOEXEC, 0));
   if (!socket || !try_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, ifindex)) return;
-  const SocketAddress address(neighbour, 0, ifindex);
   sendto(socket.get(), reply.data(), reply.size(), MSG_DONTWAIT | MSG_DONTROUTE, address.get(), sizeof address.storage);
 }
 

@@ -15,7 +15,8 @@ std::vector<ipc::Fd> claim_roce_port(uint32_t ifindex);
 // While the result is open, the interface receives the group and the kernel reports it to switches. Throws ipc::Error.
 ipc::Fd join_group(uint32_t ifindex, const wire::Gid& group);
 
-// Makes the kernel look for a neighbour by sending it an echo reply, which it will ignore.
+// Makes the kernel look for a neighbour by sending it something that it will ignore: an echo reply, or without
+// CAP_NET_RAW a datagram for the discard port.
 void nudge_neighbour(uint32_t ifindex, const wire::Gid& neighbour);
 
 }  // namespace roced::net

@@ -4,6 +4,7 @@
 #include "daemon/net/kernel/packet_socket.h"
 #include "daemon/net/kernel/xdp_socket.h"
 #include "daemon/net/log.h"
+#include "daemon/net/udp/udp_queues.h"
 
 namespace roced::net {
 
@@ -54,7 +55,8 @@ void InterfacePort::follow(const KernelLink& link) {
   if (link.ifindex != device_.ifindex) claim(link);
   const std::optional<ibv_mtu> mtu = roce_mtu(link.mtu);
   device_.netdev = link.name;
-  device_.mac = link.mac;
+  // UDP sockets do not see Ethernet headers, so that driver is told the address when it opens.
+  if (std::exchange(device_.mac, link.mac) != link.mac && device_.driver == "udp") close_driver();
   device_.mtu = mtu.value_or(IBV_MTU_256);
   device_.set_addresses(netlink_.addresses(link.ifindex));
   open_driver(link);
@@ -67,7 +69,7 @@ void InterfacePort::claim(const KernelLink& link) {
   try {
     claim_ = claim_roce_port(link.ifindex);
   } catch (const ipc::Error& error) {
-    throw explained(error, false);
+    throw explained(error, SocketKind::kUdp);
   }
   for (const wire::Gid& group : groups_) memberships_[group] = join_group(link.ifindex, group);
   device_.ifindex = link.ifindex;
@@ -83,26 +85,33 @@ void InterfacePort::release() {
 }
 
 void InterfacePort::open_driver(const KernelLink& link) {
-  const bool jumbo = link.mtu >= kLargestUsefulMtu && options_.driver != SocketKind::kPacket;
-  if (opened_for_jumbo_ == jumbo) return;
+  const bool may_use_xdp = options_.driver == SocketKind::kAuto || options_.driver == SocketKind::kXdp;
+  const bool jumbo = may_use_xdp && link.mtu >= kLargestUsefulMtu;
+  if (opened_for_jumbo_ == jumbo || device_.driver == "udp") return;
   close_driver();
   std::string reason = jumbo ? ", since af_xdp cannot carry its MTU" : "";
-  if (!jumbo && options_.driver != SocketKind::kPacket) {
+  if (may_use_xdp && !jumbo) {
     try {
       open_xdp(link);
     } catch (const ipc::Error& error) {
       close_driver();
-      if (options_.driver == SocketKind::kXdp) throw explained(error, true);
+      if (options_.driver == SocketKind::kXdp) throw explained(error, SocketKind::kXdp);
       reason = std::string(", since af_xdp failed in ") + error.what();
     }
   }
+  bool needs_udp = options_.driver == SocketKind::kUdp;
   try {
-    if (!filter_) open_packet(link);
+    if (!filter_ && !needs_udp) open_packet(link);
   } catch (const ipc::Error& error) {
     // Older kernels let packet sockets share flows only once the interface is up.
     if (error.code() == EINVAL && !link.up) return;
-    throw explained(error, false);
+    // A sandbox may say that there are no such sockets.
+    const bool forbidden = error.code() == EPERM || error.code() == EACCES || error.code() == EAFNOSUPPORT;
+    needs_udp = forbidden && options_.driver == SocketKind::kAuto;
+    if (!needs_udp) throw explained(error, SocketKind::kPacket);
+    reason = std::string(", since af_packet failed in ") + error.what();
   }
+  if (needs_udp) open_udp(link);
   opened_for_jumbo_ = jumbo;
   log_info(device_.name + " shares " + link.name + " through " + device_.driver + reason);
 }
@@ -125,6 +134,15 @@ void InterfacePort::open_packet(const KernelLink& link) {
   }
 }
 
+void InterfacePort::open_udp(const KernelLink& link) {
+  claim_.clear();  // the driver's own sockets hold the port
+  try {
+    use(open_udp_queues(link, queues_.size(), pool_), "udp");
+  } catch (const ipc::Error& error) {
+    throw explained(error, SocketKind::kUdp);
+  }
+}
+
 void InterfacePort::close_driver() {
   filter_.reset();
   discarder_.reset();
@@ -138,13 +156,15 @@ void InterfacePort::use(std::vector<std::unique_ptr<DriverQueue>> drivers, const
   device_.driver = name;
 }
 
-ipc::Error InterfacePort::explained(const ipc::Error& error, bool for_xdp) const {
+ipc::Error InterfacePort::explained(const ipc::Error& error, SocketKind driver) const {
+  const bool for_xdp = driver == SocketKind::kXdp;
   std::string fix = for_xdp ? "; try --driver af_packet" : "";
   if (error.code() == EADDRINUSE) {
     fix = "; stop the other roced on this interface, or unload Soft-RoCE with `modprobe -r rdma_rxe`";
   } else if (error.code() == EPERM || error.code() == EACCES) {
     fix = std::string("; run as root, or grant ") +
-          (for_xdp ? "CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF and CAP_IPC_LOCK" : "CAP_NET_RAW");
+          (for_xdp ? "CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF and CAP_IPC_LOCK" : "CAP_NET_RAW") +
+          (driver == SocketKind::kUdp ? ", which Linux asks for here before 5.7" : ", or use --driver udp");
   } else if (for_xdp && error.code() == ENOBUFS) {
     fix = "; raise `ulimit -l`, or grant CAP_IPC_LOCK";
   } else if (for_xdp && (error.code() == EBUSY || error.code() == EEXIST)) {

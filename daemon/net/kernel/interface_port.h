@@ -29,10 +29,11 @@ class InterfacePort : public Port {
   void open_driver(const KernelLink& link);
   void open_xdp(const KernelLink& link);
   void open_packet(const KernelLink& link);
+  void open_udp(const KernelLink& link);
   void close_driver();
   void use(std::vector<std::unique_ptr<DriverQueue>> drivers, const char* name);
   // Adds the fix to a failure's cause.
-  ipc::Error explained(const ipc::Error& error, bool for_xdp) const;
+  ipc::Error explained(const ipc::Error& error, SocketKind driver) const;
 
   Poller& poller_;
   rte_mempool* pool_;

@@ -20,7 +20,7 @@ bool kernel_has_tcx() {
 
 TEST_CASE("the host's other traffic carries on, and nothing is left after SIGKILL") {
   if (!can_make_hosts()) return;
-  const std::string kind = GENERATE("af_xdp", "af_packet");
+  const std::string kind = GENERATE("af_xdp", "af_packet", "udp");
   CAPTURE(kind);
   Cable cable;
   const Job listener = cable.two.start("iperf3 -s -1 --forceflush");
@@ -32,6 +32,9 @@ TEST_CASE("the host's other traffic carries on, and nothing is left after SIGKIL
   };
   REQUIRE(tcp_advances());
 
+  // The udp driver makes the kernel look for a neighbour by a datagram for port 9.
+  cable.two.run(R"(nft add table inet test; nft 'add chain inet test in { type filter hook input priority 0; }'
+    nft add rule inet test in udp dport 9 drop)");
   cable.start(kind);
   CHECK(has_xdp(cable.two) == (kind == "af_xdp"));
   CHECK_THAT(cable.two.daemon->roce("status --json").text, Contains('"' + kind + '"'));
@@ -61,7 +64,7 @@ TEST_CASE("the host's other traffic carries on, and nothing is left after SIGKIL
 
 TEST_CASE("a port follows its interface") {
   if (!can_make_hosts()) return;
-  const std::string driver = GENERATE("auto", "af_packet");
+  const std::string driver = GENERATE("auto", "af_packet", "udp");
   CAPTURE(driver);
   Cable cable;
   for (Host* host : {&cable.one, &cable.two}) host->start_daemon("--interface eth0 --driver " + driver);

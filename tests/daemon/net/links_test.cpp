@@ -12,7 +12,7 @@ namespace {
 using Catch::Contains;
 
 auto every_link() {
-  return Catch::Generators::values<std::string>({"af_xdp", "af_packet", "dpdk", "tap", "shared_link"});
+  return Catch::Generators::values<std::string>({"af_xdp", "af_packet", "udp", "dpdk", "tap", "shared_link"});
 }
 
 TEST_CASE("two daemons talk over IPv4 and IPv6, sleep when idle, and outlive each other") {
@@ -52,14 +52,16 @@ TEST_CASE("two daemons talk over IPv4 and IPv6, sleep when idle, and outlive eac
 
 TEST_CASE("a peer that stops reading its link makes QPs time out, and the link recovers") {
   if (!can_make_hosts()) return;
-  const auto [kind, counter] = GENERATE(
-      table<std::string, std::string>({{"af_xdp", "missed"}, {"af_packet", "missed"}, {"shared_link", "unsent"}}));
+  const auto [kind, counter] = GENERATE(table<std::string, std::string>(
+      {{"af_xdp", "missed"}, {"af_packet", "missed"}, {"udp", "missed"}, {"shared_link", "unsent"}}));
   CAPTURE(kind);
   Cable cable;
   cable.start(kind);
   End one(cable.one), two(cable.two);
   std::deque<Flow> flows;
-  while (flows.size() < 8) flows.emplace_back(one, cable.address(1), two, cable.address(2), Marks{.timeout = 12});
+  const size_t too_many = kind == "udp" ? 48 : 8;  // a socket holds up to 8 MiB
+  while (flows.size() < too_many)
+    flows.emplace_back(one, cable.address(1), two, cable.address(2), Marks{.timeout = 12});
   kill(two.daemon.pid(), SIGSTOP);
   waitpid(two.daemon.pid(), nullptr, WUNTRACED);
   for (const Flow& flow : flows) CHECK(flow.a.post(IBV_WR_RDMA_WRITE, {one.near.all()}, two.far.all()) == 0);
@@ -72,7 +74,7 @@ TEST_CASE("a peer that stops reading its link makes QPs time out, and the link r
 
 TEST_CASE("an interface that is shut down under traffic makes QPs time out, and the link recovers") {
   if (!can_make_hosts()) return;
-  const std::string kind = GENERATE("af_xdp", "af_packet", "dpdk");
+  const std::string kind = GENERATE("af_xdp", "af_packet", "udp", "dpdk");
   CAPTURE(kind);
   Cable cable;
   cable.start(kind);
@@ -92,7 +94,7 @@ TEST_CASE("two workers share a link with one queue, or with two") {
   const std::optional<std::string> cores = need_two_cores();
   if (!cores || !can_make_hosts()) return;
   const auto [kind, queues] = GENERATE(table<std::string, int>(
-      {{"af_xdp", 1}, {"af_xdp", 2}, {"af_packet", 1}, {"dpdk", 1}, {"tap", 2}, {"shared_link", 2}}));
+      {{"af_xdp", 1}, {"af_xdp", 2}, {"af_packet", 1}, {"udp", 1}, {"dpdk", 1}, {"tap", 2}, {"shared_link", 2}}));
   CAPTURE(kind, queues);
   Cable cable;
   if (kind == "af_xdp" && queues == 2) {
@@ -106,9 +108,9 @@ TEST_CASE("two workers share a link with one queue, or with two") {
   for (const std::string worker : {"0", "1"}) CHECK(one.daemon.count("/workers/" + worker + "/frames_sent") > 0);
 }
 
-TEST_CASE("af_packet and the shared link bring each frame to the worker that owns its QP") {
+TEST_CASE("af_packet, udp and the shared link bring each frame to the worker that owns its QP") {
   if (!can_make_hosts()) return;
-  const std::string kind = GENERATE("af_packet", "shared_link");
+  const std::string kind = GENERATE("af_packet", "udp", "shared_link");
   CAPTURE(kind);
   Cable cable;
   cable.start(1, kind, "--workers 3");
@@ -126,7 +128,7 @@ TEST_CASE("af_packet and the shared link bring each frame to the worker that own
 
 TEST_CASE("stock programs connect and multicast between hosts") {
   if (!can_make_hosts()) return;
-  const std::string kind = GENERATE("af_xdp", "af_packet", "dpdk", "shared_link");
+  const std::string kind = GENERATE("af_xdp", "af_packet", "udp", "dpdk", "shared_link");
   CAPTURE(kind);
   Cable cable;
   cable.start(kind);
@@ -145,7 +147,7 @@ TEST_CASE("stock programs connect and multicast between hosts") {
 
 TEST_CASE("traffic crosses a router that drops 1%, with its marks and ports") {
   if (!can_make_hosts()) return;
-  const std::string kind = GENERATE("af_xdp", "af_packet", "dpdk");
+  const std::string kind = GENERATE("af_xdp", "af_packet", "udp", "dpdk");
   CAPTURE(kind);
   Host left, router, right;
   const auto set_up = [&](Host& host, const std::string& n) {
@@ -159,6 +161,7 @@ TEST_CASE("traffic crosses a router that drops 1%, with its marks and ports") {
     }
     host.run("ip addr add " + v4 + "2/24 dev eth0; ip route add default via " + v4 + "1\nip addr add " + v6 +
              "2/64 dev eth0 nodad; ip route add default via " + v6 + "1");
+    host.run("ethtool -K eth0 tx-udp-segmentation off");  // so that the router sees frames, as on a wire
     host.start_daemon("--interface eth0 --driver " + kind);
   };
   set_up(left, "1");

@@ -1,11 +1,11 @@
 # Tests of ports, in network namespaces of their own.
-net_rules_tests = executable('net-rules-tests', 'rules_test.cpp',
+net_rules_tests = executable('net-rules-tests', 'icrc_patch_test.cpp', 'rules_test.cpp',
   link_with: net_rules_library, dependencies: [support_dep, core_dep], override_options: quick,
 )
 test('net-rules', net_rules_tests, suite: 'net', verbose: true)
 
 net_tests = executable('net-tests',
-  'interface_test.cpp', 'links_test.cpp', 'refusals_test.cpp', 'standalone_test.cpp', 'traffic.cpp',
+  'interface_test.cpp', 'links_test.cpp', 'refusals_test.cpp', 'standalone_test.cpp', 'traffic.cpp', 'udp_test.cpp',
   dependencies: hosts_dep, override_options: quick,
 )
 test('net', net_tests, suite: 'net', timeout: 600, verbose: true, depends: products)

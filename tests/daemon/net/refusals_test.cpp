@@ -22,7 +22,7 @@ TEST_CASE("port flags that make no sense are refused") {
   for (const auto& [flags, expected] : std::vector<std::pair<std::string, std::string>>{
            {"--address 192.0.2.1/24", "put it after"},
            {"--interface absent --vlan 5", "set it with the ip command"},
-           {"--interface absent --driver fast", "choose auto, af_xdp or af_packet"},
+           {"--interface absent --driver fast", "choose auto, af_xdp, af_packet or udp"},
            {"--interface absent --interface absent", "given twice"},
            {"--interface ''", "needs a value"},
            {nine_ports, "at most 8 ports"},
@@ -49,7 +49,8 @@ TEST_CASE("a missing interface, privilege, driver or hugepage is named with its 
   check_refused(here, "--interface eth9", 1, "--interface eth9: there is no such interface; `ip link` lists them");
   check_refused(here, "--interface " + std::string(300, 'e'), 1, "no such interface");
   check_refused(here, "--interface lo", 1, "not Ethernet");
-  check_refused(powerless, "--interface eth0", 1, "run as root, or grant CAP_NET_RAW");
+  check_refused(powerless, "--interface eth0 --driver af_packet", 1,
+                "run as root, or grant CAP_NET_RAW, or use --driver udp");
   check_refused(powerless, "--interface eth0 --driver af_xdp", 1, "CAP_BPF");
   check_refused(powerless, "--dpdk net_af_packet0,iface=eth0" + address, 1, "run as root");
   check_refused(here, "--dpdk net_nothing0" + address, 1, "install its driver");
@@ -67,8 +68,12 @@ TEST_CASE("a missing interface, privilege, driver or hugepage is named with its 
                 "--dpdk net_virtio_user0,path=" + cable.directory / "vhost" + address, 1,
                 "hugepages, and 0 are free; run `sysctl vm.nr_hugepages=");
 
-  cable.start(1, "af_xdp");
-  check_refused(here, "--interface eth0", 1, "stop the other roced on this interface");
+  for (const std::string kind : {"af_xdp", "udp"}) {
+    cable.start(1, kind);
+    for (const std::string driver : {"auto", "udp"}) {
+      check_refused(here, "--interface eth0 --driver " + driver, 1, "stop the other roced on this interface");
+    }
+  }
   cable.two.run("ip link set eth0 mtu 9000");
   check_refused(cable.two.enter(), "--interface eth0 --driver af_xdp", 1, "lower the MTU");
 }

@@ -57,13 +57,13 @@ void Cable::start(const std::string& kind, const std::string& flags) {
 
 void Cable::start(int host, const std::string& kind, const std::string& flags) {
   Host& on = host == 1 ? one : two;
-  standalone = !kind.starts_with("af_");
+  standalone = !kind.starts_with("af_") && kind != "udp";
   const std::string port = kind == "dpdk"          ? "--dpdk net_af_packet0,iface=eth0"
                            : kind == "tap"         ? "--dpdk net_tap0,iface=tap0"
                            : kind == "shared_link" ? "--shared-link " + directory / "link"
                                                    : "--interface eth0 --driver " + kind;
   const std::string addresses = " --address " + address(host) + "/24 --address " + address(host, true) + "/64";
-  on.start_daemon(port + (standalone ? addresses : "") + " " + flags);
+  on.start_daemon(port + (standalone ? addresses : "") + " " + flags, kind == "udp" ? kPowerless : "");
   if (kind != "tap") return;
   // DPDK gives the kernel's side of the tap its own MAC address, which a bridge would keep frames for.
   on.run(

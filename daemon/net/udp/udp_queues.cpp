@@ -1,0 +1,81 @@
+#include "daemon/net/udp/udp_queues.h"
+
+#include <linux/filter.h>
+#include <netinet/udp.h>
+
+#include "daemon/net/udp/udp_receiver.h"
+#include "daemon/net/udp/udp_sender.h"
+#include "ipc/rings.h"
+
+namespace roced::net {
+namespace {
+
+class UdpQueue : public DriverQueue {
+ public:
+  UdpQueue(UdpSocket listener, const KernelLink& link, rte_mempool* pool)
+      : receiver_(std::move(listener), link.mac, pool), sender_(link.ifindex) {
+    wake_fds = {receiver_.fd()};
+  }
+
+  uint32_t receive(std::span<rte_mbuf*, kBurst> frames) override { return receiver_.receive(frames); }
+  uint32_t transmit(std::span<rte_mbuf*> frames) override { return sender_.transmit(frames); }
+  Duration prepare_to_sleep() override { return receiver_.holds_frames() ? Duration{} : kForever; }
+  uint64_t missed() override { return receiver_.missed(); }
+  uint64_t send_errors() override { return sender_.errors(); }
+
+ private:
+  UdpReceiver receiver_;
+  UdpSender sender_;
+};
+
+UdpSocket open_listener(uint32_t ifindex, bool first) {
+  UdpSocket socket(ifindex);
+  // The second is held to net.core.rmem_max.
+  if (!try_option(socket.fd, SOL_SOCKET, SO_RCVBUFFORCE, UdpSocket::kWantedBufferBytes)) {
+    socket.set(SOL_SOCKET, SO_RCVBUF, UdpSocket::kWantedBufferBytes);
+  }
+  try_option(socket.fd, IPPROTO_UDP, UDP_GRO, 1);
+  for (const int name : {IP_RECVTOS, IP_RECVTTL}) socket.set(IPPROTO_IP, name, 1);
+  for (const int name : {IPV6_RECVPKTINFO, IPV6_RECVTCLASS, IPV6_RECVHOPLIMIT}) socket.set(IPPROTO_IPV6, name, 1);
+  // RoCE leaves the UDP checksum at zero, which IPv6 takes only on request.
+  socket.has_ipv6 ? socket.set(IPPROTO_UDP, UDP_NO_CHECK6_RX, 1) : socket.set(IPPROTO_IP, IP_PKTINFO, 1);
+  // Every socket that takes multicast gets a copy, and the workers pass one frame round.
+  socket.set(IPPROTO_IP, IP_MULTICAST_ALL, first ? 1 : 0);
+  socket.set(IPPROTO_IPV6, IPV6_MULTICAST_ALL, first ? 1 : 0);
+
+  // The first offers to share the port only once it has it, so a second daemon is refused.
+  if (!first) socket.set(SOL_SOCKET, SO_REUSEPORT, 1);
+  socket.bind_to(wire::kRocePort);
+  return socket;
+}
+
+// Picks the socket of the worker that owns the QP. Management and multicast go to the first. A datagram starts at the
+// BTH here.
+void steer_datagrams(const UdpSocket& socket, uint32_t workers) {
+  std::array<sock_filter, 8> code{{
+      {BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(wire::Bth, congestion_and_qpn)},
+      {BPF_ALU | BPF_AND, 0, 0, wire::kMask24},
+      {BPF_JMP | BPF_JEQ, 4, 0, value(wire::kMulticastQpn)},
+      {BPF_JMP | BPF_JEQ, 3, 0, value(wire::kManagementQpn)},
+      {BPF_ALU | BPF_AND, 0, 0, ipc::kQpSlots - 1},
+      {BPF_ALU | BPF_MOD, 0, 0, workers},
+      {BPF_RET | BPF_A, 0, 0, 0},
+      {BPF_RET, 0, 0, 0},
+  }};
+  socket.set(SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, sock_fprog{code.size(), code.data()});
+}
+
+}  // namespace
+
+std::vector<std::unique_ptr<DriverQueue>> open_udp_queues(const KernelLink& link, uint32_t workers, rte_mempool* pool) {
+  std::vector<std::unique_ptr<DriverQueue>> queues;
+  for (uint32_t worker = 0; worker < workers; worker++) {
+    UdpSocket listener = open_listener(link.ifindex, worker == 0);
+    if (worker == 0 && workers > 1) listener.set(SOL_SOCKET, SO_REUSEPORT, 1);
+    if (worker == 1) steer_datagrams(listener, workers);
+    queues.push_back(std::make_unique<UdpQueue>(std::move(listener), link, pool));
+  }
+  return queues;
+}
+
+}  // namespace roced::net

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <vector>
+
+#include "daemon/net/queues/driver_queue.h"
+#include "daemon/net/udp/udp_socket.h"
+
+namespace roced::net {
+
+// Sends whole frames as UDP datagrams, for which the kernel writes the same headers again. A QP's frames of one size
+// go down the kernel's stack as one datagram, which is cut up as late as possible (GSO).
+class UdpSender {
+ public:
+  explicit UdpSender(uint32_t ifindex);
+
+  // As in DriverQueue.
+  uint32_t transmit(std::span<rte_mbuf*> frames);
+  uint64_t errors() const { return errors_.read(); }
+
+ private:
+  // The source port is the socket's, so it takes several to spread QPs over ECMP paths and a peer's queues.
+  static constexpr uint32_t kSourcePorts = 8;
+
+  struct Source {
+    UdpSocket socket;
+    uint16_t port;
+  };
+  // What the frames of one datagram have in common.
+  struct Flow {
+    wire::Gid source, destination;
+    uint32_t qpn;
+    uint16_t port;
+    uint8_t traffic_class, hop_limit;
+
+    bool operator==(const Flow&) const = default;
+  };
+  struct Datagram {
+    const Source* source;
+    SocketAddress destination;
+    alignas(cmsghdr) std::array<uint8_t, CMSG_SPACE(sizeof(in6_pktinfo)) + 3 * CMSG_SPACE(sizeof(int))> control;
+  };
+
+  static Flow flow_of(std::span<const uint8_t> frame);
+  // Fills in datagram `index` with as many of the first frames as can go together, and returns how many.
+  uint32_t gather(std::span<rte_mbuf*> frames, iovec* parts, uint32_t index);
+  void address(const Flow& flow, uint32_t index);
+  // Returns how many frames are done with.
+  uint32_t send(uint32_t datagrams);
+
+  uint32_t ifindex_;
+  std::vector<Source> sources_;
+  bool segmenting_ = false;
+  std::array<mmsghdr, kBurst> messages_{};
+  std::array<Datagram, kBurst> datagrams_{};
+  std::array<iovec, kBurst> parts_{};
+  SharedCounter errors_;
+};
+
+}  // namespace roced::net
