@@ -7,7 +7,10 @@
 #include <sys/socket.h>
 
 #include <optional>
+#include <utility>
 
+#include "daemon/net/kernel/joined_frame.h"
+#include "daemon/net/kernel/sockets.h"
 #include "daemon/net/queues/buffers.h"
 #include "daemon/net/queues/receive_filter.h"
 #include "ipc/rings.h"
@@ -18,7 +21,13 @@ namespace {
 
 constexpr uint32_t kSlotBytes = 4352, kBlockBytes = 1U << 16, kBlocks = 128;
 constexpr uint32_t kSlotsPerBlock = kBlockBytes / kSlotBytes, kPacketSlots = kBlocks * kSlotsPerBlock;
-static_assert(kSlotBytes >= TPACKET2_HDRLEN + 32 + wire::kMaxFrame);
+
+// The kernel's virtio_net_hdr, whose own header is not C++. It comes before each frame.
+struct OffloadHeader {
+  uint8_t flags, gso_type;
+  uint16_t header_bytes, segment_bytes, checksum_start, checksum_offset;
+};
+static_assert(kSlotBytes >= TPACKET2_HDRLEN + 32 + sizeof(OffloadHeader) + wire::kMaxFrame);
 
 template <class Value>
 void set_option(const ipc::Fd& socket, int level, int name, const Value& value) {
@@ -72,7 +81,7 @@ void filter_for_roce(const ipc::Fd& socket) {
   jump_unless(wire::kProtocolUdp, kRefuse);
   load(BPF_H, ETH_HLEN + sizeof(wire::Ipv6) + offsetof(wire::Udp, destination_port));
   jump_unless(wire::kRocePort, kRefuse);  // kPort
-  code.push_back({BPF_RET, 0, 0, kSlotBytes});
+  code.push_back({BPF_RET, 0, 0, UINT32_MAX});
   code.push_back({BPF_RET, 0, 0, 0});  // kRefuse
   set_option(socket, SOL_SOCKET, SO_ATTACH_FILTER, sock_fprog{static_cast<uint16_t>(code.size()), code.data()});
 }
@@ -143,13 +152,17 @@ class PacketQueue : public PacketSender {
     filter_for_roce(receiver_);
     set_option(receiver_, SOL_PACKET, PACKET_IGNORE_OUTGOING, 1);
     set_option(receiver_, SOL_PACKET, PACKET_VERSION, int{TPACKET_V2});
+    // A frame that is too long for its slot is also queued whole on the socket.
+    set_option(receiver_, SOL_PACKET, PACKET_VNET_HDR, 1);
+    set_option(receiver_, SOL_PACKET, PACKET_COPY_THRESH, 1);
+    set_option(receiver_, SOL_SOCKET, SO_RCVBUF, kBlockBytes * kBlocks / 2);
     set_option(receiver_, SOL_PACKET, PACKET_RX_RING, tpacket_req{kBlockBytes, kBlocks, kSlotBytes, kPacketSlots});
     ring_ = ipc::Mapping::shared(receiver_.get(), size_t{kBlockBytes} * kBlocks);
     bind_to(receiver_, ifindex, ETH_P_ALL);
     wake_fds = {receiver_.get()};
     // An interface that goes down leaves an error on the socket, which would keep the worker awake until it is read.
     poller_.watch(
-        receiver_.get(), [this] { option<int>(SOL_SOCKET, SO_ERROR); }, 0);
+        receiver_.get(), [this] { read_option<int>(receiver_, SOL_SOCKET, SO_ERROR); }, 0);
   }
   ~PacketQueue() override { poller_.forget(receiver_.get()); }
 
@@ -158,37 +171,67 @@ class PacketQueue : public PacketSender {
     constexpr int kByProgram = PACKET_FANOUT_CBPF << 16, kNewGroup = PACKET_FANOUT_FLAG_UNIQUEID << 16;
     set_option(receiver_, SOL_PACKET, PACKET_FANOUT, kByProgram | group.value_or(kNewGroup));
     if (!group) steer_by_qp(receiver_);
-    return option<int>(SOL_PACKET, PACKET_FANOUT) & 0xFFFF;
+    return read_option<int>(receiver_, SOL_PACKET, PACKET_FANOUT) & 0xFFFF;
   }
 
   uint32_t receive(std::span<rte_mbuf*, kBurst> frames) override {
     uint32_t count = 0;
-    for (; count < kBurst; count++) {
+    for (uint32_t step = 0; step < kBurst; step++) {
       uint8_t* slot = ring_.data() + next_ / kSlotsPerBlock * kBlockBytes + next_ % kSlotsPerBlock * kSlotBytes;
       auto& header = *reinterpret_cast<tpacket2_hdr*>(slot);
       const std::atomic_ref status(header.tp_status);
-      if ((status.load(std::memory_order_acquire) & TP_STATUS_USER) == 0) break;
-      frames[count] = rte_pktmbuf_alloc(pool_);
-      if (frames[count] == nullptr) break;
-      fill(frames[count], {slot + header.tp_mac, header.tp_snaplen});
-      status.store(TP_STATUS_KERNEL, std::memory_order_release);
-      if (++next_ == kPacketSlots) next_ = 0;
+      if (joined_.empty() && (status.load(std::memory_order_acquire) & TP_STATUS_USER) == 0) break;
+      rte_mbuf* buffer = rte_pktmbuf_alloc(pool_);
+      if (buffer == nullptr) break;
+      if (joined_.empty()) {
+        read_slot(header, buffer);
+        status.store(TP_STATUS_KERNEL, std::memory_order_release);
+        if (++next_ == kPacketSlots) next_ = 0;
+      }
+      if (!joined_.empty()) joined_.cut_into(buffer);
+      if (buffer->data_len != 0) {
+        frames[count++] = buffer;
+      } else {
+        rte_pktmbuf_free(buffer);
+      }
     }
     return count;
   }
 
-  // Reading the statistics resets them.
-  uint64_t missed() override { return missed_ += option<tpacket_stats>(SOL_PACKET, PACKET_STATISTICS).tp_drops; }
+  Duration prepare_to_sleep() override { return joined_.empty() ? kForever : Duration{}; }
 
- private:
-  template <class Value>
-  Value option(int level, int name) const {
-    Value value{};
-    socklen_t size = sizeof value;
-    getsockopt(receiver_.get(), level, name, &value, &size);
-    return value;
+  // Reading the statistics resets them.
+  uint64_t missed() override {
+    missed_ += read_option<tpacket_stats>(receiver_, SOL_PACKET, PACKET_STATISTICS).tp_drops;
+    return missed_ + cut_short_.read();
   }
 
+ private:
+  // Into the buffer or, if it has many segments, into `joined_`.
+  void read_slot(const tpacket2_hdr& header, rte_mbuf* buffer) {
+    const std::span frame(reinterpret_cast<const uint8_t*>(&header) + header.tp_mac, header.tp_snaplen);
+    OffloadHeader offload{};
+    std::memcpy(&offload, frame.data() - sizeof offload, sizeof offload);
+    const std::span space = joined_.space();
+    ssize_t queued = 0;
+    if ((header.tp_status & TP_STATUS_COPY) != 0) {
+      // The first try may get only the news that the interface went down.
+      for (int tries = 0; tries < 2 && queued <= 0; tries++)
+        queued = recv(receiver_.get(), space.data(), space.size(), 0);
+    }
+    if (offload.segment_bytes == 0) return fill(buffer, frame);
+    if (frame.size() == header.tp_len) {
+      std::ranges::copy(frame, space.begin());
+      joined_.open(space.first(frame.size()), offload.segment_bytes);
+    } else if (std::cmp_equal(queued, sizeof offload + header.tp_len)) {
+      joined_.open(space.subspan(sizeof offload, header.tp_len), offload.segment_bytes);
+    } else {
+      cut_short_.add(header.tp_len / offload.segment_bytes);
+    }
+  }
+
+  JoinedFrame joined_;
+  SharedCounter cut_short_;
   ipc::Fd receiver_;
   ipc::Mapping ring_;
   uint32_t next_ = 0;
