@@ -8,6 +8,7 @@
 
 #include "daemon/net/kernel/packet_socket.h"
 #include "daemon/net/queues/buffers.h"
+#include "ipc/support/assert.h"
 #include "ipc/support/mapping.h"
 
 namespace roced::net {
@@ -23,7 +24,9 @@ class XdpSocket {
   XdpSocket(const KernelLink& link, uint32_t queue) {
     const uint32_t receive_chunks = link.receive_queues <= 8 ? 2048 : 512;
     memory_ = ipc::Mapping::anonymous(size_t{kSendChunks + receive_chunks} * kChunkBytes);
-    const xsk_umem_config layout{receive_chunks, kSendChunks, kChunkBytes, 0, 0};
+    // The kernel shows a frame before it shows that it took the frame's chunk from the fill ring. A ring of just one
+    // place for each chunk can therefore look full when a chunk is to go back.
+    const xsk_umem_config layout{2 * receive_chunks, kSendChunks, kChunkBytes, 0, 0};
     xsk_umem* umem = nullptr;
     check(xsk_umem__create(&umem, memory_.data(), memory_.size(), &fill_, &done_, &layout), "locking AF_XDP's memory");
     umem_.reset(umem);
@@ -53,7 +56,8 @@ class XdpSocket {
       xsk_ring_cons__cancel(&in_, count);
       return 0;
     }
-    xsk_ring_prod__reserve(&fill_, count, &to);  // it has a place for every chunk
+    [[maybe_unused]] const uint32_t places = xsk_ring_prod__reserve(&fill_, count, &to);
+    ROCED_ASSERT(places == count);
     for (uint32_t i = 0; i < count; i++) {
       const xdp_desc& frame = *xsk_ring_cons__rx_desc(&in_, from + i);
       fill(frames[i], {memory_.data() + frame.addr, frame.len});

@@ -135,6 +135,18 @@ TEST_CASE("a port follows its interface") {
   CHECK(one.gid_index("192.0.2.1") == 0);
 }
 
+TEST_CASE("af_xdp damages no frame when it is overloaded from another core") {
+  const std::optional<std::string> cores = need_two_cores();  // as in "--cores A,B"
+  if (!cores || !can_make_hosts()) return;
+  Cable cable;
+  cable.start(1, "af_xdp", cores->substr(0, cores->find(',')));
+  cable.start(2, "af_xdp", "--cores " + cores->substr(cores->find(',') + 1));
+  const std::string writes = kOverRoced + "ib_write_bw -F -x 0 -q 48 -t 32 -n 150";
+  run_pair(cable.two, writes, cable.one, writes + " 192.0.2.2");
+  CHECK(cable.two.daemon->count("/drops/truncated") == 0);
+  CHECK(cable.two.daemon->count("/drops/bad_icrc") == 0);
+}
+
 TEST_CASE("a silent neighbour is an error, not a hang") {
   if (!can_make_hosts()) return;
   Cable cable;
