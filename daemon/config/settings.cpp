@@ -159,6 +159,8 @@ std::vector<Setting> port_settings() {
       row(Scope::kLastPort, "vlan", Type::kNumber, "ID", "5", "Its VLAN"),
       row(Scope::kLastPort, "mtu", Type::kNumber, "BYTES", "4200",
           "Its link's MTU: 1500 for --dpdk and 4180 for --shared-link, unless given"),
+      row(Scope::kLastPort, "queues", Type::kNumber, "N", "1",
+          "For --dpdk: the most queues to use each way (default one for each worker)"),
       row(Scope::kDaemon, "eal", Type::kRepeated, "FLAGS", R"("--iova-mode va")",
           "More flags for DPDK, as in --eal='--iova-mode va'"),
   };

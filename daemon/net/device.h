@@ -27,7 +27,8 @@ struct Device {
   std::array<wire::Gid, ipc::kMaxGids> gids{};  // an address keeps its index while it lasts
   std::string driver = {};                      // what carries its frames now, such as "af_xdp"
   uint32_t mbps = ipc::kNominalMbps;
-  bool connectx_gids = false;  // kConnectxIndex is kept for a copy of the first IPv4 address
+  bool connectx_gids = false;                 // kConnectxIndex is kept for a copy of the first IPv4 address
+  std::vector<std::string> pci_devices = {};  // that a DPDK driver has taken for it
 
   std::optional<uint32_t> index_of(const wire::Gid& address) const;
   // Makes the GID table hold these addresses, as far as it has room. New ones take the lowest free places: IPv4, then

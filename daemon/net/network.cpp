@@ -9,6 +9,7 @@
 #include "daemon/net/kernel/interface_port.h"
 #include "daemon/net/kernel/link_speed.h"
 #include "daemon/net/log.h"
+#include "daemon/net/queues/buffers.h"
 #include "daemon/net/shared_memory/shared_port.h"
 #include "ipc/device_tree.h"
 
@@ -20,8 +21,7 @@ PoolSize common_pool(const Options& options, uint32_t workers, uint32_t frames_h
   const uint32_t links = 2 * (options.ports.empty() ? 2 : options.ports.size());
   uint32_t for_worker = links * (kRingFrames + 2 * kBurst) + 2 * kCacheFrames + frames_held;
   for (const PortOptions& port : options.ports) {
-    if (port.kind != PortKind::kInterface) for_worker += 2 * PortQueue::kMailboxFrames + 2 * kCacheFrames;
-    if (port.kind == PortKind::kDpdk) for_worker += DpdkPort::kSendDescriptors;
+    if (port.kind == PortKind::kSharedLink) for_worker += 2 * PortQueue::kMailboxFrames + 2 * kCacheFrames;
   }
   return {workers * for_worker, wire::kMaxFrame, workers > 1};
 }
@@ -30,7 +30,7 @@ size_t megabytes_for(const Options& options, uint32_t workers, uint32_t frames_h
   constexpr size_t kForEal = 16 << 20, kForDriver = 8 << 20;
   size_t bytes = kForEal + common_pool(options, workers, frames_held).bytes();
   for (const PortOptions& port : options.ports) {
-    if (port.kind == PortKind::kDpdk) bytes += kForDriver + DpdkPort::receive_pool(port, workers, frames_held).bytes();
+    if (port.kind == PortKind::kDpdk) bytes += kForDriver + DpdkPort::pool_bytes(port, workers, frames_held);
   }
   return bytes >> 20;
 }
@@ -118,7 +118,7 @@ std::vector<LinkQueue> Network::queues_for(uint32_t worker) const {
     if (ports_.empty()) {
       queues.emplace_back(transport::wire_link(device), transport::wire_link(1 - device), pair_[device], worker, pool_);
     } else {
-      queues.emplace_back(transport::wire_link(device), ports_[device]->queue(worker), pool_);
+      queues.emplace_back(transport::wire_link(device), ports_[device]->queue(worker), ports_[device]->send_pool());
     }
     queues.emplace_back(transport::loopback_link(device), transport::loopback_link(device), loopbacks_[device], worker,
                         pool_);

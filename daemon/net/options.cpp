@@ -34,6 +34,11 @@ void describe_port(PortOptions& port, const std::string& flag, const std::string
     port.driver = drivers.at(value);
     return;
   }
+  if (flag == "queues") {
+    insist(port.kind == PortKind::kDpdk, "--queues belongs after a --dpdk");
+    port.queues = number_between(value, 1, 1024).value_or(0);
+    return insist(port.queues != 0, given + "give a number from 1 to 1024");
+  }
   insist(port.kind != PortKind::kInterface,
          "--" + flag + " does not apply to " + port.flag() + ", which follows the kernel; set it with the ip command");
   if (flag == "address") {

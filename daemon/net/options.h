@@ -22,6 +22,8 @@ struct PortOptions {
   uint16_t vlan = 0;
   uint32_t mtu = 0;  // of the link, or 0 for the default
 
+  uint16_t queues = 0;  // the most that a DPDK device is given each way, or 0 for one a worker
+
   // As the user wrote it, such as "--interface eth0".
   std::string flag() const;
   uint32_t link_mtu() const;
@@ -35,7 +37,7 @@ struct Options {
 };
 
 // Applies one flag, named without its dashes. "interface", "dpdk" and "shared-link" add a port; "driver", "address",
-// "gateway", "vlan" and "mtu" describe the last one added. Both throw std::invalid_argument.
+// "gateway", "vlan", "mtu" and "queues" describe the last one added. Both throw std::invalid_argument.
 void apply_flag(Options& options, const std::string& flag, const std::string& value);
 void validate(const Options& options);
 

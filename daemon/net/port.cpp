@@ -5,6 +5,7 @@ namespace roced::net {
 Port::Port(const PortSetup& setup)
     : options_(setup.options),
       device_(setup.device),
+      send_pool_(setup.pool),
       neighbours_([this](const wire::Gid& neighbour) { return solicit(neighbour); }) {}
 
 PortCounters Port::counters() const {

@@ -33,6 +33,8 @@ class Port {
   virtual ~Port() = default;
 
   PortQueue& queue(uint32_t worker) { return queues_[worker]; }
+  // Of the buffers that frames for this port are written in.
+  rte_mempool* send_pool() const { return send_pool_; }
   Neighbours& neighbours() { return neighbours_; }
   virtual PortCounters counters() const;
 
@@ -58,6 +60,7 @@ class Port {
 
   const PortOptions options_;
   Device& device_;
+  rte_mempool* send_pool_;
   std::deque<PortQueue> queues_;
   Neighbours neighbours_;
   std::set<wire::Gid> groups_;

@@ -73,7 +73,8 @@ void StandalonePort::answer_frames() {
 
 // Frames wait here while the worker's mailbox is full, as after a sweep of many neighbours.
 void StandalonePort::send(const IpHost::Bytes& frame) {
-  const size_t longest = std::min<size_t>(options_.link_mtu() + sizeof(wire::Ethernet), wire::kMaxFrame);
+  const size_t room = rte_pktmbuf_data_room_size(send_pool_) - RTE_PKTMBUF_HEADROOM;
+  const size_t longest = std::min(options_.link_mtu() + sizeof(wire::Ethernet), room);
   if (frame.empty() || frame.size() > longest || !device_.up) return;
   if (backlog_.size() == kMostWaiting) {
     unsent_++;
@@ -85,7 +86,7 @@ void StandalonePort::send(const IpHost::Bytes& frame) {
 
 void StandalonePort::send_backlog() {
   for (; !backlog_.empty(); backlog_.pop_front()) {
-    rte_mbuf* buffer = rte_pktmbuf_alloc(pool_);
+    rte_mbuf* buffer = rte_pktmbuf_alloc(send_pool_);
     if (buffer == nullptr) return;
     fill(buffer, backlog_.front());
     if (queues_[0].send_for(0, {&buffer, 1}) == 0) return rte_pktmbuf_free(buffer);

@@ -16,7 +16,7 @@ class StandalonePort : public Port {
  protected:
   explicit StandalonePort(const PortSetup& setup);
 
-  // To be called once, before the rest.
+  // To be called before the rest.
   void set_mac(const wire::Mac& mac);
   void set_link(bool up);
 

@@ -1,14 +1,18 @@
 #include "daemon/net/dpdk/dpdk_needs.h"
 
 #include <rte_pci.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <fstream>
 #include <optional>
+#include <sstream>
 
-#include "ipc/support/error.h"
+#include "ipc/support/fd.h"
 
 namespace roced::net {
 namespace {
@@ -16,6 +20,19 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string before_comma(const std::string& arguments) { return arguments.substr(0, arguments.find(',')); }
+
+// Of the arguments "KEY=VALUE" after the name.
+std::vector<std::string> values_of(const std::string& arguments, std::initializer_list<std::string_view> keys) {
+  std::vector<std::string> values;
+  std::istringstream words(arguments);
+  for (std::string word; std::getline(words, word, ',');) {
+    const size_t equals = word.find('=');
+    if (equals != std::string::npos && std::ranges::count(keys, word.substr(0, equals)) != 0) {
+      values.push_back(word.substr(equals + 1));
+    }
+  }
+  return values;
+}
 
 std::optional<std::string> pci_name(const std::string& name) {
   rte_pci_addr address{};
@@ -70,11 +87,53 @@ bool is_virtual(const std::string& arguments) {
 
 // A vhost back end maps the buffers, so they must be in files.
 bool needs_hugepages(const std::string& arguments) {
-  return !is_virtual(arguments) || device_name(arguments).find("virtio_user") != std::string::npos;
+  return !is_virtual(arguments) || !pci_devices_of(arguments).empty() ||
+         device_name(arguments).find("virtio_user") != std::string::npos;
+}
+
+std::vector<std::string> pci_devices_of(const std::string& arguments) {
+  std::vector<std::string> addresses;
+  // DPDK 23.11 renamed the key.
+  for (const std::string& name :
+       is_virtual(arguments) ? values_of(arguments, {"slave", "member"}) : std::vector{device_name(arguments)}) {
+    if (const std::optional<std::string> pci = pci_name(name)) addresses.push_back(*pci);
+  }
+  return addresses;
+}
+
+void remove_stale_socket(const std::string& arguments) {
+  const auto is = [&](const char* kind) { return device_name(arguments).find(kind) != std::string::npos; };
+  const auto has = [&](std::string_view key, const char* value) {
+    return std::ranges::count(values_of(arguments, {key}), value) != 0;
+  };
+  const char* key = is("vhost") && !has("client", "1")                                     ? "iface"
+                    : is("virtio_user") && has("server", "1")                              ? "path"
+                    : is("memif") && has("role", "server") && has("socket-abstract", "no") ? "socket"
+                                                                                           : nullptr;
+  if (key == nullptr) return;
+  for (const std::string& path : values_of(arguments, {key})) {
+    sockaddr_un address{AF_UNIX, {}};
+    std::error_code ignored;
+    if (path.size() >= sizeof address.sun_path || !fs::is_socket(fs::symlink_status(path, ignored))) continue;
+    path.copy(static_cast<char*>(address.sun_path), path.size());
+    // A live listener is of another type, so it gives another error and notices nothing.
+    const ipc::Fd probe = ipc::Fd::checked(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
+    const bool stale =
+        connect(probe.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 && errno == ECONNREFUSED;
+    if (!stale)
+      throw ipc::Error(EADDRINUSE, "another program listens on " + path + "; stop it, or choose another path");
+    unlink(path.c_str());
+  }
 }
 
 void check_device(const std::string& arguments) {
-  if (const std::optional<std::string> pci = pci_name(device_name(arguments))) check_pci_device(*pci);
+  for (const std::string& address : pci_devices_of(arguments)) {
+    try {
+      check_pci_device(address);
+    } catch (const ipc::Error& error) {
+      throw ipc::Error(error.code(), (is_virtual(arguments) ? address + ": " : "") + error.what());
+    }
+  }
 }
 
 void check_hugepages(size_t megabytes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace roced::net {
 
@@ -9,6 +10,11 @@ namespace roced::net {
 std::string device_name(const std::string& arguments);
 bool is_virtual(const std::string& arguments);
 bool needs_hugepages(const std::string& arguments);
+// The device's own PCI address, or those that a virtual device names, as a bond does its members.
+std::vector<std::string> pci_devices_of(const std::string& arguments);
+
+// If the device will listen on a Unix socket, and a process that died has left one there.
+void remove_stale_socket(const std::string& arguments);
 
 // Both throw ipc::Error, with the cause and the fix.
 void check_device(const std::string& arguments);

@@ -1,38 +1,36 @@
 #pragma once
 
-#include "daemon/net/queues/buffers.h"
+#include "daemon/net/dpdk/dpdk_device.h"
 #include "daemon/net/standalone_port.h"
 
 namespace roced::net {
 
-// A port on a device that a DPDK driver has to itself.
+// A port on a device that a DPDK driver has to itself. Its buffers are on the device's NUMA node.
 class DpdkPort : public StandalonePort {
  public:
-  static constexpr uint32_t kSendDescriptors = 512;
-
   explicit DpdkPort(const PortSetup& setup);
 
-  // The pool that the port makes for what it receives.
-  static PoolSize receive_pool(const PortOptions& options, uint32_t workers, uint32_t frames_held);
+  // Of the pools that the port will make, if the device takes rings of the usual size.
+  static size_t pool_bytes(const PortOptions& options, uint32_t workers, uint32_t frames_held);
 
   PortCounters counters() const override;
   void tick() override;
 
  private:
-  // Stops the device, also when the constructor fails.
-  struct Handle {
-    explicit Handle(const std::string& arguments);
-    Handle(const Handle&) = delete;
-    Handle& operator=(const Handle&) = delete;
-    ~Handle();
+  void admit(const ReceiveFilter& receive_filter) override;
 
-    uint16_t id = 0;
-  };
-
-  void start(const PortSetup& setup);
+  void start(const DpdkDevice::Layout& layout);
+  void stop(const char* reason);
+  void restart();
   void read_link();
 
-  Handle handle_;
+  DpdkDevice nic_;
+  rte_mempool* receive_pool_ = nullptr;
+  bool running_ = false;
+  uint64_t missed_before_reset_ = 0;
+  mutable uint64_t missed_ = 0;  // as last read
+  uint32_t ticks_to_restart_ = 0;
+  std::string failure_;  // why the last restart failed
 };
 
 }  // namespace roced::net

@@ -6,6 +6,7 @@
 #include <rte_lcore.h>
 #include <rte_log.h>
 #include <sched.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -64,6 +65,7 @@ struct DpdkMessages {
   std::mutex mutex;
   std::vector<std::string> kept;
   bool logged = false;
+  bool dma_refused = false;
 } messages;
 
 ssize_t write_message(void* /*cookie*/, const char* bytes, size_t size) {
@@ -71,6 +73,7 @@ ssize_t write_message(void* /*cookie*/, const char* bytes, size_t size) {
   std::ranges::replace(line, '\n', ' ');
   line.erase(line.find_last_not_of(' ') + 1);
   const std::lock_guard lock(messages.mutex);
+  messages.dma_refused |= line.find("set up DMA remapping") != std::string::npos;
   messages.logged ? log_warning("DPDK: " + line) : messages.kept.push_back(line);
   return static_cast<ssize_t>(size);
 }
@@ -89,14 +92,23 @@ std::vector<std::string> eal_words(const Options& options, size_t megabytes) {
     try {
       check_device(port.name);
       if (needs_hugepages(port.name) && !given({"--no-huge"})) {
-        check_hugepages(megabytes);
+        check_hugepages(megabytes * 3 / 4);  // buffers waste less of a large page
         hugepages = true;
       }
     } catch (const ipc::Error& error) {
       throw ipc::Error(error.code(), port.flag() + ": " + error.what());
     }
-    if (!is_virtual(port.name)) words.insert(words.end(), {"-a", port.name});
-    hardware |= !is_virtual(port.name);
+    for (const std::string& device : is_virtual(port.name) ? pci_devices_of(port.name) : std::vector{port.name}) {
+      // The user may have allowed a member already, to give it arguments.
+      const std::string name = device_name(device);
+      const auto allows_it = [&](const std::string& word) {
+        const size_t start = word.starts_with("--allow=") ? 8 : word.starts_with("-a") ? 2 : 0;
+        return device_name(word.substr(start)) == name;
+      };
+      if (!is_virtual(port.name) || std::ranges::none_of(options.eal, allows_it))
+        words.insert(words.end(), {"-a", device});
+      hardware = true;
+    }
   }
   if (!hardware && !given({"-a", "--allow", "-b", "--block"})) words.emplace_back("--no-pci");
   if (hugepages) {
@@ -126,9 +138,11 @@ Eal::Eal(const Options& options, size_t megabytes) {
   const SuppressedOutput output(stdout), errors(stderr);
   if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
     const int error = rte_errno;
+    check_dma_mappings();
     const char* fix = error == EACCES || error == EPERM ? "; run as root" : options.eal.empty() ? "" : "; check --eal";
     throw ipc::Error(error, "DPDK did not start" + take_dpdk_complaint() + ": " + rte_strerror(error) + fix);
   }
+  check_dma_mappings();
   // The EAL pins its caller, and every later thread would inherit that.
   sched_setaffinity(0, sizeof allowed, &allowed);
 }
@@ -139,6 +153,17 @@ std::string take_dpdk_complaint() {
   const std::lock_guard lock(messages.mutex);
   const std::vector<std::string> kept = std::exchange(messages.kept, {});
   return kept.empty() ? "" : " (" + kept.front() + ")";
+}
+
+void check_dma_mappings() {
+  const std::lock_guard lock(messages.mutex);
+  if (!messages.dma_refused) return;
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  const std::string cause = "the kernel would not map DPDK's memory for the device";
+  if (limit.rlim_cur == RLIM_INFINITY) throw ipc::Error(EIO, cause + "; see `dmesg`, and try --eal='--iova-mode pa'");
+  throw ipc::Error(ENOMEM, cause + ", and the memlock limit is " + std::to_string(limit.rlim_cur >> 10) +
+                               " KiB; raise it with `ulimit -l unlimited` or LimitMEMLOCK=, or grant CAP_IPC_LOCK");
 }
 
 void log_dpdk_messages() {

@@ -19,6 +19,9 @@ class Eal {
 // While ports are starting, DPDK's messages are kept back so that a failure can be told in one line. This gives the
 // first since the last call as " (message)", or nothing.
 std::string take_dpdk_complaint();
+// Throws ipc::Error if the kernel has refused to let a device reach some of DPDK's memory. DPDK only logs that, and
+// the device is then deaf and dumb.
+void check_dma_mappings();
 // Sends those that were kept back, and all later ones, to the log.
 void log_dpdk_messages();
 
