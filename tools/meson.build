@@ -4,7 +4,8 @@ libraries_from_bindir = run_command('realpath', '-ms', '--relative-to', get_opti
 ).stdout().strip()
 
 roce = executable('roce',
-  'observe/capture.cpp', 'doctor/doctor.cpp', 'doctor/daemon_checks.cpp', 'doctor/host_checks.cpp', 'fault.cpp',
+  'observe/capture.cpp', 'doctor/doctor.cpp', 'doctor/daemon_checks.cpp', 'doctor/host_checks.cpp',
+  'doctor/port_checks.cpp', 'fault.cpp',
   'observe/inspect.cpp', 'observe/listings.cpp',
   'main.cpp', 'observe/observe.cpp', 'observe/pcapng.cpp', 'program_file.cpp', 'run.cpp',
   'observe/table.cpp', 'observe/top.cpp',

@@ -33,7 +33,8 @@ Json describe_device(const control::Devices& devices, const net::Device& device,
   return {{"name", device.name},       {"address", addresses.empty() ? Json("") : addresses.front()},
           {"mtu", 128U << device.mtu}, {"up", devices.is_up(device)},
           {"driver", device.driver},   {"drops", describe_counts(totals.drops)},
-          {"addresses", addresses},    {"faults", describe_faults(devices.injected[device.number].faults)}};
+          {"addresses", addresses},    {"faults", describe_faults(devices.injected[device.number].faults)},
+          {"pci", device.pci_devices}};
 }
 
 }  // namespace

@@ -91,5 +91,30 @@ TEST_CASE("the doctor judges cores, hugepages, the IOMMU and the MTU") {
              Contains("cores warning: workers poll on every core"));
 }
 
+TEST_CASE("the doctor judges a port's NIC, its socket buffers and the memlock limit") {
+  if (!can_make_hosts()) return;
+  Host host, peer;
+  host.plug("eth0", peer, "eth0");
+  const Daemon& daemon = host.start_daemon("--interface eth0 --driver udp --cores 0 --socket-mode 666");
+  const std::string machine =
+      "card=bus/pci/devices/0000:03:00.0; types=$card/infiniband/mlx5_0/ports/1/gid_attrs/types; "
+      "mkdir -p $types class/net/eth0 devices/system/node; ln -s /sys/$card class/net/eth0/device; "
+      "echo 0-1 >devices/system/node/online; echo 1 >$card/numa_node; mount -t tmpfs none /proc/sys/net/core; ";
+  CHECK_THAT(diagnose(with_sysfs(machine + "echo 8-15 >$card/local_cpulist; echo RoCE v2 >$types/1; "
+                                           "echo 212992 >/proc/sys/net/core/rmem_max"),
+                      daemon.socket()),
+             Contains("numa warning: 0000:03:00.0 is on NUMA node 1") && Contains("--cores from 8-15") &&
+                 Contains("pci/0000:03:00.0 name enable_roce value false") && Contains("net.core.rmem_max=4194304"));
+  CHECK_THAT(diagnose(with_sysfs(machine + "echo 0-7 >$card/local_cpulist; echo 4194304 >/proc/sys/net/core/rmem_max"),
+                      daemon.socket()),
+             Contains("numa ok") && Contains("udp ok") && !Contains("enable_roce"));
+
+  const std::string as_user =
+      "card=bus/pci/devices/0000:03:00.0; mkdir -p $card; echo 0x020000 >$card/class; ln -s ../vfio-pci $card/driver; "
+      "ulimit -l 64; set -- unshare --user \"$@\"";
+  CHECK_THAT(diagnose(with_sysfs(as_user), "/no/such/socket", 1),
+             Contains("memlock warning: this user may lock 64 KiB, and --dpdk 0000:03:00.0"));
+}
+
 }  // namespace
 }  // namespace roced::test

@@ -27,6 +27,7 @@ struct DaemonFacts {
     std::string name, driver, interface;
     uint32_t mtu;
     bool up, impaired;
+    std::vector<std::string> pci_devices;
   };
 
   std::string version;
@@ -41,10 +42,13 @@ void check_socket(const std::string& path, Findings& findings);
 std::optional<DaemonFacts> check_daemon(const std::string& path, Findings& findings);
 void check_mtu(const DaemonFacts& daemon, Findings& findings);
 
+void check_ports(const DaemonFacts& daemon, Findings& findings);
+
 void check_libraries(Findings& findings);
 void check_cores(const std::optional<DaemonFacts>& daemon, Findings& findings);
 void check_hugepages(Findings& findings);
 void check_iommu(Findings& findings);
+void check_memlock(Findings& findings);
 void check_userfaultfd(Findings& findings);
 
 }  // namespace roced::tools

@@ -39,7 +39,8 @@ DaemonFacts ask_for_facts(const std::string& path) {
     const ipc::PortInfo port = daemon.call(ipc::QueryPort{{}, static_cast<uint32_t>(facts.devices.size())});
     facts.devices.push_back({device.at("name"), device.at("driver"),
                              std::string(port.netdev.begin(), std::ranges::find(port.netdev, '\0')), device.at("mtu"),
-                             device.at("up"), !device.at("faults").is_null()});
+                             device.at("up"), !device.at("faults").is_null(),
+                             device.value("pci", std::vector<std::string>())});
   }
   return facts;
 }

@@ -18,7 +18,9 @@ Findings examine(const std::string& socket) {
   check_cores(daemon, findings);
   check_hugepages(findings);
   check_iommu(findings);
+  check_memlock(findings);
   if (daemon) check_mtu(*daemon, findings);
+  if (daemon) check_ports(*daemon, findings);
   check_userfaultfd(findings);
   return findings;
 }

@@ -3,15 +3,15 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
-#include <sstream>
 
 #include "ipc/support/fd.h"
 #include "tools/doctor/checks.h"
+#include "tools/doctor/sysfs.h"
 #include "tools/run.h"
 
 namespace roced::tools {
@@ -20,29 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 using Level = Finding::Level;
 
-std::string first_line_of(const fs::path& file) {
-  std::string line;
-  std::getline(std::ifstream(file), line);
-  return line;
-}
-
-std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::error_code none;
-  std::vector<fs::path> entries(fs::directory_iterator(folder, none), fs::directory_iterator{});
-  std::ranges::sort(entries);
-  return entries;
-}
-
-// From a file that holds a list such as 0,2-3.
 std::vector<unsigned> cores_listed_in(const std::string& file) {
-  std::istringstream list(first_line_of("/sys/devices/system/cpu/" + file));
-  std::vector<unsigned> cores;
-  for (unsigned first = 0; list >> first; list.ignore()) {
-    unsigned last = first;
-    if (list.peek() == '-') list.ignore() >> last;
-    for (unsigned core = first; core <= last; core++) cores.push_back(core);
-  }
-  return cores;
+  return cores_in(first_line_of("/sys/devices/system/cpu/" + file));
 }
 
 // A network card that has been given to a driver for DPDK.
@@ -149,6 +128,20 @@ void check_iommu(Findings& findings) {
   findings.push_back(
       present ? Finding{"iommu", Level::kOk, "it is on"}
               : Finding{"iommu", Level::kNote, "it is off; only a PCI device under --dpdk needs it", enable});
+}
+
+// Root has CAP_IPC_LOCK, to which the limit does not apply.
+void check_memlock(Findings& findings) {
+  constexpr rlim_t kEnough = 256 << 20;
+  const std::vector<BoundCard> cards = bound_cards();
+  const auto card = std::ranges::find(cards, "vfio-pci", &BoundCard::driver);
+  rlimit limit{};
+  if (card == cards.end() || geteuid() == 0 || getrlimit(RLIMIT_MEMLOCK, &limit) != 0) return;
+  if (limit.rlim_cur >= kEnough) return findings.push_back({"memlock", Level::kOk, "the limit leaves room for vfio"});
+  findings.push_back({"memlock", Level::kWarning,
+                      fmt::format("this user may lock {} KiB, and --dpdk {} locks all of its buffers",
+                                  limit.rlim_cur >> 10, card->address),
+                      "raise memlock in /etc/security/limits.conf, or LimitMEMLOCK= for a service"});
 }
 
 void check_userfaultfd(Findings& findings) {
