@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completion for roced, roce and roce-perf. The words come from the program's own --help.
+# Completion for Roced's programs. The words come from the program's own --help.
 
 _roced_complete() {
   local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} command=("${COMP_WORDS[0]/#\~/$HOME}")
@@ -43,4 +43,4 @@ _roced_complete() {
   mapfile -t COMPREPLY < <(compgen -W "${words//[,|]/ }" -- "$current")
 }
 
-complete -o default -F _roced_complete roced roce roce-perf
+complete -o default -F _roced_complete roced roce roce-perf roce-selftest

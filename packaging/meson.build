@@ -1,6 +1,7 @@
 # What is installed beside the programs: man pages, completion, the systemd unit and its configuration.
 man_pages = []
-foreach page, program : {'roced.8': roced, 'roce.1': roce, 'roce-perf.1': roce_perf}
+foreach page, program : {'roced.8': roced, 'roce.1': roce, 'roce-perf.1': roce_perf,
+  'roce-selftest.1': roce_selftest}
   man_pages += custom_target(page, input: page + '.in', output: page, capture: true,
     command: [find_program('make-man-page'), '@INPUT@', program, meson.project_version()],
     install: true, install_dir: get_option('mandir') / 'man' + page.split('.')[1],

@@ -14,3 +14,8 @@ roce = executable('roce',
   dependencies: [ipc_dep, cli11, fmt, json],
   install: true,
 )
+
+# Linked against the system's libraries, like any other verbs program.
+roce_selftest = executable('roce-selftest', 'selftest/connection.cpp', 'selftest/main.cpp',
+  dependencies: [ipc_dep, system_verbs, system_cm, cli11, fmt, json], kwargs: control_path_options, install: true,
+)

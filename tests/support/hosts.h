@@ -75,6 +75,7 @@ class Host : public Machine {
 // for as long as it finds nobody listening.
 std::string run_pair(Machine& server, const std::string& serve, Machine& client, const std::string& call);
 
+const std::string kSelfTest = ROCED_BUILD_DIR "/tools/roce-selftest";
 const std::string kOverRoced = kRoce + " run -- ";
 
 }  // namespace roced::test

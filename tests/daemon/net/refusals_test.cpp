@@ -35,6 +35,8 @@ TEST_CASE("port flags that make no sense are refused") {
            {addressed + "--gateway 10.0.0.1", "in no subnet"},
            {addressed + "--gateway 192.0.2.1", "own address"},
            {addressed + "--gateway 192.0.2.2 --gateway 192.0.2.3", "one IPv4 gateway"},
+           {addressed + "--queues 1", "belongs after a --dpdk"},
+           {"--dpdk net_null0 --queues 0", "from 1 to 1024"},
            {addressed + "--vlan 4095", "from 1 to 4094"},
            {addressed + "--mtu 9k", "from 576 to 9000"}}) {
     check_refused("", flags, 2, expected);
@@ -57,6 +59,8 @@ TEST_CASE("a missing interface, privilege, driver or hugepage is named with its 
   check_refused(here, "--dpdk net_af_packet0,iface=eth9" + address, 1, "check its arguments");
   check_refused(here, "--dpdk net_af_packet0,iface=eth0 --mtu 9000" + address, 1, "try without --mtu");
   check_refused(here, "--dpdk ffff:ff:1f.7" + address, 1, "no such PCI device; `lspci -D` lists them");
+  check_refused(here, "--dpdk net_bonding0,mode=1,slave=ffff:ff:1f.7" + address, 1,
+                "1f.7: there is no such PCI device");
   check_refused(here, "--eal=--no-such-flag", 1, "check --eal");
   check_refused(here, "--eal='-m 1'", 1, "--eal");
   check_refused(here, "--shared-link " + cable.directory / "absent/link" + address, 1, "choose a path");
