@@ -76,8 +76,10 @@ void run_perftest(Meeting& meeting, bool with_cm) {
 TEST_CASE("against Soft-RoCE: the pingpongs, rping, perftest and a window") {
   Lab* lab = Lab::get();
   if (lab == nullptr) return;
+  const std::string driver = GENERATE("af_xdp", "udp");
   const bool roced_serves = GENERATE(true, false);
-  CAPTURE(roced_serves);
+  CAPTURE(driver, roced_serves);
+  lab->use_driver(driver);
   Meeting meeting(*lab, roced_serves);
   SECTION("pingpongs") {
     for (const std::string program :
@@ -105,8 +107,10 @@ TEST_CASE("against Soft-RoCE: the pingpongs, rping, perftest and a window") {
 TEST_CASE("against Soft-RoCE, with 1% of frames lost") {
   Lab* lab = Lab::get();
   if (lab == nullptr) return;
+  const std::string driver = GENERATE("af_xdp", "udp");
   const bool roced_serves = GENERATE(true, false);
-  CAPTURE(roced_serves);
+  CAPTURE(driver, roced_serves);
+  lab->use_driver(driver);
   Meeting meeting(*lab, roced_serves);
   const Daemon& daemon = *lab->host.daemon;
   const uint64_t recoveries = daemon.count("/workers/0/recoveries"), probes = daemon.count("/workers/0/probes");
@@ -120,16 +124,6 @@ TEST_CASE("against Soft-RoCE, with 1% of frames lost") {
   if (roced_serves) return;
   CHECK(daemon.count("/workers/0/recoveries") > recoveries);
   CHECK(daemon.count("/workers/0/probes") > probes);
-}
-
-// Starts a daemon in the guest, and gives what to put before a program to run it there.
-std::string start_in_guest(Guest& guest, const std::string& name, const std::string& launcher,
-                           const std::string& flags) {
-  const std::string socket = " --socket /run/" + name + ".sock ";
-  guest.run(launcher + kRoced + socket + flags + " >/run/" + name + ".log 2>&1 & echo $! >/run/" + name + ".pid\n" +
-            "until grep -s ready: /run/" + name + ".log; do kill -0 $! || { cat /run/" + name +
-            ".log; exit 1; }; sleep 0.3; done");
-  return launcher + kRoce + socket + "run -- ";
 }
 
 TEST_CASE("VLAN interfaces, and a DPDK port's own VLAN, talk to Soft-RoCE and each other") {
@@ -159,8 +153,8 @@ TEST_CASE("VLAN interfaces, and a DPDK port's own VLAN, talk to Soft-RoCE and ea
   rping(tagged, kOverRoced, guest, "", "2001:db8:7::1");
 
   const std::string one =
-      start_in_guest(guest, "n1", "nsenter --net=/run/netns/n1 ", "--interface eth0.5 --driver af_xdp");
-  const std::string two = start_in_guest(guest, "n2", "nsenter --net=/run/netns/n2 ", "--interface eth0.5");
+      guest.start_daemon("n1", "nsenter --net=/run/netns/n1 ", "--interface eth0.5 --driver af_xdp");
+  const std::string two = guest.start_daemon("n2", "nsenter --net=/run/netns/n2 ", "--interface eth0.5");
   rping(guest, one, guest, two, "10.0.5.1");
   rping(guest, two, guest, one, "2001:db8:5::2");
   CHECK_THAT(guest.run("cat /run/n?.log; kill $(cat /run/n?.pid)"),
@@ -189,7 +183,7 @@ TEST_CASE("Roced drives the guest's virtio PCI NIC") {
   REQUIRE_THAT(advice, Contains("`sysctl vm.nr_hugepages="));
   guest.run(advice.substr(advice.find('`') + 1, advice.rfind('`') - advice.find('`') - 1));
 
-  const std::string inside = start_in_guest(guest, "pci", "", flags);
+  const std::string inside = guest.start_daemon("pci", "", flags);
   lab->host.run("ping -c 1 -w 20 192.0.2.3; ping -c 1 -w 20 2001:db8::3");
   const std::string rping = "rping -vV -C 3 -a 2001:db8::3";
   CHECK_THAT(run_pair(guest, inside + rping + " -s", lab->host, kOverRoced + rping + " -c"),
