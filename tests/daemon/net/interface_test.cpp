@@ -154,6 +154,25 @@ TEST_CASE("a silent neighbour is an error, not a hang") {
   CHECK(End(cable.one).reach("192.0.2.1", "192.0.2.50") == EHOSTUNREACH);
 }
 
+TEST_CASE("af_xdp takes a frame whose tag carries only a priority, and leaves a VLAN's to the kernel") {
+  if (!can_make_hosts()) return;
+  Cable cable;
+  cable.two.run("ip link set eth0 address 02:00:00:00:00:02");
+  cable.start(2, "af_xdp");
+  const Daemon& daemon = *cable.two.daemon;
+  // Four bytes of junk for 192.0.2.2, port 4791.
+  const auto send_tagged = [&](const std::string& tag) {
+    cable.one.run(R"(python3 -c 'import socket, sys; link = socket.socket(socket.AF_PACKET, socket.SOCK_RAW))"
+                  R"(; link.sendto(bytes.fromhex(sys.argv[1]), ("eth0", 0))' )"
+                  "0200000000020200000000018100" +
+                  tag + "080045000020000040004011b6c9c0000201c0000202c00012b7000c00006a756e6b");
+  };
+  send_tagged("6005");
+  send_tagged("6000");
+  CHECK(eventually([&] { return daemon.count("/drops/truncated") == 1; }));
+  CHECK(daemon.count("/devices/0/drops/foreign") == 0);
+}
+
 TEST_CASE("af_packet stands in where af_xdp cannot attach, and each needs only its capabilities") {
   if (!can_make_hosts()) return;
   Cable cable;
