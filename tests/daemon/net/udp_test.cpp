@@ -1,4 +1,10 @@
 // Ports on ordinary UDP sockets.
+#include <netinet/in.h>
+#include <sys/syscall.h>
+
+#include <filesystem>
+
+#include "ipc/support/fd.h"
 #include "tests/daemon/net/traffic.h"
 
 namespace roced::test {
@@ -27,6 +33,38 @@ TEST_CASE("with no capability, auto chooses udp, whose frames suit drivers that 
     }
   }
   CHECK(cable.one.kernel_count("UdpOutDatagrams") < one.daemon.count("/workers/0/frames_sent") / 4);
+}
+
+// The limit is the whole machine's, so the daemon's sockets are given what it would have left them.
+void limit_socket_buffers(const Daemon& daemon, int bytes) {
+  const auto process = ipc::Fd::checked(static_cast<int>(syscall(SYS_pidfd_open, daemon.pid(), 0)), "pidfd_open");
+  int limited = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/" + std::to_string(daemon.pid()) + "/fd")) {
+    const ipc::Fd fd(static_cast<int>(syscall(SYS_pidfd_getfd, process.get(), std::stoi(entry.path().filename()), 0)));
+    int protocol = 0;
+    socklen_t size = sizeof protocol;
+    if (getsockopt(fd.get(), SOL_SOCKET, SO_PROTOCOL, &protocol, &size) != 0 || protocol != IPPROTO_UDP) continue;
+    for (const int name : {SO_RCVBUF, SO_SNDBUF}) REQUIRE(setsockopt(fd.get(), SOL_SOCKET, name, &bytes, size) == 0);
+    limited++;
+  }
+  REQUIRE(limited > 0);
+}
+
+TEST_CASE("udp carries more at once than a socket of the usual size holds") {
+  if (!can_make_hosts()) return;
+  Cable cable;
+  for (Host* host : {&cable.one, &cable.two}) host->run("ip link set eth0 mtu 4200");
+  cable.start("udp");
+  for (const Host* host : {&cable.one, &cable.two}) limit_socket_buffers(*host->daemon, 212992);
+  End one(cable.one), two(cable.two);
+  std::deque<Flow> flows;
+  while (flows.size() < 16) flows.emplace_back(one, cable.address(1), two, cable.address(2), Marks{.timeout = 15});
+  for (const ibv_wr_opcode opcode : {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}) {
+    (opcode == IBV_WR_RDMA_WRITE ? one.near : two.far).fill(opcode + 1);
+    for (const Flow& flow : flows) REQUIRE(flow.a.post(opcode, {one.near.all()}, two.far.all()) == 0);
+    for (const Flow& flow : flows) REQUIRE(flow.a.sent().status == IBV_WC_SUCCESS);
+    CHECK_SAME(one.near.bytes, two.far.bytes);
+  }
 }
 
 TEST_CASE("over udp, damaged frames are dropped and congestion marks are answered") {
