@@ -18,6 +18,8 @@ executable('io-cycle', 'io_cycle.cpp',
 executable('key-lookup', 'key_lookup.cpp', dependencies: core_dep)
 
 bench_programs = [
+  executable('control-calls', 'control_calls.cpp',
+    include_directories: root, link_with: endpoint_library, dependencies: [system_verbs, fmt, threads]),
   executable('idle-qps', 'idle_qps.cpp',
     include_directories: root, link_with: endpoint_library, dependencies: system_verbs),
   executable('read-beside-bulk', 'read_beside_bulk.cpp',
