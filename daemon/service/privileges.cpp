@@ -83,6 +83,10 @@ int confine_other_thread(pid_t thread) {
 // The kernel lists its own helpers among them, which take no signals and run no code of ours.
 std::vector<pid_t> other_threads() {
   std::vector<pid_t> threads;
+#ifdef __SANITIZE_THREAD__
+  return threads;  // TSan has a thread that takes no signals, and holds back the others'. Such a build is only for
+                   // tests.
+#endif
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
     std::string name;
     std::ifstream(task.path() / "comm") >> name;

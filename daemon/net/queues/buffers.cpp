@@ -4,7 +4,34 @@
 
 #include "ipc/support/error.h"
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace roced::net {
+namespace {
+
+// TSan cannot see into DPDK's library, so it is told that a buffer is freed before another thread takes it.
+rte_mempool* shown_to_tsan(rte_mempool* pool) {
+#ifdef __SANITIZE_THREAD__
+  static std::array<rte_mempool_ops, RTE_MEMPOOL_MAX_OPS_IDX> originals;
+  rte_mempool_ops& ops = *rte_mempool_get_ops(pool->ops_index);
+  if (originals[pool->ops_index].enqueue != nullptr) return pool;
+  originals[pool->ops_index] = ops;
+  ops.enqueue = [](rte_mempool* into, void* const* buffers, unsigned count) {
+    std::for_each_n(buffers, count, __tsan_release);
+    return originals[into->ops_index].enqueue(into, buffers, count);
+  };
+  ops.dequeue = [](rte_mempool* from, void** buffers, unsigned count) {
+    const int result = originals[from->ops_index].dequeue(from, buffers, count);
+    if (result == 0) std::for_each_n(buffers, count, __tsan_acquire);
+    return result;
+  };
+#endif
+  return pool;
+}
+
+}  // namespace
 
 rte_mempool* make_pool(const std::string& name, PoolSize size, int numa_node) {
   // In DPDK's default pool, a thread that stops half-way through a call keeps all the others spinning.
@@ -15,7 +42,7 @@ rte_mempool* make_pool(const std::string& name, PoolSize size, int numa_node) {
   };
   rte_mempool* pool = make(numa_node);
   if (pool == nullptr && numa_node != SOCKET_ID_ANY) pool = make(SOCKET_ID_ANY);
-  if (pool != nullptr) return pool;
+  if (pool != nullptr) return shown_to_tsan(pool);
   if (rte_errno == EINVAL && size.among_workers)
     throw ipc::Error(ENOENT, "several workers need DPDK's stack mempool driver; install librte-mempool-stack*");
   throw ipc::Error(ENOMEM, "DPDK has too little memory for frame buffers; add hugepages, or raise -m in --eal");
