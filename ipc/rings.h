@@ -170,11 +170,13 @@ constexpr uint32_t qp_owner(uint32_t qpn, uint32_t workers) { return qp_slot(qpn
 // How one client tells one worker which QPs have new work. An idle client costs the worker one cached load.
 struct Doorbell {
   static constexpr uint32_t kWordsPerGroup = kQpSlots / 64 / 64;
+  using Slots = std::array<std::atomic<uint64_t>, kQpSlots / 64>;  // a bit for each
 
   alignas(kIsolated) std::atomic<uint64_t> groups;
   std::atomic<uint32_t> worker_asleep;
+  std::atomic<uint32_t> polled;  // set before the worker first has anything to do with this client
   std::atomic<uint32_t> barriers_asked, barriers_passed;
-  alignas(kIsolated) std::array<std::atomic<uint64_t>, kQpSlots / 64> words;
+  alignas(kIsolated) Slots words;
 
   // Returns whether the worker must also be woken.
   bool ring(uint32_t slot) {
@@ -190,20 +192,20 @@ struct Doorbell {
     groups.fetch_or(1);
     return worker_asleep.load() != 0 && worker_asleep.exchange(0) != 0;
   }
-  bool has_passed_barrier() const { return barriers_passed.load() == barriers_asked.load(); }
+  bool has_passed_barrier() const { return polled.load() == 0 || barriers_passed.load() == barriers_asked.load(); }
 
   bool rung() const { return groups.load(std::memory_order_relaxed) != 0; }
 
-  // The worker must hold no grant.
+  // The worker must hold no grant. Slots that are not the client's `own` are ignored.
   template <class Visit>
-  void drain(Visit visit) {
+  void drain(const Slots& own, Visit visit) {
     uint64_t pending = groups.exchange(0);
     barriers_passed.store(barriers_asked.load(), std::memory_order_release);
     for (; pending != 0; pending &= pending - 1) {
       const uint32_t first = std::countr_zero(pending) * kWordsPerGroup;
       for (uint32_t word = first; word < first + kWordsPerGroup; word++) {
         if (words[word].load() == 0) continue;
-        for (uint64_t bits = words[word].exchange(0); bits != 0; bits &= bits - 1) {
+        for (uint64_t bits = words[word].exchange(0) & own[word].load(); bits != 0; bits &= bits - 1) {
           visit(word * 64 + std::countr_zero(bits));
         }
       }

@@ -1,14 +1,10 @@
 #pragma once
 
-#include <bitset>
-
 #include "daemon/control/qp_numbers.h"
 #include "daemon/control/worker_pool.h"
 #include "daemon/net/device.h"
 
 namespace roced::control {
-
-using WorkerSet = std::bitset<ipc::kMaxWorkers>;
 
 // Chooses the worker of each new QP, and so its number.
 //

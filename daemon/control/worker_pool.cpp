@@ -44,16 +44,17 @@ void WorkerPool::on_each(const Command& command) const {
   for (uint32_t number = 0; number < size(); number++) call(number, command);
 }
 
-void WorkerPool::await_revocation() const {
+keys::Ticket WorkerPool::await_revocation(WorkerSet among) const {
   keys::Quiescence& quiescence = keys_.quiescence();
   const keys::Ticket ticket = quiescence.begin();
   for (uint32_t number = 0; number < size(); number++) {
     const auto passed = [&] { return quiescence.passed_by(ticket, number); };
-    if (await(passed, true, transport::Time{})) continue;
+    if (!among[number] || await(passed, true, transport::Time{})) continue;
     // A worker tells nobody when it announces, but it does when it has run a command, and it has announced by then.
     post(number, [](WorkerState /*unused*/) {});
     strands_.wait(passed);
   }
+  return ticket;
 }
 
 bool WorkerPool::try_call(uint32_t number, const Command& command) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <memory>
 #include <vector>
 
@@ -8,6 +9,7 @@
 
 namespace roced::control {
 
+using WorkerSet = std::bitset<ipc::kMaxWorkers>;
 using WorkerState = worker::Worker::State;
 
 // The workers, as the control thread reaches them. Whatever waits here lets other strands run: see strands.h.
@@ -38,6 +40,7 @@ class WorkerPool {
   uint32_t owner_of(wire::Qpn qpn) const { return ipc::qp_owner(value(qpn), size()); }
   // A new descriptor by which a client can wake that worker.
   ipc::Fd open_wake_fd(uint32_t number) { return hand_off_queues_.wakeup(number).open_wake_fd(); }
+  void close_wake_fd(uint32_t number, const ipc::Fd& fd) { hand_off_queues_.wakeup(number).close_wake_fd(fd); }
   bool is_stalled(uint32_t number) const { return worker::clock_now() >= stalled_from(number); }
 
   // Does not wait, so the command must own all that it uses.
@@ -47,8 +50,8 @@ class WorkerPool {
   void call(uint32_t number, const Command& command) const;
   // One worker after another.
   void on_each(const Command& command) const;
-  // Returns once no worker can move a byte through any key that was revoked before the call.
-  void await_revocation() const;
+  // Returns once none of those workers can move a byte through any key that was revoked before the call.
+  keys::Ticket await_revocation(WorkerSet among = WorkerSet().set()) const;
 
   // These do not wait for a stalled worker.
   // False if the worker is stalled, and then the command never runs.

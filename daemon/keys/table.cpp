@@ -6,7 +6,7 @@ namespace roced::keys {
 
 Table::Table(uint32_t workers, const Secret& secret, bool strict)
     : directory_(ipc::Mapping::anonymous(kShards * kShardStride * sizeof(uint32_t))),
-      entries_(ipc::Mapping::anonymous((size_t{kMaxKeys} + 1) * sizeof(Entry))),
+      entries_(ipc::Mapping::anonymous((size_t{kEntries} + 1) * sizeof(Entry))),
       strict_(strict),
       quiescence_(workers),
       source_(secret) {
@@ -34,15 +34,14 @@ void Table::grow(uint32_t shard) {
 
 // At least half of all candidates are taken, so the source cannot come round within 2^30 keys.
 Entry* Table::add(Kind kind, PdId pd, FastStorage* fast) {
-  if (size_ == kMaxKeys) return nullptr;
+  const bool reusing = !recycled_.empty() && quiescence_.passed(recycled_.front().second);
+  if (size_ == kMaxKeys || (!reusing && entries_used_ == kEntries)) return nullptr;
   Key key;
   while (key.index() == 0 || slot_for(key.index()).load(std::memory_order_relaxed) != 0) key = source_.next();
 
-  uint32_t number = ++size_;
-  if (!recycled_.empty()) {
-    number = recycled_.back();
-    recycled_.pop_back();
-  }
+  size_++;
+  const uint32_t number = reusing ? recycled_.front().first : ++entries_used_;
+  if (reusing) recycled_.pop_front();
   Entry& entry = entries()[number];
   entry.index = key.index();
   entry.kind = kind;
@@ -63,9 +62,9 @@ void Table::unlink(const Entry& entry) {
   linked_[entry.index % kShards]--;
 }
 
-void Table::recycle(Entry& entry) {
+void Table::recycle(Entry& entry, Ticket ticket) {
   ROCED_ASSERT(entry.load().state() == State::kInvalid && entry.load().pins() == 0);
-  recycled_.push_back(&entry - entries());
+  recycled_.emplace_back(&entry - entries(), ticket);
   size_--;
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <optional>
-#include <vector>
 
 #include "daemon/keys/entry.h"
 #include "daemon/keys/key_source.h"
@@ -97,12 +97,13 @@ class Table {
 
   // A Free entry under a key that has not been issued before, or null if the table is full.
   Entry* add(Kind kind, PdId pd, FastStorage* fast = nullptr);
-  // Makes a kInvalid entry unreachable. Recycle it after a ticket taken later has passed.
+  // Makes a kInvalid entry unreachable. Recycle it with a ticket taken later: it is not used again until that passes.
   void unlink(const Entry& entry);
-  void recycle(Entry& entry);
+  void recycle(Entry& entry, Ticket ticket = Ticket::kNone);
 
  private:
   static constexpr uint32_t kShards = 16, kFewestSlots = 64, kMostSlots = (1U << 24) / kShards;
+  static constexpr uint32_t kEntries = kMaxKeys + 65536;  // some may be waiting for their tickets
   // A shard with n slots keeps them at [n, 2n) of its stretch, so readers of the outgrown ones are not disturbed.
   // The odd extra keeps the shards out of each other's cache sets.
   static constexpr size_t kShardStride = 2 * kMostSlots + 272;
@@ -133,7 +134,8 @@ class Table {
   alignas(ipc::kIsolated) KeySource source_;  // from here on, the control thread's alone
   uint32_t size_ = 0;
   std::array<uint32_t, kShards> linked_{};
-  std::vector<uint32_t> recycled_;
+  uint32_t entries_used_ = 0;
+  std::deque<std::pair<uint32_t, Ticket>> recycled_;  // the oldest first
 };
 
 }  // namespace roced::keys

@@ -33,7 +33,8 @@ void Wakeup::close_wake_fd(const ipc::Fd& fd) { epoll_ctl(epoll_.get(), EPOLL_CT
 
 void Wakeup::announce(bool asleep) {
   asleep_.store(asleep, std::memory_order_relaxed);
-  for (ipc::Doorbell* doorbell : doorbells_) doorbell->worker_asleep.store(asleep ? 1 : 0, std::memory_order_relaxed);
+  for (const ClientDoorbell& one : doorbells_)
+    one.doorbell->worker_asleep.store(asleep ? 1 : 0, std::memory_order_relaxed);
   ipc::full_fence();
 }
 

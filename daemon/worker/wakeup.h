@@ -13,6 +13,11 @@ namespace roced::worker {
 // looks for work once more, while a producer queues work and then looks for the announcement.
 class Wakeup {
  public:
+  struct ClientDoorbell {
+    ipc::Doorbell* doorbell;
+    const ipc::Doorbell::Slots* own_slots;
+  };
+
   Wakeup();
 
   // For any thread, after it has queued something for the worker. Returns whether that was asleep.
@@ -26,9 +31,11 @@ class Wakeup {
   void watch(int fd);
 
   // The rest is for the worker.
-  void add(ipc::Doorbell& doorbell) { doorbells_.push_back(&doorbell); }
-  void remove(ipc::Doorbell& doorbell) { std::erase(doorbells_, &doorbell); }
-  const std::vector<ipc::Doorbell*>& doorbells() const { return doorbells_; }
+  void add(ClientDoorbell doorbell) { doorbells_.push_back(doorbell); }
+  void remove(const ipc::Doorbell& doorbell) {
+    std::erase_if(doorbells_, [&](const ClientDoorbell& one) { return one.doorbell == &doorbell; });
+  }
+  const std::vector<ClientDoorbell>& doorbells() const { return doorbells_; }
 
   void announce(bool asleep);
   // Returns early if woken. A timeout of kNever has no end.
@@ -37,7 +44,7 @@ class Wakeup {
  private:
   alignas(ipc::kIsolated) std::atomic<bool> asleep_ = false;
   ipc::Fd epoll_, own_wake_fd_;
-  std::vector<ipc::Doorbell*> doorbells_;
+  std::vector<ClientDoorbell> doorbells_;
 };
 
 }  // namespace roced::worker

@@ -99,9 +99,9 @@ bool Worker::step() {
 
 bool Worker::poll_doorbells() {
   bool rung = false;
-  for (ipc::Doorbell* doorbell : wakeup_.doorbells()) {
+  for (const auto [doorbell, own_slots] : wakeup_.doorbells()) {
     if (!doorbell->rung()) continue;
-    doorbell->drain([&](uint32_t slot) { scheduler_.doorbell(slot); });
+    doorbell->drain(*own_slots, [&](uint32_t slot) { scheduler_.doorbell(slot); });
     rung = true;
   }
   return rung;

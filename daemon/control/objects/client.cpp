@@ -25,7 +25,7 @@ FileId FileId::of(int fd) {
 DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, memory::ClientFiles files, bool privileged,
                              Fds& fds)
     : ClientBase({owner.workers, owner.devices, owner.keys, owner.quotas, owner.event_backlogs}, opened, fds),
-      keys(owner.keys, owner.workers, owner.quotas, pds, rings, std::move(files)),
+      keys(owner.keys, workers, owner.quotas, pds, rings, std::move(files)),
       qps(*this, cqs, srqs, addresses, owner.qp_placement, owner.congestion, privileged),
       xrc(*this, owner.xrc, cqs, srqs, qps) {
   // A completion could say that a key is revoked, or a buffer free, while a write to it is stuck.

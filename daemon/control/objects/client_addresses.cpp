@@ -23,9 +23,9 @@ ipc::Done ClientAddresses::serve(const ipc::DestroyAddress& request) {
   const uint32_t next = request.handle + ipc::kMaxAddresses;
   recycled_.push_back(next < ipc::kMaxAddresses ? next + ipc::kMaxAddresses : next);
   // A program may destroy a handle right after posting to it, so sends that are already posted get a turn first.
-  base_.shared.workers.on_each([](WorkerState /*unused*/) {});
+  base_.workers.on_each([](WorkerState /*unused*/) {});
   book_.set(request.handle, nullptr);
-  base_.shared.workers.await_revocation();
+  base_.workers.await_revocation();
   holdings_.erase(request.handle);
   return {};
 }
@@ -42,7 +42,7 @@ void ClientAddresses::refresh_paths() {
       continue;
     }
   }
-  if (!outdated.empty()) base_.shared.workers.await_revocation();
+  if (!outdated.empty()) base_.workers.await_revocation();
 }
 
 }  // namespace roced::control

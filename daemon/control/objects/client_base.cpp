@@ -12,19 +12,10 @@ Fds& append_copy(Fds& fds, int fd) {
 }
 
 ClientBase::ClientBase(Shared parts, const net::Device& opened, Fds& fds)
-    : shared(parts), device(opened), async_events(append_copy(fds, rings.fd()), shared.event_backlogs) {
-  for (uint32_t worker = 0; worker < shared.workers.size(); worker++) {
-    append_copy(fds, wake_fds_.emplace_back(shared.workers.open_wake_fd(worker)).get());
-  }
-  shared.workers.on_each([&](WorkerState state) { state.wakeup.add(doorbell(state.context.worker)); });
-}
-
-ClientBase::~ClientBase() {
-  shared.workers.on_each([&](WorkerState state) {
-    state.wakeup.remove(doorbell(state.context.worker));
-    state.wakeup.close_wake_fd(wake_fds_[state.context.worker]);
-  });
-}
+    : shared(parts),
+      device(opened),
+      async_events(append_copy(fds, rings.fd()), shared.event_backlogs),
+      workers(shared.workers, &doorbells.as<ipc::Doorbell>(), fds) {}
 
 ipc::Handle ClientBase::serve(const ipc::AllocPd& request) {
   std::shared_ptr<Pd> parent = request.parent != 0 ? pds.at(request.parent) : nullptr;

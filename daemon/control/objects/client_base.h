@@ -4,6 +4,7 @@
 #include "daemon/control/devices.h"
 #include "daemon/control/event_socket.h"
 #include "daemon/control/objects/block_pool.h"
+#include "daemon/control/objects/client_workers.h"
 #include "daemon/control/objects/handles.h"
 #include "daemon/control/shared_keys.h"
 
@@ -31,7 +32,6 @@ class ClientBase {
   ClientBase(Shared parts, const net::Device& opened, Fds& fds);
   ClientBase(const ClientBase&) = delete;
   ClientBase& operator=(const ClientBase&) = delete;
-  ~ClientBase();
 
   ipc::Handle serve(const ipc::AllocPd& request);
   ipc::Done serve(const ipc::DeallocPd& request);
@@ -47,11 +47,7 @@ class ClientBase {
   BlockPool rings{BlockPool::kShared, queue_bytes, mappings}, scratch{BlockPool::kPrivate, queue_bytes, mappings};
   const Block doorbells = rings.take(shared.workers.size() * sizeof(ipc::Doorbell));
   EventSocket async_events;
-
- private:
-  ipc::Doorbell& doorbell(uint32_t worker) const { return (&doorbells.as<ipc::Doorbell>())[worker]; }
-
-  std::vector<ipc::Fd> wake_fds_;
+  ClientWorkers workers;
 };
 
 }  // namespace roced::control

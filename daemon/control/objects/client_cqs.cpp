@@ -37,18 +37,16 @@ ipc::CqCreated ClientCqs::serve(const ipc::ResizeCq& request) {
   const ipc::CqShape shape = shape_for(request.depth);
   Block lanes = base_.rings.take(shape.bytes());
   uint32_t moved = 0, room = shape.depth < cq.shape.depth ? request.depth : UINT32_MAX;
-  base_.shared.workers.on_each([&](WorkerState state) {
-    if (moved != state.context.worker) return;
-    const std::optional<uint32_t> entries = cq.queue->move_lane(moved, shape.lane(lanes.data(), moved), room);
-    room -= entries.value_or(0);
-    moved += entries ? 1 : 0;
-  });
+  for (; moved < shape.lanes; moved++) {
+    std::optional<uint32_t> entries;
+    base_.workers.change_part(moved,
+                              [&] { entries = cq.queue->move_lane(moved, shape.lane(lanes.data(), moved), room); });
+    if (!entries) break;
+    room -= *entries;
+  }
   if (moved != shape.lanes) {
-    for (uint32_t worker = 0; worker < moved; worker++) {
-      base_.shared.workers.call(worker, [&](WorkerState /*unused*/) {
-        cq.queue->move_back(worker, cq.shape.lane(cq.lanes->data(), worker));
-      });
-    }
+    for (uint32_t worker = 0; worker < moved; worker++)
+      base_.workers.change_part(worker, [&] { cq.queue->move_back(worker, cq.shape.lane(cq.lanes->data(), worker)); });
     throw ipc::Error(EINVAL, "the CQ holds more completions than the new size");
   }
   cq.shape = shape;

@@ -30,7 +30,7 @@ ipc::Registered answer(keys::Key key, const ClientKeys::RegionMemory& memory) {
 
 }  // namespace
 
-ClientKeys::ClientKeys(SharedKeys& keys, const WorkerPool& workers, DaemonQuotas& quotas, const Handles<Pd>& pds,
+ClientKeys::ClientKeys(SharedKeys& keys, const ClientWorkers& workers, DaemonQuotas& quotas, const Handles<Pd>& pds,
                        BlockPool& rings, memory::ClientFiles files)
     : keys_(keys),
       workers_(workers),
@@ -38,9 +38,9 @@ ClientKeys::ClientKeys(SharedKeys& keys, const WorkerPool& workers, DaemonQuotas
       rings_(rings),
       key_count_(quotas.key_count, quotas.per_client.keys),
       fast_segments_(quotas.fast_segments, 1U << 22),
-      scatter_rings_(rings.take(workers.size() * sizeof(ipc::ScatterRing))),
+      scatter_rings_(rings.take(workers.pool().size() * sizeof(ipc::ScatterRing))),
       address_space_(std::move(files), quotas.mapped, quotas.per_client.mapped_bytes) {
-  process()->scatter_rings.attach({&scatter_rings_.as<ipc::ScatterRing>(), workers.size()});
+  process()->scatter_rings.attach({&scatter_rings_.as<ipc::ScatterRing>(), workers.pool().size()});
 }
 
 ClientKeys::~ClientKeys() {
@@ -52,8 +52,8 @@ ClientKeys::~ClientKeys() {
       record(holding, Action::kFree);
     }
   }
-  workers_.await_revocation();
-  for (auto& [index, holding] : holdings_) keys_.table.recycle(*holding.entry);
+  const keys::Ticket ticket = workers_.await_revocation();
+  for (auto& [index, holding] : holdings_) keys_.table.recycle(*holding.entry, ticket);
 }
 
 ClientKeys::Holding& ClientKeys::add(Kind kind, uint32_t pd, uint32_t max_segments) {
@@ -72,7 +72,7 @@ std::unique_ptr<ClientKeys::RegionMemory> ClientKeys::attach(const ipc::Range& r
   if ((access & IBV_ACCESS_ON_DEMAND) == 0)
     memory->state.emplace(rings_.take(ipc::RegionState::bytes_for(range.length)));
   memory->attachment = address_space_.attach(range, memory->state ? &memory->state->as<ipc::RegionState>() : nullptr);
-  if (memory->attachment->shared_alias) workers_.await_revocation();
+  if (memory->attachment->shared_alias) workers_.pool().await_revocation();
   return memory;
 }
 
@@ -183,8 +183,8 @@ ipc::Done ClientKeys::serve(const ipc::FreeKey& request) {
   Holding& holding = find(request.handle);
   expect(keys::close(keys_.table, *holding.entry), keys::key_of(*holding.entry), Action::kFree);
   record(holding, Action::kFree);
-  workers_.await_revocation();
-  keys_.table.recycle(*holding.entry);
+  const keys::Ticket ticket = workers_.await_revocation();
+  keys_.table.recycle(*holding.entry, ticket);
   release(std::move(holding.memory));
   holdings_.erase(request.handle);
   return {};

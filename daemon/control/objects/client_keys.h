@@ -2,6 +2,7 @@
 
 #include "daemon/control/daemon_quotas.h"
 #include "daemon/control/objects/block_pool.h"
+#include "daemon/control/objects/client_workers.h"
 #include "daemon/control/objects/handles.h"
 #include "daemon/control/shared_keys.h"
 
@@ -24,7 +25,7 @@ class ClientKeys {
     Quota::Charge key_charge, segment_charge;
   };
 
-  ClientKeys(SharedKeys& keys, const WorkerPool& workers, DaemonQuotas& quotas, const Handles<Pd>& pds,
+  ClientKeys(SharedKeys& keys, const ClientWorkers& workers, DaemonQuotas& quotas, const Handles<Pd>& pds,
              BlockPool& rings, memory::ClientFiles files);
   ClientKeys(const ClientKeys&) = delete;
   ClientKeys& operator=(const ClientKeys&) = delete;
@@ -58,7 +59,7 @@ class ClientKeys {
   void expect(keys::Refusal refusal, keys::Key key, keys::Action action);
 
   SharedKeys& keys_;
-  const WorkerPool& workers_;
+  const ClientWorkers& workers_;
   const Handles<Pd>& pds_;
   BlockPool& rings_;
   Quota key_count_, fast_segments_;

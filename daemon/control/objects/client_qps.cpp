@@ -46,11 +46,13 @@ void ClientQps::place(const Qp& qp) {
     const uint32_t worker = workers.owner_of(qp.state->number);
     // One that turns out to be stalled is not chosen again, unless all are.
     if (workers.is_stalled(worker)) {
+      base_.workers.include(worker);
       workers.call(worker, attach);
-    } else if (!workers.try_call(worker, attach)) {
+    } else if (!base_.workers.try_include(worker) || !workers.try_call(worker, attach)) {
       placement_.give_back(base_.device, qp.state->number);
       continue;
     }
+    base_.workers.set_may_ring(qp.state->number, !qp.state->is_xrc_target());  // that may outlive the context
     for (const void* queue : queues_of(qp)) {
       if (queue != nullptr) users_[queue][worker]++;
     }
@@ -66,6 +68,7 @@ uint32_t ClientQps::add_shared(std::shared_ptr<Qp> qp) {
 
 void ClientQps::unplace(const Qp& qp) {
   if (qp.state->is_xrc_target()) return;
+  base_.workers.set_may_ring(qp.state->number, false);
   placement_.give_back(base_.device, qp.state->number);
   for (const void* queue : queues_of(qp)) {
     const auto found = users_.find(queue);
@@ -98,7 +101,7 @@ void ClientQps::for_each_on_owner(const std::function<void(WorkerState, worker::
   constexpr int kAtOnce = 256;
   for (auto first = qps_.all().begin(), last = first; first != qps_.all().end(); first = last) {
     std::ranges::advance(last, kAtOnce, qps_.all().end());
-    base_.shared.workers.on_each([&](WorkerState state) {
+    base_.workers.on_each([&](WorkerState state) {
       for (auto at = first; at != last; ++at) {
         worker::ScheduledQp& qp = *at->second->state;
         if (base_.shared.workers.owner_of(qp.number) == state.context.worker) command(state, qp);

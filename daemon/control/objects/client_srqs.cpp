@@ -35,7 +35,7 @@ ipc::SrqState ClientSrqs::serve(const ipc::ModifySrq& request) {
     Block slots = base_.rings.take(shape.bytes());
     ipc::require(srq.queue->move_to(shape.view(srq.header.data(), slots.data()), request.posted), EINVAL,
                  "the SRQ holds more receives than the new size");
-    base_.shared.workers.await_revocation();
+    base_.workers.await_revocation();
     srq.shape = shape;
     srq.slots.emplace(std::move(slots));
   }

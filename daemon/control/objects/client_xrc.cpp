@@ -27,6 +27,7 @@ ipc::Handle ClientXrc::serve(const ipc::AddXrcSrq& request) {
   const auto [entry, is_new] = listed_.emplace(
       request.srq, Srq{domain, srq, cq, {all_.new_srq_id(), domain->domain->id, *srq->queue, *cq->queue}});
   ipc::require(is_new, EINVAL, "the SRQ is in an XRC domain already");
+  base_.workers.include_all();
   all_.srqs.add(entry->second.listed);
   return {entry->second.listed.number()};
 }

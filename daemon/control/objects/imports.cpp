@@ -40,6 +40,7 @@ ipc::Handle serve_import(const Clients& clients, DeviceContext& context, const i
   const uint32_t handle = context.pds.reserve();
   auto pd = std::make_shared<Pd>(Pd{original.id, handle, context.pd_count.take(), nullptr, true});
   owner.keys.share(original);
+  for (DeviceContext* sharer : {&owner, &context}) sharer->workers.include_all();
   context.pds.put(handle, std::move(pd));
   return {handle};
 }
