@@ -4,7 +4,6 @@
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
-#include <boost/context/protected_fixedsize_stack.hpp>
 #include <map>
 
 #include "daemon/net/dpdk/eal.h"
@@ -14,7 +13,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kLoopStackBytes = 1 << 20;
 constexpr transport::Time kLongestTick = 10ms;
 constexpr uint32_t kQuietTicks = 50;   // without a transfer, before the watcher sleeps
 constexpr int kTimeoutsOfOneUser = 2;  // so one program that hangs does not cost its user the others
@@ -55,14 +53,7 @@ struct RestartableThread::ThreadState {
 };
 
 RestartableThread::RestartableThread(Setup setup, transport::Context& context, std::function<void()> loop)
-    : setup_(std::move(setup)),
-      context_(context),
-      loop_(std::allocator_arg, boost::context::protected_fixedsize_stack(kLoopStackBytes),
-            [this, loop = std::move(loop)](boost::context::fiber&& thread_stack) {
-              thread_stack_ = std::move(thread_stack);
-              loop();
-              return std::move(thread_stack_);
-            }) {
+    : setup_(std::move(setup)), context_(context), loop_(std::move(loop)) {
   sem_init(&wanted_, 0, 0);
   const int error = start_thread();
   if (error == EINVAL && setup_.core) {
@@ -110,7 +101,7 @@ void RestartableThread::thread_main(ThreadState& state) {
   if (setup_.timeout != transport::Time{}) current = this;
   context_.copy_batch.use_buffer(state.copy_batch);
   pieces_moved_ = 0;
-  for (uint64_t call = 1; (loop_ = std::move(loop_).resume()); call += 2) {
+  for (uint64_t call = 1; loop_.resume(); call += 2) {
     const memory::Transfer transfer = *transfer_;
     state.client.store(transfer.process.client, std::memory_order_relaxed);
     state.user.store(transfer.process.client->user.get(), std::memory_order_relaxed);
@@ -130,7 +121,7 @@ void RestartableThread::thread_main(ThreadState& state) {
 
 size_t RestartableThread::step_down(const memory::Transfer& transfer) {
   transfer_ = &transfer;
-  thread_stack_ = std::move(thread_stack_).resume();
+  loop_.suspend();
   return pieces_moved_;
 }
 

@@ -2,13 +2,13 @@
 
 #include <semaphore.h>
 
-#include <boost/context/fiber.hpp>
 #include <functional>
 #include <optional>
 #include <thread>
 
 #include "daemon/memory/client_process.h"
 #include "daemon/transport/context.h"
+#include "daemon/worker/fiber.h"
 
 namespace roced::worker {
 
@@ -53,7 +53,7 @@ class RestartableThread : memory::TransferRunner {
   transport::Context& context_;
 
   // For whichever thread runs the loop.
-  boost::context::fiber loop_, thread_stack_;
+  Fiber loop_;
   const memory::Transfer* transfer_ = nullptr;
   size_t pieces_moved_ = 0;
   std::optional<unsigned> lcore_;
