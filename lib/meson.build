@@ -40,7 +40,7 @@ memory_dep = declare_dependency(dependencies: [ipc_dep, boost, dependency('dl')]
 
 public_headers = include_directories('include')
 verbs_library = shared_library('ibverbs',
-  'verbs/addresses.cpp', 'datapath/builder.cpp', 'objects/context.cpp', 'verbs/cq.cpp', 'verbs/devices.cpp',
+  'verbs/addresses.cpp', 'datapath/builder.cpp', 'objects/context.cpp', 'objects/strict_queues.cpp', 'verbs/cq.cpp', 'verbs/devices.cpp',
   'verbs/domains.cpp', 'verbs/events.cpp', 'extensions/extensions.cpp',
   'system/forward.cpp', 'datapath/daemon_gone.cpp', 'datapath/poll.cpp', 'extensions/pool.cpp', 'verbs/port.cpp',
   'datapath/post.cpp', 'datapath/staging.cpp', 'verbs/qp.cpp', 'verbs/queries.cpp',

@@ -56,7 +56,8 @@ system_tests = executable('system-tests',
   'system/events_test.cpp',
   'system/faults_test.cpp', 'system/limits_test.cpp', 'system/on_demand_test.cpp', 'system/pyverbs_test.cpp',
   'system/queues_test.cpp', 'system/unreliable_test.cpp', 'system/workers_test.cpp',
-  'system/xrc_test.cpp', 'system/device_memory_test.cpp', 'system/import_test.cpp', 'system/moderation_test.cpp', '../lib/memory/process_maps.cpp',
+  'system/xrc_test.cpp', 'system/device_memory_test.cpp', 'system/import_test.cpp', 'system/moderation_test.cpp',
+  'system/strict_queues_test.cpp', '../lib/memory/process_maps.cpp',
   dependencies: system_support_dep, override_options: quick,
 )
 test('system', system_tests, suite: 'system', timeout: 1200, verbose: true, depends: [products, roce_perf, without_wait])

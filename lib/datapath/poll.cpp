@@ -1,5 +1,6 @@
 // ibv_poll_cq, and the iterator of ibv_cq_ex.
 #include "lib/datapath/daemon_gone.h"
+#include "lib/objects/strict_queues.h"
 
 namespace roced::lib {
 namespace {
@@ -15,6 +16,10 @@ int drain(Cq& cq, int room, Take take) {
     const int before = count;
     for (; count < room && ipc::is_ready(lane.ring.at(lane.consumed), lane.consumed); count++)
       take(lane.ring.at(lane.consumed++).completion);
+    if (!cq.strict_qps.empty()) [[unlikely]] {
+      for (uint32_t index = lane.consumed - (count - before); index != lane.consumed; index++)
+        free_slots(cq, lane.ring.at(index).completion);
+    }
     if (count != before) lane.ring.header->consumed.store(lane.consumed, std::memory_order_release);
     if (++number == cq.lanes.size()) number = 0;
   }

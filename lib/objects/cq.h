@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "ipc/support/spin_backoff.h"
 #include "lib/objects/context.h"
 #include "lib/objects/spin_lock.h"
@@ -11,6 +13,8 @@ struct Channel : ibv_comp_channel {
   ipc::Fd socket;
   EventReader events;
 };
+
+struct Qp;
 
 // ibv_cq_ex begins with the fields of ibv_cq.
 struct Cq : ibv_cq_ex {
@@ -29,6 +33,7 @@ struct Cq : ibv_cq_ex {
   SpinLock lock;
   Block header, memory;
   std::vector<Lane> lanes;
+  std::map<uint32_t, Qp*> strict_qps;  // by number; see strict_queues.h
   uint32_t first_lane = 0;
   uint32_t empty_polls = 0;            // in a row
   std::atomic<int64_t> last_look = 0;  // for the daemon, on a coarse clock

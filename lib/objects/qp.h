@@ -51,6 +51,7 @@ struct Qp : NewestQpEx<> {
   Block memory;
   ipc::QpShape shape{};
   bool signal_all = false;
+  bool strict = false;        // see strict_queues.h
   bool extended = false;      // made with send_ops_flags
   uint32_t async_events = 0;  // given to the program; guarded by the context's mutex
 

@@ -32,11 +32,19 @@ class RingWriter {
 
   uint32_t posted() const { return posted_; }
   uint32_t staged() const { return staged_; }
-  uint32_t completed() { return completed_ = ring_.header->completed.load(std::memory_order_acquire); }
+  uint32_t completed() const { return ring_.header->completed.load(std::memory_order_acquire); }
+
+  // From now on a slot is free only once it is below `polled`, which whoever polls the queue's completions moves on.
+  void hold_slots_until_polled() {
+    if (!std::exchange(holds_slots_, true)) polled = freed_ = completed();
+  }
+  // These two need no lock. The ring must be a QP's own, which never moves.
+  const ipc::QueueView<Wqe>& ring() const { return ring_; }
+  std::atomic<uint32_t> polled = 0;
 
   // The next slot, or null if the queue is full.
   Wqe* stage() {
-    if (staged_ - completed_ >= ring_.depth && staged_ - completed() >= ring_.depth) return nullptr;
+    if (staged_ - freed_ >= ring_.depth && staged_ - look_for_freed() >= ring_.depth) return nullptr;
     // The worker last read that slot; owning its line by the time we get there keeps our stores flowing.
     prefetch_for_write(&ring_.at(staged_ + kPrefetchDistance));
     return &ring_.at(staged_++);
@@ -55,6 +63,8 @@ class RingWriter {
  private:
   static constexpr uint32_t kPrefetchDistance = 8;
 
+  uint32_t look_for_freed() { return freed_ = holds_slots_ ? polled.load(std::memory_order_acquire) : completed(); }
+
   static void prefetch_for_write(const void* address) {
 #if defined(__x86_64__)
     asm volatile("prefetchw (%0)" : : "r"(address));  // the builtin needs a target flag to emit this
@@ -65,7 +75,8 @@ class RingWriter {
 
   ipc::QueueView<Wqe> ring_{};
   QpDoorbell qp_doorbell_;
-  uint32_t posted_ = 0, staged_ = 0, completed_ = 0;
+  uint32_t posted_ = 0, staged_ = 0, freed_ = 0;
+  bool holds_slots_ = false;
 };
 
 }  // namespace roced::lib

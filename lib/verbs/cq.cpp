@@ -1,6 +1,7 @@
 // Completion queues and their channels.
 #include "lib/objects/cq.h"
 
+#include "lib/objects/strict_queues.h"
 #include "lib/verbs/events.h"
 
 using namespace roced;
@@ -92,7 +93,11 @@ void Cq::purge(uint32_t qpn) {
   while (ipc::is_ready(lane.ring.at(end), end)) end++;
   for (uint32_t index = end; index != lane.consumed;) {
     const ipc::Completion completion = lane.ring.at(--index).completion;
-    if (completion.qpn != qpn) lane.ring.at(--end).completion = completion;
+    if (completion.qpn != qpn) {
+      lane.ring.at(--end).completion = completion;
+    } else if ((completion.opcode & IBV_WC_RECV) != 0) {
+      free_slots(*this, completion);  // it may be an SRQ's
+    }
   }
   lane.consumed = end;
   lane.ring.header->consumed.store(end, std::memory_order_release);

@@ -2,6 +2,7 @@
 #include "lib/objects/qp.h"
 
 #include "lib/objects/cq.h"
+#include "lib/objects/strict_queues.h"
 #include "lib/verbs/events.h"
 #include "lib/verbs/xrc.h"
 
@@ -53,6 +54,7 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
     ipc::require(cq != nullptr && cq->context == pd->context, EINVAL, "a QP needs CQs of its own context");
   }
   Context& context = Context::of(pd);
+  const bool strict = wants_strict_queues();
   const ibv_qp_cap& cap = wanted.cap;
   const ipc::CreateQp request{{},
                               pd->handle,
@@ -85,6 +87,7 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
   base.qp_type = wanted.qp_type;
   wanted.cap = capabilities(*qp);
   context.keep(qp);
+  if (strict) make_strict(*qp);
   for_each_cq(base, [](Cq& cq) { cq.users++; });
   const std::lock_guard lock(context.mutex);
   return *(context.qps[base.handle] = qp.get());
@@ -136,6 +139,7 @@ void modify_qp(Qp& qp, const ibv_qp_attr& attributes, uint32_t mask) {
   sends.unlock();
   receives.unlock();
   purge_completions(qp.qp_base);
+  free_all_slots(qp);
 }
 
 void destroy_qp(Qp& qp) {
@@ -144,6 +148,7 @@ void destroy_qp(Qp& qp) {
   context.unlist(context.qps, qp.qp_base.handle);
   context.discard_events(ipc::Subject::kQp, qp.qp_base.handle);
   purge_completions(qp.qp_base);
+  if (!context.inherited()) forget_strict(qp);
   for_each_cq(qp.qp_base, [](Cq& cq) { cq.users--; });
   await_acknowledgements(qp.qp_base.mutex, qp.qp_base.cond, qp.qp_base.events_completed, qp.async_events);
   context.forget(&qp);
