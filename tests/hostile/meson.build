@@ -1,7 +1,7 @@
 # Tests with clients that misbehave, and the soak test.
 hostile_tests = executable('hostile-tests',
   'clients_test.cpp', 'death_test.cpp', 'quotas_test.cpp', 'slow_file.cpp', 'soak_client.cpp', 'soak_test.cpp',
-  'stall_test.cpp', 'stalled_worker_test.cpp',
+  'stall_test.cpp', 'stalled_worker_test.cpp', 'doorbell_test.cpp',
   dependencies: system_support_dep, override_options: quick,
 )
 test('hostile', hostile_tests, suite: 'hostile', timeout: 600, verbose: true, depends: [roced, roce])

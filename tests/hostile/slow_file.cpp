@@ -1,7 +1,9 @@
 #include "tests/hostile/slow_file.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/fuse.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
@@ -72,6 +74,23 @@ SlowFile::SlowFile() {
 ipc::Fd SlowFile::open() const {
   return ipc::Fd::checked(::open(("/proc/self/fd/" + std::to_string(mount_.get())).c_str(), O_RDWR | O_CLOEXEC),
                           "opening the FUSE file");
+}
+
+void* map_slow(const ipc::Fd& file) {
+  void* memory = mmap(nullptr, SlowFile::kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, file.get(), 0);
+  madvise(memory, SlowFile::kBytes, MADV_RANDOM);
+  return memory;
+}
+
+Buffer register_slow(const Device& device, const SlowFile& file) {
+  const ipc::Fd fd = file.open();
+  void* memory = map_slow(fd);
+  const Buffer buffer = device.adopt(memory, SlowFile::kBytes);
+  // Behind the library's back, or it would take the pages from the region.
+  reinterpret_cast<decltype(&madvise)>(dlsym(dlopen("libc.so.6", RTLD_NOW), "madvise"))(memory, SlowFile::kBytes,
+                                                                                        MADV_DONTNEED);
+  posix_fadvise(fd.get(), 0, 0, POSIX_FADV_DONTNEED);
+  return buffer;
 }
 
 }  // namespace roced::test

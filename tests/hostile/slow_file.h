@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "tests/hostile/shared.h"
-#include "tests/support/daemon.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 
@@ -31,5 +31,10 @@ class SlowFile {
   ipc::Fd mount_;
   std::optional<Child> server_;
 };
+
+// All of an open SlowFile, privately.
+void* map_slow(const ipc::Fd& file);
+// A region of which every page must come from the file when it is first touched.
+Buffer register_slow(const Device& device, const SlowFile& file);
 
 }  // namespace roced::test

@@ -1,6 +1,5 @@
 // Memory whose page faults do not end. Its owner is always a child, since a stuck transfer holds the lock on its
 // address space.
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 
@@ -12,28 +11,11 @@
 namespace roced::test {
 namespace {
 
-void* map_slow(const ipc::Fd& file) {
-  void* memory = mmap(nullptr, SlowFile::kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, file.get(), 0);
-  madvise(memory, SlowFile::kBytes, MADV_RANDOM);
-  return memory;
-}
-
 // Gives `call` memory whose page fault lasts until the file is released.
 bool call_with_hung_memory(const SlowFile& file, const std::function<ssize_t(void*)>& call) {
   void* memory = map_slow(file.open());
   file.controls->hung = true;
   return call(memory) > 0;
-}
-
-Buffer register_slow(const Device& device, const SlowFile& file) {
-  const ipc::Fd fd = file.open();
-  void* memory = map_slow(fd);
-  const Buffer buffer = device.adopt(memory, SlowFile::kBytes);
-  // Behind the library's back, or it would take the pages from the region.
-  reinterpret_cast<decltype(&madvise)>(dlsym(dlopen("libc.so.6", RTLD_NOW), "madvise"))(memory, SlowFile::kBytes,
-                                                                                        MADV_DONTNEED);
-  posix_fadvise(fd.get(), 0, 0, POSIX_FADV_DONTNEED);
-  return buffer;
 }
 
 bool is_told_of_fatal(const Device& device) {

@@ -6,6 +6,7 @@
 
 #include "ipc/rings.h"
 #include "tests/hostile/bystander.h"
+#include "tests/hostile/slow_file.h"
 #include "tests/system/other_qps.h"
 
 namespace roced::test {
@@ -36,6 +37,16 @@ class StoppedWorker {
   pid_t thread_;
   bool stopped_;
 };
+
+// A client whose WRITE, between two QPs of a new Link, waits for a page of `file` until that is released.
+Child start_stuck_copy(const Daemon& daemon, const SlowFile& file) {
+  return Child([&] {
+    const Link link(daemon);
+    const Buffer slow = register_slow(link.target, file);
+    file.controls->hung = true;
+    return link.a.run(IBV_WR_RDMA_WRITE, {link.local.all()}, slow.sge(0, 2 * kPage)) == kOk;
+  });
+}
 
 TEST_CASE("a stopped worker holds up neither the QPs of the other nor the control socket") {
   const Daemon daemon("--workers 2");
@@ -72,6 +83,52 @@ TEST_CASE("a stopped worker holds up neither the QPs of the other nor the contro
   CHECK(victim.a.sent().status == kOk);
   CHECK_SAME(victim.remote.bytes, victim.local.bytes);
   CHECK_THAT(daemon.roce("status").text, !Contains(", stalled"));
+}
+
+TEST_CASE("a worker that is stuck in a copy holds up no client that has no QP on it") {
+  const Daemon daemon("--workers 2 --copy-timeout 0");
+  const SlowFile file;
+  if (!file) return;
+  Bystander bystander(daemon);
+  Child owner = start_stuck_copy(daemon, file);
+  REQUIRE(eventually([&] { return file.controls->kept_waiting != 0; }));
+
+  // Whoever tries that worker first finds out that it is stalled.
+  CHECK(Child([&] { return Link(daemon).probe({}) == kOk; }).succeeded());
+  CHECK_THAT(daemon.roce("status").text, Contains("worker 1      not pinned, stalled"));
+  bystander.check_served();
+  CHECK(ibv_resize_cq(bystander.a.qp->send_cq, 1000) == 0);
+  CHECK(ibv_destroy_ah(make_address(bystander.initiator.pd, gid_of(bystander.target.context))) == 0);
+  const Output stock = daemon.roce("run -- " + kRunPair + " ib_write_bw -n 100");
+  INFO(stock.text);
+  CHECK(stock.status == 0);
+
+  file.controls->hung = false;
+  CHECK(owner.succeeded());
+}
+
+// A busy machine can only lengthen the wait, so one round within the bound shows that the daemon keeps to it.
+TEST_CASE("a stuck copy holds up its worker for the copy timeout, and little longer") {
+  using Milliseconds = std::chrono::duration<double, std::milli>;
+  constexpr int kToNotice = 50;
+  const int timeout = GENERATE(100, 400);
+  const Daemon daemon("--workers 1 --copy-timeout " + std::to_string(timeout) + "ms");
+  const Bystander bystander(daemon);
+  double held = INFINITY;
+  for (int round = 0; round < 10 && held > timeout + kToNotice; round++) {
+    const SlowFile file;
+    if (!file) return;
+    const auto before = std::chrono::steady_clock::now();
+    const Child owner = start_stuck_copy(daemon, file);
+    REQUIRE(eventually([&] { return file.controls->kept_waiting != 0; }));
+    const auto stuck = std::chrono::steady_clock::now();
+    REQUIRE(bystander.a.run(IBV_WR_RDMA_WRITE, {bystander.local.all()}, bystander.remote.all()) == kOk);
+    const auto served = std::chrono::steady_clock::now();
+    held = Milliseconds(served - stuck).count();
+    CHECK(Milliseconds(served - before).count() >= timeout - 10);
+    file.controls->hung = false;
+  }
+  CHECK(held <= timeout + kToNotice);
 }
 
 }  // namespace
