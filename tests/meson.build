@@ -61,6 +61,12 @@ system_tests = executable('system-tests',
   dependencies: system_support_dep, override_options: quick,
 )
 test('system', system_tests, suite: 'system', timeout: 1200, verbose: true, depends: [products, roce_perf, without_wait])
+# Left out are tests of size, and those whose daemon `roce run --private` starts.
+test('system-4-workers', system_tests, suite: 'system', timeout: 1200, verbose: true,
+  depends: [products, roce_perf, without_wait], env: {'ROCED_TEST_WORKERS': '4'},
+  args: ['--filenames-as-tags', 
+    '~[#limits_test]', '~*2 GiB*', '~*2^24*', '~*000 live regions*', '~stock programs finish with default*'],
+)
 
 subdir('system/ordinary')
 subdir('daemon/cm')
