@@ -60,7 +60,7 @@ void Worker::run() {
     } else {
       const transport::Time before = std::exchange(context_.now, clock_now());
       if (std::exchange(busy, false)) counters.busy += context_.now - before;
-      load_meter_.update(context_.now, counters.busy);
+      load_meter_.update(context_.now, counters.frames_sent + counters.frames_received);
       on_old_time = 0;
     }
     counters.passes++;
