@@ -1,5 +1,6 @@
 #include "daemon/server/server.h"
 
+#include <fcntl.h>
 #include <linux/sockios.h>
 #include <poll.h>
 #include <spdlog/spdlog.h>
