@@ -171,9 +171,12 @@ void MovedPages::give_back_all(uintptr_t start, uintptr_t end, CopyReason reason
 
 void MovedPages::replace_with_zeroes(uintptr_t start, uintptr_t end) {
   extents_.for_each(start, end, [&](const Extent& extent) {
-    if (!is_moved(extent)) return;
-    for_each_vma(std::max(start, extent.start), std::min(end, extent.end), [slot = extent.slot](const Vma& vma) {
-      if (slot.is_mapped_by(vma) && map_private(vma, slot)) finish_private(vma, slot.flags);
+    const Slot slot = extent.slot;
+    const bool moved = is_moved(extent);
+    for_each_vma(std::max(start, extent.start), std::min(end, extent.end), [&](const Vma& vma) {
+      if (!slot.is_mapped_by(vma)) return true;
+      if (!moved) syscall(SYS_madvise, vma.start, vma.bytes(), MADV_REMOVE);
+      if (moved && map_private(vma, slot)) finish_private(vma, slot.flags);
       return true;
     });
   });

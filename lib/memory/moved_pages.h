@@ -59,7 +59,7 @@ class MovedPages {
   void release(uintptr_t start, uintptr_t end);
   // If any pages in the range were moved, gives back all that were, while their regions go on working.
   void give_back_all(uintptr_t start, uintptr_t end, ipc::CopyReason reason);
-  // For MADV_DONTNEED of moved pages that could not go back.
+  // For MADV_DONTNEED of pages that are allocated, or were moved and could not go back.
   void replace_with_zeroes(uintptr_t start, uintptr_t end);
 
   // Null if there is no room.

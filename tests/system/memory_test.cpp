@@ -383,6 +383,8 @@ TEST_CASE_METHOD(Link, "roced_alloc gives memory that is shared from the start, 
   CHECK(peer_reaches(*this, part));
   CHECK_THAT(daemon.roce("keys explain --json " + std::to_string(part.mr->rkey)).text,
              Catch::Contains("\"mapped_bytes\": 100"));
+  CHECK((madvise(memory, kPage, MADV_DONTNEED) == 0 && all_equal({memory, kPage}, 0)));
+  CHECK(peer_reaches(*this, part));
   CHECK(roced_free(memory + 1) == EINVAL);
   CHECK(roced_free(memory) == 0);
   CHECK(roced_free(memory) == EINVAL);
