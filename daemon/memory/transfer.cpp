@@ -5,6 +5,10 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include <array>
 #include <span>
 #include <thread>
@@ -26,6 +30,22 @@ size_t pieces_within(Pieces pieces, ssize_t bytes) {
   return count;
 }
 
+// On a processor without fast short strings, the kernel's copy to another process moves a few bytes one by one. Its
+// copy through the descriptor does not.
+bool would_tear(const Transfer::Piece& piece) {
+#if defined(__x86_64__)
+  static const bool bytewise = [] {
+    constexpr unsigned kFastShortStrings = 1U << 4;
+    unsigned unused = 0, features = 0;
+    __get_cpuid_count(7, 0, &unused, &unused, &unused, &features);
+    return (features & kFastShortStrings) == 0;
+  }();
+  return bytewise && piece.bytes == sizeof(uint32_t);
+#else
+  return false;
+#endif
+}
+
 // The kernel finds the client's pages once for each remote vector, and copies once for each local one. So neighbours
 // share the first cost, and still land one after the other.
 size_t by_process_id(ClientProcess& client, Pieces pieces, bool writing) {
@@ -35,6 +55,7 @@ size_t by_process_id(ClientProcess& client, Pieces pieces, bool writing) {
   Vectors local{{&ignored, 1}}, remote{{reinterpret_cast<void*>(client.guard_page), 1}};
   uint64_t end = UINT64_MAX;
   for (const Transfer::Piece& piece : pieces) {
+    if (writing && would_tear(piece)) break;
     local.push_back({piece.own, piece.bytes});
     if (piece.address != end) remote.push_back({reinterpret_cast<void*>(piece.address), 0});
     remote.back().iov_len += piece.bytes;
