@@ -1,10 +1,15 @@
 // Memory whose page faults do not end. Its owner is always a child, since a stuck transfer holds the lock on its
 // address space.
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include <csignal>
 
+#include "ipc/support/map_query.h"
 #include "tests/hostile/bystander.h"
 #include "tests/hostile/slow_file.h"
 
@@ -85,6 +90,39 @@ TEST_CASE("page faults that are each short of the bound add up to it") {
           for (size_t page = 1; page < 100; page++)
             link.a.post(IBV_WR_RDMA_WRITE, {link.local.sge(0, 8)}, slow.sge(page * kPage, 8));
           return is_told_of_fatal(link.target);
+        }).succeeded());
+}
+
+// Makes this process and its children see a kernel before 6.11, where protection is found by reading all mappings.
+bool refuse_map_queries() {
+  std::array<sock_filter, 6> code{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 3),
+                                   BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[1])),
+                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, _IOWR('f', 17, ipc::MapQuery), 0, 1),
+                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOTTY),
+                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog program{code.size(), code.data()};
+  return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+TEST_CASE("copies that keep a worker busy on the processor meet the same bound") {
+  if (!need_root()) return;  // an unprivileged daemon would use process ids, which are quick
+  CHECK(Child([] {
+          if (!refuse_map_queries()) return false;
+          const Daemon daemon;
+          Link bystander(daemon), culprit(daemon);
+          // Each piece of the list lies in another mapping than the one before, behind thousands of others.
+          constexpr size_t kPages = 20000;
+          const ipc::Mapping memory = ipc::Mapping::anonymous(kPages * kPage);
+          const Buffer all = culprit.target.adopt(memory.data(), memory.size(), kEverything | IBV_ACCESS_ON_DEMAND);
+          for (size_t page = 0; page < kPages; page += 2) mprotect(memory.data() + page * kPage, kPage, PROT_READ);
+          std::vector<ibv_sge> list(ROCED_MAX_SEGMENTS);
+          for (size_t i = 0; i < list.size(); i++) list[i] = all.sge((kPages - 1 - 2 * i) * kPage, 1);
+          ibv_mr* region = culprit.target.fast_region(list.size());
+          if (culprit.b.fast_register(region, list, kEverything) != kOk) return false;
+          for (int i = 0; i < 32; i++)
+            culprit.a.post(IBV_WR_RDMA_WRITE, {culprit.local.sge(0, list.size())}, {0, 0, region->rkey});
+          return is_told_of_fatal(culprit.target) && bystander.probe(bystander.remote.sge(0, 8)) == kOk;
         }).succeeded());
 }
 
