@@ -17,8 +17,9 @@ Pointer next_definition(std::atomic<Pointer>& known, const char* name) {
   while (object->l_ld != _DYNAMIC) object = object->l_next;
   void* function = nullptr;
   while (function == nullptr) {
-    object = object->l_next;
-    function = defined_function(*object, name);
+    // If this library was loaded after libc, the definition lies before it.
+    object = object->l_next != nullptr ? object->l_next : _r_debug.r_map;
+    if (object->l_ld != _DYNAMIC) function = defined_function(*object, name);
   }
   return known = reinterpret_cast<Pointer>(function);
 }
