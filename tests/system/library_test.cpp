@@ -32,7 +32,7 @@ TEST_CASE("every public export of the system's library is ours, or cannot be giv
               " | xargs")
             .text ==
         "ibv_copy_ah_attr_from_kern ibv_copy_path_rec_from_kern ibv_copy_path_rec_to_kern ibv_copy_qp_attr_from_kern "
-        "ibv_dofork_range ibv_dontfork_range ibv_get_sysfs_path ibv_read_sysfs_file ibv_unimport_dm\n");
+        "ibv_dofork_range ibv_dontfork_range ibv_get_sysfs_path ibv_read_sysfs_file\n");
 }
 
 TEST_CASE("a program that loads the library by name, as NCCL does, finds both our symbols and the system's") {
