@@ -108,7 +108,7 @@ class Incast {
       }
     }
     hosts_[kReceiver].sink.supplied = transport::FrameSink::kCapacity;
-    doorbell_.drain([&](uint32_t slot) { scheduler_.doorbell(slot); });
+    answer(doorbell_, scheduler_);
     while (!to_switch_.empty() && to_switch_.begin()->first <= now) {
       auto node = to_switch_.extract(to_switch_.begin());
       enqueue(node.key(), std::move(node.mapped()));

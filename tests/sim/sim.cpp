@@ -278,7 +278,7 @@ bool Sim::step(Worker& worker) {
   worker.context.now = now_;
   worker.sink.supplied = worker.loopback.supplied = link_room;
   bool worked = worker.doorbell.rung();
-  worker.doorbell.drain([&](uint32_t slot) { worker.scheduler.doorbell(slot); });
+  answer(worker.doorbell, worker.scheduler);
   Burst burst;
   while (!burst.full() && !worker.arriving.empty() && worker.arriving.begin()->first <= now_) {
     burst.add(0, worker.arriving.extract(worker.arriving.begin()).mapped());

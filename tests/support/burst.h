@@ -27,4 +27,14 @@ class Burst {
   std::vector<net::Frame> frames_;
 };
 
+// Answers a doorbell that all the QPs of a simulation share.
+inline void answer(ipc::Doorbell& doorbell, worker::Scheduler& scheduler) {
+  static const ipc::Doorbell::Slots& every_slot = []() -> const ipc::Doorbell::Slots& {
+    static ipc::Doorbell::Slots slots;
+    for (std::atomic<uint64_t>& word : slots) word = UINT64_MAX;
+    return slots;
+  }();
+  doorbell.drain(every_slot, [&](uint32_t slot) { scheduler.doorbell(slot); });
+}
+
 }  // namespace roced::test

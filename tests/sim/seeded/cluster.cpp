@@ -135,7 +135,7 @@ bool Cluster::step(Worker& worker) {
   for (FrameSink& sink : worker.sinks) sink.supplied = room;
 
   bool worked = worker.doorbell.rung() || room == 0;
-  if (worker.doorbell.rung()) worker.doorbell.drain([&](uint32_t slot) { worker.scheduler.doorbell(slot); });
+  if (worker.doorbell.rung()) test::answer(worker.doorbell, worker.scheduler);
   test::Burst burst;
   for (Network::Frame frame{}; !burst.full() && network.receive(number, frame);) burst.add(frame.link, frame.bytes);
   worked |= burst.deliver(worker.scheduler);
