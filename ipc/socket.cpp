@@ -1,5 +1,6 @@
 #include "ipc/socket.h"
 
+#include <pwd.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -37,6 +38,17 @@ std::vector<Fd> take_fds(msghdr& header) {
 }
 
 }  // namespace
+
+std::string expand_home(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const size_t slash = std::min(path.find('/'), path.size());
+  const std::string user = path.substr(1, slash - 1);
+  if (const char* home = setting("HOME"); home != nullptr && user.empty()) return home + path.substr(slash);
+  const passwd* account = user.empty() ? getpwuid(geteuid()) : getpwnam(user.c_str());
+  if (account == nullptr)
+    throw std::invalid_argument("cannot tell whose home '" + path + "' is in; give the whole path");
+  return account->pw_dir + path.substr(slash);
+}
 
 std::string default_socket_path() {
   if (const char* path = setting("ROCED_SOCKET")) return path;

@@ -20,6 +20,9 @@ constexpr const char* kSystemSocket = "/run/roced/roced.sock";
 std::string default_socket_path();
 // Where a client looks: the default, or the system daemon's socket if only that exists.
 std::string find_socket_path();
+// A leading "~/" or "~USER/" becomes the home folder, as a shell does not make it after --flag= or in a file.
+// Throws std::invalid_argument if there is no such folder.
+std::string expand_home(const std::string& path);
 // Throws Error if the path does not fit.
 sockaddr_un socket_address(const std::string& path);
 

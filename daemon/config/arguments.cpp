@@ -4,6 +4,7 @@
 #include "daemon/config/config.h"
 #include "daemon/config/config_file.h"
 #include "daemon/config/suggest.h"
+#include "ipc/socket.h"
 
 namespace roced {
 namespace {
@@ -76,7 +77,7 @@ std::optional<Config> parse_arguments(int argc, const char* const* argv) {
   }
   if (*check && !*named) path = checked_path.empty() && given.empty() ? kSystemConfig : checked_path;
 
-  Assignments from_file = *named || !path.empty() ? config::read_config_file(path) : Assignments{};
+  Assignments from_file = *named || !path.empty() ? config::read_config_file(ipc::expand_home(path)) : Assignments{};
   // The variable is the default, and outranks the file.
   if (const char* socket = secure_getenv("ROCED_SOCKET"); socket != nullptr && *socket != '\0') {
     std::erase_if(from_file, [](const Assignment& key) { return key.setting->name == "socket"; });

@@ -42,6 +42,7 @@ std::optional<std::string> scalar_text(const Setting& setting, const toml::node&
   if (setting.type == Type::kSwitch) {
     return node.is_boolean() ? std::optional(fmt::to_string(node.as_boolean()->get())) : std::nullopt;
   }
+  if (setting.name == "metrics" && node.is_boolean() && !node.as_boolean()->get()) return "off";
   if (const auto* text = node.as_string()) {
     return text->get().find('\0') == std::string::npos ? std::optional<std::string>(trimmed(text->get()))
                                                        : std::nullopt;

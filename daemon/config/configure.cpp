@@ -39,7 +39,7 @@ void check_rates(const Config& config, const Assignments& assignments) {
 
 Config configure(const Assignments& assignments) {
   Config config;
-  config.socket = ipc::default_socket_path();
+  config.socket = ipc::expand_home(ipc::default_socket_path());
   std::vector<std::string> faults;
   const Assignment* port = nullptr;
   for (const Assignment& assignment : assignments) {

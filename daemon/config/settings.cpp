@@ -66,10 +66,11 @@ std::vector<Setting> daemon_settings() {
          config.log_level = one_of(text, {"debug", "info", "warn", "error", "off"});
        }},
       {"metrics", Type::kNumber, "[ADDRESS:]PORT", R"("127.0.0.1:9479")",
-       "Serve Prometheus metrics; on 127.0.0.1 unless an address is given",
+       "Serve Prometheus metrics, on 127.0.0.1 unless an address is given (default off)",
        [](Config& config, Text text) {
-         server::parse_listen_address(text);
-         config.metrics = text;
+         const bool off = text == "off" || text == "false" || text == "no" || text == "none";
+         if (!off) server::parse_listen_address(text);
+         config.metrics = off ? "" : text;
        }},
       {"metrics-clients", Type::kSwitch, "", "true", "Add each client's process name and object counts to the metrics",
        [](Config& config, Text text) { config.metrics_clients = text == "true"; }},
@@ -80,8 +81,8 @@ std::vector<Setting> access_settings() {
   return {
       {"socket", Type::kText, "PATH", R"("/run/roced/roced.sock")", "The control socket; also ROCED_SOCKET",
        [](Config& config, Text text) {
-         ipc::socket_address(text);
-         config.socket = text;
+         config.socket = ipc::expand_home(text);
+         ipc::socket_address(config.socket);
        }},
       {"socket-owner", Type::kNumber, "USER", R"("roced")", "Its owner (default: the daemon's user)",
        [](Config& config, Text text) { config.socket_access.owner = server::find_account(text).uid; }},
@@ -141,7 +142,9 @@ std::vector<Setting> protection_settings() {
 
 std::vector<Setting> port_settings() {
   const auto row = [](Scope scope, Text name, Type type, Text value_name, Text example, Text help) {
-    const auto apply = [name](Config& config, Text text) { net::apply_flag(config.network, name, text); };
+    const auto apply = [name](Config& config, Text text) {
+      net::apply_flag(config.network, name, name == "shared-link" ? ipc::expand_home(text) : text);
+    };
     return Setting{name, type, value_name, example, help, apply, scope};
   };
   return {

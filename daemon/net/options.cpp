@@ -1,6 +1,7 @@
 #include "daemon/net/options.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <map>
 #include <sstream>
@@ -20,6 +21,13 @@ std::optional<uint32_t> number_between(const std::string& text, uint32_t least, 
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || end != text.data() + text.size() || number < least || number > most) return std::nullopt;
   return number;
+}
+
+// A /31 and a /32 have neither a network nor a broadcast address.
+bool is_reserved_in_subnet(const Prefix& prefix) {
+  if (!prefix.address.is_ipv4() || prefix.length > 30) return false;
+  const uint32_t all = UINT32_MAX >> prefix.length, host = ntohl(std::bit_cast<uint32_t>(prefix.address.ipv4())) & all;
+  return host == 0 || host == all;
 }
 
 void describe_port(PortOptions& port, const std::string& flag, const std::string& value) {
@@ -48,6 +56,8 @@ void describe_port(PortOptions& port, const std::string& flag, const std::string
     insist(is_unicast(*address), given + "a port needs a unicast address");
     const std::optional<uint32_t> length = number_between(value.substr(slash + 1), 0, address->is_ipv4() ? 32 : 128);
     insist(length.has_value(), given + "the prefix length is at most 32 for IPv4 and 128 for IPv6");
+    insist(!is_reserved_in_subnet({*address, *length}),
+           given + "that is the subnet's network or broadcast address; give the port one between them");
     port.addresses.push_back({*address, *length});
   } else if (flag == "gateway") {
     const std::optional<wire::Gid> address = parse_address(value);
@@ -77,6 +87,11 @@ void validate_addresses(const PortOptions& port) {
     };
     insist(std::ranges::any_of(port.addresses, reaches),
            "--gateway " + to_text(gateway) + " is in no subnet of " + port.flag() + "; check --address");
+    const auto reserves = [&](const Prefix& own) {
+      return own.contains(gateway) && is_reserved_in_subnet({gateway, own.length});
+    };
+    insist(std::ranges::none_of(port.addresses, reserves),
+           "--gateway " + to_text(gateway) + " is the subnet's network or broadcast address; give the router's");
     insist(std::ranges::count(port.addresses, gateway, &Prefix::address) == 0,
            "--gateway " + to_text(gateway) + " is the port's own address; give the router's");
   }

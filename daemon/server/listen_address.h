@@ -14,11 +14,12 @@ union ListenAddress {
   sockaddr any;
 };
 
-// As in 9479, which is on 127.0.0.1, or 192.0.2.1:9479 or [::1]:9479. Throws std::invalid_argument.
+// As in 9479 or localhost:9479, which are on 127.0.0.1, or 192.0.2.1:9479 or [::1]:9479. Throws std::invalid_argument.
 inline ListenAddress parse_listen_address(const std::string& text) {
   const size_t colon = text.rfind(':');
   const bool bare = colon == std::string::npos;
-  const std::string host = bare || colon == 0 ? "127.0.0.1" : text.substr(0, colon);
+  const bool local = bare || colon == 0 || text.substr(0, colon) == "localhost";
+  const std::string host = local ? "127.0.0.1" : text.substr(0, colon);
   const char* last = text.data() + text.size();
   uint16_t port = 0;
   const auto [end, error] = std::from_chars(text.data() + (bare ? 0 : colon + 1), last, port);

@@ -61,20 +61,23 @@ uint64_t parse_bytes(std::string_view text) {
 }
 
 uint64_t parse_bit_rate(std::string_view text) {
-  return std::llround(parse_quantity(text,
-                                     {{"", 1},
-                                      {"bit", 1},
-                                      {"k", 1e3},
-                                      {"K", 1e3},
-                                      {"kbit", 1e3},
-                                      {"Kbit", 1e3},
-                                      {"M", 1e6},
-                                      {"Mbit", 1e6},
-                                      {"mbit", 1e6},
-                                      {"G", 1e9},
-                                      {"Gbit", 1e9},
-                                      {"gbit", 1e9}},
-                                     1e15, "a rate such as 100Mbit or 10G"));
+  constexpr const char* kWanted = "a rate in bits a second, such as 100Mbit or 25Gbps";
+  // Not "GB/s" or "GBps", which are bytes.
+  std::string_view number = text;
+  for (const std::string_view bits : {"bits/s", "bit/s", "bits", "bit", "bps", "b/s", "bE", "b"}) {
+    if (!number.ends_with(bits)) continue;
+    number.remove_suffix(bits.size());
+    break;
+  }
+  try {
+    // A lone "m" could be milli; before "bit" nobody means that.
+    const bool bare = number.size() == text.size();
+    const std::initializer_list<Unit> units{{"", 1},    {"k", 1e3}, {"K", 1e3}, {bare ? "M" : "m", 1e6},
+                                            {"M", 1e6}, {"G", 1e9}, {"g", 1e9}};
+    return std::llround(parse_quantity(number, units, 1e15, kWanted));
+  } catch (const std::invalid_argument&) {
+    reject(text, kWanted);
+  }
 }
 
 }  // namespace roced::ipc

@@ -15,7 +15,7 @@ double parse_probability(std::string_view text);
 uint64_t parse_nanoseconds(std::string_view text);
 // As in 4096, 64KiB or 1.5GB. K, M, G and T alone are powers of 1024.
 uint64_t parse_bytes(std::string_view text);
-// Bits a second, as in 1000000, 100M or 2.5Gbit.
+// Bits a second, as in 1000000, 100M, 2.5Gbit, 25Gbps or 10 Gb/s.
 uint64_t parse_bit_rate(std::string_view text);
 
 }  // namespace roced::ipc
