@@ -1,5 +1,4 @@
 #include <spdlog/spdlog.h>
-#include <sys/resource.h>
 
 #include <csignal>
 #include <iostream>
@@ -10,6 +9,7 @@
 #include "daemon/server/server.h"
 #include "daemon/service/log.h"
 #include "daemon/service/privileges.h"
+#include "daemon/service/surroundings.h"
 #include "daemon/service/systemd_notifier.h"
 
 namespace roced {
@@ -25,13 +25,6 @@ sigset_t block_stop_signals() {
   return signals;
 }
 
-void raise_descriptor_limit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 std::string describe(const control::SharedState& shared, const Config& config) {
   std::string names;
   for (const net::Device& device : shared.network.devices()) {
@@ -43,8 +36,8 @@ std::string describe(const control::SharedState& shared, const Config& config) {
 
 void serve(const Config& config) {
   const sigset_t stop_signals = block_stop_signals();
+  service::prepare_surroundings();
   const service::Log log(config.log_level);
-  raise_descriptor_limit();
   server::Listener listener(config.socket, config.socket_access, config.user);
   control::SharedState shared(config);
   if (config.user) service::become(*config.user);
@@ -69,6 +62,10 @@ int main(int argc, char** argv) {
   } catch (const std::invalid_argument& error) {
     std::cerr << "roced: " << error.what() << '\n';
     return 2;
+  } catch (const roced::ipc::Error& error) {
+    const bool unexplained = std::string_view(error.what()).ends_with(std::generic_category().message(EMFILE));
+    std::cerr << "roced: " << error.what() << (unexplained ? "; raise `ulimit -n`\n" : "\n");
+    return 1;
   } catch (const std::exception& error) {
     std::cerr << "roced: " << error.what() << '\n';
     return 1;

@@ -1,12 +1,14 @@
 #include "daemon/server/listener.h"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <filesystem>
 
+#include "ipc/device_tree.h"
 #include "ipc/socket.h"
 
 namespace roced::server {
@@ -17,8 +19,13 @@ ipc::Fd open_spare() { return ipc::Fd(open("/dev/null", O_RDONLY | O_CLOEXEC)); 
 ipc::Fd take_lock(const std::string& path) {
   const std::string name = path + ".lock";
   for (;;) {
-    ipc::Fd lock(open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
-    if (!lock) ipc::throw_errno("cannot listen at " + path);
+    // In /tmp, fs.protected_regular refuses O_CREAT even to root for a file that another user has left.
+    ipc::Fd lock(open(name.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
+    if (!lock) lock = ipc::Fd(open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+    if (const int error = errno; !lock) {
+      throw ipc::Error(error, "cannot listen at " + path + ": " + std::generic_category().message(error) +
+                                  "; choose another place with --socket");
+    }
     if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
       throw ipc::Error(EADDRINUSE, "another daemon is listening at " + path + "; choose another with --socket");
     }
@@ -29,11 +36,15 @@ ipc::Fd take_lock(const std::string& path) {
 }
 
 // Gives whether it was made. Its mode lets everybody reach the socket, whose own mode decides.
-bool make_socket_folder(const std::filesystem::path& folder) {
+bool make_socket_folder(const std::filesystem::path& socket) {
+  const std::filesystem::path folder = socket.parent_path();
   const mode_t old_mask = umask(0);
   const bool made = mkdir(folder.c_str(), 0755) == 0;
+  const int error = errno;
   umask(old_mask);
-  return made;
+  if (made || folder.empty() || access(folder.c_str(), F_OK) == 0) return made;
+  throw ipc::Error(error, "cannot make the folder for " + socket.string() + ": " +
+                              std::generic_category().message(error) + "; choose another place with --socket");
 }
 
 // Anybody can make a folder in /tmp before the daemon does, and then swap its files for links.
@@ -45,6 +56,17 @@ void refuse_strangers_folder(const std::filesystem::path& folder, const std::opt
   if (trusted || (above.st_mode & (S_ISVTX | S_IWOTH)) != (S_ISVTX | S_IWOTH)) return;
   throw ipc::Error(EPERM, folder.string() + " belongs to user " + std::to_string(own.st_uid) +
                               "; remove it, or choose another place with --socket");
+}
+
+// The lock says that no live daemon has the tree. One that was killed may have left it as another user, who then also
+// has the lock's file. A stranger's folder is left alone.
+void clear_dead_daemons_tree(const std::string& path, const ipc::Fd& lock) {
+  const std::string tree = path + ipc::kDeviceTreeSuffix;
+  struct stat left {};
+  struct stat locked {};
+  if (lstat(tree.c_str(), &left) != 0 || fstat(lock.get(), &locked) != 0) return;
+  std::error_code ignored;
+  if (left.st_uid == locked.st_uid || left.st_uid == geteuid()) std::filesystem::remove_all(tree, ignored);
 }
 
 void give(const std::string& path, std::optional<uid_t> owner, std::optional<gid_t> group) {
@@ -63,9 +85,10 @@ Listener::Listener(std::string path, const SocketAccess& access, const std::opti
   const std::filesystem::file_status existing = std::filesystem::symlink_status(path_, ignored);
   if (exists(existing) && !is_socket(existing)) throw ipc::Error(EEXIST, path_ + " exists and is not a socket");
   const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
-  const bool own_folder = make_socket_folder(folder) || path_ == ipc::kSystemSocket;
+  const bool own_folder = make_socket_folder(path_) || path_ == ipc::kSystemSocket;
   refuse_strangers_folder(folder, user);
   lock_ = take_lock(path_);
+  clear_dead_daemons_tree(path_, lock_);
   SocketAccess wanted = access;
   if (access.group) wanted.mode = access.mode.value_or(0660);
   if (user) wanted = {access.owner.value_or(user->uid), access.group.value_or(user->gid), wanted.mode};
@@ -108,6 +131,10 @@ ipc::Fd Listener::accept() {
     spare_ = ipc::Fd();
     turn_away(next(), EMFILE, "the daemon is out of file descriptors; raise its limit (ulimit -n)");
     spare_ = open_spare();
+    if (!std::exchange(turning_away_, true))
+      spdlog::warn("turning programs away: the daemon is out of file descriptors; raise its limit (ulimit -n)");
+  } else if (client) {
+    turning_away_ = false;
   }
   return client;
 }

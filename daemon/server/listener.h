@@ -27,6 +27,7 @@ class Listener {
 
   std::string path_;
   ipc::Fd lock_, socket_, spare_;
+  bool turning_away_ = false;  // for want of descriptors, which is logged once for each spell
 };
 
 // Tells a new connection why it will not be served.

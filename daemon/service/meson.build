@@ -1,3 +1,3 @@
-# The log, privileges and systemd.
-service_sources = files('log.cpp', 'privileges.cpp', 'systemd_notifier.cpp')
+# The log, privileges, limits and systemd.
+service_sources = files('log.cpp', 'privileges.cpp', 'surroundings.cpp', 'systemd_notifier.cpp')
 service_dependencies = [dependency('libsystemd')]

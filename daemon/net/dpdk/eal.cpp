@@ -27,8 +27,10 @@ class RuntimeDirectory {
  public:
   RuntimeDirectory() {
     const char* temporary = secure_getenv("TMPDIR");
-    path_ = std::string(temporary != nullptr && *temporary != '\0' ? temporary : "/tmp") + "/roced-eal-XXXXXX";
-    if (mkdtemp(path_.data()) == nullptr) ipc::throw_errno("cannot make the temporary directory " + path_);
+    const std::string parent = temporary != nullptr && *temporary != '\0' ? temporary : "/tmp";
+    path_ = parent + "/roced-eal-XXXXXX";
+    if (mkdtemp(path_.data()) == nullptr)
+      ipc::throw_errno("cannot make a folder in " + parent + " (TMPDIR chooses the place)");
     setenv("RUNTIME_DIRECTORY", path_.c_str(), 1);
   }
   RuntimeDirectory(const RuntimeDirectory&) = delete;
