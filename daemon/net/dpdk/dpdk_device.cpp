@@ -60,7 +60,9 @@ DpdkDevice::DpdkDevice(const PortOptions& options) : options_(options) {
   const std::optional<uint16_t> id = probed ? find_device(device_name(options.name)) : std::nullopt;
   if (!id) {
     throw ipc::Error(ENODEV, "no DPDK driver took the device" + take_dpdk_complaint() +
-                                 "; check its arguments, run as root, and install its driver (Debian's librte-net-*)");
+                                 (is_virtual(options.name) ? "; check its arguments, run as root"
+                                                           : "; check its arguments and that no other process has it") +
+                                 ", and install its driver (Debian's librte-net-*)");
   }
   id_ = *id;
   driver_ = description_of(id_).driver_name;

@@ -1,6 +1,8 @@
 #include "daemon/net/dpdk/dpdk_needs.h"
 
+#include <fcntl.h>
 #include <rte_pci.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -53,6 +55,17 @@ size_t number_in(const fs::path& file) {
   return number;
 }
 
+[[noreturn]] void refuse_held_device() {
+  throw ipc::Error(EBUSY, "another process, such as another roced, has the device; stop that one first");
+}
+
+// UIO lets a second process take a device from under the first. So daemons lock one of its files, for as long as they
+// live. Only root can open this one, and only writing to it would do anything.
+void lock_uio_device(const fs::path& folder) {
+  const int lock = open((folder / "rescan").c_str(), O_WRONLY | O_CLOEXEC);
+  if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) refuse_held_device();
+}
+
 void check_pci_device(const std::string& name) {
   const fs::path folder = "/sys/bus/pci/devices/" + name;
   ipc::require(access(folder.c_str(), F_OK) == 0, ENODEV, "there is no such PCI device; `lspci -D` lists them");
@@ -60,12 +73,16 @@ void check_pci_device(const std::string& name) {
   if (driver == "vfio-pci") {
     const std::string group = link_target(folder / "iommu_group");
     for (const char* prefix : {"/dev/vfio/", "/dev/vfio/noiommu-"}) {
-      if (access((prefix + group).c_str(), R_OK | W_OK) == 0) return;
+      // A group can be open only once.
+      const ipc::Fd opened(open((prefix + group).c_str(), O_RDWR | O_CLOEXEC));
+      if (opened) return;
+      if (errno == EBUSY) refuse_held_device();
     }
     throw ipc::Error(EACCES, "this user cannot open /dev/vfio/" + group + "; run as root, or change that file's owner");
   }
   if (driver == "uio_pci_generic" || driver == "igb_uio") {
-    return ipc::require(geteuid() == 0, EACCES, "a UIO driver needs root; run as root, or bind the device to vfio-pci");
+    ipc::require(geteuid() == 0, EACCES, "a UIO driver needs root; run as root, or bind the device to vfio-pci");
+    return lock_uio_device(folder);
   }
   if (driver.starts_with("mlx") || driver == "mana") return;  // these share the device with the kernel
   throw ipc::Error(ENODEV, "the device is bound to " + (driver.empty() ? "no driver" : "the kernel's " + driver) +
