@@ -6,6 +6,7 @@
 
 #include "daemon/net/dpdk/dpdk_port.h"
 #include "daemon/net/dpdk/ring_ports.h"
+#include "daemon/net/kernel/host_addresses.h"
 #include "daemon/net/kernel/interface_port.h"
 #include "daemon/net/kernel/link_speed.h"
 #include "daemon/net/log.h"
@@ -89,6 +90,12 @@ void Network::add_pair(uint32_t workers) {
     device.driver = "pair";
     device.set_addresses({wire::Gid::from_ipv4({127, 47, 91, host}),
                           wire::Gid{{0xFD, 0x47, 0x00, 0x91, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, host}}});
+  }
+  // Programs connect to what the host's name resolves to. The low indexes, which programs are told to use, stay the
+  // same on both devices and on every host.
+  size_t index = Device::kConnectxIndex + 1;
+  for (const wire::Gid& address : host_addresses()) {
+    if (index < ipc::kMaxGids && !owner_of(address)) devices_.front().gids[index++] = address;
   }
 }
 
