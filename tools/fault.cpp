@@ -11,10 +11,8 @@
 namespace roced::tools {
 namespace {
 
-struct FaultArguments {
+struct FaultArguments : FaultChoice {
   std::string device, state, qpn;
-  ipc::Faults faults;
-  std::optional<uint64_t> seed;
 };
 
 // Fills in the device, and sends the request.
@@ -25,22 +23,29 @@ void call_for_device(const std::string& socket, const std::string& device, Reque
   daemon.call(request);
 }
 
-void add_fault_options(CLI::App& set, FaultArguments& arguments) {
-  ipc::Faults& faults = arguments.faults;
-  add_parsed(set, "--drop", "P", faults.drop, ipc::parse_probability, "Lose this share of frames, as in 0.01 or 1%");
-  add_parsed(set, "--duplicate", "P", faults.duplicate, ipc::parse_probability, "Send this share twice");
-  add_parsed(set, "--reorder", "P", faults.reorder, ipc::parse_probability, "Hold this share back by 50 us");
-  add_parsed(set, "--corrupt", "P", faults.corrupt, ipc::parse_probability, "Flip one bit in this share");
-  add_parsed(set, "--ecn", "P", faults.ecn, ipc::parse_probability, "Mark this share as having met congestion");
-  add_parsed(set, "--delay", "TIME", faults.delay_ns, ipc::parse_nanoseconds, "Delay every frame, as in 200us or 5ms");
-  add_parsed(set, "--rate", "BITS", faults.bits_per_second, ipc::parse_bit_rate,
-             "Limit the rate, as in 100M or 10Gbit");
-  add_parsed(set, "--seed", "N", arguments.seed, ipc::parse_number, "Repeat the choices of an earlier run");
-}
-
 }  // namespace
 
-void add_fault_commands(CLI::App& app, const std::string& socket) {
+bool FaultChoice::settle_seed() {
+  faults.seed = seed.value_or(std::random_device()());
+  return !seed;
+}
+
+void add_fault_options(CLI::App& command, FaultChoice& choice) {
+  ipc::Faults& faults = choice.faults;
+  add_parsed(command, "--drop", "P", faults.drop, ipc::parse_probability,
+             "Lose this share of frames, as in 0.01 or 1%");
+  add_parsed(command, "--duplicate", "P", faults.duplicate, ipc::parse_probability, "Send this share twice");
+  add_parsed(command, "--reorder", "P", faults.reorder, ipc::parse_probability, "Hold this share back by 50 us");
+  add_parsed(command, "--corrupt", "P", faults.corrupt, ipc::parse_probability, "Flip one bit in this share");
+  add_parsed(command, "--ecn", "P", faults.ecn, ipc::parse_probability, "Mark this share as having met congestion");
+  add_parsed(command, "--delay", "TIME", faults.delay_ns, ipc::parse_nanoseconds,
+             "Delay every frame, as in 200us or 5ms");
+  add_parsed(command, "--rate", "BITS", faults.bits_per_second, ipc::parse_bit_rate,
+             "Limit the rate, as in 100M or 10Gbit");
+  add_parsed(command, "--seed", "N", choice.seed, ipc::parse_number, "Repeat the choices of an earlier run");
+}
+
+CLI::App* add_fault_commands(CLI::App& app, const std::string& socket) {
   const auto arguments = std::make_shared<FaultArguments>();
   CLI::App* fault =
       app.add_subcommand("fault", "Inject faults, to test a program's error handling")->require_subcommand(1);
@@ -54,9 +59,9 @@ void add_fault_commands(CLI::App& app, const std::string& socket) {
   add_fault_options(*set, *arguments);
   set->callback([arguments, &socket] {
     if (!arguments->faults.any()) throw CLI::ValidationError("name a fault, as in: roce fault set roced0 --drop 1%");
-    arguments->faults.seed = arguments->seed.value_or(std::random_device()());
+    const bool random = arguments->settle_seed();
     call_for_device(socket, arguments->device, ipc::SetFaults{{}, 0, arguments->faults});
-    if (!arguments->seed) fmt::print("seed {}\n", arguments->faults.seed);
+    if (random) fmt::print("seed {}\n", arguments->faults.seed);
   });
 
   add("clear", "End the impairment")->callback([arguments, &socket] {
@@ -76,6 +81,7 @@ void add_fault_commands(CLI::App& app, const std::string& socket) {
     if (qpn > 0xFFFFFF) throw CLI::ValidationError("a QP number has 24 bits");
     call_for_device(socket, arguments->device, ipc::FailQp{{}, 0, static_cast<uint32_t>(qpn)});
   });
+  return fault;
 }
 
 }  // namespace roced::tools

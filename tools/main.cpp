@@ -4,34 +4,59 @@
 #include "ipc/socket.h"
 #include "tools/doctor/doctor.h"
 #include "tools/fault.h"
+#include "tools/launch/launch.h"
 #include "tools/observe/observe.h"
-#include "tools/run.h"
 
 namespace roced::tools {
 namespace {
 
+void settle(LaunchOptions& options, const CLI::App& subcommand, const char* example) {
+  options.daemon_flags = subcommand.remaining();
+  if (options.command.empty()) throw CLI::ValidationError(std::string("name a command after --, as in: ") + example);
+  if (!options.daemon_flags.empty() && !options.daemon_flags.front().starts_with('-'))
+    throw CLI::ValidationError("'" + options.daemon_flags.front() + "' belongs to no flag");
+  if (options.capture == "-") throw CLI::ValidationError("--capture needs a file");
+  options.capture = ipc::expand_home(options.capture);
+}
+
+void announce_seed(FaultChoice& choice) {
+  if (choice.faults.any() && choice.settle_seed())
+    std::cerr << "roce: the faults have --seed " << choice.faults.seed << '\n';
+}
+
 int dispatch(int argc, char** argv) {
+
+  if (const char* named = std::getenv("ROCED_SOCKET")) setenv("ROCED_SOCKET", ipc::expand_home(named).c_str(), 1);
   std::string socket = ipc::find_socket_path();
-  std::vector<std::string> command;
-  bool own_daemon = false;
+  LaunchOptions options;
+  bool own_daemon = false, socket_named = false;
 
   CLI::App app("Runs programs on a Roced daemon, and looks at one.", "roce");
   app.set_version_flag("--version", "roce " ROCED_VERSION);
   app.fallthrough()->require_subcommand(0, 1);
-  CLI::Option* socket_option =
-      app.add_option("--socket", socket, "The daemon's control socket; also ROCED_SOCKET")->capture_default_str();
+  const auto name_socket = [&](const std::string& path) {
+    socket = ipc::expand_home(path);
+    socket_named = true;
+    setenv("ROCED_SOCKET", socket.c_str(), 1);  // naming it, either way, is what makes another user's daemon trusted
+  };
+  const auto add_socket_option = [&](CLI::App& command) {
+    return command.add_option_function<std::string>("--socket", name_socket,
+                                                    "The daemon's control socket; also ROCED_SOCKET");
+  };
+  add_socket_option(app)->default_str(socket);
   CLI::App* run_command =
       app.add_subcommand("run", "Run a command with the devices visible: roce run [--private] -- CMD");
   run_command->add_flag("--private", own_daemon, "Start a daemon for the command's lifetime");
+  add_launch_options(*run_command, options);
+  // These two keep unknown flags for the daemon, so none falls through to the program's own.
+  for (CLI::App* command : {run_command}) add_socket_option(*command)->group("");
   add_observe_commands(app, socket);
   add_doctor_command(app, socket);
   add_fault_commands(app, socket);
-  // Naming a socket, either way, is what makes another user's daemon trusted.
-  socket_option->each([](const std::string& path) { setenv("ROCED_SOCKET", path.c_str(), 1); });
 
   // Everything after -- is the command's, whatever it looks like.
   char** dashes = std::find(argv, argv + argc, std::string_view("--"));
-  if (dashes != argv + argc) command.assign(dashes + 1, argv + argc);
+  if (dashes != argv + argc) options.command.assign(dashes + 1, argv + argc);
   try {
     app.parse(static_cast<int>(dashes - argv), argv);
   } catch (const CLI::Success& request) {
@@ -40,9 +65,17 @@ int dispatch(int argc, char** argv) {
 
   if (app.get_subcommands().empty()) throw CLI::ValidationError("name a command, such as run, status or top");
   if (!run_command->parsed()) return 0;  // the others have run as they were parsed
-  if (command.empty()) throw CLI::ValidationError("name a command after --, as in: roce run --private -- ibv_devinfo");
-  if (own_daemon && socket_option->count() != 0) throw CLI::ValidationError("--private cannot be used with --socket");
-  return own_daemon ? run_private(command) : run(socket, command);
+  settle(options, *run_command, "roce run --private -- ibv_devinfo");
+  if (own_daemon) {
+    if (socket_named) throw CLI::ValidationError("--private cannot be used with --socket");
+    announce_seed(options.faults);
+    return run_private(options);
+  }
+  if (!options.daemon_flags.empty())
+    throw CLI::ValidationError(options.daemon_flags.front() + " is no flag of run; a daemon's flags need --private");
+  if (options.faults.faults.any() || !options.capture.empty())
+    throw CLI::ValidationError("faults and --capture need --private; or use `roce fault set` or `roce capture`");
+  return run_shared(socket, options);
 }
 
 }  // namespace

@@ -10,14 +10,15 @@ struct ClientLibraries {
   std::filesystem::path verbs, cm, discovery, redirect;
 };
 
-// Those that belong with this program, in the build tree or an installation. Throws ipc::Error.
+// These three find what belongs with this program, in the build tree or an installation. They throw ipc::Error.
+std::filesystem::path own_program();
+std::filesystem::path find_daemon();
 ClientLibraries find_client_libraries();
 
-// Replaces this process by the command, with the devices of the daemon at `socket` visible. Returns only on failure,
-// with the shell's status for that. Throws ipc::Error.
-int run(const std::string& socket, const std::vector<std::string>& command);
+// Sets the environment so that the command will see the devices of the daemon at `socket`. Throws ipc::Error.
+void expose_devices(const std::string& socket, const std::vector<std::string>& command);
 
-// Runs the command with a daemon of its own, and returns its exit status, or 128 plus the signal that ended it.
-int run_private(const std::vector<std::string>& command);
+// Adds to the front of a variable that colons divide, unless the item is there.
+void prepend_to_list(const char* variable, const std::string& item);
 
 }  // namespace roced::tools

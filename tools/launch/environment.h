@@ -1,0 +1,25 @@
+// The variables that make frameworks use the devices, and not TCP or shared memory.
+#pragma once
+
+#include <set>
+#include <string>
+
+namespace roced::tools {
+
+// Each of these leaves alone what the user has chosen.
+void steer_frameworks_to_devices();
+// For hosts that share this machine's cores.
+void have_ranks_share_cores();
+
+// Remembers the environment as it is when this is made.
+class EnvironmentChanges {
+ public:
+  EnvironmentChanges();
+  // Prints each variable that has been set since.
+  void print() const;
+
+ private:
+  std::set<std::string> before_;
+};
+
+}  // namespace roced::tools

@@ -1,0 +1,118 @@
+#include "tools/launch/launch.h"
+
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "tools/launch/environment.h"
+#include "tools/launch/own_daemon.h"
+#include "tools/run.h"
+
+namespace roced::tools {
+namespace {
+
+int execute_with_devices(const std::string& socket, const LaunchOptions& options) {
+  const EnvironmentChanges changes;
+  expose_devices(socket, options.command);
+  steer_frameworks_to_devices();
+  if (options.verbose) changes.print();
+  return execute(options.command);
+}
+
+int await_exit(pid_t child, Signals& signals, DaemonLog* log = nullptr) {
+  for (;;) {
+    if (const std::optional<int> status = status_if_ended(child)) return *status;
+    await_input({signals.fd(), log != nullptr ? log->fd() : -1});
+    signals.pass_to(child);
+    if (log != nullptr) log->relay();
+  }
+}
+
+class SocketFolder {
+ public:
+  SocketFolder() {
+    const char* chosen = std::getenv("TMPDIR");
+    // A socket's path is limited to 107 bytes.
+    const bool usable = chosen != nullptr && *chosen != '\0' && std::filesystem::absolute(chosen).native().size() < 80;
+    const std::string parent = usable ? std::filesystem::absolute(chosen) : "/tmp";
+    path_ = std::filesystem::path(parent) / "roced-XXXXXX";
+    if (mkdtemp(path_.data()) == nullptr)
+      ipc::throw_errno("cannot make a folder in " + parent + " (TMPDIR chooses the place)");
+    if (geteuid() == 0) chmod(path_.c_str(), 0711);  // root's command may become another user
+  }
+  SocketFolder(const SocketFolder&) = delete;
+  SocketFolder& operator=(const SocketFolder&) = delete;
+  ~SocketFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  std::string socket() const { return path_ + "/roced.sock"; }
+
+ private:
+  std::string path_;
+};
+
+class PrivateDaemon {
+ public:
+  PrivateDaemon(const LaunchOptions& options, FailureSummary& failures) {
+    const Words command = daemon_command(options, folder_.socket());
+    Pipe log;
+    pid_ = spawn([&] {
+      setsid();  // so that Ctrl-C reaches the command while its device still works
+      dup2(log.writer.get(), STDERR_FILENO);
+      return execute(command);
+    });
+    daemon_.emplace("", folder_.socket(), std::move(log.reader), failures);
+  }
+  PrivateDaemon(const PrivateDaemon&) = delete;
+  PrivateDaemon& operator=(const PrivateDaemon&) = delete;
+  ~PrivateDaemon() {
+    daemon_->end_captures();
+    kill(pid_, SIGTERM);
+    daemon_->log().drain();
+    waitpid(pid_, nullptr, 0);
+  }
+
+  OwnDaemon* operator->() { return &*daemon_; }
+
+ private:
+  SocketFolder folder_;
+  pid_t pid_;
+  std::optional<OwnDaemon> daemon_;
+};
+
+int run_beside_daemon(const LaunchOptions& options, FailureSummary& failures) {
+  Signals signals;
+  PrivateDaemon daemon(options, failures);
+  daemon->prepare(options);
+  // The terminal's signals have had no command to reach yet.
+  if (const std::optional<int> stopped = signals.take_stop()) return *stopped;
+  const pid_t child = spawn([&] { return execute_with_devices(daemon->socket(), options); });
+  const int status = await_exit(child, signals, &daemon->log());
+  return options.require_traffic ? judge_traffic(status, frames_received(daemon->socket())) : status;
+}
+
+}  // namespace
+
+int run_shared(const std::string& socket, const LaunchOptions& options) {
+  if (!options.require_traffic) {
+    { const ipc::Connection greeting(socket); }
+    return execute_with_devices(socket, options);
+  }
+  const uint64_t before = frames_received(socket);
+  Signals signals;
+  const int status = await_exit(spawn([&] { return execute_with_devices(socket, options); }), signals);
+  return judge_traffic(status, frames_received(socket) - before);
+}
+
+int run_private(const LaunchOptions& options) {
+  FailureSummary failures;
+  const int status = run_beside_daemon(options, failures);
+  if (status != 0) failures.print();
+  return status;
+}
+
+}  // namespace roced::tools

@@ -1,0 +1,37 @@
+#include "tools/launch/options.h"
+
+#include "tools/run.h"
+
+namespace roced::tools {
+
+void add_launch_options(CLI::App& subcommand, LaunchOptions& options) {
+  subcommand.fallthrough(false)->allow_extras();
+  subcommand.footer("Any other flag goes to the daemons that are started, as in --strict-keys or --config FILE.");
+  subcommand.add_flag("--require-traffic", options.require_traffic, "Fail if no frame crossed a device");
+  subcommand.add_flag("-v,--verbose", options.verbose, "Print the environment variables that are set for the command");
+  subcommand.add_option("--capture", options.capture, "Write the frames as pcapng, in a file for each device")
+      ->type_name("FILE");
+  add_fault_options(subcommand, options.faults);
+}
+
+bool has_daemon_flag(const LaunchOptions& options, const std::string& flag) {
+  return std::ranges::any_of(options.daemon_flags,
+                             [&](const std::string& word) { return word.substr(0, word.find('=')) == flag; });
+}
+
+Words daemon_command(const LaunchOptions& options, const std::string& socket, const Words& flags) {
+  Words words{find_daemon(), "--socket", socket};
+  words.insert(words.end(), flags.begin(), flags.end());
+  // A flag would outrank what the user's file says.
+  const auto by_default = [&](const std::string& flag, const std::string& value) {
+    if (!has_daemon_flag(options, flag) && !has_daemon_flag(options, "--config"))
+      words.insert(words.end(), {flag, value});
+  };
+  by_default("--log-level", "warn");
+  // Root's command may become another user.
+  if (geteuid() == 0 && !has_daemon_flag(options, "--socket-group")) by_default("--socket-mode", "666");
+  words.insert(words.end(), options.daemon_flags.begin(), options.daemon_flags.end());
+  return words;
+}
+
+}  // namespace roced::tools

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include "tools/fault.h"
+#include "tools/launch/process.h"
+
+namespace roced::tools {
+
+// What `roce run` and `roce cluster` both take.
+struct LaunchOptions {
+  Words command;
+  bool require_traffic = false, verbose = false;
+
+  // These are for daemons that are started for the command.
+  Words daemon_flags;
+  FaultChoice faults;
+  std::string capture;  // a file, or empty
+};
+
+// Adds the flags. The subcommand then keeps those that it does not know, which are the daemon's.
+void add_launch_options(CLI::App& subcommand, LaunchOptions& options);
+
+// Whether one of the daemon's flags is this one, as in "--config".
+bool has_daemon_flag(const LaunchOptions& options, const std::string& flag);
+
+// The words that start a daemon at `socket`, with `flags` of the caller's before the user's.
+Words daemon_command(const LaunchOptions& options, const std::string& socket, const Words& flags = {});
+
+}  // namespace roced::tools
