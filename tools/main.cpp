@@ -2,6 +2,8 @@
 #include <iostream>
 
 #include "ipc/socket.h"
+#include "tools/cluster/commands.h"
+#include "tools/cluster/supervisor.h"
 #include "tools/doctor/doctor.h"
 #include "tools/fault.h"
 #include "tools/launch/launch.h"
@@ -25,11 +27,17 @@ void announce_seed(FaultChoice& choice) {
 }
 
 int dispatch(int argc, char** argv) {
+  const Words words(argv + 1, argv + argc);
+  if (words.size() >= 2 && words[0] == "cluster" && words[1] == "exec" &&
+      (words.size() == 2 || (words[2] != "--help" && words[2] != "-h"))) {
+    return cluster::exec_on_host({words.begin() + 2, words.end()});
+  }
 
   if (const char* named = std::getenv("ROCED_SOCKET")) setenv("ROCED_SOCKET", ipc::expand_home(named).c_str(), 1);
   std::string socket = ipc::find_socket_path();
   LaunchOptions options;
   bool own_daemon = false, socket_named = false;
+  uint32_t hosts = 2;
 
   CLI::App app("Runs programs on a Roced daemon, and looks at one.", "roce");
   app.set_version_flag("--version", "roce " ROCED_VERSION);
@@ -48,11 +56,12 @@ int dispatch(int argc, char** argv) {
       app.add_subcommand("run", "Run a command with the devices visible: roce run [--private] -- CMD");
   run_command->add_flag("--private", own_daemon, "Start a daemon for the command's lifetime");
   add_launch_options(*run_command, options);
+  CLI::App* cluster_command = cluster::add_cluster_command(app, hosts, options);
   // These two keep unknown flags for the daemon, so none falls through to the program's own.
-  for (CLI::App* command : {run_command}) add_socket_option(*command)->group("");
+  for (CLI::App* command : {run_command, cluster_command}) add_socket_option(*command)->group("");
   add_observe_commands(app, socket);
   add_doctor_command(app, socket);
-  add_fault_commands(app, socket);
+  cluster::add_cluster_faults(*add_fault_commands(app, socket));
 
   // Everything after -- is the command's, whatever it looks like.
   char** dashes = std::find(argv, argv + argc, std::string_view("--"));
@@ -64,6 +73,13 @@ int dispatch(int argc, char** argv) {
   }
 
   if (app.get_subcommands().empty()) throw CLI::ValidationError("name a command, such as run, status or top");
+  if (cluster_command->parsed()) {
+    if (!cluster_command->get_subcommands().empty()) throw CLI::ValidationError("exec must follow cluster directly");
+    settle(options, *cluster_command, "roce cluster -n 3 -- bash");
+    if (socket_named) throw CLI::ValidationError("a cluster cannot be used with --socket");
+    announce_seed(options.faults);
+    return cluster::run_cluster(hosts, options);
+  }
   if (!run_command->parsed()) return 0;  // the others have run as they were parsed
   settle(options, *run_command, "roce run --private -- ibv_devinfo");
   if (own_daemon) {
