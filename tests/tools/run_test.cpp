@@ -1,0 +1,87 @@
+// The flags and defaults of `roce run`.
+#include "tests/tools/workspace.h"
+
+namespace roced::test {
+namespace {
+
+using Catch::Contains;
+
+// A script that pings this address through RDMA.
+std::string rping_to(const std::string& address, const std::string& listen_flags = "") {
+  return "listens() { roce cm | grep -i listen >/dev/null; }\nrping -s -C 20 -V " + listen_flags +
+         " & await listens; rping -c -C 20 -V -v -a " + address + "; wait $!";
+}
+
+TEST_CASE_METHOD(Workspace, "run: --require-traffic fails a run that sent nothing") {
+  write_script("ping", rping_to("127.47.91.1"));
+  succeed("roce run --private --require-traffic -- ./ping");
+  const Output idle = run("roce run --private --require-traffic -- ibv_devinfo");
+  CHECK(idle.status == 1);
+  CHECK_THAT(idle.text, Contains("no frame crossed a device"));
+  CHECK(run("roce run --private --require-traffic -- sh -c 'exit 5'").status == 5);
+  // On a shared daemon, only what comes during the run counts.
+  write_script("twice",
+               "roce run --require-traffic -- ./ping >/dev/null; roce run --require-traffic -- true || echo idle");
+  CHECK_THAT(succeed("roce run --private -- ./twice"), Contains("no frame") && Contains("idle"));
+}
+
+TEST_CASE_METHOD(Workspace, "run: MPI uses the device with no flags") {
+  const std::string mpi = GENERATE("openmpi", "mpich");
+  if (!compile("mpicc." + mpi, "mpi_ring")) return;
+  write_script("job", "mpirun." + mpi + " -np 2 -host localhost:2 ./mpi_ring; roce status --json");
+  const std::string text = succeed("roce run --private -- ./job"), field = "\"frames_received\":";
+  CHECK_THAT(text, Contains("rank 1 of 2 is right"));
+  // Each rank sends 256 KiB three times, and half of it once more.
+  CHECK(std::stoull(text.substr(text.find(field) + field.size())) >= 2 * 3 * 64);
+}
+
+TEST_CASE_METHOD(Workspace, "run: the user's own choices stay, and --verbose says what was set") {
+  CHECK_THAT(succeed("roce run --private -v -- true"),
+             Contains("roce: set UCX_TLS=^sm,tcp\n") && Contains("roce: set OMPI_MCA_pml=ucx\n") && !Contains("HOME"));
+  CHECK(succeed("roce run --private -- true").empty());
+  CHECK(succeed("UCX_TLS=tcp OMPI_MCA_btl=tcp,self roce run --private -- sh -c 'echo $UCX_TLS $OMPI_MCA_pml'") ==
+        "tcp\n");
+}
+
+TEST_CASE_METHOD(Workspace, "run: the default daemon serves the host's own name and addresses") {
+  if (!has_user_namespaces()) return;
+  write_script("ping", rping_to("$(hostname)") + "\n" + rping_to("2001:db8::7", "-a 2001:db8::7") + "\nibv_devinfo -v");
+  write_script("host", R"(
+    ip link set lo up; ip link add name one up type veth peer name two; ip link set two up
+    ip address add 198.51.100.7/24 dev one; ip address add 2001:db8::7/64 dev one nodad
+    hostname desk; echo 198.51.100.7 desk >hosts; mount --bind hosts /etc/hosts
+    roce run --private -- ./ping)");
+  CHECK_THAT(succeed("unshare -Urnum ./host"),
+             Contains("rdma-ping-19") && Contains("GID[  1]:\t\tfd47:91::1") && Contains("::ffff:198.51.100.7"));
+}
+
+TEST_CASE_METHOD(Workspace, "run: --private takes the daemon's flags, a file, faults and a capture") {
+  const std::string status = " -- roce status --json";
+  CHECK_THAT(succeed("roce run --private --idle sleep --strict-keys --drop 5% --seed 7" + status),
+             Contains("\"strict_keys\": true") && Contains("\"drop\": 0.05") && Contains("\"seed\": 8"));
+  CHECK_THAT(succeed("printf 'version = 1\\nstrict-keys = true' >f; roce run --config f --private" + status),
+             Contains("\"strict_keys\": true"));
+  CHECK_THAT(run("roce run --private --strict-kyes -- true").text, Contains("did you mean --strict-keys?"));
+  CHECK_THAT(run("roce run --strict-keys -- true").text, Contains("need --private"));
+  CHECK_THAT(run("roce run --drop 1% -- true").text, Contains("need --private"));
+  CHECK_THAT(run("roce run --private --capture /no/such/file -- true").text, Contains("cannot write to /no/such/file"));
+
+  write_script("ping", rping_to("127.47.91.1 -I 127.47.91.2"));
+  succeed("roce run --private --capture out.pcapng -- ./ping");
+  if (shell("command -v tshark").status != 0) return skip("tshark is not installed");
+  for (const char* file : {"out.pcapng", "out-roced1.pcapng"}) {
+    const std::string writes = " -Y 'infiniband.bth.opcode == 10 && infiniband.reth.dmalen > 0' -T fields";
+    CHECK(shell("tshark -r " + path(file) + writes + " -e infiniband.bth.psn 2>/dev/null | sort -u | wc -l").text ==
+          "20\n");
+  }
+}
+
+TEST_CASE_METHOD(Workspace, "run: a command that drops root still reaches its private daemon") {
+  if (geteuid() != 0) return skip("changing user needs root");
+  CHECK_THAT(succeed("roce run --private -- setpriv --reuid=65534 --regid=65534 --clear-groups ibv_devices", true),
+             Contains("roced1"));
+}
+
+
+}  // namespace
+}  // namespace roced::test
