@@ -1,5 +1,6 @@
 #include "daemon/transport/modify.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -61,38 +62,92 @@ uint32_t ignored_attributes(const QueuePair& qp) {
   return qp.is_xrc_target() ? kRetries.rc & ~IBV_QP_TIMEOUT : kResponding.rc;
 }
 
-const char* check_transition(const QueuePair& qp, uint32_t to, uint32_t mask) {
-  mask &= ~IBV_QP_STATE;
-  if (to == IBV_QPS_RESET || to == IBV_QPS_ERR) return mask == 0 ? nullptr : "RESET and ERR take no attributes";
-  for (const Transition& transition : kTransitions) {
-    if (transition.from != qp.state() || transition.to != to) continue;
-    const uint32_t required = transition.required.of(qp.service) & ~ignored_attributes(qp);
-    if ((required & ~mask) != 0) return "an attribute that this transition needs is missing";
-    return (mask & ~(required | transition.optional.of(qp.service))) == 0
-               ? nullptr
-               : "an attribute is not allowed in this transition";
-  }
-  return "the QP cannot go from its present state to that one";
+std::string state_name(uint32_t state) {
+  constexpr std::array kNames{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+  return state < kNames.size() ? kNames[state] : "state " + std::to_string(state);
 }
 
-const char* check_values(const QueuePair& qp, const ibv_qp_attr& wanted, uint32_t mask) {
-  const auto outside = [&](uint32_t field, uint32_t value, uint32_t low, uint32_t high) {
-    return (mask & field) != 0 && (value < low || value > high);
-  };
-  if (outside(IBV_QP_CUR_STATE, number_in(wanted.cur_qp_state), qp.state(), qp.state())) return "cur_qp_state is wrong";
-  if (outside(IBV_QP_PORT, wanted.port_num, 1, 1)) return "the only port is 1";
-  if (outside(IBV_QP_PKEY_INDEX, wanted.pkey_index, 0, 0)) return "the only P_Key index is 0";
-  if (outside(IBV_QP_PATH_MTU, number_in(wanted.path_mtu), IBV_MTU_256, IBV_MTU_4096)) return "path_mtu is invalid";
-  if (outside(IBV_QP_DEST_QPN, wanted.dest_qp_num, 0, wire::kMask24)) return "dest_qp_num has more than 24 bits";
-  if (outside(IBV_QP_TIMEOUT, wanted.timeout, 0, 31)) return "timeout is above 31";
-  if (outside(IBV_QP_MIN_RNR_TIMER, wanted.min_rnr_timer, 0, 31)) return "min_rnr_timer is above 31";
-  if (outside(IBV_QP_RETRY_CNT, wanted.retry_cnt, 0, 7)) return "retry_cnt is above 7";
-  if (outside(IBV_QP_RNR_RETRY, wanted.rnr_retry, 0, 7)) return "rnr_retry is above 7";
-  if (outside(IBV_QP_MAX_QP_RD_ATOMIC, wanted.max_rd_atomic, 0, ipc::kMaxReadsAndAtomics) ||
-      outside(IBV_QP_MAX_DEST_RD_ATOMIC, wanted.max_dest_rd_atomic, 0, ipc::kMaxReadsAndAtomics)) {
-    return "more outstanding READs were asked for than the device offers";
+// As in "IBV_QP_AV | IBV_QP_RQ_PSN".
+std::string attribute_names(uint32_t mask) {
+  constexpr std::array kByBit{"STATE",
+                              "CUR_STATE",
+                              "EN_SQD_ASYNC_NOTIFY",
+                              "ACCESS_FLAGS",
+                              "PKEY_INDEX",
+                              "PORT",
+                              "QKEY",
+                              "AV",
+                              "PATH_MTU",
+                              "TIMEOUT",
+                              "RETRY_CNT",
+                              "RNR_RETRY",
+                              "RQ_PSN",
+                              "MAX_QP_RD_ATOMIC",
+                              "ALT_PATH",
+                              "MIN_RNR_TIMER",
+                              "SQ_PSN",
+                              "MAX_DEST_RD_ATOMIC",
+                              "PATH_MIG_STATE",
+                              "CAP",
+                              "DEST_QPN"};
+  static_assert(IBV_QP_DEST_QPN == 1U << (kByBit.size() - 1));
+  std::string names;
+  for (uint32_t bit = 0; bit < 32; bit++) {
+    if ((mask >> bit & 1) == 0) continue;
+    names += names.empty() ? "" : " | ";
+    names += bit < kByBit.size()              ? std::string("IBV_QP_") + kByBit[bit]
+             : 1U << bit == IBV_QP_RATE_LIMIT ? "IBV_QP_RATE_LIMIT"
+                                              : "bit " + std::to_string(bit);
   }
-  return nullptr;
+  return names;
+}
+
+// These two give the reason for a refusal, or nothing.
+std::string check_transition(const QueuePair& qp, uint32_t to, uint32_t mask) {
+  const auto found = std::ranges::find_if(
+      kTransitions, [&](const Transition& transition) { return transition.from == qp.state() && transition.to == to; });
+  const auto step = [&] { return "from " + state_name(qp.state()) + " to " + state_name(to); };
+  if (found == kTransitions.end() && to != IBV_QPS_RESET && to != IBV_QPS_ERR) {
+    return "a QP cannot go " + step() +
+           (qp.state() == IBV_QPS_ERR ? "; take it to RESET first" : "; the order is RESET, INIT, RTR, RTS");
+  }
+  const Transition transition = found != kTransitions.end() ? *found : Transition{};
+  const uint32_t required = transition.required.of(qp.service) & ~ignored_attributes(qp), missing = required & ~mask;
+  const uint32_t extra = mask & ~(IBV_QP_STATE | required | transition.optional.of(qp.service));
+  if (missing == 0 && extra == 0) return {};
+  return std::string("to take this ") + name(qp.service) + " QP " + step() + ", the mask " +
+         (missing != 0 ? "also needs " + attribute_names(missing) : "") + (missing != 0 && extra != 0 ? ", and " : "") +
+         (extra != 0 ? "must not have " + attribute_names(extra) : "");
+}
+
+std::string check_values(const QueuePair& qp, const ibv_qp_attr& wanted, uint32_t mask, ibv_mtu port_mtu) {
+  struct Range {
+    uint32_t attribute;
+    const char* field;
+    uint32_t value, low, high;
+    const char* remark = "";
+  };
+  for (const Range& range : {
+           Range{IBV_QP_CUR_STATE, "cur_qp_state", number_in(wanted.cur_qp_state), qp.state(), qp.state()},
+           Range{IBV_QP_PORT, "port_num", wanted.port_num, 1, 1},
+           Range{IBV_QP_PKEY_INDEX, "pkey_index", wanted.pkey_index, 0, 0},
+           Range{IBV_QP_PATH_MTU, "path_mtu", number_in(wanted.path_mtu), IBV_MTU_256, port_mtu,
+                 " (an enum ibv_mtu, up to the port's active MTU)"},
+           Range{IBV_QP_DEST_QPN, "dest_qp_num", wanted.dest_qp_num, 0, wire::kMask24},
+           Range{IBV_QP_TIMEOUT, "timeout", wanted.timeout, 0, 31},
+           Range{IBV_QP_MIN_RNR_TIMER, "min_rnr_timer", wanted.min_rnr_timer, 0, 31},
+           Range{IBV_QP_RETRY_CNT, "retry_cnt", wanted.retry_cnt, 0, 7},
+           Range{IBV_QP_RNR_RETRY, "rnr_retry", wanted.rnr_retry, 0, 7},
+           Range{IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", wanted.max_rd_atomic, 0, ipc::kMaxReadsAndAtomics},
+           Range{IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", wanted.max_dest_rd_atomic, 0,
+                 ipc::kMaxReadsAndAtomics},
+       }) {
+    if ((mask & range.attribute) == 0 || (range.value >= range.low && range.value <= range.high)) continue;
+    return range.field + (" is " + std::to_string(range.value)) + ", but must be " +
+           (range.low == range.high ? "" : "from " + std::to_string(range.low) + " to ") + std::to_string(range.high) +
+           range.remark;
+  }
+  return {};
 }
 
 void reset(QueuePair& qp, const ipc::ModifyQp& request) {
@@ -139,15 +194,14 @@ ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& reques
                     ibv_mtu port_mtu) {
   const ibv_qp_attr& wanted = request.attributes;
   const uint32_t mask = request.mask & ~ignored_attributes(qp);
-  if ((mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_CAP | IBV_QP_RATE_LIMIT)) != 0) {
-    return {EOPNOTSUPP, "alternate paths, resizing and rate limits are not supported"};
+  if (const uint32_t lacked = mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_CAP | IBV_QP_RATE_LIMIT)) {
+    return {EOPNOTSUPP, attribute_names(lacked) + " is not supported"};
   }
   const ibv_qp_state from = qp.state();
   const uint32_t to = (mask & IBV_QP_STATE) != 0 ? number_in(wanted.qp_state) : uint32_t{from};
-  if (const char* reason = check_transition(qp, to, mask)) return {EINVAL, reason};
-  if (const char* reason = check_values(qp, wanted, mask)) return {EINVAL, reason};
-  if ((mask & IBV_QP_PATH_MTU) != 0 && wanted.path_mtu > port_mtu)
-    return {EINVAL, "path_mtu is above the port's active MTU"};
+  if (std::string reason = check_transition(qp, to, mask); !reason.empty()) return {EINVAL, std::move(reason)};
+  if (std::string reason = check_values(qp, wanted, mask, port_mtu); !reason.empty())
+    return {EINVAL, std::move(reason)};
 
   Attributes::copy(qp.attributes, wanted, mask);
   if (path) set_path(qp, *path);

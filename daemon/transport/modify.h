@@ -1,6 +1,8 @@
 // QP state transitions.
 #pragma once
 
+#include <string>
+
 #include "daemon/transport/path.h"
 #include "daemon/transport/queue_pair.h"
 #include "ipc/messages.h"
@@ -9,7 +11,7 @@ namespace roced::transport {
 
 struct ModifyResult {
   int error = 0;
-  const char* reason = "";
+  std::string reason = {};  // names the attributes that are missing or wrong
 };
 
 // Checks everything before changing anything. `path` must be given if the request has IBV_QP_AV.

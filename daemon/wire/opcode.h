@@ -40,6 +40,10 @@ enum class Opcode : uint8_t {
 // The top three bits of an opcode. UC has RC's opcodes for SEND and WRITE under its own prefix, and XRC has them all.
 enum class Service : uint8_t { kRc = 0x00, kUc = 0x20, kUd = 0x60, kXrc = 0xA0 };
 
+constexpr const char* name(Service service) {
+  return service == Service::kRc ? "RC" : service == Service::kUc ? "UC" : service == Service::kUd ? "UD" : "XRC";
+}
+
 constexpr Service service_of(Opcode opcode) { return static_cast<Service>(static_cast<uint8_t>(opcode) & 0xE0); }
 constexpr Opcode for_service(Service service, Opcode rc_opcode) {
   return static_cast<Opcode>(static_cast<uint8_t>(service) | static_cast<uint8_t>(rc_opcode));

@@ -171,7 +171,10 @@ ROCED_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
 // Programs print little more than "failed to modify QP", and it is the call that users most often get wrong.
 ROCED_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   ROCED_FORWARD(qp, ibv_modify_qp, qp, attributes, mask);
-  return errno_of([&] { modify_qp(Qp::of(qp), *attributes, mask); }, (mask & IBV_QP_AV) != 0 ? tell_user : debug);
+  const bool tearing_down =
+      mask == IBV_QP_STATE && (attributes->qp_state == IBV_QPS_ERR || attributes->qp_state == IBV_QPS_RESET);
+  const auto tell = [](const std::string& reason) { tell_user("ibv_modify_qp: " + reason); };
+  return errno_of([&] { modify_qp(Qp::of(qp), *attributes, mask); }, tearing_down ? debug : +tell);
 }
 
 ROCED_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* created_with) {

@@ -155,7 +155,7 @@ ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
     result = transport::modify(state.context, *qp.state, request, path, base_.device.mtu);
     state.scheduler.activate(*qp.state);
   });
-  ipc::require(result.error == 0, result.error, result.reason);
+  ipc::require(result.error == 0, result.error, result.reason.c_str());
   return {};
 }
 
