@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "daemon/config/config.h"
+#include "daemon/observe/qp_failure_log.h"
 #include "daemon/server/counter_files.h"
 #include "daemon/server/metrics_server.h"
 #include "daemon/server/server.h"
@@ -44,6 +45,8 @@ void serve(const Config& config) {
   shared.device_tree.update();  // its files are that user's
   server::Server server(shared, listener, stop_signals);
   const server::CounterFiles counter_files(server);
+  observe::QpFailureLog qp_failures(server.daemon());
+  server.on_readable(qp_failures.fd(), [&] { qp_failures.write_pending(); });
   std::optional<server::MetricsServer> metrics;
   if (!config.metrics.empty()) metrics.emplace(server, config.metrics, config.metrics_clients);
   service::drop_privileges(config.network);

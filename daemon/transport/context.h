@@ -13,6 +13,8 @@
 
 namespace roced::transport {
 
+struct QueuePair;
+
 // Frames that were impaired on purpose.
 struct FaultCounts {
   uint64_t dropped = 0, duplicated = 0, reordered = 0, corrupted = 0, marked = 0;
@@ -50,6 +52,7 @@ struct Context {
   const XrcSrqs* xrc_srqs = nullptr;    // a worker with an XRC receive QP needs them
   ModerationTimers moderation_timers{};
   CopyBatch copy_batch{};
+  std::function<void(const QueuePair&)> on_qp_failure{};  // if set, it hears of each QP that stops
 
   void drop(wire::Drop reason) { counters.drops[static_cast<size_t>(reason)]++; }
   bool passed(keys::Ticket ticket) const {

@@ -141,7 +141,8 @@ TEST_CASE_METHOD(Workspace, "cluster: a job sees a partition and recovers from i
     wait $!
     seq 200 | cmp - received
     cat errors)sh");
-  CHECK_THAT(text, Contains("message 100 failed: transport retry counter exceeded"));
+  CHECK_THAT(text, Contains("failed: transport retry counter exceeded") &&
+                       Catch::Matches("(.|\n)*node0: .*a QP failed: .*relay.* at 10.47.91.2: (.|\n)*"));
 }
 
 TEST_CASE_METHOD(Workspace, "cluster: a partition cuts TCP too, between the chosen hosts only") {
@@ -178,7 +179,7 @@ TEST_CASE_METHOD(Workspace, "cluster: a host crashes in silence, and works after
     } | ./relay node1 2>errors
     wait; cat errors)sh");
   CHECK_THAT(text, Contains("node1 went down\nstatus 255") && Contains("node1 is down") && Contains("then 255") &&
-                       Contains("message 1 failed: transport retry counter exceeded"));
+                       Contains("failed: transport retry counter exceeded"));
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 # Tests of `roce run` and `roce cluster`, and of how failures are explained.
 launch_tests = executable('launch-tests', 'cluster_test.cpp', 'run_test.cpp',
-  '../daemon/service/surroundings_test.cpp',
+  '../daemon/observe/qp_failure_test.cpp', '../daemon/service/surroundings_test.cpp',
   dependencies: system_support_dep, override_options: quick,
 )
 test('launch', launch_tests, suite: 'launch', timeout: 600, verbose: true, depends: products)

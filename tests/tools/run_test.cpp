@@ -82,6 +82,22 @@ TEST_CASE_METHOD(Workspace, "run: a command that drops root still reaches its pr
              Contains("roced1"));
 }
 
+TEST_CASE_METHOD(Workspace, "run: a failed run ends with its QP failures") {
+  if (!compile("cc", "relay", "-lrdmacm -libverbs -pthread")) return;
+  write_script("job", R"sh(
+    ./relay >received & server=$!
+    listens() { roce cm | grep -i listen >/dev/null; }; await listens
+    mkfifo lines; ./relay 127.47.91.1 <lines & client=$!
+    exec 3>lines; rm lines; echo 1 >&3
+    await grep -q 1 received
+    roce fault qp roced0 $(roce qp --json | grep -o '"qpn":[0-9]*' | awk -F: 'NR == 1 { print $2 }')
+    kill $server $client; exit $1)sh");
+  const Output failed = run("roce run --private -- ./job 3");
+  CHECK(failed.status == 3);
+  CHECK_THAT(failed.text, Contains("roce: 1 QP failure was logged during this run:\n  process "));
+  CHECK_THAT(succeed("rm received; roce run --private -- ./job 0"),
+             Contains("a QP failed") && !Contains("during this run"));
+}
 
 }  // namespace
 }  // namespace roced::test

@@ -19,6 +19,7 @@ void stop_sending(Context& context, QueuePair& qp, ibv_wc_status status) {
   if (qp.is_stopped()) return;
   qp.attributes.qp_state = IBV_QPS_SQE;
   qp.failure = {Failure::kSendFailed, static_cast<uint8_t>(status), context.now};
+  if (context.on_qp_failure) context.on_qp_failure(qp);
 }
 
 // Until now the completion has carried the id of its SRQ as its source.
@@ -43,6 +44,7 @@ void enter_error(Context& context, QueuePair& qp, Failure::Cause cause, uint8_t 
   qp.attributes.qp_state = IBV_QPS_ERR;
   qp.requester.deadline = qp.rate.paused_until = kNever;
   qp.requester.probe = {};
+  if (context.on_qp_failure) context.on_qp_failure(qp);
 }
 
 void raise_fatal(Context& context, QueuePair& qp, Failure::Cause cause) {
