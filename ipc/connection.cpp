@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <valgrind/memcheck.h>
 
 #include <cstdlib>
 #include <thread>
@@ -79,6 +80,8 @@ Message Connection::exchange_once(Type type, std::string_view body, std::span<co
   require(static_cast<bool>(socket_), kDaemonGone, "this device was opened before fork(); open it again in the child");
   const Uncancellable uncancellable;  // or the reply would be left for the next caller
   const std::lock_guard lock(mutex_);
+  // A request has padding, and fields that its mask leaves unused.
+  VALGRIND_MAKE_MEM_DEFINED(body.data(), body.size());
   std::optional<Message> reply;
   // A daemon that turns a client away says why and hangs up, so read even after a failed send.
   if (send_message(socket_.get(), static_cast<uint32_t>(type), body, fds) || errno == EPIPE) {

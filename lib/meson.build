@@ -4,6 +4,9 @@
 #
 # A program may bring a newer C++ runtime than the system's, and load it after us. So ours contain their libstdc++, and
 # have DT_RPATH, under which libgcc_s is looked for along the program's own path too.
+#
+# The loader reads 16 bytes past a $ in that path, which valgrind reports unless the string is that long.
+own_folder = '$ORIGIN/././././././././././././.'
 front_link_args = {}
 front_link_depends = {}
 foreach name, system : {'libibverbs': system_verbs, 'librdmacm': system_cm}
@@ -52,7 +55,7 @@ verbs_library = shared_library('ibverbs',
   dependencies: memory_dep, link_whole: memory_hooks,
   gnu_symbol_visibility: 'hidden',
   link_args: front_link_args['libibverbs'], link_depends: front_link_depends['libibverbs'],
-  build_rpath: '$ORIGIN', install_rpath: '$ORIGIN',
+  build_rpath: own_folder, install_rpath: own_folder,
   install: true, install_dir: private_libdir,
 )
 roced_verbs_dep = declare_dependency(link_with: verbs_library, include_directories: public_headers,

@@ -5,7 +5,7 @@ cm_library = shared_library('rdmacm',
   dependencies: [ipc_dep, cm_headers, roced_verbs_dep, dependency('dl')],
   gnu_symbol_visibility: 'hidden',
   link_args: front_link_args['librdmacm'], link_depends: front_link_depends['librdmacm'],
-  build_rpath: '$ORIGIN/..:$ORIGIN', install_rpath: '$ORIGIN',
+  build_rpath: '$ORIGIN/..:' + own_folder, install_rpath: own_folder,
   install: true, install_dir: private_libdir,
 )
 roced_cm_dep = declare_dependency(link_with: cm_library, dependencies: [cm_headers, roced_verbs_dep])

@@ -1,6 +1,7 @@
 #include "lib/memory/region_memory.h"
 
 #include <sys/mman.h>
+#include <valgrind/memcheck.h>
 
 #include <map>
 
@@ -119,6 +120,8 @@ RegionMemory::RegionMemory(DeviceLink& link, void* address, size_t length, uint3
   if (length == 0) return;
   ipc::require(start + length > start && page_ceiling(start + length) > start, EINVAL,
                "the range wraps around the address space");
+  // valgrind cannot see the daemon write, and would call all that arrives uninitialised.
+  if (ipc::is_writable(access) && !range_.on_demand) VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(address, length);
   range_.start = page_floor(start);
   range_.end = page_ceiling(start + length);
   PageLedger& ledger = PageLedger::get();
