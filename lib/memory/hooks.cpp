@@ -1,12 +1,17 @@
 #include "lib/memory/hooks.h"
 
 #include <linux/mman.h>
+#include <malloc.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdarg>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
 
 #include "lib/system/interpose.h"
 
@@ -226,23 +231,50 @@ long hook_syscall(long number, ...) {
   return call(a[3]);
 }
 
-ROCED_HOOK(void, free, (void* block)) {
-  // Looking up the next definition may itself free something, which is then leaked.
-  static std::atomic<void (*)(void*)> next = nullptr;
-  static __thread bool looking_up __attribute__((tls_model("initial-exec"))) = false;
-  if (next.load(std::memory_order_relaxed) == nullptr) [[unlikely]] {
-    if (looking_up) return;
-    *static_cast<volatile bool*>(&looking_up) = true;
-    next = reinterpret_cast<void (*)(void*)>(dlsym(RTLD_NEXT, "free"));
+// free and realloc are looked up at load and never earlier, because dlerror calls them, and a lookup from there would
+// free what dlerror is still using. Blocks that are freed until then wait in a list.
+static std::atomic<void (*)(void*)> next_free = nullptr;
+static std::atomic<void* (*)(void*, size_t)> next_realloc = nullptr;
+static std::atomic<void*> freed_early = nullptr;
+
+[[gnu::constructor]] static void find_allocator() {
+  next_realloc = reinterpret_cast<void* (*)(void*, size_t)>(dlsym(RTLD_NEXT, "realloc"));
+  next_free = reinterpret_cast<void (*)(void*)>(dlsym(RTLD_NEXT, "free"));
+  for (void* block = freed_early.exchange(nullptr); block != nullptr;) {
+    next_free.load()(std::exchange(block, *static_cast<void**>(block)));
   }
-  if (!allocator_is_glibc.load(std::memory_order_relaxed)) return next.load(std::memory_order_relaxed)(block);
-  if (const OwnMapping own(block); own.bytes != 0) report(kUnmap, own.start, own.bytes);
-  const HeapWatch heap;
-  next.load(std::memory_order_relaxed)(block);
 }
 
-ROCED_DECLARE(void*, realloc, (void* block, size_t bytes))
-void* hook_realloc(void* block, size_t bytes) {
+static void free_later(void* block) {
+  if (block == nullptr) return;
+  void*& link = *static_cast<void**>(block);
+  link = freed_early;
+  while (!freed_early.compare_exchange_weak(link, block)) {
+  }
+}
+
+static void* realloc_early(void* block, size_t bytes) {
+  void* copy = std::malloc(bytes);
+  if (copy == nullptr || block == nullptr) return copy;
+  std::memcpy(copy, block, std::min(bytes, malloc_usable_size(block)));
+  free_later(block);
+  return copy;
+}
+
+ROCED_HOOK(void, free, (void* block)) {
+  const auto next = next_free.load(std::memory_order_relaxed);
+  if (next == nullptr) [[unlikely]]
+    return free_later(block);
+  if (!allocator_is_glibc.load(std::memory_order_relaxed)) return next(block);
+  if (const OwnMapping own(block); own.bytes != 0) report(kUnmap, own.start, own.bytes);
+  const HeapWatch heap;
+  next(block);
+}
+
+ROCED_HOOK(void*, realloc, (void* block, size_t bytes)) {
+  const auto next = next_realloc.load(std::memory_order_relaxed);
+  if (next == nullptr) [[unlikely]]
+    return realloc_early(block, bytes);
   if (const OwnMapping own(block); own.bytes != 0 && bytes <= PTRDIFF_MAX && report(kAdvise, own.start, own.bytes)) {
     // The size that glibc will remap it to. If that is larger, it may move.
     const uintptr_t chunk = (bytes + sizeof(size_t) + 15) / 16 * 16;
@@ -251,5 +283,5 @@ void* hook_realloc(void* block, size_t bytes) {
     report(kUnmap, own.start + kept, own.bytes - kept);
   }
   const HeapWatch heap;
-  return next_realloc()(block, bytes);
+  return next(block, bytes);
 }

@@ -30,6 +30,17 @@ TEST_CASE("UCX moves the right data under jemalloc, with its registration cache 
   CHECK(frames_of(daemon) >= kBytes / 4096);
 }
 
+TEST_CASE("a program may call dlerror before Roced's libraries have started") {
+  const TemporaryDirectory directory;
+  const std::string allocator = GENERATE("", " -Wl,--no-as-needed -ljemalloc");
+  REQUIRE(shell("cc -fno-builtin " ROCED_SOURCE_DIR "/tests/system/ordinary/early_dlerror.c -o " + directory / "early" +
+                allocator)
+              .status == 0);
+  const Output output = Daemon().roce("run -- " + directory / "early");
+  CHECK(output.status == 0);
+  CHECK_THAT(output.text, Contains("undefined symbol: nothing_has_this_name"));
+}
+
 // The first save is slowed down so that it outlasts the benchmark, and then cancelled. The second is read back.
 constexpr const char* kValkeyScript = R"script(set -ex
 valkey-server --port 0 --unixsocket socket --rdma-bind 127.47.91.1 --rdma-port 6379 --save '' \
