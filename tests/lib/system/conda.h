@@ -17,6 +17,11 @@ struct CondaFixture : ProgramsFixture {
     return true;
   }
 
+  // What calls_verb.c prints.
+  std::string call_verb(const std::string& library, const std::string& verb, const std::string& type) const {
+    return succeed(kUnderRoce + ROCED_BUILD_DIR "/tests/lib/system/calls-verb " + library + " " + verb + " " + type);
+  }
+
   std::string conda;
 };
 

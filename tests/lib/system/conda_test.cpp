@@ -24,14 +24,15 @@ TEST_CASE_METHOD(CondaFixture, "conda-forge's rping, rsocket and UCX move their 
   if (!has_conda()) return;
   const std::string bin = conda + "/bin/", perftest = kUcx + bin + "ucx_perftest ";
   const std::string sizes = " -s 65536 -n 200 -w 10 127.47.91.1", stream = bin + "rstream -T v -S 50000 -C 4 -I 2 ";
+  const std::string put = perftest + "-x rc_verbs -d roced0:1 -t put_bw -D zcopy" + sizes;
+  const std::string tagged = perftest + "-t tag_bw" + sizes;
   for (const Program& program : std::vector<Program>{
            {bin + "rping -s -V -C 20", bin + "rping -c -V -v -C 20 -a 127.47.91.1", "rdma-ping-19:", 120},
            {bin + "rdma_server", bin + "rdma_client -s 127.47.91.1", "rdma_client: end 0", 7},
            {stream, stream + "-s 127.47.91.1", "custom", 190},
            {stream + "-T b", stream + "-T b -s 127.47.91.1", "custom", 190},
-           {perftest + "-d roced0:1", perftest + "-x rc_verbs -d roced0:1 -t put_bw -D zcopy" + sizes,
-            "Final:", 200 * 65536 / kMtu},
-           {perftest, perftest + "-t tag_bw" + sizes, "Final:", 200 * 65536 / kMtu},
+           {perftest + "-d roced0:1", put, "Final:", 200 * 65536 / kMtu},
+           {perftest, tagged, "Final:", 200 * 65536 / kMtu},
        }) {
     const uint64_t before = frames();
     CHECK_THAT(run_pair(program.server, program.client), Contains(program.says));
@@ -62,8 +63,7 @@ TEST_CASE_METHOD(CondaFixture, "each export of the newest rdma-core is ours, tak
                 R"(\(\s*(const )?struct \K\w+' | head -z -n 1 | tr -d '\0')")
               .text;
       if (type.empty()) continue;
-      const std::string answer =
-          succeed(kUnderRoce + ROCED_BUILD_DIR "/tests/lib/system/calls-verb " + library + " " + verb + " " + type);
+      const std::string answer = call_verb(library, verb, type);
       INFO(verb << " with " << type);
       // These two work, in rdma-core's own code: ibv_rc_pingpong uses them.
       const bool works = verb == "ibv_alloc_buf" || verb == "ibv_reg_buf_mr";
@@ -74,8 +74,7 @@ TEST_CASE_METHOD(CondaFixture, "each export of the newest rdma-core is ours, tak
   // rdma-core 65 has four, for DMA handles and completion counters.
   CHECK(refused >= 4);
   for (const char* verb : {"rdma_resolve_addrinfo", "rdma_query_addrinfo", "rdma_write_cm_event"}) {
-    CHECK(succeed(kUnderRoce + ROCED_BUILD_DIR "/tests/lib/system/calls-verb " + conda + "/lib/librdmacm.so.1 " + verb +
-                  " rdma_cm_id") == "refused\n");
+    CHECK(call_verb(conda + "/lib/librdmacm.so.1", verb, "rdma_cm_id") == "refused\n");
   }
 }
 

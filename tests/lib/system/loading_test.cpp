@@ -1,4 +1,6 @@
 // Each way that a program can load libibverbs leads to our devices, and leaves the program its own rdma-core.
+#include <fmt/format.h>
+
 #include "tests/lib/system/conda.h"
 #include "tests/support/mock_device.h"
 
@@ -24,10 +26,10 @@ TEST_CASE_METHOD(CondaFixture, "a program reaches the device beside its own libi
   const auto through_dlopen = [](const std::string& file, const std::string& mode) {
     return kPython + "exit(ctypes.CDLL(\"" + file + "\", " + mode + ").open_device())'";
   };
+  const std::string by_path = "env LD_LIBRARY_PATH=" + folder + " " + kOpensDevice;
   for (const std::string& command :
-       {directory / "rpath", directory / "runpath", "env LD_LIBRARY_PATH=" + folder + " " + kOpensDevice,
-        through_dlopen(plugin, "os.RTLD_LOCAL"), through_dlopen(plugin, "os.RTLD_DEEPBIND"),
-        through_dlopen(directory / "sealed.so", "os.RTLD_DEEPBIND")}) {
+       {directory / "rpath", directory / "runpath", by_path, through_dlopen(plugin, "os.RTLD_LOCAL"),
+        through_dlopen(plugin, "os.RTLD_DEEPBIND"), through_dlopen(directory / "sealed.so", "os.RTLD_DEEPBIND")}) {
     INFO(command);
     const std::string text = succeed(kUnderRoce + command);
     CHECK_THAT(text, Contains("used roced0") && Contains(folder + "/libibverbs.so.1."));
@@ -43,9 +45,8 @@ TEST_CASE_METHOD(CondaFixture, "dlsym finds our verbs in a library opened by nam
   for (const std::string& library :
        std::vector<std::string>{"libibverbs.so", "libibverbs.so.1", renamed, conda + "/lib/libibverbs.so.1"}) {
     INFO(library);
-    CHECK(succeed(kUnderRoce + ROCED_BUILD_DIR "/tests/lib/system/calls-verb " + library + " ibv_destroy_qp ibv_qp") ==
-          "answered\n");
-    succeed(kUnderRoce + kPython + "exit(ctypes.CDLL(\"" + library + "\").roced_free(None))'");
+    CHECK(call_verb(library, "ibv_destroy_qp", "ibv_qp") == "answered\n");
+    succeed(fmt::format("{}{}exit(ctypes.CDLL(\"{}\").roced_free(None))'", kUnderRoce, kPython, library));
   }
 }
 
