@@ -189,6 +189,13 @@ std::vector<Setting> congestion_settings() {
        [](Config& config, Text text) {
          config.dcqcn = one_of(text, {"dcqcn", "off"}) == "dcqcn";
        }},
+      {"loss-recovery", Type::kText, "selective|probes|plain", R"("plain")",
+       "Selective repeat between Roced ends (the default); only go-back-N with probes; or go-back-N alone",
+       [](Config& config, Text text) {
+         const std::string how(one_of(text, {"selective", "probes", "plain"}));
+         config.recovery.selective_repeat = how == "selective";
+         config.recovery.probes = how != "plain";
+       }},
       quantity("dcqcn-line-rate", "BITS", kPart, &Dcqcn::line_rate, ipc::parse_bit_rate, "1Mbit", R"("100Gbit")",
                "The rate that a first CNP cuts"),
       quantity("dcqcn-least-rate", "BITS", kPart, &Dcqcn::least_rate, ipc::parse_bit_rate, "1Mbit", R"("10Mbit")",

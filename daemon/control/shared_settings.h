@@ -20,6 +20,7 @@ struct SharedSettings {
   net::Options network;
   bool dcqcn = true;
   transport::CongestionSettings congestion;
+  transport::RecoverySettings recovery;
 
   uint32_t workers() const { return worker_count.value_or(cores.empty() ? 1 : cores.size()); }
   std::optional<unsigned> core_of(uint32_t worker) const {

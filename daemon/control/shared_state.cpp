@@ -21,7 +21,10 @@ SharedState::SharedState(const SharedSettings& config)
                                      keys.refusal_log.listener(number),
                                      management.handler(number)};
       }) {
-  workers.broadcast([this](WorkerState state) { state.context.xrc_srqs = &xrc.srqs; });
+  workers.broadcast([this, recovery = config.recovery](WorkerState state) {
+    state.context.xrc_srqs = &xrc.srqs;
+    state.context.recovery = recovery;
+  });
 }
 
 }  // namespace roced::control

@@ -25,6 +25,7 @@ Counts transport_counts(const transport::Counters& counters, uint64_t handed_off
           {"timeouts", counters.timeouts, "ACK timeouts"},
           {"recoveries", counters.recoveries, "Times that a QP went back to send lost packets again"},
           {"probes", counters.probes, "Packets sent again to find a loss early"},
+          {"repairs", counters.repairs, "Packets sent or asked for again by selective repeat"},
           {"cnps_sent", counters.cnps_sent, "Congestion notifications sent"},
           {"cnps_received", counters.cnps_received, "Congestion notifications received"},
           {"qp_errors", counters.qp_errors, "Times that a QP entered the error state"},

@@ -4,25 +4,30 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "daemon/transport/recovery_settings.h"
 #include "daemon/transport/time.h"
 
 namespace roced::transport {
 
-// No request is sent more than this many packets ahead of the oldest unacknowledged one.
+// Where a QP's window starts, and as far as it grows once a peer that cannot repeat selectively has lost something.
 constexpr uint32_t kSendWindow = 256;
 
-// The bound on unacknowledged packets. It grows by a fixed share of what is acknowledged, so that scattered loss costs
-// little, and only heavy loss keeps it small.
+// The bound on one QP's unacknowledged packets, and so on what going back costs. It grows by a fixed share of what is
+// acknowledged, so that scattered loss costs little, and only heavy loss keeps it small.
 class SendWindow {
  public:
   uint32_t packets() const { return parts_ / kParts; }
-  void on_acknowledged(uint64_t count) { parts_ = std::min<uint64_t>(parts_ + count, kSendWindow * kParts); }
-  void on_loss() { parts_ = std::max(parts_ / 2, kSmallest * kParts); }
+  void on_acknowledged(uint64_t count) { parts_ = std::min<uint64_t>(parts_ + count, most_parts_); }
+  void on_go_back(bool selective) {
+    most_parts_ = (selective ? kLargestWindow : kSendWindow) * kParts;
+    parts_ = std::clamp<uint32_t>(parts_ / 2, kSmallest * kParts, most_parts_);
+  }
+  void on_selective_peer() { most_parts_ = kLargestWindow * kParts; }
 
  private:
   static constexpr uint32_t kParts = 4, kSmallest = 2;
 
-  uint32_t parts_ = kSendWindow * kParts;
+  uint16_t parts_ = kSendWindow * kParts, most_parts_ = kLargestWindow * kParts;
 };
 
 // Rates are in bits a second. The increase is gentler than the DCQCN paper's 40 Mb/s every 55 us, with which 64 senders

@@ -7,7 +7,9 @@
 #include "daemon/keys/table.h"
 #include "daemon/transport/copy_batch.h"
 #include "daemon/transport/frame_sink.h"
+#include "daemon/transport/held_packets.h"
 #include "daemon/transport/queues/xrc_srqs.h"
+#include "daemon/transport/requester/peers.h"
 #include "daemon/transport/time.h"
 #include "daemon/wire/drop.h"
 
@@ -36,7 +38,7 @@ struct Counters {
   uint64_t frames_received = 0, frames_sent = 0;
   uint64_t duplicate_requests = 0, sequence_naks_sent = 0, rnr_naks_sent = 0;
   uint64_t timeouts = 0, recoveries = 0, qp_errors = 0;
-  uint64_t probes = 0, cnps_sent = 0, cnps_received = 0;
+  uint64_t probes = 0, repairs = 0, cnps_sent = 0, cnps_received = 0;
   FaultCounts injected;
   std::array<uint64_t, static_cast<size_t>(wire::Drop::kCount)> drops{};
 };
@@ -51,8 +53,12 @@ struct Context {
   std::span<FrameSink* const> sinks{};  // by link
   const XrcSrqs* xrc_srqs = nullptr;    // a worker with an XRC receive QP needs them
   ModerationTimers moderation_timers{};
+  uint64_t backlog = 0;  // frames received since a burst last left the ring empty
+  RecoverySettings recovery{};
+  Peers peers{};
   CopyBatch copy_batch{};
   std::function<void(const QueuePair&)> on_qp_failure{};  // if set, it hears of each QP that stops
+  HeldPackets held_packets{};
 
   void drop(wire::Drop reason) { counters.drops[static_cast<size_t>(reason)]++; }
   bool passed(keys::Ticket ticket) const {

@@ -2,6 +2,7 @@
 
 #include "daemon/transport/datagram.h"
 #include "daemon/transport/queues/completions.h"
+#include "daemon/transport/requester/repairs.h"
 #include "daemon/transport/requester/requester.h"
 #include "daemon/transport/responder/replier.h"
 #include "daemon/transport/xrc.h"
@@ -10,6 +11,8 @@ namespace roced::transport {
 namespace {
 
 using wire::Drop;
+
+constexpr uint64_t kLeastBacklog = 64;
 
 Drop check_connection(const QueuePair& qp, uint32_t link, const wire::Packet& packet) {
   if (service_of(packet.opcode) != qp.service &&
@@ -40,6 +43,21 @@ void deliver_to_connection(Context& context, QueuePair& qp, const wire::Packet& 
   qp.rate.next_notice = context.now + qp.congestion->notice_interval;
 }
 
+// A NIC can send far faster than a worker receives, and only a CNP slows it; a Roced peer's window does that by itself.
+// The effect of CNPs shows only once the frames that wait in the ring have gone, and more meanwhile would cut far too
+// deep. So they go in short runs, each one longer than the last for as long as the backlog lasts.
+[[gnu::noinline]] void note_overrun(Context& context, QueuePair& qp) {
+  constexpr uint32_t kFramesInRing = 1024, kLongestRun = 16;
+  if (qp.responder.peer_is_selective || qp.requester.peer_is_selective || qp.congestion == nullptr) return;
+  Scratch::Overrun& overrun = qp.scratch->overrun;
+  const uint64_t frame = context.counters.frames_received;
+  if (frame < overrun.quiet_until_frame || context.now < qp.rate.next_notice) return;
+  note_congestion(context, qp);
+  if (overrun.sent == 0)
+    overrun.run = context.backlog > kFramesInRing ? std::clamp(overrun.run + 1, 2U, kLongestRun) : 2;
+  if (++overrun.sent == overrun.run) overrun = {frame + kFramesInRing, 0, overrun.run};
+}
+
 Progress send_connected(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   // Requests leave half of the room to a long READ response, so that neither direction starves the other.
   const bool replying = owes_reply(qp);
@@ -56,8 +74,18 @@ Progress send_connected(Context& context, QueuePair& qp, FrameSink& sink, uint32
   const Progress progress = send_connected(context, qp, sink, quota);
   pacer.on_sent(*qp.congestion, sink.bytes - before);
   if (quota != 0 || qp.is_stopped()) return progress;
-  qp.rate.paused_until = pacer.next_send();
+  qp.rate.paused_until = std::min(qp.rate.paused_until, pacer.next_send());
   return progress == Progress::kBlocked ? Progress::kIdle : progress;
+}
+
+bool holds_packets(const QueuePair& qp) {
+  return qp.responder.held_requests != HeldPackets::Id::kNone || qp.requester.held_responses != HeldPackets::Id::kNone;
+}
+
+[[gnu::noinline]] Progress take_held_packets(Context& context, QueuePair& qp, uint32_t quota) {
+  const bool requests = take_held_requests(context, qp, quota), responses = take_held_responses(context, qp, quota);
+  context.copy_batch.flush(context);
+  return requests || responses ? Progress::kMade : Progress::kIdle;
 }
 
 }  // namespace
@@ -74,6 +102,8 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
   }
   if (packet.met_congestion() && packet.opcode != wire::Opcode::kAcknowledge) [[unlikely]]
     note_congestion(context, qp);
+  if (qp.rate.has_lost_packets && context.backlog >= kLeastBacklog) [[unlikely]]
+    note_overrun(context, qp);
   if (qp.state() == IBV_QPS_RTR && qp.service != wire::Service::kUd && !std::exchange(qp.responder.established, true)) {
     qp.raise(IBV_EVENT_COMM_EST);
   }
@@ -85,21 +115,42 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
 Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   Progress progress = Progress::kIdle;
   qp.rate.paused_until = kNever;
+  if (holds_packets(qp)) [[unlikely]]
+    progress = take_held_packets(context, qp, quota);
   context.copy_batch.begin_turn(std::min(quota * qp.mtu(), sink.room() * FrameSink::kLargeFrameBytes));
   if (qp.service == wire::Service::kUd) {
     retire(context, qp);
     progress = send_datagrams(context, qp, quota);
   } else if (!qp.is_stopped()) {
     if (context.now >= qp.requester.deadline) expire_deadline(context, qp);
-    progress = retire(context, qp);
+    if (may_repeat_nak(qp)) [[unlikely]]
+      repeat_nak(context, qp);
+    progress = std::max(progress, retire(context, qp));
     const uint32_t frames = sink.filled, bytes = sink.bytes;
     if (context.now >= qp.requester.probe.due()) [[unlikely]]
       progress = std::max(progress, send_probe(context, qp, sink));
+    if ((qp.requester.offer_owed || has_repairs(qp)) && !qp.is_stopped()) [[unlikely]] {
+      if (qp.requester.offer_owed) send_offer(context, qp, sink);
+      progress = std::max(progress, send_repairs(context, qp, sink));
+    }
     progress = std::max(progress, qp.rate.pacer.is_limiting() ? send_paced(context, qp, sink, quota)
                                                               : send_connected(context, qp, sink, quota));
     qp.counters.sent.add(sink.filled - frames, sink.bytes - bytes);
   }
-  return qp.is_stopped() ? std::max(progress, flush(context, qp, quota)) : progress;
+  qp.share.grant = 0;
+  if (!qp.is_stopped()) [[likely]] {
+    update_share(context, qp);
+    return progress;
+  }
+  let_go(context, qp);
+  return std::max(progress, flush(context, qp, quota));
+}
+
+void let_go(Context& context, QueuePair& qp) {
+  Peers::stop_waiting(qp);
+  qp.share.charge(0);
+  forget_repairs(context, qp);
+  context.held_packets.close(qp.responder.held_requests);
 }
 
 std::span<uint8_t> spare_scratch(const QueuePair& qp) {

@@ -12,6 +12,8 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
 
 // Does whatever the QP can do now, sending at most about `quota` packets.
 Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota);
+// Gives back what a QP has of its worker's: its share of a peer's window, and the packets that it holds.
+void let_go(Context& context, QueuePair& qp);
 
 // The part of a QP's scratch memory whose contents no longer matter. It is empty while anything is under way.
 std::span<uint8_t> spare_scratch(const QueuePair& qp);

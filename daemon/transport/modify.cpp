@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "daemon/transport/dispatch.h"
 #include "daemon/transport/queues/completions.h"
 
 namespace roced::transport {
@@ -150,7 +151,9 @@ std::string check_values(const QueuePair& qp, const ibv_qp_attr& wanted, uint32_
   return {};
 }
 
-void reset(QueuePair& qp, const ipc::ModifyQp& request) {
+void reset(Context& context, QueuePair& qp, const ipc::ModifyQp& request) {
+  let_go(context, qp);
+  context.peers.disconnect(qp);
   qp.sends.discard_up_to(request.sends_posted);
   qp.receives.discard_up_to(request.receives_posted);
   qp.attributes = {};
@@ -205,6 +208,7 @@ ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& reques
 
   Attributes::copy(qp.attributes, wanted, mask);
   if (path) set_path(qp, *path);
+  if (path && qp.is_reliable()) context.peers.connect(qp, *path, context.recovery);
   if ((mask & IBV_QP_RQ_PSN) != 0) qp.responder.expected = wire::Psn(wanted.rq_psn);
   if (from == IBV_QPS_SQE && to == IBV_QPS_RTS) resume_sending(context, qp);
   if ((mask & IBV_QP_SQ_PSN) != 0) {
@@ -215,7 +219,7 @@ ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& reques
     qp.attributes.sq_draining = to == IBV_QPS_SQD ? 1 : 0;
     qp.attributes.en_sqd_async_notify = (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 ? wanted.en_sqd_async_notify : 0;
   }
-  if (to == IBV_QPS_RESET) reset(qp, request);
+  if (to == IBV_QPS_RESET) reset(context, qp, request);
   if (to == IBV_QPS_ERR) enter_error(context, qp, Failure::kModified);
   if (qp.state() != IBV_QPS_ERR) qp.attributes.qp_state = static_cast<ibv_qp_state>(to);
   return {};

@@ -11,7 +11,9 @@
 #include "daemon/transport/context.h"
 #include "daemon/transport/queues/completion_queue.h"
 #include "daemon/transport/queues/shared_receive_queue.h"
+#include "daemon/transport/requester/holes.h"
 #include "daemon/transport/requester/loss_probe.h"
+#include "daemon/transport/requester/read_cuts.h"
 #include "daemon/wire/encode.h"
 
 namespace roced::transport {
@@ -29,6 +31,12 @@ struct RequesterState {
   bool recovering = false;  // gone back, with no progress since
   bool rnr_waiting = false;
   uint8_t retries_used = 0, rnr_retries_used = 0;
+  uint8_t first_cut = 0, cuts = 0;  // in Scratch::read_cuts
+  // Selective repeat.
+  uint8_t offers = 0;
+  bool offer_owed = false, peer_is_selective = false, has_request_holes = false;
+  HeldPackets::Id held_responses{};
+  uint16_t held_by_peer = 0;
   SendWindow window{};
   Time deadline = kNever;  // of the ACK timeout, or the RNR wait
   LossProbe probe{};
@@ -46,6 +54,12 @@ struct SavedRequest {
   keys::Access read{};
   uint64_t original = 0;  // an atomic's result
   keys::PdId pd{};        // that a READ's key must be of
+};
+
+// Part of a READ that the peer has asked for again.
+struct Reread {
+  uint64_t of;  // the count of the saved request
+  SavedRequest part;
 };
 
 // How a responder ends a connection.
@@ -75,6 +89,10 @@ struct ResponderState {
   wire::Psn expected{};
   uint32_t msn = 0;
   bool nak_sent = false;  // for `expected`; stays set until that packet is executed
+  uint8_t naks_left = 0;  // for `expected`, counting the last one sent
+  bool peer_is_selective = false, selective_ack_owed = false;
+  HeldPackets::Id held_requests{};
+  uint8_t first_reread = 0, rereads = 0;  // in Scratch::rereads
   bool established = false, last_receive_reported = false;
   std::optional<wire::Syndrome> owed;  // the ACK or NAK that has yet to go out
 
@@ -96,10 +114,11 @@ struct ResponderState {
 
 struct CongestionState {
   Pacer pacer;
-  Time paused_until = kNever;  // when the pacer lets the QP send again, if it is holding it back
+  Time paused_until = kNever;  // when the pacer lets the QP send again, or a repair is due
   Time next_notice{};
   bool notice_owed = false;
-  uint8_t turns = 0;  // those with both requests and replies to send, which get an odd packet by turns
+  bool has_lost_packets = false;  // that the peer sent
+  uint8_t turns = 0;              // those with both requests and replies to send, which get an odd packet by turns
 };
 
 // Why a QP last stopped. It outlasts a reset, as its counters do.
@@ -131,6 +150,16 @@ struct Scratch {
 
   std::array<SavedRequest, ipc::kMaxReadsAndAtomics + 1> saved;  // the last requests, and room for the next
   // From here on, nothing matters between messages.
+  std::array<Reread, 64> rereads;
+  Holes missing_requests, missing_responses;
+  ReadCuts read_cuts;
+  PeerWaiter peer_waiter;
+  struct Overrun {
+    uint64_t quiet_until_frame;
+    uint32_t sent, run;  // CNPs
+  } overrun;
+  Time first_nak, next_nak;
+  uint32_t last_ahead;  // of the expected PSN, since that NAK
   keys::Access write;
   std::array<uint8_t, memory::kWordBytes> carried;
   memory::ScatterRings* scatter_rings;
@@ -162,6 +191,10 @@ struct QueuePair : QpSetup {
   explicit QueuePair(const QpSetup& setup)
       : QpSetup(setup), sends(memory, shape, scratch->send_copies()), receives(memory, shape) {}
 
+  QueuePair(const QueuePair&) = delete;
+  QueuePair& operator=(const QueuePair&) = delete;
+  ~QueuePair() { Peers::stop_waiting(*this); }
+
   bool is_reliable() const { return service == wire::Service::kRc || service == wire::Service::kXrc; }
   bool is_xrc_target() const { return xrc_domain != XrcDomainId::kNone; }
   // When it needs a turn, if nothing else brings one.
@@ -172,6 +205,7 @@ struct QueuePair : QpSetup {
   keys::Actor receiving_actor() const { return {srq != nullptr ? srq->pd() : actor.pd, actor.qp}; }
   ReceiveWork& receive() const { return scratch->receive; }
   SavedRequest& saved_at(uint64_t count) const { return scratch->saved[count % scratch->saved.size()]; }
+  Reread& reread_at(uint8_t count) const { return scratch->rereads[count % scratch->rereads.size()]; }
   HeldCompletion& held_at(uint32_t count) const { return scratch->held(shape)[count % Scratch::held_room(shape)]; }
   ibv_qp_state state() const { return attributes.qp_state; }
   wire::Qpn peer() const { return wire::Qpn{attributes.dest_qp_num}; }
@@ -183,6 +217,7 @@ struct QueuePair : QpSetup {
   SendQueue sends;
   ReceiveQueue receives;
   RequesterState requester;
+  PeerShare share;
   ResponderState responder;
   CongestionState rate;
   QpCounters counters;

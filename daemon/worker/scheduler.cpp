@@ -51,6 +51,8 @@ void Scheduler::detach(ScheduledQp& qp) {
   end_burst();
   // The client may have seen a receive complete whose ACK is still owed.
   transport::send_replies(context_, qp, *sinks_[qp.link], 0);
+  transport::let_go(context_, qp);
+  context_.peers.disconnect(qp);
   slots_[ipc::qp_slot(value(qp.number))] = nullptr;
   qp.active.unlink();
   qp.waiting.unlink();
@@ -80,7 +82,9 @@ void Scheduler::doorbell(uint32_t slot) {
 }
 
 void Scheduler::receive(std::span<const net::Frame> frames) {
+  if (frames.empty()) return;
   context_.counters.frames_received += frames.size();
+  context_.backlog = frames.size() == net::kBurst ? context_.backlog + net::kBurst : 0;
   for (const net::Frame& frame : frames) receive_frame(frame.link, frame.bytes());
 }
 
@@ -140,6 +144,8 @@ bool Scheduler::run() {
   end_burst();
   send_acknowledgements();
   while (!timers_.empty() && timers_.begin()->wake_time() <= context_.now) activate(*timers_.begin());
+  if (context_.peers.has_waiters())
+    context_.peers.admit(context_.now, [this](transport::QueuePair& qp) { activate(static_cast<ScheduledQp&>(qp)); });
   context_.moderation_timers.expire(context_.now);
   bool progress = !management_frames_.empty() && send_management_frames();
   if (context_.now >= next_idle_release()) [[unlikely]] {
@@ -159,6 +165,8 @@ void Scheduler::release_idle_qp() {
   const bool overlooked = qp.sends.completed() == qp.sends.fetched() && qp.state() != IBV_QPS_SQD &&
                           qp.state() >= IBV_QPS_RTS && qp.sends.has_more();
   overlooked ? activate(qp) : give_back_pages(transport::spare_scratch(qp));
+  context_.held_packets.close(qp.responder.held_requests);  // their sender has given up, or will go back
+  give_back_pages(context_.held_packets.take_spare_memory());
 }
 
 bool Scheduler::run_link(uint32_t link) {
@@ -214,7 +222,7 @@ bool Scheduler::has_active() const {
 
 transport::Time Scheduler::next_deadline() const {
   return std::min({next_idle_release(), timers_.empty() ? transport::kNever : timers_.begin()->wake_time(),
-                   context_.moderation_timers.next_deadline()});
+                   context_.moderation_timers.next_deadline(), context_.peers.next_deadline()});
 }
 
 }  // namespace roced::worker

@@ -175,6 +175,9 @@ Sim::Worker::Worker(Sim& sim, uint32_t number)
     sink.buffers[i] = &buffers[2 * i * wire::kMaxFrame];
     loopback.buffers[i] = sink.buffers[i] + wire::kMaxFrame;
   }
+  // So that a test sees only the QP's own window, and only the frames that the specification asks for.
+  context.recovery = {
+      .selective_repeat = false, .first_window = transport::kSendWindow, .least_window = transport::kSendWindow};
   sim.table.quiescence().go_online(number);
 }
 
@@ -268,6 +271,7 @@ void Sim::transmit(Bytes frame) {
   const Sent sent{packet, Bytes(packet.payload.begin(), packet.payload.end()), frame};
   const wire::Gid source = packet.source_gid();
   SimQp& sender = qps_.at(source.bytes[14] << 8 | source.bytes[15]);
+  if (watch) watch(sent);
   if (keep_sent && !is_probe(*sender.qp, sent)) sender.sent.push_back(sent);
   const auto destination = qps_.find(value(packet.destination));
   if (destination == qps_.end()) return;

@@ -85,6 +85,8 @@ class SimQp : transport::EventSink {
   SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell& doorbell, const Settings& settings,
         const transport::AddressBook& addresses);
 
+  ~SimQp() { qp.reset(); }
+
   // False if the queue is full.
   bool post(ipc::SendWqe wqe, const std::vector<ipc::Sge>& sges = {});
   bool post(Op op, const std::vector<ipc::Sge>& local, const ipc::Sge& remote = {}, unsigned flags = IBV_SEND_SIGNALED);
@@ -159,7 +161,8 @@ class Sim {
 
   // The delay of each copy of a frame that arrives; none is a loss.
   std::function<std::vector<Time>(const Sent&)> network = [](const Sent&) { return std::vector<Time>{0ns}; };
-  std::optional<uint32_t> frozen;  // a worker that is stuck in the middle of a burst
+  std::function<void(const Sent&)> watch;  // if set, it sees every frame that is sent
+  std::optional<uint32_t> frozen;          // a worker that is stuck in the middle of a burst
   uint32_t link_room = transport::FrameSink::kCapacity;
   bool keep_sent = true;
   std::vector<keys::Event> refusals;

@@ -37,7 +37,7 @@ struct SendWork {
   ibv_wc_status status;  // once not success, it fails with this on reaching the head of the queue
   keys::Ticket ticket;   // must pass before it completes
   bool must_invalidate;
-  bool resumed;  // a READ that was asked for again from the middle
+  bool in_parts;  // a READ that was split, or partly asked for again
 
   bool is_inline() const { return (wqe.flags & IBV_SEND_INLINE) != 0; }
   bool is_staged() const { return (wqe.flags & (ipc::kStaged | ipc::kStagedInWqe)) != 0; }

@@ -4,6 +4,7 @@
 #include "daemon/transport/operations.h"
 #include "daemon/transport/queues/completions.h"
 #include "daemon/transport/requester/key_work.h"
+#include "daemon/transport/requester/repairs.h"
 
 namespace roced::transport {
 namespace {
@@ -11,6 +12,10 @@ namespace {
 using wire::Syndrome;
 
 constexpr uint8_t kRetryForEver = 7;
+// A peer that has ignored this many offers of selective repeat is not Roced.
+constexpr uint8_t kMostOffers = 4;
+// Held packets that one arriving packet may release. The QP's turns take the rest.
+constexpr uint32_t kHeldForEachPacket = 4;
 
 // The work that the oldest unacknowledged packet belongs to. There must be one.
 SendWork& oldest_in_flight(const QueuePair& qp) {
@@ -27,13 +32,23 @@ void fail_oldest(QueuePair& qp, ibv_wc_status status) {
 void advance(Context& context, QueuePair& qp, uint64_t unacknowledged) {
   RequesterState& state = qp.requester;
   if (unacknowledged == state.unacknowledged) return;
-  state.window.on_acknowledged(unacknowledged - state.unacknowledged);
+  const uint64_t count = unacknowledged - state.unacknowledged;
+  Peer& peer = *qp.share.peer;
+  peer.last_progress = context.now;
+  peer.stalls = 0;
+  state.window.on_acknowledged(count);
+  state.held_by_peer -= std::min<uint64_t>(state.held_by_peer, count);
+  for (; state.cuts != 0 && qp.scratch->read_cuts.at(state.first_cut) <= unacknowledged; state.cuts--)
+    state.first_cut++;
   state.unacknowledged = unacknowledged;
   state.next = std::max(state.next, unacknowledged);
   state.recovering = state.rnr_waiting = false;
   state.retries_used = state.rnr_retries_used = 0;
   state.deadline = unacknowledged < state.next ? ack_deadline(context, qp) : kNever;
-  state.probe.on_progress(context.now, unacknowledged, state.deadline != kNever);
+  time_round_trip(context, qp, unacknowledged);
+  state.probe.on_progress(probe_times(context, qp), unacknowledged, unacknowledged < state.next);
+  if (unacknowledged == state.next) state.has_request_holes = false;
+  update_share(context, qp);
 }
 
 // Takes a response as acknowledging every packet below `end`. Returns false if that reaches beyond a request
@@ -55,20 +70,14 @@ bool acknowledge(Context& context, QueuePair& qp, uint64_t end) {
   return limit == end;
 }
 
-void go_back(QueuePair& qp) {
-  RequesterState& state = qp.requester;
-  state.next = state.unacknowledged;
-  state.sending = qp.sends.completed();
-  state.recovering = true;
-  state.deadline = kNever;
-  state.probe.on_go_back();
-}
-
 void resend(Context& context, QueuePair& qp) {
   context.counters.recoveries++;
   qp.counters.recoveries++;
-  qp.requester.window.on_loss();
-  go_back(qp);
+  RequesterState& state = qp.requester;
+  state.window.on_go_back(state.peer_is_selective);
+  qp.share.peer->window.on_lost(context.now, 1);
+  state.offer_owed = !state.peer_is_selective && state.offers < kMostOffers && may_offer_selective_repeat(context, qp);
+  go_back(context, qp);
 }
 
 // A loss that a probe has found costs no retry, and the ACK timeout runs on as if there had been no probe.
@@ -83,18 +92,13 @@ void spend_retry(Context& context, QueuePair& qp) {
   resend(context, qp);
 }
 
-// Every packet that was in flight behind a loss reports it again; one recovery serves them all.
-void recover(Context& context, QueuePair& qp) {
-  if (!qp.requester.recovering) spend_retry(context, qp);
-}
-
 void wait_for_receiver(Context& context, QueuePair& qp, Syndrome syndrome) {
   RequesterState& state = qp.requester;
   if (state.rnr_waiting) return;
   if (qp.attributes.rnr_retry != kRetryForEver && state.rnr_retries_used++ >= qp.attributes.rnr_retry) {
     return fail_oldest(qp, IBV_WC_RNR_RETRY_EXC_ERR);
   }
-  go_back(qp);
+  go_back(context, qp);
   state.retries_used = 0;  // the peer is alive, so earlier losses no longer count against it
   state.rnr_waiting = true;
   qp.counters.rnr_waits++;
@@ -109,6 +113,7 @@ void take_acknowledge(Context& context, QueuePair& qp, Syndrome syndrome, uint64
   }
   const bool probed = qp.requester.probe.awaits_answer();
   if (!acknowledge(context, qp, ack ? number + 1 : number) || syndrome == Syndrome::kSequenceError) {
+    if (ack && hold_response(context, qp, number, nullptr)) return;
     return probed ? resend_after_probe(context, qp) : recover(context, qp);
   }
   if (wire::is_rnr(syndrome)) return wait_for_receiver(context, qp, syndrome);
@@ -120,14 +125,15 @@ void take_acknowledge(Context& context, QueuePair& qp, Syndrome syndrome, uint64
 ibv_wc_status place_read_data(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet) {
   const wire::OpcodeInfo opcode = info(packet.opcode);
   const uint64_t number = qp.requester.unacknowledged;
-  // A resumed READ may be answered as a new message or as the rest of the old one.
-  const bool first_fits = number == work.first ? opcode.has(wire::kFirst) : work.resumed || !opcode.has(wire::kFirst);
-  if (!first_fits || opcode.has(wire::kLast) != (number + 1 == work.end)) return IBV_WC_BAD_RESP_ERR;
+  // The parts of a READ may be answered as messages of their own, or as the rest of the first.
+  const bool last = number + 1 == work.end;
+  const bool first_fits = number == work.first ? opcode.has(wire::kFirst) : work.in_parts || !opcode.has(wire::kFirst);
+  const bool last_fits = last ? opcode.has(wire::kLast) : work.in_parts || !opcode.has(wire::kLast);
+  if (!first_fits || !last_fits) return IBV_WC_BAD_RESP_ERR;
   const auto offset = static_cast<uint32_t>((number - work.first) << qp.mtu_shift());
   if (packet.payload.size() != std::min(work.length - offset, qp.mtu())) return IBV_WC_LOC_LEN_ERR;
-  return scatter(context, qp, qp.actor, work.buffers(), offset, packet.payload, !opcode.has(wire::kLast))
-             ? IBV_WC_SUCCESS
-             : IBV_WC_LOC_PROT_ERR;
+  return scatter(context, qp, qp.actor, work.buffers(), offset, packet.payload, !last) ? IBV_WC_SUCCESS
+                                                                                       : IBV_WC_LOC_PROT_ERR;
 }
 
 ibv_wc_status place_response(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet) {
@@ -146,13 +152,35 @@ ibv_wc_status place_response(Context& context, QueuePair& qp, SendWork& work, co
 }
 
 void take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
-  if (!acknowledge(context, qp, number)) return recover(context, qp);
+  if (!acknowledge(context, qp, number)) [[unlikely]] {
+    if (!hold_response(context, qp, number, &packet)) recover(context, qp);
+    return;
+  }
   // Work ahead of this may have failed, and then nothing behind it may touch memory.
   retire(context, qp);
   if (qp.state() == IBV_QPS_ERR) return;
   SendWork& work = oldest_in_flight(qp);
   work.status = place_response(context, qp, work, packet);
   if (work.status == IBV_WC_SUCCESS) advance(context, qp, number + 1);
+}
+
+[[gnu::noinline]] bool take_selective_ack(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  RequesterState& state = qp.requester;
+  const std::optional<wire::SelectiveAck> ack = wire::SelectiveAck::parse(packet);
+  if (!ack) return false;
+  const uint64_t base = state.unacknowledged + (packet.psn + 1).since(wire::Psn(state.unacknowledged));
+  if (base > state.high) return context.drop(wire::Drop::kStrayResponse), true;
+  state.peer_is_selective = true;
+  state.window.on_selective_peer();
+  if (base != state.unacknowledged) {
+    take_acknowledge(context, qp, Syndrome::kAck, base - 1);
+  } else if (ack->held == 0 && state.probe.awaits_answer()) {
+    resend_after_probe(context, qp);
+  }
+  if (base < state.high) note_missing_requests(context, qp, base, *ack);
+  update_share(context, qp);
+  retire(context, qp);
+  return true;
 }
 
 void invalidate_for(Context& context, QueuePair& qp, SendWork& work) {
@@ -167,8 +195,42 @@ void invalidate_for(Context& context, QueuePair& qp, SendWork& work) {
 
 }  // namespace
 
+void go_back(Context& context, QueuePair& qp) {
+  RequesterState& state = qp.requester;
+  state.next = state.unacknowledged;
+  state.sending = qp.sends.completed();
+  state.recovering = true;
+  state.deadline = kNever;
+  state.probe.on_go_back();
+  forget_repairs(context, qp);
+  update_share(context, qp);
+}
+
+// Every packet that was in flight behind a loss reports it again; one recovery serves them all.
+void recover(Context& context, QueuePair& qp) {
+  if (!qp.requester.recovering) spend_retry(context, qp);
+}
+
+bool take_held_responses(Context& context, QueuePair& qp, uint32_t most) {
+  RequesterState& state = qp.requester;
+  while (state.held_responses != HeldPackets::Id::kNone && !qp.is_stopped()) {
+    const uint64_t number = state.unacknowledged;
+    const wire::Packet* packet = context.held_packets.advance(state.held_responses, wire::Psn(number));
+    if (context.held_packets.is_finished(state.held_responses)) context.held_packets.close(state.held_responses);
+    if (packet == nullptr) break;
+    if (most-- == 0) return true;
+    take_data(context, qp, *packet, number);
+    retire(context, qp);
+    if (state.unacknowledged == number) break;
+  }
+  return false;
+}
+
 void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
-  const RequesterState& state = qp.requester;
+  RequesterState& state = qp.requester;
+  qp.share.revive();
+  if (packet.syndrome == Syndrome::kSequenceError && state.offers != 0 && take_selective_ack(context, qp, packet))
+    return;
   const uint64_t number = state.unacknowledged + packet.psn.since(wire::Psn(state.unacknowledged));
   if (number >= state.high) [[unlikely]] {
     const bool no_progress = packet.opcode == wire::Opcode::kAcknowledge && wire::is_ack(packet.syndrome) &&
@@ -177,11 +239,15 @@ void receive_response(Context& context, QueuePair& qp, const wire::Packet& packe
                                                       : context.drop(wire::Drop::kStrayResponse);
   }
   if (packet.opcode == wire::Opcode::kAcknowledge) {
+    state.has_request_holes = false;  // a peer that held anything would have said so
+    state.held_by_peer = 0;
     take_acknowledge(context, qp, packet.syndrome, number);
   } else {
     take_data(context, qp, packet, number);
   }
   retire(context, qp);
+  if (state.held_responses != HeldPackets::Id::kNone) [[unlikely]]
+    take_held_responses(context, qp, kHeldForEachPacket);
 }
 
 void expire_deadline(Context& context, QueuePair& qp) {

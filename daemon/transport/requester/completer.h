@@ -8,6 +8,29 @@ namespace roced::transport {
 
 void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet);
 
+// Takes responses that were held, as far as their turn has come. Returns whether more may be ready.
+bool take_held_responses(Context& context, QueuePair& qp, uint32_t most);
+
+// Makes ready to send everything in flight again.
+void go_back(Context& context, QueuePair& qp);
+// The same as a retry, unless the QP has gone back already and had no answer since.
+void recover(Context& context, QueuePair& qp);
+
+// The peer has had a packet before `end`.
+inline void time_round_trip(Context& context, QueuePair& qp, uint64_t end) {
+  if (const std::optional<Time> sample = qp.requester.probe.on_arrival(context.now, end))
+    qp.share.peer->window.on_round_trip(context.now, *sample);
+}
+
+// Tells the peer's window how many packets a reliable QP has on the path.
+inline void update_share(Context& context, QueuePair& qp) {
+  const RequesterState& state = qp.requester;
+  const uint64_t sent = state.next - state.unacknowledged;
+  uint32_t arrived = state.held_by_peer;
+  if (state.held_responses != HeldPackets::Id::kNone) arrived += context.held_packets.held(state.held_responses);
+  qp.share.charge(sent - std::min<uint64_t>(arrived, sent) + qp.share.grant);
+}
+
 // Call once the requester's deadline has come.
 void expire_deadline(Context& context, QueuePair& qp);
 
@@ -19,6 +42,11 @@ inline Time ack_timeout(const QueuePair& qp) { return Time(4096LL << qp.attribut
 
 inline Time ack_deadline(const Context& context, const QueuePair& qp) {
   return qp.attributes.timeout == 0 ? kNever : context.now + ack_timeout(qp);
+}
+
+inline LossProbe::Times probe_times(const Context& context, const QueuePair& qp) {
+  const bool probes = context.recovery.probes && qp.attributes.timeout != 0;
+  return {context.now, qp.share.peer->window.round_trip(), probes ? ack_timeout(qp) : kNever};
 }
 
 }  // namespace roced::transport

@@ -2,50 +2,61 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
+#include <utility>
 
 #include "daemon/transport/time.h"
 
 namespace roced::transport {
 
-// Decides when to ask a silent peer what it has, long before the ACK timeout would.
+// Decides when to ask a silent peer what it has, long before the ACK timeout would, and times the round trip.
 //
 // A probe is an empty WRITE under a PSN that is already acknowledged. Any responder takes it for a duplicate, executes
 // nothing, and acknowledges all that it has executed, behind any responses that it owes. So a probe that proves
 // needless costs two small frames, and never makes a READ run again.
 class LossProbe {
  public:
+  struct Times {
+    Time now;
+    Time round_trip;   // zero if it is not known
+    Time ack_timeout;  // kNever for no probes
+  };
+
   // kNever while nothing is in flight.
   Time due() const { return due_; }
   // Whether an ACK that brings no progress proves a loss.
   bool awaits_answer() const { return awaits_answer_; }
-  Time round_trip() const { return round_trip_; }
 
   // Packets from `first` on have been sent. Those sent before cannot be timed: which copy would the ACK be for?
-  void on_sent(Time now, uint64_t first, bool fresh, Time ack_timeout) {
-    longest_wait_ = ack_timeout / kProbesPerTimeout;
+  void on_sent(const Times& times, uint64_t first, bool fresh) {
     if (fresh && timed_since_ == kNever) {
-      timed_since_ = now;
+      timed_since_ = times.now;
       timed_ = first;
     }
-    if (due_ == kNever) arm(now);
+    if (due_ == kNever) arm(times);
   }
 
-  void on_progress(Time now, uint64_t unacknowledged, bool more_in_flight) {
-    if (timed_since_ != kNever && unacknowledged > timed_) measure(now - timed_since_);
+  // The peer has had a packet before `end`. Gives a round trip if that includes the one being timed.
+  std::optional<Time> on_arrival(Time now, uint64_t end) {
+    if (timed_since_ == kNever || end <= timed_) return std::nullopt;
+    return std::max(now - std::exchange(timed_since_, kNever), Time(1));
+  }
+
+  void on_progress(const Times& times, uint64_t unacknowledged, bool more_in_flight) {
     doublings_ = 0;
     due_ = kNever;
-    if (more_in_flight) arm(now);
+    if (more_in_flight) arm(times);
     // An answer that stops short of what went before the probe is suspect, so ask again at once, but only once.
-    if (awaits_answer_ && more_in_flight && unacknowledged < probed_) due_ = now;
+    if (awaits_answer_ && more_in_flight && unacknowledged < probed_) due_ = times.now;
     awaits_answer_ = false;
   }
 
   // `next` is one past the last packet sent.
-  void on_probe(Time now, uint64_t next) {
+  void on_probe(const Times& times, uint64_t next) {
     probed_ = doublings_ == 0 && next == probed_ ? 0 : next;
     awaits_answer_ = true;
     doublings_ = std::min<uint8_t>(doublings_ + 1, kMostDoublings);
-    arm(now);
+    arm(times);
   }
 
   // Whatever was in flight is to be sent again.
@@ -61,22 +72,14 @@ class LossProbe {
   // Behind a full queue most tries fail, so a QP needs many more of them than it has retries.
   static constexpr int kProbesPerTimeout = 16;
 
-  void arm(Time now) {
-    const Time least = std::max(2 * round_trip_, kShortestWait);
-    const Time wait = round_trip_ == Time{} ? longest_wait_ : std::min(least * (1 << doublings_), longest_wait_);
-    due_ = now + std::max(least, wait);
-  }
-  // One stall of either host should not make the next loss wait long, so a sample counts for at most a few times the
-  // mean.
-  void measure(Time sample) {
-    timed_since_ = kNever;
-    sample = std::max(sample, Time(1));
-    round_trip_ = round_trip_ == Time{}
-                      ? sample
-                      : round_trip_ + (std::min(sample, 4 * round_trip_ + kShortestWait) - round_trip_) / 8;
+  void arm(const Times& times) {
+    if (times.ack_timeout == kNever) return;
+    const Time least = std::max(2 * times.round_trip, kShortestWait), longest = times.ack_timeout / kProbesPerTimeout;
+    const Time wait = times.round_trip == Time{} ? longest : std::min(least * (1 << doublings_), longest);
+    due_ = times.now + std::max(least, wait);
   }
 
-  Time due_ = kNever, round_trip_{}, longest_wait_{}, timed_since_ = kNever;
+  Time due_ = kNever, timed_since_ = kNever;
   uint64_t timed_ = 0, probed_ = 0;
   uint8_t doublings_ = 0;
   bool awaits_answer_ = false;

@@ -4,9 +4,13 @@
 #include "daemon/transport/operations.h"
 #include "daemon/transport/requester/completer.h"
 #include "daemon/transport/requester/key_work.h"
+#include "daemon/transport/requester/repairs.h"
 
 namespace roced::transport {
 namespace {
+
+// With a limit of 0 a request could never start. One is let through, and the responder decides.
+uint32_t responder_slots(const QueuePair& qp) { return std::max<uint32_t>(qp.attributes.max_rd_atomic, 1); }
 
 // Returns false if it must be tried again. A local invalidate does nothing yet: it runs as it completes, when no
 // earlier request can need the key for a retransmission.
@@ -25,10 +29,7 @@ bool start_transfer(Context& context, QueuePair& qp, SendWork& work) {
   const OperationInfo& operation = info(work.wqe.op);
   const uint32_t packets = qp.packets_for(work.length);
   if (state.assigned + packets - state.unacknowledged > wire::Psn::kHalfRange) return false;
-  // With a limit of 0 the request could never start. One is let through, and the responder decides.
-  if (operation.awaits_response() && state.awaiting_responses >= std::max<uint32_t>(qp.attributes.max_rd_atomic, 1)) {
-    return false;
-  }
+  if (operation.awaits_response() && state.awaiting_responses + state.cuts >= responder_slots(qp)) return false;
   if (!operation.carries_data()) {
     note_destinations(context, qp.actor, work.buffers());
   } else if (!work.is_inline() && work.wqe.count > 1 && !check_sources(context, qp, work.buffers())) {
@@ -62,12 +63,35 @@ Progress start_next(Context& context, QueuePair& qp) {
   return Progress::kMade;
 }
 
-// Sends the packet numbered `next`. Returns false if a local key no longer allows it.
-bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing) {
+// Where the request for the responses from `number` on ended, when it was first sent.
+uint64_t end_of_request(const QueuePair& qp, const SendWork& work, uint64_t number) {
+  for (uint32_t i = 0; i < qp.requester.cuts; i++) {
+    if (const uint64_t cut = qp.scratch->read_cuts.at(qp.requester.first_cut + i); cut > number)
+      return std::min(cut, work.end);
+  }
+  return work.end;
+}
+
+// Chooses where the next request of a READ ends. Parts are as large as they must be for the responder's slots to fill
+// the window.
+[[gnu::noinline]] uint64_t cut_read(QueuePair& qp, const SendWork& work) {
   RequesterState& state = qp.requester;
+  if (state.next < state.high) return end_of_request(qp, work, state.next);
+  const uint32_t window = std::min(state.window.packets(), qp.share.peer->window.packets());
+  const uint32_t packets = std::max(window / std::min(responder_slots(qp), 4U), std::min(window, kGrant));
+  const uint64_t end = state.next + packets;
+  if (end + packets / 4 >= work.end) return work.end;
+  return qp.scratch->read_cuts.at(state.first_cut + state.cuts++) = end;
+}
+
+// Sends the packet with that number. A READ asks for the responses before `end`. Returns false if a local key no longer
+// allows it.
+bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t end,
+                 bool pausing) {
   const OperationInfo& operation = info(work.wqe.op);
-  const auto offset = static_cast<uint32_t>((state.next - work.first) << qp.mtu_shift());
-  const uint32_t rest = work.length - offset;
+  const auto offset = static_cast<uint32_t>((number - work.first) << qp.mtu_shift());
+  const bool part_of_read = !operation.carries_data() && end != work.end;
+  const uint32_t rest = part_of_read ? (end - number) << qp.mtu_shift() : work.length - offset;
   const uint32_t payload = !operation.carries_data() ? 0 : std::min(rest, qp.mtu());
   const bool last = !operation.carries_data() || payload == rest;
   const wire::Opcode opcode = operation.opcodes.pick(offset == 0, last);
@@ -78,7 +102,7 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
                               .solicited = last && uses_receive && (work.wqe.flags & IBV_SEND_SOLICITED) != 0,
                               .ack_request = reliable && (last || pausing),
                               .destination = qp.peer(),
-                              .psn = wire::Psn(state.next),
+                              .psn = wire::Psn(number),
                               .rkey = work.wqe.key,
                               .address = work.wqe.address + offset,
                               .dma_length = operation.flow == Flow::kFlush ? work.wqe.flush.length : rest,
@@ -88,22 +112,69 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
                               .compare = work.wqe.atomic.compare,
                               .srq = xrc_srq_of(work.wqe)};
   const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, payload);
-  if (!commit_part(context, qp, work, offset, payload, sink, draft)) return false;
+  work.in_parts |= offset != 0 || part_of_read;
+  return commit_part(context, qp, work, offset, payload, sink, draft);
+}
 
-  work.resumed |= offset != 0;
-  state.next = last ? work.end : state.next + 1;
-  if (last) state.sending++;
-  state.high = std::max(state.high, state.next);
-  if (!reliable) {
-    state.unacknowledged = state.next;
-    if (last) retire(context, qp);
+bool send_next(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing) {
+  RequesterState& state = qp.requester;
+  const bool one_packet = info(work.wqe.op).carries_data() || work.end == state.next + 1;
+  const uint64_t end = one_packet ? state.next + 1 : cut_read(qp, work);
+  if (!send_packet(context, qp, work, sink, state.next, end, pausing)) return false;
+  state.next = end;
+  if (end == work.end) state.sending++;
+  state.high = std::max(state.high, end);
+  if (!qp.is_reliable()) {
+    state.unacknowledged = end;
+    if (end == work.end) retire(context, qp);
   }
   return true;
+}
+
+// A READ waits until there is room for a fair part of its response. A grant of one packet follows a stall.
+uint32_t least_room(const QueuePair& qp, const SendWork& work) {
+  const uint64_t rest = work.end - qp.requester.next;
+  if (info(work.wqe.op).carries_data() || rest == 1) return 1;
+  return std::min<uint64_t>({rest, qp.share.grant != 0 ? qp.share.grant : kGrant, qp.share.peer->window.packets()});
+}
+
+// For a QP that finds its peer's window full. Returns whether it may send one packet all the same; if not, it waits.
+[[gnu::noinline]] bool may_overtake(Context& context, QueuePair& qp, const SendWork& work) {
+  constexpr uint8_t kMostOvertakers = 4;
+  RequesterState& state = qp.requester;
+  if (state.next != state.unacknowledged && qp.share.is_forgotten()) return false;
+  if (state.next == state.unacknowledged) {
+    if (state.retries_used == 0) qp.share.revive();
+    // A retry keeps the ACK timeout running, so a dead peer is found in the usual time. And a lone small request need
+    // not wait behind every bulk transfer.
+    const bool small = work.end == work.first + 1 && qp.share.peer->overtakers < kMostOvertakers;
+    if (state.retries_used != 0 || (small && ++qp.share.peer->overtakers != 0)) return true;
+    state.deadline = kNever;
+  }
+  context.peers.wait(context.now, qp, state.next < state.high);
+  return false;
+}
+
+void write_probe(Context& context, QueuePair& qp, FrameSink& sink) {
+  RequesterState& state = qp.requester;
+  const uint32_t mark = may_offer_selective_repeat(context, qp) ? wire::kSelectiveRepeatMark : 0;
+  const wire::Headers headers{.opcode = for_service(qp.service, wire::Opcode::kWriteOnly),
+                              .ack_request = true,
+                              .destination = qp.peer(),
+                              .psn = wire::Psn(state.unacknowledged).previous(),
+                              .rkey = mark,
+                              .address = mark,
+                              .srq = xrc_srq_of(qp.sends.at(qp.sends.completed()).wqe)};
+  sink.commit(wire::write_headers(sink.next(), qp.outer_headers, headers, 0).frame_bytes);
+  if (mark != 0 && (state.offers == 0 || state.offer_owed)) state.offers++;
+  state.offer_owed = false;
 }
 
 [[gnu::flatten]] Progress send_within_window(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   RequesterState& state = qp.requester;
   Progress progress = Progress::kIdle;
+  uint64_t limit = state.next + qp.share.allowance();
+  const bool small_window = qp.share.peer != nullptr && qp.share.peer->window.packets() < kSendWindow;
   while (quota != 0 && !state.rnr_waiting && !qp.is_stopped()) {
     if (state.sending == state.started) {
       const Progress started = start_next(context, qp);
@@ -123,12 +194,22 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
     }
     const uint64_t in_flight = state.next - state.unacknowledged;
     if (in_flight >= state.window.packets()) break;
+    // The rest of a READ needs a slot of its own.
+    if (state.cuts != 0 && state.next == state.high && state.awaiting_responses + state.cuts > responder_slots(qp) &&
+        info(work.wqe.op).awaits_response()) [[unlikely]] {
+      break;
+    }
     if (sink.room() == 0) return std::max(progress, Progress::kBlocked);
+    if (state.next + least_room(qp, work) > limit) [[unlikely]] {
+      if (!may_overtake(context, qp, work)) break;
+      limit = state.next + 1;
+    }
 
-    // Whatever stops the QP after this packet, an ACK must come to start it again.
-    const bool pausing = --quota == 0 || sink.room() == 1 || in_flight + 1 == state.window.packets();
+    // Whatever stops the QP after this packet, an ACK must come to start it again. A small window needs them often.
+    const bool pausing = --quota == 0 || sink.room() == 1 || in_flight + 1 == state.window.packets() ||
+                         state.next + 1 == limit || (small_window && state.next % 8 == 7);
     progress = Progress::kMade;
-    if (!send_packet(context, qp, work, sink, pausing)) {
+    if (!send_next(context, qp, work, sink, pausing)) {
       work.status = IBV_WC_LOC_PROT_ERR;
       retire(context, qp);
     }
@@ -143,25 +224,32 @@ Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_
   const uint64_t first = state.next, high = state.high;
   if (state.sending == qp.sends.fetched() && !qp.sends.has_more()) return Progress::kIdle;
   const Progress progress = send_within_window(context, qp, sink, quota);
-  if (state.next > std::max(first, state.unacknowledged) && qp.attributes.timeout != 0 && !qp.is_stopped()) {
+  if (state.next > std::max(first, state.unacknowledged) && !qp.is_stopped()) {
     if (state.deadline == kNever) state.deadline = ack_deadline(context, qp);
-    state.probe.on_sent(context.now, first, first == high, ack_timeout(qp));
+    qp.share.peer->window.on_sent(state.next - first);
+    state.probe.on_sent(probe_times(context, qp), first, first == high);
   }
   return progress;
 }
 
 Progress send_probe(Context& context, QueuePair& qp, FrameSink& sink) {
   if (sink.room() == 0) return Progress::kBlocked;
-  const wire::Headers headers{.opcode = for_service(qp.service, wire::Opcode::kWriteOnly),
-                              .ack_request = true,
-                              .destination = qp.peer(),
-                              .psn = wire::Psn(qp.requester.unacknowledged).previous(),
-                              .srq = xrc_srq_of(qp.sends.at(qp.sends.completed()).wqe)};
-  sink.commit(wire::write_headers(sink.next(), qp.outer_headers, headers, 0).frame_bytes);
-  qp.requester.probe.on_probe(context.now, qp.requester.next);
+  write_probe(context, qp, sink);
+  qp.requester.probe.on_probe(probe_times(context, qp), qp.requester.next);
   context.counters.probes++;
   qp.counters.probes++;
   return Progress::kMade;
+}
+
+void send_offer(Context& context, QueuePair& qp, FrameSink& sink) {
+  if (sink.room() != 0) write_probe(context, qp, sink);
+}
+
+uint64_t send_again(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t limit) {
+  const uint64_t end =
+      info(work.wqe.op).carries_data() ? number + 1 : std::min(end_of_request(qp, work, number), limit);
+  if (!send_packet(context, qp, work, sink, number, end, true)) work.status = IBV_WC_LOC_PROT_ERR;
+  return end;
 }
 
 }  // namespace roced::transport

@@ -39,7 +39,27 @@ void send_acknowledge(const QueuePair& qp, FrameSink& sink, Syndrome syndrome, w
   sink.commit(wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, 0).frame_bytes);
 }
 
+[[gnu::noinline]] void send_selective_ack(Context& context, QueuePair& qp, FrameSink& sink) {
+  ResponderState& state = qp.responder;
+  const wire::SelectiveAck ack = state.held_requests != HeldPackets::Id::kNone
+                                     ? context.held_packets.describe(state.held_requests)
+                                     : wire::SelectiveAck{};
+  const wire::Headers headers{.opcode = Opcode::kReadResponseOnly,
+                              .syndrome = Syndrome::kSequenceError,
+                              .destination = qp.peer(),
+                              .psn = state.expected.previous(),
+                              .msn = state.msn};
+  const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, ack.bytes());
+  ack.write(draft.payload);
+  sink.commit(draft.frame_bytes);
+  state.selective_ack_owed = false;
+}
+
 void send_owed(Context& context, QueuePair& qp, FrameSink& sink, Syndrome syndrome) {
+  if (syndrome == Syndrome::kAck &&
+      (qp.responder.selective_ack_owed || qp.responder.held_requests != HeldPackets::Id::kNone)) [[unlikely]] {
+    return send_selective_ack(context, qp, sink);
+  }
   const wire::Psn expected = qp.responder.expected;
   send_acknowledge(qp, sink, syndrome, syndrome == Syndrome::kAck ? expected.previous() : expected);
   if (syndrome == Syndrome::kSequenceError) context.counters.sequence_naks_sent++;
@@ -132,8 +152,9 @@ Progress send_replies(Context& context, QueuePair& qp, FrameSink& sink, uint32_t
   Progress progress = release_held(context, qp);
   if (state.holds_completions() || qp.state() == IBV_QPS_ERR) return progress;
 
-  while (state.replying != state.saved_count) {
-    SavedRequest& saved = qp.saved_at(state.replying);
+  while (state.replying != state.saved_count || state.rereads != 0) {
+    const bool part = state.rereads != 0 && qp.reread_at(state.first_reread).of <= state.replying;
+    SavedRequest& saved = part ? qp.reread_at(state.first_reread).part : qp.saved_at(state.replying);
     if (saved.sent == saved.packets) {
       state.replying++;
       continue;
@@ -144,7 +165,13 @@ Progress send_replies(Context& context, QueuePair& qp, FrameSink& sink, uint32_t
       end_connection(context, qp, sink, {Fault::kAccess, saved.psn + saved.sent});
       return progress;
     }
-    if (saved.sent == saved.packets) state.replying++;
+    if (saved.sent != saved.packets) continue;
+    if (part) [[unlikely]] {
+      state.first_reread++;
+      state.rereads--;
+    } else {
+      state.replying++;
+    }
   }
   if (!state.fault && !state.owed) return progress;
   if (sink.room() == 0) return std::max(progress, Progress::kBlocked);

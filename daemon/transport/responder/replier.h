@@ -10,7 +10,7 @@ namespace roced::transport {
 inline bool owes_reply(const QueuePair& qp) {
   const ResponderState& state = qp.responder;
   return state.owed || qp.rate.notice_owed || state.fault || state.replying != state.saved_count ||
-         state.holds_completions();
+         state.rereads != 0 || state.holds_completions();
 }
 
 // Sends at most `quota` READ and atomic response packets; an ACK or NAK is not counted.

@@ -12,6 +12,10 @@ namespace {
 using keys::Action;
 using wire::Operation;
 
+// The specification asks for one sequence NAK, but a peer that does not probe waits out its ACK timeout if that is
+// lost, or if the packet is lost again. So up to this many are sent. Each may cost the peer a retry.
+constexpr uint8_t kMostNaks = 3;
+
 // What became of a request at the expected PSN.
 struct Verdict {
   enum Kind : uint8_t { kExecuted, kNoReceive, kFailed } kind;
@@ -244,6 +248,12 @@ Verdict execute(Context& context, QueuePair& qp, const wire::Packet& packet, wir
 
 bool is_acknowledged(Operation operation) { return operation == Operation::kSend || operation == Operation::kWrite; }
 
+void time_nak(const Context& context, const QueuePair& qp) {
+  const Time sample = context.now - qp.scratch->first_nak;
+  Time& known = qp.share.peer->nak_round_trip;
+  known = known == Time{} ? sample : std::min(sample, 2 * known);
+}
+
 void take_expected(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
   ResponderState& state = qp.responder;
   const Verdict verdict = execute(context, qp, packet, opcode);
@@ -251,10 +261,12 @@ void take_expected(Context& context, QueuePair& qp, const wire::Packet& packet, 
     if (!state.fault) state.fault = {verdict.fault, packet.psn};
   } else if (verdict.kind == Verdict::kNoReceive) {
     state.owed = wire::rnr_syndrome(qp.attributes.min_rnr_timer);
+    state.naks_left = 0;
     state.nak_sent = true;
   } else {
     state.expected = state.expected + 1;
-    state.nak_sent = false;
+    if (std::exchange(state.nak_sent, false) && std::exchange(state.naks_left, 0) != 0) [[unlikely]]
+      time_nak(context, qp);
     state.open = opcode.has(wire::kLast) ? Operation::kUnknown : opcode.operation;
     if (opcode.has(wire::kLast)) state.msn++;
     // A NAK that has not left yet is out of date, but may stand in for an ACK that was asked for.
@@ -262,11 +274,25 @@ void take_expected(Context& context, QueuePair& qp, const wire::Packet& packet, 
   }
 }
 
-// Whether a READ asks again for a saved one from its packet number `skipped` on.
-bool asks_for_tail(const QueuePair& qp, const wire::Packet& packet, const SavedRequest& saved, uint32_t skipped) {
-  const uint64_t offset = uint64_t{skipped} << qp.mtu_shift();
-  return keys::Key(packet.rkey) == saved.read.key && packet.address == saved.read.address + offset &&
-         packet.dma_length == saved.read.length - offset;
+// Queues part of a saved READ, from its packet number `skipped` on, if that is what the packet asks for.
+bool reread(QueuePair& qp, const wire::Packet& packet, uint64_t count, uint32_t skipped) {
+  ResponderState& state = qp.responder;
+  SavedRequest& saved = qp.saved_at(count);
+  const uint64_t offset = uint64_t{skipped} << qp.mtu_shift(), rest = saved.read.length - offset;
+  if (keys::Key(packet.rkey) != saved.read.key || packet.address != saved.read.address + offset) return false;
+  if (packet.dma_length == rest) {
+    saved.sent = saved.restart = skipped;
+    state.replying = std::min(state.replying, count);
+    return true;
+  }
+  if (packet.dma_length == 0 || packet.dma_length > rest || state.rereads == qp.scratch->rereads.size()) return false;
+  SavedRequest& part = (qp.reread_at(state.first_reread + state.rereads++) = {count, saved}).part;
+  part.psn = packet.psn;
+  part.packets = qp.packets_for(packet.dma_length);
+  part.sent = part.restart = 0;
+  part.read.address = packet.address;
+  part.read.length = packet.dma_length;
+  return true;
 }
 
 // Queues the response to a saved request again. A READ is run again; anything else only repeats its answer.
@@ -277,20 +303,69 @@ bool replay(QueuePair& qp, const wire::Packet& packet) {
     SavedRequest& saved = qp.saved_at(count);
     const uint32_t skipped = packet.psn.since(saved.psn);
     if (skipped >= saved.packets || saved.operation != info(packet.opcode).operation) continue;
-    if (saved.operation == Operation::kRead && !asks_for_tail(qp, packet, saved, skipped)) continue;
-    saved.sent = saved.restart = skipped;
+    if (saved.operation == Operation::kRead) {
+      if (reread(qp, packet, count, skipped)) return true;
+      continue;
+    }
+    saved.sent = saved.restart = 0;
     state.replying = std::min(state.replying, count);
     return true;
   }
   return false;
 }
 
+bool offers_selective_repeat(const wire::Packet& packet) {
+  return packet.opcode == wire::Opcode::kWriteOnly && packet.dma_length == 0 &&
+         packet.rkey == wire::kSelectiveRepeatMark && packet.address == wire::kSelectiveRepeatMark;
+}
+
 void take_duplicate(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  ResponderState& state = qp.responder;
   context.counters.duplicate_requests++;
+  if (offers_selective_repeat(packet) && context.recovery.selective_repeat)
+    state.peer_is_selective = state.selective_ack_owed = true;
   if (!is_acknowledged(info(packet.opcode).operation)) {
     if (!replay(qp, packet)) context.drop(wire::Drop::kUnmatchedDuplicate);
-  } else if (!qp.responder.owed) {
-    qp.responder.owed = wire::Syndrome::kAck;
+  } else if (!state.owed) {
+    state.owed = wire::Syndrome::kAck;
+  }
+}
+
+// Keeps a request that has come before its turn. Returns false if the peer must go back instead.
+bool hold_request(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  ResponderState& state = qp.responder;
+  if (!state.peer_is_selective || state.nak_sent) return false;
+  HeldPackets& held = context.held_packets;
+  if (state.held_requests == HeldPackets::Id::kNone) state.held_requests = held.open(&qp.events, state.expected);
+  if (state.held_requests == HeldPackets::Id::kNone) return false;
+  const bool read = packet.opcode == wire::Opcode::kReadRequest;
+  if (!held.hold(state.held_requests, packet, read ? qp.packets_for(packet.dma_length) : 1))
+    context.drop(wire::Drop::kOutOfSequence);
+  state.owed = wire::Syndrome::kAck;
+  return true;
+}
+
+void send_nak(Context& context, QueuePair& qp) {
+  using namespace std::chrono_literals;
+  ResponderState& state = qp.responder;
+  const Peer& peer = *qp.share.peer;
+  const Time wait = std::max<Time>(2 * std::max(peer.window.round_trip(), peer.nak_round_trip), 4ms);
+  state.owed = wire::Syndrome::kSequenceError;
+  qp.scratch->next_nak = context.now + (state.naks_left == kMostNaks ? wait : 4 * wait);
+}
+
+void report_gap(Context& context, QueuePair& qp, uint32_t ahead) {
+  constexpr uint32_t kReordered = 8;
+  ResponderState& state = qp.responder;
+  const uint32_t before = std::exchange(qp.scratch->last_ahead, ahead);
+  if (!std::exchange(state.nak_sent, true)) {
+    qp.rate.has_lost_packets = true;
+    qp.scratch->first_nak = context.now;
+    state.naks_left = kMostNaks;
+    send_nak(context, qp);
+  } else if (state.naks_left > 1 && ahead + kReordered < before) {  // the peer went back, and lost it again
+    state.naks_left--;
+    send_nak(context, qp);
   }
 }
 
@@ -308,14 +383,50 @@ template <wire::Opcode opcode>
   if (ahead > wire::Psn::kHalfRange) return take_duplicate(context, qp, packet);
   // The longest READ takes exactly half of all PSNs, so its duplicate lies on the border.
   if (ahead == wire::Psn::kHalfRange && replay(qp, packet)) return;
+  if (hold_request(context, qp, packet)) return;
   context.drop(wire::Drop::kOutOfSequence);
-  if (!std::exchange(state.nak_sent, true)) state.owed = wire::Syndrome::kSequenceError;
+  report_gap(context, qp, ahead);
+}
+
+[[gnu::noinline]] void take_beside_held(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  constexpr uint32_t kHeldForEachPacket = 4;  // the QP's turns take the rest
+  take_any(context, qp, packet);
+  take_held_requests(context, qp, kHeldForEachPacket);
 }
 
 }  // namespace
 
+void repeat_nak(Context& context, QueuePair& qp) {
+  ResponderState& state = qp.responder;
+  if (context.now >= qp.scratch->next_nak) {
+    state.naks_left--;
+    send_nak(context, qp);
+  }
+  if (may_repeat_nak(qp)) qp.rate.paused_until = std::min(qp.rate.paused_until, qp.scratch->next_nak);
+}
+
+bool take_held_requests(Context& context, QueuePair& qp, uint32_t most) {
+  ResponderState& state = qp.responder;
+  while (state.held_requests != HeldPackets::Id::kNone) {
+    const wire::Packet* packet = context.held_packets.advance(state.held_requests, state.expected);
+    // After an RNR NAK the peer goes back anyway.
+    if (state.fault || state.nak_sent || qp.state() == IBV_QPS_ERR ||
+        context.held_packets.is_finished(state.held_requests)) {
+      context.held_packets.close(state.held_requests);
+      break;
+    }
+    if (packet == nullptr) break;
+    if (most-- == 0) return true;
+    take_any(context, qp, *packet);
+    if (!state.owed && !state.fault) state.owed = wire::Syndrome::kAck;
+  }
+  return false;
+}
+
 void receive_request(Context& context, QueuePair& qp, const wire::Packet& packet) {
   using enum wire::Opcode;
+  if (qp.responder.held_requests != HeldPackets::Id::kNone) [[unlikely]]
+    return take_beside_held(context, qp, packet);
   if (packet.psn == qp.responder.expected && !qp.responder.fault) [[likely]] {
     if (packet.opcode == kWriteOnly) return take_expected_as<kWriteOnly>(context, qp, packet);
     if (packet.opcode == kReadRequest) return take_expected_as<kReadRequest>(context, qp, packet);

@@ -7,7 +7,7 @@ test('net-rules', net_rules_tests, suite: 'net', verbose: true)
 device_events = shared_module('device-events', 'device_events.cpp', dependencies: threads, override_options: quick)
 net_tests = executable('net-tests',
   'interface_test.cpp', 'links_test.cpp', 'refusals_test.cpp', 'standalone_test.cpp', 'traffic.cpp',
-  'dpdk_test.cpp', 'selftest_test.cpp', 'udp_test.cpp',
+  'dpdk_test.cpp', 'overload_test.cpp', 'selftest_test.cpp', 'udp_test.cpp',
   dependencies: hosts_dep, override_options: quick,
 )
 test('net', net_tests, suite: 'net', timeout: 600, verbose: true, depends: [products, device_events, roce_selftest])

@@ -132,13 +132,14 @@ TEST_CASE("requester: max_rd_atomic and the fence hold work back") {
   CHECK(lone.output() == "04@104");
 }
 
-TEST_CASE_METHOD(LoneQp, "requester: a READ of half of all PSNs goes out alone") {
+TEST_CASE_METHOD(LoneQp, "requester: a READ of half of all PSNs goes out alone, in parts") {
   qp.post(Op::kSend, {});
   qp.post(Op::kRead, {region.sge(0, 1U << 31)}, kRemote);
   qp.post(Op::kSend, {});
   CHECK(output() == "04@100");
   respond(Syndrome::kAck, 100);
-  CHECK(output() == "0c@101");
+  CHECK(output() == "0c@101 0c@165 0c@229 0c@293");
+  CHECK((last.back().address == kRemote.address + 192 * 256 && last.back().dma_length == 64 * 256));
 }
 
 TEST_CASE_METHOD(LoneQp, "flush order: earlier work completes, the failing work gets its status, the rest is flushed") {

@@ -149,6 +149,7 @@ void note_workers(World& world) {
   for (const Worker& worker : world.cluster.workers) {
     const transport::Counters& counters = worker.context.counters;
     world.note("loss probe", counters.probes);
+    world.note("selective repair", counters.repairs);
     world.note("CNP", counters.cnps_received);
     world.note("timeout", counters.timeouts);
     world.note("sequence NAK", counters.sequence_naks_sent);
@@ -165,6 +166,11 @@ void run_seed(uint64_t seed, Arena& arena, Tally& tally, bool tracing) {
   Scene scene{Dice(Dice(seed).bits()), tally, tracing};
   const uint32_t workers = scene.dice.between(1, kMostWorkers);
   World world(scene, arena, workers);
+  // Some workers stand for peers that only go back, and some have windows so small that QPs queue and READs are split.
+  for (Worker& worker : world.cluster.workers) {
+    const uint32_t window = scene.dice.pick({2, 16, 32, 256});
+    worker.context.recovery = {!scene.dice.one_in(8), !scene.dice.one_in(4), window};
+  }
   set_up(world);
   for (int round = 0; round < 400 && world.works.size() < world.habits.requests && arena.used() < kMemoryBudget;
        round++) {

@@ -1,0 +1,143 @@
+#include "daemon/transport/requester/repairs.h"
+
+#include "daemon/transport/operations.h"
+#include "daemon/transport/requester/completer.h"
+#include "daemon/transport/requester/requester.h"
+
+namespace roced::transport {
+namespace {
+
+using namespace std::chrono_literals;
+
+Time round_trip(const QueuePair& qp) { return qp.share.peer->window.longest_round_trip(); }
+
+// A packet is taken for lost only when it is late by this much.
+Time reordering_allowance(const QueuePair& qp) { return round_trip(qp) / 4; }
+
+// Like probes, tries back off to a sixteenth of the ACK timeout.
+Time time_for_answer(const QueuePair& qp, uint32_t tries) {
+  const Time least = round_trip(qp) * 5 / 4 + 20us;
+  const Time longest = qp.attributes.timeout != 0 ? ack_timeout(qp) / 16 : 100ms;
+  return std::max(least, std::min(least * (1 << std::min(tries, 16U)), longest));
+}
+
+// The started work that a packet in flight belongs to.
+SendWork& work_of(const QueuePair& qp, uint64_t number) {
+  uint32_t low = qp.sends.completed();
+  for (uint32_t count = qp.requester.started - low; count != 0;) {
+    const uint32_t half = count / 2;
+    const bool before = qp.sends.at(low + half).end <= number;
+    low += before ? half + 1 : 0;
+    count = before ? count - half - 1 : half;
+  }
+  return qp.sends.at(low);
+}
+
+// Asking again for part of a READ reads those bytes later than the responses that are held. Programs order small READs
+// by their place in the queue, such as a version behind its data, so with one of those in flight the QP goes back.
+bool has_only_bulk_reads(const QueuePair& qp) {
+  for (uint32_t index = qp.sends.completed(); index != qp.requester.started; index++) {
+    const SendWork& work = qp.sends.at(index);
+    if (info(work.wqe.op).flow != Flow::kRead || work.end - work.first < 2) return false;
+  }
+  return true;
+}
+
+bool is_due(const Context& context, Holes& holes) {
+  return std::ranges::any_of(holes.all(), [&](const Holes::Hole& hole) { return hole.due <= context.now; });
+}
+
+Progress fill(Context& context, QueuePair& qp, FrameSink& sink, Holes& holes) {
+  RequesterState& state = qp.requester;
+  PeerWindow& window = qp.share.peer->window;
+  const bool of_responses = &holes == &qp.scratch->missing_responses;
+  Progress progress = Progress::kIdle;
+  for (Holes::Hole& hole : holes.all()) {
+    const uint64_t end = std::min(hole.end, state.next);
+    hole.next = std::max(hole.next, state.unacknowledged);
+    if (end <= state.unacknowledged) continue;
+    // A long run of losses means a full queue, so it goes again in parts, each after the one before has had its time.
+    const uint64_t part_end = std::min(end, std::max(hole.start, state.unacknowledged) + window.packets() / 2 + 1);
+    while (hole.due <= context.now && hole.next < part_end) {
+      if (sink.room() == 0) return std::max(progress, Progress::kBlocked);
+      SendWork& work = work_of(qp, hole.next);
+      if (work.status != IBV_WC_SUCCESS) return progress;
+      // Only missing responses may be asked for in part: a missing request must go again as it was.
+      const uint64_t limit = of_responses ? part_end : work.end;
+      const uint64_t next = send_again(context, qp, work, sink, hole.next, limit);
+      if (work.status != IBV_WC_SUCCESS) {
+        go_back(context, qp);  // so that the work fails in its turn
+        return Progress::kMade;
+      }
+      context.counters.repairs += next - hole.next;
+      window.on_lost(context.now, of_responses ? next - hole.next : 1);
+      hole.next = next;
+      progress = Progress::kMade;
+    }
+    if (hole.due <= context.now) {
+      hole.due = context.now + time_for_answer(qp, hole.tries++);
+      hole.next = hole.start;
+    }
+    qp.rate.paused_until = std::min(qp.rate.paused_until, hole.due);
+  }
+  return progress;
+}
+
+}  // namespace
+
+void note_missing_requests(Context& context, QueuePair& qp, uint64_t base, const wire::SelectiveAck& ack) {
+  RequesterState& state = qp.requester;
+  Holes& holes = qp.scratch->missing_requests;
+  if (!state.has_request_holes) holes.count = 0;
+  // A QP that has gone back is sending those packets again anyway.
+  holes.update(base, ack.gaps,
+               context.now + (state.next < state.high ? time_for_answer(qp, 0) : reordering_allowance(qp)));
+  state.has_request_holes = holes.count != 0;
+  state.held_by_peer = std::min(ack.held, kLargestWindow);
+  uint64_t end = base + state.held_by_peer;
+  for (const wire::Gap& gap : ack.gaps) end += gap.end - gap.start;
+  time_round_trip(context, qp, end);
+}
+
+bool hold_response(Context& context, QueuePair& qp, uint64_t number, const wire::Packet* packet) {
+  RequesterState& state = qp.requester;
+  // What comes just after going back was sent before it.
+  if (!state.peer_is_selective || state.recovering || state.awaiting_responses != state.started - qp.sends.completed())
+    return false;
+  HeldPackets& held = context.held_packets;
+  if (state.held_responses == HeldPackets::Id::kNone) {
+    state.held_responses = held.open(&qp.events, wire::Psn(state.unacknowledged));
+    if (state.held_responses == HeldPackets::Id::kNone) return false;
+    qp.scratch->missing_responses.count = 0;
+  }
+  // One that finds no room is as if it were lost.
+  if (packet != nullptr && !held.hold(state.held_responses, *packet)) context.drop(wire::Drop::kOutOfSequence);
+  held.expect_until(state.held_responses, wire::Psn(number + 1));
+  time_round_trip(context, qp, number + 1);
+  return true;
+}
+
+void forget_repairs(Context& context, QueuePair& qp) {
+  RequesterState& state = qp.requester;
+  context.held_packets.close(state.held_responses);
+  state.has_request_holes = false;
+  state.held_by_peer = 0;
+}
+
+Progress send_repairs(Context& context, QueuePair& qp, FrameSink& sink) {
+  RequesterState& state = qp.requester;
+  Progress progress = Progress::kIdle;
+  if (state.held_responses != HeldPackets::Id::kNone) {
+    Holes& holes = qp.scratch->missing_responses;
+    holes.update(state.unacknowledged, context.held_packets.describe(state.held_responses).gaps,
+                 context.now + reordering_allowance(qp));
+    if (is_due(context, holes) && !has_only_bulk_reads(qp)) {
+      recover(context, qp);
+      return Progress::kMade;
+    }
+    progress = fill(context, qp, sink, holes);
+  }
+  return state.has_request_holes ? std::max(progress, fill(context, qp, sink, qp.scratch->missing_requests)) : progress;
+}
+
+}  // namespace roced::transport
