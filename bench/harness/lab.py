@@ -32,9 +32,9 @@ class Daemon:
     def total(self, counter: str) -> int:
         return sum(worker[counter] for worker in self.status()["workers"])
 
-    def drop(self, share: float) -> None:
+    def impair(self, *flags: str | float) -> None:
         for device in ("roced0", "roced1"):
-            run((*self.roce, "fault", "set", device, "--drop", share))
+            run((*self.roce, "fault", "set", device, *flags))
 
     def memory_kib(self, field: str) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()

@@ -29,7 +29,7 @@ def latency(lab: Lab, daemon: Daemon, verb: str, size: float) -> float:
 
 def goodput(lab: Lab, daemon: Daemon, verb: str, share: float) -> float:
     if share:
-        daemon.drop(share)
+        daemon.impair("--drop", share)
     return roce_perf(lab, daemon, f"{verb}_bw -s 65536 -u 14 -D 0.15")["bw_average_gbps"]
 
 

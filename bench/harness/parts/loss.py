@@ -13,9 +13,9 @@ def goodput(verb: str, share: float) -> Figure:
     def probe(lab: Lab) -> Mapping[str, float]:
         with lab.daemon() as daemon:
             if share:
-                daemon.drop(share)
+                daemon.impair("--drop", share)
             figures = perftest(both_on(daemon), f"ib_{verb}_bw -s 65536 -u 14 {ONE_SECOND}")
-            if share and daemon.total("recoveries") == 0:
+            if share and daemon.total("recoveries") + daemon.total("repairs") == 0:
                 raise Failed("the daemon recovered from no loss")
             return figures
     return Figure(probe, "gbps")
