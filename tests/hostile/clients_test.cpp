@@ -158,7 +158,7 @@ TEST_CASE_METHOD(Scene, "a lingering socket in a request that is never read stal
   if (!need_root()) return;
   const Shared<std::atomic<bool>> sent;
   REQUIRE(Child([] { return true; }).succeeded());  // the first fork gives pages back, which needs the workers
-  kill(daemon.pid(), SIGSTOP);  // so that it gets the last reference
+  kill(daemon.pid(), SIGSTOP);                      // so that it gets the last reference
   std::optional<Child> culprit(std::in_place, [&] {
     become_ordinary_user();
     sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
