@@ -146,14 +146,16 @@ transport::Path Network::find_path(const Device& from, const ibv_global_route& t
   }
   path.route.traffic_class = to.traffic_class;
   path.route.flow_label = to.flow_label;
-  if (to.hop_limit != 0) path.route.hop_limit = to.hop_limit;
   if (address.is_multicast()) {
+    if (to.hop_limit != 0) path.route.hop_limit = to.hop_limit;
     path.route.destination_mac = multicast_mac(address);
   } else if (from.index_of(address)) {
     path.link = transport::loopback_link(from.number);
     path.route.destination_mac = from.mac;
   } else {
     path.route.destination_mac = next_hop_mac(from, path.route.source, address);
+    // Linux overwrites the program's hop limit too, so many programs say 1 and still expect to cross routers.
+    if (!ports_.empty()) path.route.hop_limit = ports_[from.number]->hop_limit(path.route.source, address);
   }
   return path;
 }

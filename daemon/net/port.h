@@ -8,6 +8,7 @@
 #include "daemon/net/options.h"
 #include "daemon/net/poller.h"
 #include "daemon/net/queues/port_queue.h"
+#include "daemon/wire/encode.h"
 
 namespace roced::net {
 
@@ -40,6 +41,10 @@ class Port {
 
   // The destination itself or a router. Nothing if there is no route.
   virtual std::optional<wire::Gid> next_hop(const wire::Gid& source, const wire::Gid& destination) = 0;
+  // Of the route that next_hop finds.
+  virtual uint8_t hop_limit(const wire::Gid& /*source*/, const wire::Gid& /*destination*/) {
+    return wire::kUsualHopLimit;
+  }
   virtual std::optional<Offer> offer_for(const wire::Gid& destination) = 0;
   void join(const wire::Gid& group);
   void leave(const wire::Gid& group);

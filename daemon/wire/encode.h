@@ -9,12 +9,14 @@
 
 namespace roced::wire {
 
+constexpr uint8_t kUsualHopLimit = 64;
+
 struct Route {
   Mac source_mac{}, destination_mac{};
   Gid source{}, destination{};
   uint16_t source_port = 0;
   uint8_t traffic_class = 0;
-  uint8_t hop_limit = 64;
+  uint8_t hop_limit = kUsualHopLimit;
   uint32_t flow_label = 0;  // IPv6 only
   uint16_t ipv4_id = 0;
 

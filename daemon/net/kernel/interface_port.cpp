@@ -1,5 +1,7 @@
 #include "daemon/net/kernel/interface_port.h"
 
+#include <fstream>
+
 #include "daemon/net/kernel/host_sockets.h"
 #include "daemon/net/kernel/packet_socket.h"
 #include "daemon/net/kernel/xdp_socket.h"
@@ -7,6 +9,16 @@
 #include "daemon/net/udp/udp_queues.h"
 
 namespace roced::net {
+namespace {
+
+uint8_t default_hop_limit(const std::string& interface, bool ipv4) {
+  int limit = 0;
+  std::ifstream(ipv4 ? "/proc/sys/net/ipv4/ip_default_ttl" : "/proc/sys/net/ipv6/conf/" + interface + "/hop_limit") >>
+      limit;
+  return limit != 0 ? limit : wire::kUsualHopLimit;
+}
+
+}  // namespace
 
 InterfacePort::InterfacePort(const PortSetup& setup) : Port(setup), poller_(setup.poller), pool_(setup.pool) {
   for (uint32_t worker = 0; worker < setup.workers; worker++) queues_.emplace_back(0, -1, 0);
@@ -188,17 +200,28 @@ void InterfacePort::subscribe(const wire::Gid& group, bool member) {
 }
 
 void InterfacePort::forget_routes() {
-  next_hops_.clear();
+  routes_.clear();
   routes_changed_ = true;
 }
 
-std::optional<wire::Gid> InterfacePort::next_hop(const wire::Gid& source, const wire::Gid& destination) {
-  if (const auto known = next_hops_.find({source, destination}); known != next_hops_.end()) return known->second;
-  const std::optional<KernelRoute> route = netlink_.route(destination, source, device_.ifindex);
+std::optional<KernelRoute> InterfacePort::route_to(const wire::Gid& source, const wire::Gid& destination) {
+  if (const auto known = routes_.find({source, destination}); known != routes_.end()) return known->second;
+  std::optional<KernelRoute> route = netlink_.route(destination, source, device_.ifindex);
   // That there is no route is not remembered: one may have been added whose news is still unread.
   if (!route) return std::nullopt;
-  if (next_hops_.size() == Neighbours::kCapacity) next_hops_.clear();
-  return next_hops_[{source, destination}] = route->gateway.value_or(destination);
+  if (route->hop_limit == 0) route->hop_limit = default_hop_limit(device_.netdev, destination.is_ipv4());
+  if (routes_.size() == Neighbours::kCapacity) routes_.clear();
+  return routes_[{source, destination}] = *route;
+}
+
+std::optional<wire::Gid> InterfacePort::next_hop(const wire::Gid& source, const wire::Gid& destination) {
+  const std::optional<KernelRoute> route = route_to(source, destination);
+  return route ? std::optional(route->gateway.value_or(destination)) : std::nullopt;
+}
+
+uint8_t InterfacePort::hop_limit(const wire::Gid& source, const wire::Gid& destination) {
+  const std::optional<KernelRoute> route = route_to(source, destination);
+  return route ? route->hop_limit : wire::kUsualHopLimit;
 }
 
 std::optional<Port::Offer> InterfacePort::offer_for(const wire::Gid& destination) {

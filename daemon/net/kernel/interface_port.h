@@ -12,6 +12,7 @@ class InterfacePort : public Port {
   explicit InterfacePort(const PortSetup& setup);
 
   std::optional<wire::Gid> next_hop(const wire::Gid& source, const wire::Gid& destination) override;
+  uint8_t hop_limit(const wire::Gid& source, const wire::Gid& destination) override;
   std::optional<Offer> offer_for(const wire::Gid& destination) override;
   void tick() override;
 
@@ -24,6 +25,7 @@ class InterfacePort : public Port {
   void refresh();
   void follow(const KernelLink& link);
   void forget_routes();
+  std::optional<KernelRoute> route_to(const wire::Gid& source, const wire::Gid& destination);
   void claim(const KernelLink& link);
   void release();
   void open_driver(const KernelLink& link);
@@ -42,9 +44,9 @@ class InterfacePort : public Port {
   std::map<wire::Gid, ipc::Fd> memberships_;
   std::optional<XdpFilter> filter_;
   std::optional<DiscardingFilter> discarder_;
-  std::optional<bool> opened_for_jumbo_;                            // nothing while there is no driver
-  std::string failure_;                                             // why the interface cannot be used, if it is there
-  std::map<std::pair<wire::Gid, wire::Gid>, wire::Gid> next_hops_;  // by source and destination
+  std::optional<bool> opened_for_jumbo_;                           // nothing while there is no driver
+  std::string failure_;                                            // why the interface cannot be used, if it is there
+  std::map<std::pair<wire::Gid, wire::Gid>, KernelRoute> routes_;  // by source and destination
 };
 
 }  // namespace roced::net

@@ -77,6 +77,17 @@ KernelLink parse_link(const nlmsghdr& message) {
           .receive_queues = link.get<uint32_t>(IFLA_NUM_RX_QUEUES).value_or(1)};
 }
 
+// A route's metrics are a list of attributes, and the hop limit may be among them.
+uint8_t hop_limit_in(std::span<const uint8_t> metrics) {
+  const auto keep = [](const nlattr* metric, void* found) {
+    if (mnl_attr_get_type(metric) == RTAX_HOPLIMIT) *static_cast<uint8_t*>(found) = mnl_attr_get_u32(metric);
+    return int{MNL_CB_OK};
+  };
+  uint8_t hop_limit = 0;
+  if (!metrics.empty()) mnl_attr_parse_payload(metrics.data(), metrics.size(), keep, &hop_limit);
+  return hop_limit;
+}
+
 KernelNeighbour parse_neighbour(const nlmsghdr& message) {
   constexpr int kSettled = NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE;
   constexpr int kUsable = kSettled | NUD_STALE | NUD_DELAY | NUD_PROBE;
@@ -196,7 +207,8 @@ std::optional<KernelRoute> Netlink::route(const wire::Gid& destination, const wi
   ask(request(0), [&](const nlmsghdr& message) {
     const Parsed<rtmsg> entry(message);
     if (entry.header.rtm_type != RTN_UNICAST) return;
-    route = {entry.get<uint32_t>(RTA_OIF).value_or(0), entry.address(RTA_GATEWAY), entry.address(RTA_PREFSRC)};
+    route = {entry.get<uint32_t>(RTA_OIF).value_or(0), entry.address(RTA_GATEWAY), entry.address(RTA_PREFSRC),
+             hop_limit_in(entry.bytes(RTA_METRICS))};
     if (!route->gateway) route->gateway = entry.address(RTA_VIA, sizeof(rtvia::rtvia_family));
   });
   if (!route || ifindex == 0) return route;

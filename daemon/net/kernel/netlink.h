@@ -25,6 +25,7 @@ struct KernelLink {
 struct KernelRoute {
   uint32_t ifindex = 0;
   std::optional<wire::Gid> gateway, source;
+  uint8_t hop_limit = 0;  // 0 if the route has none of its own
 };
 
 struct KernelNeighbour {

@@ -159,14 +159,18 @@ TEST_CASE("traffic crosses a router that drops 1%, with its marks and ports") {
                         v6 + "2/64 --gateway " + v6 + "1");
       return;
     }
-    host.run("ip addr add " + v4 + "2/24 dev eth0; ip route add default via " + v4 + "1\nip addr add " + v6 +
-             "2/64 dev eth0 nodad; ip route add default via " + v6 + "1");
+    // One host has the hop limit in its routes, and the other as its default.
+    const std::string metric = n == "1" ? " hoplimit 17" : "";
+    if (n != "1") host.run("sysctl -q net.ipv4.ip_default_ttl=17 net.ipv6.conf.eth0.hop_limit=17");
+    host.run("ip addr add " + v4 + "2/24 dev eth0; ip route add default via " + v4 + "1" + metric + "\nip addr add " +
+             v6 + "2/64 dev eth0 nodad; ip route add default via " + v6 + "1" + metric);
     host.run("ethtool -K eth0 tx-udp-segmentation off");  // so that the router sees frames, as on a wire
     host.start_daemon("--interface eth0 --driver " + kind);
   };
   set_up(left, "1");
   set_up(right, "2");
-  router.run(R"(sysctl -q net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
+  router.run(std::string("hops=") + (kind == "dpdk" ? "64" : "17") + R"(
+    sysctl -q net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
     nft -f - <<END
       table inet test {
         set ports { type inet_service; flags dynamic; }
@@ -175,8 +179,8 @@ TEST_CASE("traffic crosses a router that drops 1%, with its marks and ports") {
           udp dport != 4791 accept
           meta l4proto udp add @ports { udp sport }
           meta l4proto udp numgen random mod 100 0 counter drop comment "dropped"
-          ip dscp 26 ip ttl 17 counter accept comment "marked4"
-          ip6 dscp 26 ip6 hoplimit 17 counter accept comment "marked6"
+          ip dscp 26 ip ttl $hops counter accept comment "marked4"
+          ip6 dscp 26 ip6 hoplimit $hops counter accept comment "marked6"
           meta l4proto udp counter comment "unmarked"
         }
       }
@@ -185,7 +189,7 @@ END)");
   router.start_daemon("--interface eth1 --driver af_xdp --interface eth2 --driver af_packet");
 
   End from(left), to(right);
-  const Marks marks{.traffic_class = 26 << 2, .hop_limit = 17, .timeout = 15};
+  const Marks marks{.traffic_class = 26 << 2, .hop_limit = 1, .timeout = 15};
   Flow(from, "10.0.1.2", to, "10.0.2.2", marks).exercise(2);
   Flow(from, "2001:db8:1::2", to, "2001:db8:2::2", marks).exercise(2);
   Flow(from, "10.0.1.2", to, "10.0.2.2", marks).exercise();
