@@ -137,6 +137,7 @@ bool Agent::on_request(const PeerPath& back, const Message& request) {
     connection.type = qp_type_for(request, true).value_or(IBV_QPT_RC);
     connection.peer_path.flow_label = request.flow_label;
     connection.peer_path.traffic_class = request.traffic_class;
+    connection.peer_path.service_level = request.service_level;
     connection.receive_psn = new_psn();
     connection.retry_count = request.retry_count;
     connection.mtu = request.mtu;

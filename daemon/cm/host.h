@@ -34,7 +34,7 @@ struct PeerPath {
   uint32_t device = 0;
   wire::Gid local{}, remote{};
   uint32_t flow_label = 0;
-  uint8_t traffic_class = 0, hop_limit = 64;
+  uint8_t traffic_class = 0, hop_limit = 64, service_level = 0;
 
   bool same_ends(const PeerPath& other) const {
     return device == other.device && local == other.local && remote == other.remote;

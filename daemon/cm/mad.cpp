@@ -69,6 +69,7 @@ void visit_req(M& m, Visit field) {
   field(m.rate, {91, 2, 6});
   field(m.traffic_class, {92, 0, 8});
   field(m.hop_limit, {93, 0, 8});
+  field(m.service_level, {94, 0, 4});
   field(m.ack_timeout, {95, 0, 5});
 }
 

@@ -34,6 +34,7 @@ struct Message {
   uint16_t reason = 0;  // or status
   uint8_t responder_resources = 0, initiator_depth = 0, flow_control = 0, retry_count = 0, rnr_retry_count = 0, srq = 0;
   uint8_t transport = 0, extended_transport = 0, mtu = 0, rate = 0, traffic_class = 0, hop_limit = 0;
+  uint8_t service_level = 0;
   uint8_t remote_timeout = 0, local_timeout = 0, max_retries = 0, ack_timeout = 0, ack_delay = 0, service_timeout = 0;
   uint8_t about = 0, info_bytes = 0;
   wire::Gid local_gid{}, remote_gid{};

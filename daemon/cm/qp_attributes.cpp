@@ -26,6 +26,7 @@ uint32_t for_rtr(ibv_qp_attr& out, const Connection& connection, const Device& d
   if (!gid_index) throw ipc::Error(EADDRNOTAVAIL, "the device no longer has the connection's address");
   out.ah_attr.grh = {std::bit_cast<ibv_gid>(peer_path.remote), peer_path.flow_label, *gid_index, peer_path.hop_limit,
                      peer_path.traffic_class};
+  out.ah_attr.sl = peer_path.service_level;
   out.ah_attr.is_global = 1;
   out.ah_attr.port_num = 1;
   out.path_mtu = static_cast<ibv_mtu>(connection.mtu);

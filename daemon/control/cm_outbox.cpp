@@ -16,8 +16,10 @@ int CmOutbox::find_path(const cm::PeerPath& peer_path, transport::Path& path) {
   if (gid == device.gids.end()) return EADDRNOTAVAIL;
   const auto index = static_cast<uint8_t>(gid - device.gids.begin());
   try {
-    path = network_.find_path(device, {std::bit_cast<ibv_gid>(peer_path.remote), peer_path.flow_label, index,
-                                       peer_path.hop_limit, peer_path.traffic_class});
+    path = network_.find_path(device,
+                              {std::bit_cast<ibv_gid>(peer_path.remote), peer_path.flow_label, index,
+                               peer_path.hop_limit, peer_path.traffic_class},
+                              peer_path.service_level);
     return 0;
   } catch (const ipc::Error& error) {
     return error.code();

@@ -133,7 +133,7 @@ std::vector<LinkQueue> Network::queues_for(uint32_t worker) const {
   return queues;
 }
 
-transport::Path Network::find_path(const Device& from, const ibv_global_route& to) {
+transport::Path Network::find_path(const Device& from, const ibv_global_route& to, uint8_t service_level) {
   const auto address = std::bit_cast<wire::Gid>(to.dgid);
   if (to.sgid_index >= from.gids.size() || from.gids[to.sgid_index].empty()) {
     throw ipc::Error(EINVAL,
@@ -156,6 +156,9 @@ transport::Path Network::find_path(const Device& from, const ibv_global_route& t
     path.route.destination_mac = next_hop_mac(from, path.route.source, address);
     // Linux overwrites the program's hop limit too, so many programs say 1 and still expect to cross routers.
     if (!ports_.empty()) path.route.hop_limit = ports_[from.number]->hop_limit(path.route.source, address);
+  }
+  if (path.link == transport::wire_link(from.number) && !ports_.empty() && ports_[from.number]->adds_vlan_tags()) {
+    path.route.vlan_priority = service_level & 7;
   }
   return path;
 }

@@ -41,7 +41,7 @@ class Network {
   std::vector<LinkQueue> queues_for(uint32_t worker) const;
 
   // Never waits: EINPROGRESS means that the next hop is being looked for, and the caller should ask again.
-  transport::Path find_path(const Device& from, const ibv_global_route& to);
+  transport::Path find_path(const Device& from, const ibv_global_route& to, uint8_t service_level);
   // Where traffic to an address would leave from. Nothing if no device reaches it.
   std::optional<Source> source_for(const wire::Gid& destination);
   // Called for a device's first member of a multicast group, and after its last.

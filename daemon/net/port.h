@@ -37,6 +37,7 @@ class Port {
   // Of the buffers that frames for this port are written in.
   rte_mempool* send_pool() const { return send_pool_; }
   Neighbours& neighbours() { return neighbours_; }
+  bool adds_vlan_tags() const { return options_.vlan != 0; }
   virtual PortCounters counters() const;
 
   // The destination itself or a router. Nothing if there is no route.

@@ -30,6 +30,18 @@ void change_traffic_class(uint8_t* frame, uint8_t clear, uint8_t set) {
 
 }  // namespace
 
+uint8_t take_vlan_priority(uint8_t* frame) {
+  const uint16_t type = header_at<Ethernet>(frame).type;
+  uint8_t* ip = frame + sizeof(Ethernet);
+  const bool ipv4 = type == kEtherTypeIpv4;
+  if (!ipv4 && type != kEtherTypeIpv6) return 0;
+  if ((ipv4 ? header_at<Ipv4>(ip).protocol : header_at<Ipv6>(ip).next_header) != kProtocolUdp) return 0;
+  auto& udp = header_at<Udp>(ip + (ipv4 ? sizeof(Ipv4) : sizeof(Ipv6)));
+  const uint16_t priority = udp.checksum;
+  udp.checksum = 0;
+  return priority & 7;  // an injected fault may have set other bits
+}
+
 void mark_congestion(uint8_t* frame) { change_traffic_class(frame, 0, kEcnCongested); }
 
 uint32_t write_congestion_notice(uint8_t* frame, const OuterHeaders& outer_headers, Qpn destination) {
@@ -40,6 +52,7 @@ uint32_t write_congestion_notice(uint8_t* frame, const OuterHeaders& outer_heade
   header_at<Bth>(draft.payload - sizeof(Bth)).congestion_and_qpn |= Bth::kBecn;
   std::memset(draft.payload, 0, kReservedBytes);
   change_traffic_class(frame, 0xFF, kDscp << 2 | kEcnCapable);
+  take_vlan_priority(frame);  // so that its own traffic class decides
   return draft.frame_bytes;
 }
 
@@ -63,7 +76,7 @@ OuterHeaders::OuterHeaders(const Route& route) : ipv4_(route.source.is_ipv4()) {
     const uint32_t first_word = 6U << 28 | uint32_t{route.traffic_class} << 20 | (route.flow_label & 0xFFFFF);
     append(at, Ipv6{first_word, 0, kProtocolUdp, route.hop_limit, route.source.bytes, route.destination.bytes});
   }
-  append(at, Udp{route.source_port, kRocePort, 0, 0});
+  append(at, Udp{route.source_port, kRocePort, 0, route.vlan_priority});
 }
 
 }  // namespace roced::wire

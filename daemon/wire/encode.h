@@ -19,6 +19,9 @@ struct Route {
   uint8_t hop_limit = kUsualHopLimit;
   uint32_t flow_label = 0;  // IPv6 only
   uint16_t ipv4_id = 0;
+  // Only for a port that adds VLAN tags itself, or else 0. It rides to that port in the UDP checksum, which RoCEv2
+  // leaves zero and the ICRC does not cover, so that frames have one layout everywhere before it.
+  uint8_t vlan_priority = 0;
 
   bool operator==(const Route&) const = default;
 };
@@ -140,6 +143,9 @@ void append(uint8_t*& at, const Header& header) {
 
 // Writes a CNP, all but its ICRC, and returns its size.
 uint32_t write_congestion_notice(uint8_t* frame, const OuterHeaders& outer_headers, Qpn destination);
+
+// Removes Route::vlan_priority from a frame of any kind that we made, and returns it.
+uint8_t take_vlan_priority(uint8_t* frame);
 
 // Does to a frame what a congested switch would. The ICRC does not cover the bits that change.
 void mark_congestion(uint8_t* frame);

@@ -38,7 +38,7 @@ transport::Path ClientBase::find_path(const ibv_ah_attr& address) const {
                      std::string("RoCE needs a GID: set ah_attr.is_global (for the pingpong tools, pass -g 0); ") +
                          ipc::kGidTableAdvice);
   }
-  return shared.devices.network.find_path(device, address.grh);
+  return shared.devices.network.find_path(device, address.grh, address.sl);
 }
 
 }  // namespace roced::control

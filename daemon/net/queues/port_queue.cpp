@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "daemon/net/queues/buffers.h"
+#include "daemon/wire/encode.h"
 
 namespace roced::net {
 namespace {
@@ -29,13 +30,14 @@ uint16_t remove_tag(rte_mbuf* buffer) {
   return tag;
 }
 
-// The priority is the top three bits of the traffic class, which is how switches map them by default.
+// Without a service level, the priority is the top three bits of the traffic class, as switches map them by default.
 void add_tag(rte_mbuf* buffer, uint16_t vlan) {
   const std::span<uint8_t> frame = bytes_in(buffer);
   if (has_tag(frame)) return;  // it was offered before
   const uint16_t type = wire::header_at<wire::Ethernet>(frame.data()).type;
   const uint8_t* ip = &frame[sizeof(wire::Ethernet)];
-  const int priority = type == wire::kEtherTypeIpv4 ? ip[1] >> 5 : type == wire::kEtherTypeIpv6 ? ip[0] >> 1 & 7 : 0;
+  const int of_class = type == wire::kEtherTypeIpv4 ? ip[1] >> 5 : type == wire::kEtherTypeIpv6 ? ip[0] >> 1 & 7 : 0;
+  const int of_level = wire::take_vlan_priority(frame.data()), priority = of_level != 0 ? of_level : of_class;
   auto* start = reinterpret_cast<uint8_t*>(rte_pktmbuf_prepend(buffer, kTagBytes));
   std::memmove(start, frame.data(), kTagOffset);
   wire::header_at<wire::Be32>(start + kTagOffset) = uint32_t{kEtherTypeVlan} << 16 | priority << 13 | vlan;

@@ -293,6 +293,18 @@ TEST_CASE_METHOD(Handshake, "a message from another address does not touch a con
   CHECK(b.manager->agent().counters().unexpected == 1);
 }
 
+TEST_CASE_METHOD(Handshake, "the passive side takes a request's service level, but not its hop limit") {
+  lose({Kind::kReq});
+  a.connect("192.0.2.2", kPort, parameters(100));
+  Datagram datagram = last(Kind::kReq);
+  datagram.mad[24 + 93] = 1;
+  datagram.mad[24 + 94] = 3 << 4;
+  deliver(datagram);
+  const ibv_ah_attr path = b.attributes(b.expect(RDMA_CM_EVENT_CONNECT_REQUEST).event.id, IBV_QPS_RTR).ah_attr;
+  CHECK(path.sl == 3);
+  CHECK(path.grh.hop_limit == 64);
+}
+
 TEST_CASE("a request waits a moment for a listener that is likely to come") {
   World world;
   Node &client = world.a, &server = world.b;

@@ -42,6 +42,7 @@ TEST_CASE("DPDK ports talk on a VLAN, which keeps them from other ports") {
         chain through {
           type filter hook forward priority 0
           vlan id 5 vlan pcp 3 counter comment "tagged"
+          vlan id 5 vlan pcp 5 udp checksum 0 counter comment "by level"
         }
       }
 END)");
@@ -57,6 +58,12 @@ END)");
   Flow(a, "2001:db8::1", b, "2001:db8::2", {.traffic_class = 3 << 5}).exercise();
   CHECK(over_ipv4 > 500);
   CHECK(bridge.rule_count("tagged") > over_ipv4 + 500);
+  // The service level wins, and only its low three bits count.
+  Flow(a, "192.0.2.1", b, "192.0.2.2", {.traffic_class = 3 << 5, .service_level = 5}).exercise();
+  const uint64_t by_level = bridge.rule_count("by level");
+  Flow(a, "2001:db8::1", b, "2001:db8::2", {.service_level = 8 + 5}).exercise();
+  CHECK(by_level > 500);
+  CHECK(bridge.rule_count("by level") > by_level + 500);
   CHECK(untagged.count("/workers/0/frames_received") == 0);
 }
 

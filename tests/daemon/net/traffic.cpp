@@ -24,6 +24,7 @@ int aim(const Qp& qp, uint32_t peer, int gid_index, const std::string& address, 
   ibv_qp_attr to{};
   to.port_num = to.ah_attr.port_num = to.ah_attr.is_global = 1;
   to.ah_attr.grh = {gid_of(address), 0, static_cast<uint8_t>(gid_index), marks.hop_limit, marks.traffic_class};
+  to.ah_attr.sl = marks.service_level;
   to.qp_access_flags = kRemote;
   to.path_mtu = mtu;
   to.dest_qp_num = peer;

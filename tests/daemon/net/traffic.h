@@ -43,7 +43,7 @@ struct End {
 
 struct Marks {
   uint8_t traffic_class = 0, hop_limit = 64;
-  uint8_t timeout = 17;
+  uint8_t timeout = 17, service_level = 0;
 };
 
 // A pair of RC QPs. It waits for both ports to be up and have those addresses.
