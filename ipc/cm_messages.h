@@ -47,7 +47,8 @@ struct CmEvent {
   uint32_t type;      // rdma_cm_event_type
   int32_t status;
   uint32_t qkey;
-  CmIp group;  // that was joined
+  uint32_t most_reads;  // of a connection request: how many outstanding READs its peer is known to take
+  CmIp group;           // that was joined
   CmParameters parameters;
 };
 

@@ -1,5 +1,6 @@
 #include "daemon/cm/agent.h"
 
+#include "daemon/cm/read_depths.h"
 #include "daemon/cm/transports.h"
 #include "ipc/support/error.h"
 
@@ -34,6 +35,7 @@ Connection& Agent::connect(uint32_t owner, const PeerPath& peer_path, Message re
     connection.local_qpn = request.qpn;
     connection.responder_resources = request.responder_resources;
     connection.initiator_depth = request.initiator_depth;
+    connection.transaction = hide_depths(request, id);
     connection.retry_count = request.retry_count;
     connection.ack_timeout = request.ack_timeout;
     connection.mtu = request.mtu;
@@ -61,8 +63,9 @@ void Agent::accept(Connection& connection, Message reply) {
     return finish(connection, State::kAnswered);
   }
   connection.local_qpn = reply.qpn;
-  connection.responder_resources = reply.responder_resources;
-  connection.initiator_depth = reply.initiator_depth;
+  connection.responder_resources = reply.responder_resources =
+      std::min(reply.responder_resources, connection.most_reads);
+  connection.initiator_depth = reply.initiator_depth = std::min(reply.initiator_depth, connection.most_reads);
   reply.psn = connection.receive_psn;
   reply.guid = host_.devices()[connection.peer_path.device].guid;
   reply.ack_delay = kAckDelay;

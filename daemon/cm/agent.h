@@ -88,7 +88,7 @@ class Agent {
   void erase(Connection& connection);
 
   // These return false if the message was not expected.
-  bool on_request(const PeerPath& back, const Message& request);
+  bool on_request(const PeerPath& back, Message request);
   bool on_repeated_request(Connection& connection, const Message& request);
   bool on_rep(Connection& connection, Message reply);
   bool on_mra(Connection& connection, const Message& mra);

@@ -1,4 +1,5 @@
 #include "daemon/cm/agent.h"
+#include "daemon/cm/read_depths.h"
 #include "daemon/cm/transports.h"
 
 namespace roced::cm {
@@ -115,7 +116,7 @@ bool Agent::end_stale(const QpKey& qp) {
   return true;
 }
 
-bool Agent::on_request(const PeerPath& back, const Message& request) {
+bool Agent::on_request(const PeerPath& back, Message request) {
   if (const auto known = by_request_.find({back.device, back.remote, request.local_id}); known != by_request_.end()) {
     return on_repeated_request(at(known->second), request);
   }
@@ -133,6 +134,7 @@ bool Agent::on_request(const PeerPath& back, const Message& request) {
       refuse(back, request, reason);
       return true;
     }
+    connection.most_reads = reveal_depths(request);
     learn_peer(connection, request);
     connection.type = qp_type_for(request, true).value_or(IBV_QPT_RC);
     connection.peer_path.flow_label = request.flow_label;

@@ -38,6 +38,7 @@ struct Connection {
   bool knows_peer = false;
   uint32_t local_qpn = 0, remote_qpn = 0, receive_psn = 0, send_psn = 0;
   uint8_t responder_resources = 0, initiator_depth = 0, retry_count = 0, rnr_retry_count = 0, mtu = 0, ack_timeout = 0;
+  uint8_t most_reads = 0;  // on the passive side, the limit for the first two: see read_depths.h
 
   // For sending again.
   Mad last_sent{};

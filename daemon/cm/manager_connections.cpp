@@ -174,6 +174,7 @@ Owners::Admission Manager::admit(const Connection& connection, const Message& re
   listener.unclaimed.insert(id.handle);
   ipc::CmEvent event = event_from(RDMA_CM_EVENT_CONNECT_REQUEST, request);
   event.listener = listener.handle;
+  event.most_reads = connection.most_reads;
   raise(id, event);
   return {.owner = id.handle};
 }

@@ -49,7 +49,7 @@ void accept_request(Id& id, rdma_conn_param* given) {
     ipc::require(parameters.private_bytes <= kReplyBytes &&
                      std::max(parameters.responder_resources, parameters.initiator_depth) <= ipc::kMaxReadsAndAtomics,
                  EINVAL, "there is too much private data, or more outstanding READs than the device offers");
-    connect_qp(id, parameters.responder_resources, parameters.initiator_depth);
+    connect_qp(id, parameters.responder_resources, std::min(parameters.initiator_depth, id.most_reads));
   }
   try {
     id.session.call(ipc::CmAccept{{}, id.handle, parameters});

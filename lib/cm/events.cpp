@@ -44,6 +44,7 @@ bool take_request(Id& listener, const ipc::CmNextEvent& next, Event& event) {
   id.learn(next.route);
   id.asked_responder_resources = next.event.parameters.responder_resources;
   id.asked_initiator_depth = next.event.parameters.initiator_depth;
+  id.most_reads = next.event.most_reads;
   event.id = &id;
   event.listen_id = &listener;
   return true;

@@ -68,7 +68,7 @@ struct Id : SystemLayout {
   Channel::Owner own_channel{};
   ibv_sa_path_rec path{};
   bool bound = false, ipv6_names = false;  // the program speaks IPv6, so IPv4 addresses are shown mapped
-  uint8_t asked_responder_resources = 0, asked_initiator_depth = 0;
+  uint8_t asked_responder_resources = 0, asked_initiator_depth = 0, most_reads = 0;
   std::optional<ibv_qp_init_attr> request_qp{};  // what rdma_get_request gives each new id
   ibv_pd* request_pd = nullptr;
   std::map<int, std::string> options{};

@@ -305,6 +305,44 @@ TEST_CASE_METHOD(Handshake, "the passive side takes a request's service level, b
   CHECK(path.grh.hop_limit == 64);
 }
 
+TEST_CASE_METHOD(Handshake, "only a peer that takes more than 16 outstanding READs hears of more") {
+  using Depths = std::pair<int, int>;
+  const auto said = [&](Kind kind) {
+    return Depths{last(kind).message().responder_resources, last(kind).message().initiator_depth};
+  };
+  const auto used = [](Node& node, uint32_t id) {
+    return Depths{node.attributes(id, IBV_QPS_RTR).max_dest_rd_atomic, node.attributes(id, IBV_QPS_RTS).max_rd_atomic};
+  };
+  const auto accept = [&](Depths asked, uint32_t most) {
+    const ipc::CmEvent event = b.expect(RDMA_CM_EVENT_CONNECT_REQUEST).event;
+    CHECK(Depths{event.parameters.responder_resources, event.parameters.initiator_depth} == asked);
+    CHECK(event.most_reads == most);
+    passive = event.id;
+    b.call(ipc::CmAccept{{}, passive, {200, 100, 128, 0, 7, 7, 0, 0, {}}});
+    run();
+    a.expect(RDMA_CM_EVENT_CONNECT_RESPONSE);
+  };
+  lose({Kind::kReq});
+  active = a.connect("192.0.2.2", kPort, {100, 128, 100, 0, 7, 7, 0, 0, {}});
+  CHECK(said(Kind::kReq) == Depths{16, 16});
+  SECTION("Roced") {
+    deliver(last(Kind::kReq));
+    accept({100, 128}, 128);
+    CHECK(used(a, active) == Depths{128, 100});
+    CHECK(used(b, passive) == Depths{100, 128});
+  }
+  SECTION("another stack") {
+    const int offered = GENERATE(0, 1, 16, 64), most = std::max(offered, 16);
+    resend(Kind::kReq, [&](cm::Message& message) {
+      message.transaction = uint64_t{2} << 32 | message.local_id;
+      message.responder_resources = message.initiator_depth = offered;
+    });
+    accept({offered, offered}, most);
+    CHECK(said(Kind::kRep) == Depths{most, most});
+    CHECK(used(b, passive) == Depths{most, most});
+  }
+}
+
 TEST_CASE("a request waits a moment for a listener that is likely to come") {
   World world;
   Node &client = world.a, &server = world.b;

@@ -85,6 +85,21 @@ TEST_CASE("a connection carries private data, options and addresses, and ends in
   client.expect(RDMA_CM_EVENT_TIMEWAIT_EXIT);
 }
 
+TEST_CASE("two Roced ends agree on 128 outstanding READs") {
+  Daemon::with_one_worker();
+  const EventChannel server, client;
+  const CmId listener = server.listen(), active = client.aim_at(listener);
+  REQUIRE(rdma_connect(active.get(), nullptr) == 0);
+  const CmId passive(server.expect(RDMA_CM_EVENT_CONNECT_REQUEST).id);
+  add_qp(passive.get());
+  REQUIRE(rdma_accept(passive.get(), nullptr) == 0);
+  client.expect(RDMA_CM_EVENT_ESTABLISHED);
+  for (const CmId* id : {&active, &passive}) {
+    CHECK(query_qp(*id).max_rd_atomic == 128);
+    CHECK(query_qp(*id).max_dest_rd_atomic == 128);
+  }
+}
+
 TEST_CASE("a rejection brings its reason and private data, and fails the QP") {
   Daemon::with_one_worker();
   const EventChannel server, client;
