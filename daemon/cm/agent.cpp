@@ -38,6 +38,8 @@ Connection& Agent::connect(uint32_t owner, const PeerPath& peer_path, Message re
     connection.transaction = hide_depths(request, id);
     connection.retry_count = request.retry_count;
     connection.ack_timeout = request.ack_timeout;
+    // This one is for the peer's QP, which must also allow for how long we may take to acknowledge.
+    request.ack_timeout = sum_of_exponents(request.ack_timeout, kAckDelay);
     connection.mtu = request.mtu;
     request.psn = connection.receive_psn = new_psn();
     request.guid = host_.devices()[peer_path.device].guid;

@@ -7,9 +7,6 @@ namespace {
 
 constexpr uint8_t kLongestService = 26;  // 275 s
 
-// The exponent nearest to the sum of two times.
-uint8_t sum_of_exponents(uint8_t a, uint8_t b) { return std::min(31, std::max(a, b) + (std::abs(a - b) <= 1 ? 1 : 0)); }
-
 // Each side's message says what it will receive, so the other side sends by it.
 void learn_peer(Connection& connection, const Message& message) {
   connection.knows_peer = true;

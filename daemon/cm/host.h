@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <vector>
 
 #include "daemon/cm/mad.h"
@@ -14,6 +15,10 @@ constexpr Time kNever = Time::max();
 
 // Timeouts travel as exponents.
 constexpr Time time_of(uint8_t exponent) { return Time(int64_t{4096} << exponent); }
+// The exponent nearest to the sum of two times.
+inline uint8_t sum_of_exponents(uint8_t a, uint8_t b) {
+  return std::min(31, std::max(a, b) + (std::abs(a - b) <= 1 ? 1 : 0));
+}
 
 struct Device {
   uint64_t guid;  // in host order

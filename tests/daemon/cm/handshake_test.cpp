@@ -343,6 +343,19 @@ TEST_CASE_METHOD(Handshake, "only a peer that takes more than 16 outstanding REA
   }
 }
 
+TEST_CASE_METHOD(Handshake, "the ACK timeout in a request allows for our own delay") {
+  const auto [chosen, sent_as] = GENERATE(table<uint32_t, int>({{0, 15}, {8, 15}, {14, 16}, {17, 17}, {31, 31}}));
+  active = a.resolve("192.0.2.2", kPort);
+  a.call(ipc::CmSetOption{{}, active, RDMA_OPTION_ID_ACK_TIMEOUT, chosen});
+  a.call(ipc::CmConnect{{}, active, parameters(100)});
+  run();
+  passive = b.expect(RDMA_CM_EVENT_CONNECT_REQUEST).event.id;
+  CHECK(b.attributes(passive, IBV_QPS_RTS).timeout == sent_as);
+  b.call(ipc::CmAccept{{}, passive, parameters(200)});
+  run();
+  CHECK(a.attributes(active, IBV_QPS_RTS).timeout == chosen);
+}
+
 TEST_CASE("a request waits a moment for a listener that is likely to come") {
   World world;
   Node &client = world.a, &server = world.b;

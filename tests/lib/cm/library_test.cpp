@@ -69,10 +69,9 @@ TEST_CASE("a connection carries private data, options and addresses, and ends in
   REQUIRE(rdma_accept(passive.get(), &wanted) == 0);
   CHECK(client.expect(RDMA_CM_EVENT_ESTABLISHED).data == answer);
   server.expect(RDMA_CM_EVENT_ESTABLISHED);
-  for (const CmId* id : {&active, &passive}) {
-    CHECK(query_qp(*id).timeout == timeout);
-    CHECK(query_qp(*id).ah_attr.grh.traffic_class == tos);
-  }
+  CHECK(query_qp(active).timeout == timeout);
+  CHECK(query_qp(passive).timeout == 15);  // which allows for the active side's ACK delay
+  for (const CmId* id : {&active, &passive}) CHECK(query_qp(*id).ah_attr.grh.traffic_class == tos);
   CHECK(carry(active, passive, "there") == "there");
   CHECK(carry(passive, active, "back") == "back");
 
