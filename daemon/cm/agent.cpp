@@ -262,7 +262,8 @@ void Agent::finish(Connection& connection, State state) {
 
 void Agent::erase(Connection& connection) {
   finish(connection, State::kClosed);
-  if (connection.passive) by_request_.erase(request_key(connection));
+  const auto request = by_request_.find(request_key(connection));
+  if (request != by_request_.end() && request->second == connection.local_id) by_request_.erase(request);
   lingering_--;
   connections_.erase(uint32_t{connection.local_id});
 }

@@ -19,6 +19,13 @@ void learn_peer(Connection& connection, const Message& message) {
   connection.rnr_retry_count = message.rnr_retry_count;
 }
 
+// A peer may give the ID of a connection that has ended to its next one.
+bool reuses_id(const Connection& old, const Message& request) {
+  const bool ended = old.state == State::kTimeWait || old.state == State::kAnswered || old.state == State::kClosed;
+  return ended && (request.transaction != old.request_transaction || request.service != old.service ||
+                   request.qpn != old.remote_qpn || request.psn != old.send_psn);
+}
+
 Message reply_to(const Message& message, Kind kind) {
   return {
       .kind = kind, .transaction = message.transaction, .local_id = message.remote_id, .remote_id = message.local_id};
@@ -115,7 +122,9 @@ bool Agent::end_stale(const QpKey& qp) {
 
 bool Agent::on_request(const PeerPath& back, Message request) {
   if (const auto known = by_request_.find({back.device, back.remote, request.local_id}); known != by_request_.end()) {
-    return on_repeated_request(at(known->second), request);
+    Connection& old = at(known->second);
+    if (!reuses_id(old, request)) return on_repeated_request(old, request);
+    by_request_.erase(known);
   }
   Connection connection{.local_id = new_local_id(),
                         .remote_id = request.local_id,
@@ -125,6 +134,7 @@ bool Agent::on_request(const PeerPath& back, Message request) {
                         .peer_path = back,
                         .service = request.service,
                         .transaction = request.transaction,
+                        .request_transaction = request.transaction,
                         .peer_persistence = (kMaxRetries + 1) * round_trip(kResponseTimeout, kAckTimeout)};
   if (request.kind == Kind::kReq) {
     if (const uint16_t reason = fault_in(back, request)) {

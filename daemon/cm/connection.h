@@ -33,6 +33,7 @@ struct Connection {
   ibv_qp_type type = IBV_QPT_RC;
   PeerPath peer_path{};
   uint64_t service = 0, transaction = 0, remote_guid = 0;
+  uint64_t request_transaction = 0;  // on the passive side; a DREQ changes `transaction`
 
   // For the QP.
   bool knows_peer = false;

@@ -356,6 +356,33 @@ TEST_CASE_METHOD(Handshake, "the ACK timeout in a request allows for our own del
   CHECK(a.attributes(active, IBV_QPS_RTS).timeout == chosen);
 }
 
+TEST_CASE_METHOD(Handshake, "a peer may use an ID again once its connection has ended") {
+  SECTION("rejected") {
+    request();
+    b.call(ipc::CmReject{{}, passive, 0, {}});
+  }
+  SECTION("disconnected") {
+    establish();
+    a.call(ipc::CmDisconnect{{}, active});
+    run();
+    b.expect(RDMA_CM_EVENT_DISCONNECTED);
+    b.call(ipc::CmDisconnect{{}, passive});
+  }
+  lose({Kind::kRej, Kind::kMra});
+  resend(Kind::kReq, [](cm::Message& /*unchanged*/) {});
+  CHECK(b.quiet());
+  const auto renew = [](cm::Message& message) { message.psn ^= 1; };
+  resend(Kind::kReq, renew);
+  CHECK(b.expect(RDMA_CM_EVENT_CONNECT_REQUEST).event.id != passive);
+  // The old connection's end does not make the new request look new again.
+  a.restart(9);
+  b.call(ipc::CmDestroyId{{}, passive});
+  run(5min);
+  resend(Kind::kReq, renew);
+  CHECK(b.quiet());
+  CHECK(last(Kind::kMra).message().remote_id == last(Kind::kReq).message().local_id);
+}
+
 TEST_CASE("a request waits a moment for a listener that is likely to come") {
   World world;
   Node &client = world.a, &server = world.b;
