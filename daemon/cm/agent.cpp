@@ -119,6 +119,10 @@ void Agent::release(Connection& connection) {
     case State::kReqReceived:
     case State::kRepSent:
     case State::kRepReceived: reject(connection, kConsumer); break;
+    case State::kEstablished:
+      // An XRC receive QP may outlive the process that accepted for it, so as on Linux its peer is left connected.
+      connection.type == IBV_QPT_XRC_RECV ? finish(connection, State::kClosed) : disconnect(connection);
+      break;
     default: disconnect(connection);
   }
   // Half of the room is kept for those that still have something to tell a peer.

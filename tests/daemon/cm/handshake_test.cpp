@@ -383,6 +383,32 @@ TEST_CASE_METHOD(Handshake, "a peer may use an ID again once its connection has 
   CHECK(last(Kind::kMra).message().remote_id == last(Kind::kReq).message().local_id);
 }
 
+TEST_CASE_METHOD(Handshake, "destroying the id of an XRC receive QP leaves its peer connected") {
+  const uint32_t target = b.call(ipc::CmCreateId{{}, b.channel, RDMA_PS_IB, IBV_QPT_XRC_RECV}).value;
+  b.call(ipc::CmBind{{}, target, address("::", kPort)});
+  b.call(ipc::CmListen{{}, target, 0});
+  active = a.call(ipc::CmCreateId{{}, a.channel, RDMA_PS_IB, IBV_QPT_XRC_SEND}).value;
+  a.call(ipc::CmResolveAddress{{}, active, 1000, 0, address("192.0.2.2", kPort)});
+  a.expect(RDMA_CM_EVENT_ADDR_RESOLVED);
+  a.call(ipc::CmResolveRoute{{}, active});
+  a.expect(RDMA_CM_EVENT_ROUTE_RESOLVED);
+  a.call(ipc::CmConnect{{}, active, parameters(100)});
+  run();
+  passive = b.expect(RDMA_CM_EVENT_CONNECT_REQUEST).event.id;
+  b.call(ipc::CmAccept{{}, passive, parameters(200)});
+  run();
+  a.expect(RDMA_CM_EVENT_CONNECT_RESPONSE);
+  a.call(ipc::CmEstablish{{}, active});
+  run();
+  b.expect(RDMA_CM_EVENT_ESTABLISHED);
+  b.call(ipc::CmDestroyId{{}, passive});
+  run(10s);
+  CHECK(a.quiet());
+  a.call(ipc::CmDisconnect{{}, active});
+  run();
+  a.expect(RDMA_CM_EVENT_DISCONNECTED);
+}
+
 TEST_CASE("a request waits a moment for a listener that is likely to come") {
   World world;
   Node &client = world.a, &server = world.b;
