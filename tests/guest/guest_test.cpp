@@ -104,7 +104,7 @@ TEST_CASE("against Soft-RoCE: the pingpongs, rping, perftest and a window") {
 }
 
 // The pingpongs are left out: one side exits at its last message, so losing the last ACK fails on any device.
-TEST_CASE("against Soft-RoCE, with 1% of frames lost") {
+TEST_CASE("against Soft-RoCE, with 1% of frames lost, and with 2% reordered too") {
   Lab* lab = Lab::get();
   if (lab == nullptr) return;
   const std::string driver = GENERATE("af_xdp", "udp");
@@ -115,6 +115,8 @@ TEST_CASE("against Soft-RoCE, with 1% of frames lost") {
   const Daemon& daemon = *lab->host.daemon;
   const uint64_t recoveries = daemon.count("/workers/0/recoveries"), probes = daemon.count("/workers/0/probes");
   const auto loss = lab->drop("numgen random mod 100 0");
+  // Reordering is slow to recover from, and no business of the driver, so one of them meets it.
+  const auto disorder = driver == "af_xdp" ? lab->reorder() : nullptr;
   run_perftest(meeting, false);
   // If the NAK is lost, the late WRITE times out instead. The server checks that it wrote nothing.
   CHECK_THAT(meeting.program(kWindowPeer + " send_bw -u 16 -n 150", "-x"),
@@ -122,6 +124,7 @@ TEST_CASE("against Soft-RoCE, with 1% of frames lost") {
   meeting.rping(roced_serves, 20);
   CHECK(lab->bridge.rule_count("lost") > 0);
   if (roced_serves) return;
+  if (disorder.use_count() != 0) CHECK(daemon.count("/workers/0/injected_reorders") > 0);
   CHECK(daemon.count("/workers/0/recoveries") > recoveries);
   CHECK(daemon.count("/workers/0/probes") > probes);
 }

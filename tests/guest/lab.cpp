@@ -90,4 +90,14 @@ std::shared_ptr<void> Lab::drop(const std::string& match) {
   return {nullptr, [this](void* /*nothing*/) { bridge.start("nft flush chain bridge test through").wait(); }};
 }
 
+// The switch's kernel may lack netem, so each end does its own. What netem calls reordered skips the delay.
+std::shared_ptr<void> Lab::reorder() {
+  guest.value().run("modprobe sch_netem; tc qdisc add dev eth0 root netem delay 2ms reorder 98% limit 100000");
+  host.run(kRoce + " fault set roced0 --reorder 2%");
+  return {nullptr, [this](void* /*nothing*/) {
+            host.start(kRoce + " fault clear roced0").wait();
+            guest.value().start("tc qdisc del dev eth0 root").wait();
+          }};
+}
+
 }  // namespace roced::test

@@ -30,6 +30,8 @@ struct Lab {
 
   // Until the result goes, the switch drops the RoCEv2 frames that match this nftables expression, in both directions.
   std::shared_ptr<void> drop(const std::string& match);
+  // Until the result goes, 2% of the frames that the host's daemon or the guest's eth0 sends are overtaken.
+  std::shared_ptr<void> reorder();
   // Starts the host's daemon again if it has another driver. With "udp" it has no capabilities.
   void use_driver(const std::string& driver);
   // A second switch, with an MTU of 9000, joins the guest's other NICs. The host's end is its eth0.
