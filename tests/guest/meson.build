@@ -3,7 +3,7 @@ window_peer = executable('window-peer', 'window_peer.cpp',
   include_directories: root, link_with: [setup_library, endpoint_library], dependencies: [system_verbs, fmt, json],
   override_options: quick,
 )
-guest_tests = executable('guest-tests', 'guest_test.cpp', 'drivers_test.cpp', 'lab.cpp',
+guest_tests = executable('guest-tests', 'guest_test.cpp', 'drivers_test.cpp', 'iser_test.cpp', 'lab.cpp',
   dependencies: hosts_dep, override_options: quick,
 )
 test('guest', guest_tests, suite: 'guest', timeout: 900, verbose: true, depends: [products, roce_selftest, window_peer])
