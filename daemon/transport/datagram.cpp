@@ -31,9 +31,9 @@ std::optional<ibv_wc_status> send_datagram(Context& context, QueuePair& qp, Send
                               .immediate = work.wqe.immediate,
                               .qkey = (to.qkey & kUseOwnQkey) != 0 ? qp.attributes.qkey : to.qkey,
                               .source = qp.number};
-  wire::OuterHeaders outer_headers = address->outer_headers;
-  outer_headers.set_source_port(wire::source_port_for(path.route.flow_label, qp.number, headers.destination));
-  const wire::Draft draft = wire::write_headers(sink.next(), outer_headers, headers, work.length);
+  const wire::Draft draft = wire::write_headers(sink.next(), address->outer_headers, headers, work.length);
+  address->outer_headers.set_source_port(sink.next(),
+                                         wire::source_port_for(path.route.flow_label, qp.number, headers.destination));
   if (!read_message(context, qp, work, 0, {draft.payload, work.length})) return IBV_WC_LOC_PROT_ERR;
   if (own != nullptr) own->append({sink.next(), draft.frame_bytes});
   sink.commit(draft.frame_bytes);
@@ -44,7 +44,7 @@ std::optional<ibv_wc_status> send_datagram(Context& context, QueuePair& qp, Send
 
 }  // namespace
 
-Progress send_datagrams(Context& context, QueuePair& qp, uint32_t quota) {
+[[gnu::flatten, gnu::noinline]] Progress send_datagrams(Context& context, QueuePair& qp, uint32_t quota) {
   Progress progress = Progress::kIdle;
   for (; quota != 0 && qp.state() == IBV_QPS_RTS && qp.sends.has_work(); quota--) {
     const std::optional<ibv_wc_status> status = send_datagram(context, qp, qp.sends.at(qp.sends.completed()));
@@ -56,13 +56,17 @@ Progress send_datagrams(Context& context, QueuePair& qp, uint32_t quota) {
   return progress;
 }
 
-wire::Drop receive_datagram(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::flatten]] wire::Drop receive_datagram(Context& context, QueuePair& qp, const wire::Packet& packet) {
   const wire::OpcodeInfo opcode = info(packet.opcode);
   if (!opcode.has(wire::kDeth)) return wire::Drop::kWrongTransport;
   if (packet.qkey != qp.attributes.qkey) return wire::Drop::kBadQkey;
   // The buffer begins with room for an IPv6 header; an IPv4 header goes at the end of that, after zeros.
   std::array<uint8_t, sizeof(wire::Ipv6)> header{};
-  std::ranges::copy_backward(packet.ip_header(), header.end());
+  if (packet.is_ipv4()) {
+    std::memcpy(&header[header.size() - sizeof(wire::Ipv4)], packet.ip_header().data(), sizeof(wire::Ipv4));
+  } else {
+    std::memcpy(header.data(), packet.ip_header().data(), header.size());
+  }
   const auto length = static_cast<uint32_t>(header.size() + packet.payload.size());
   if (!take_receive(qp, length)) return wire::Drop::kNoReceive;
 

@@ -14,7 +14,7 @@ namespace roced::transport {
 // A batch of buffers for outgoing frames. The protocol fills them in order, the worker seals them, and the owner of the
 // link sends them and supplies more. A full sink is back-pressure: the QP waits, and nothing is lost.
 struct FrameSink {
-  static constexpr uint32_t kCapacity = wire::kLongestRun;
+  static constexpr uint32_t kCapacity = 32;
   static constexpr uint32_t kLargeFrameBytes = 4096;
 
   std::array<uint8_t*, kCapacity> buffers{};  // each of wire::kMaxFrame bytes
@@ -56,19 +56,16 @@ struct FrameSink {
   // Sealing small frames as a batch, rather than each as it is written, lets the stores retire before the CRC loads
   // them back.
   void seal() {
-    const uint32_t early = std::exchange(sealed_early, 0);
-    const auto is_unsealed_ipv4 = [&](uint32_t i) {
-      return (early >> i & 1) == 0 && wire::header_at<wire::Ethernet>(buffers[i]).type == wire::kEtherTypeIpv4;
-    };
-    for (uint32_t first = std::exchange(sealed, filled), end = first; first < filled;
-         first = std::max(end, first + 1)) {
-      for (end = first; end < filled && lengths[end] == lengths[first] && is_unsealed_ipv4(end);) end++;
-      if (end > first + 1) {
-        wire::seal_ipv4(std::span(buffers).subspan(first, end - first), lengths[first]);
-      } else if ((early >> first & 1) == 0) {
-        wire::seal(buffers[first], lengths[first]);
-      }
+    std::array<wire::Covered, kCapacity> packets;
+    size_t count = 0;
+    for (uint32_t i = std::exchange(sealed, filled), early = std::exchange(sealed_early, 0); i < filled; i++) {
+      if ((early >> i & 1) == 0) packets[count++] = wire::covered_in(buffers[i], lengths[i]);
     }
+    if (count == 0) return;
+    std::array<uint32_t, kCapacity> icrcs;
+    wire::icrc.many({packets.data(), count}, icrcs.data());
+    for (size_t i = 0; i < count; i++)
+      boost::endian::store_little_u32(const_cast<uint8_t*>(packets[i].ip) + packets[i].length, icrcs[i]);
   }
   // Removes those of the sealed frames from `first` on that `unwanted` names.
   template <class Unwanted>

@@ -35,8 +35,9 @@ class OuterHeaders {
   OuterHeaders() = default;
   explicit OuterHeaders(const Route& route);
 
-  void set_source_port(uint16_t port) {
-    header_at<Udp>(bytes_.data() + sizeof(Ethernet) + (ipv4_ ? sizeof(Ipv4) : sizeof(Ipv6))).source_port = port;
+  // In a frame that `write` has begun.
+  void set_source_port(uint8_t* frame, uint16_t port) const {
+    header_at<Udp>(frame + sizeof(Ethernet) + (ipv4_ ? sizeof(Ipv4) : sizeof(Ipv6))).source_port = port;
   }
 
   bool has_addresses_of(const OuterHeaders& other) const { return std::ranges::equal(addresses(), other.addresses()); }
@@ -150,30 +151,27 @@ uint8_t take_vlan_priority(uint8_t* frame);
 // Does to a frame what a congested switch would. The ICRC does not cover the bits that change.
 void mark_congestion(uint8_t* frame);
 
-// Computes and stores the ICRC of a finished frame.
-inline void seal(uint8_t* frame, size_t frame_bytes) {
-  uint8_t* ip = frame + sizeof(Ethernet);
-  const size_t covered = frame_bytes - sizeof(Ethernet) - kIcrcBytes;
-  const bool ipv4 = header_at<Ethernet>(frame).type == kEtherTypeIpv4;
-  boost::endian::store_little_u32(ip + covered, ipv4 ? icrc_ipv4(ip, covered) : icrc_ipv6(ip, covered));
+// Of a frame that has been built here.
+inline Covered covered_in(const uint8_t* frame, size_t frame_bytes) {
+  return {frame + sizeof(Ethernet), static_cast<uint32_t>(frame_bytes - sizeof(Ethernet) - kIcrcBytes),
+          header_at<Ethernet>(frame).type != kEtherTypeIpv4};
 }
 
-// The same for IPv4 frames of one size, at most kLongestRun of them.
-inline void seal_ipv4(std::span<uint8_t* const> frames, size_t frame_bytes) {
-  std::array<uint32_t, kLongestRun> icrcs;
-  many_icrc_ipv4(frames, sizeof(Ethernet), frame_bytes - sizeof(Ethernet) - kIcrcBytes, icrcs.data());
-  for (size_t i = 0; i < frames.size(); i++)
-    boost::endian::store_little_u32(frames[i] + frame_bytes - kIcrcBytes, icrcs[i]);
+inline void store_icrc(uint8_t* frame, size_t frame_bytes, uint32_t value) {
+  boost::endian::store_little_u32(frame + frame_bytes - kIcrcBytes, value);
+}
+
+// Computes and stores the ICRC of a finished frame.
+inline void seal(uint8_t* frame, size_t frame_bytes) {
+  store_icrc(frame, frame_bytes, icrc.one(covered_in(frame, frame_bytes)));
 }
 
 // The last two steps at once, for a payload of kLeastCopiedPayload or more. False, with nothing done, if there is no
 // kernel for that.
 inline bool fill_and_seal(uint8_t* frame, const Draft& draft, std::span<const uint8_t> payload) {
-  if (copying_icrc_ipv4 == nullptr || header_at<Ethernet>(frame).type != kEtherTypeIpv4) return false;
-  uint8_t* ip = frame + sizeof(Ethernet);
-  const size_t covered = draft.frame_bytes - sizeof(Ethernet) - kIcrcBytes;
-  boost::endian::store_little_u32(ip + covered,
-                                  copying_icrc_ipv4(ip, covered, {draft.payload, payload.size()}, payload.data()));
+  if (icrc.copying == nullptr) return false;
+  const Covered packet = covered_in(frame, draft.frame_bytes);
+  store_icrc(frame, draft.frame_bytes, icrc.copying(packet, {draft.payload, payload.size()}, payload.data()));
   return true;
 }
 

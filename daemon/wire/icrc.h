@@ -8,32 +8,38 @@
 
 namespace roced::wire {
 
-// `ip` is the IP header and `length` runs through the pad, at least to the end of the BTH. The eight bytes before
-// `ip` must be readable; in a frame they belong to the Ethernet header.
-using IcrcFunction = uint32_t (*)(const uint8_t* ip, size_t length);
+// The bytes that an ICRC covers: from the IP header through the pad, and at least to the end of the BTH. The eight
+// bytes before them must be readable; in a frame they belong to the Ethernet header.
+struct Covered {
+  const uint8_t* ip;
+  uint32_t length;
+  bool ipv6;
+};
+
+using IcrcFunction = uint32_t (*)(Covered packet);
 
 // The same for a packet that lacks its payload, which this copies in from `from`. The copy then costs next to nothing.
-using CopyingIcrcFunction = uint32_t (*)(const uint8_t* ip, size_t length, std::span<uint8_t> payload,
-                                         const uint8_t* from);
+using CopyingIcrcFunction = uint32_t (*)(Covered packet, std::span<uint8_t> payload, const uint8_t* from);
 constexpr size_t kLeastCopiedPayload = 512;
 
-// The same for packets of one length, each `offset` bytes into a frame. Short ones are done two at a time.
-using ManyIcrcFunction = void (*)(std::span<const uint8_t* const> frames, size_t offset, size_t length,
-                                  uint32_t* icrcs);
+// The same for any mix of packets whose lengths are multiples of four.
+using ManyIcrcFunction = void (*)(std::span<const Covered> packets, uint32_t* icrcs);
 
 struct IcrcKernel {
   std::string_view name;
-  IcrcFunction ipv4;
-  CopyingIcrcFunction copying_ipv4 = nullptr;
-  ManyIcrcFunction many_ipv4 = nullptr;
+  IcrcFunction one;
+  ManyIcrcFunction many;
+  CopyingIcrcFunction copying = nullptr;
 };
+
+template <IcrcFunction one>
+void one_by_one(std::span<const Covered> packets, uint32_t* icrcs) {
+  for (const Covered& packet : packets) *icrcs++ = one(packet);
+}
 
 // The implementations this processor can run, fastest first.
 std::span<const IcrcKernel> icrc_kernels();
-
-extern const IcrcFunction icrc_ipv4;
-extern const CopyingIcrcFunction copying_icrc_ipv4;  // or null
-extern const ManyIcrcFunction many_icrc_ipv4;
-uint32_t icrc_ipv6(const uint8_t* ip, size_t length);
+// The first of those.
+extern const IcrcKernel icrc;
 
 }  // namespace roced::wire

@@ -14,7 +14,7 @@
 
 #define ROCED_NARROW __attribute__((target("sse4.1,pclmul")))
 #define ROCED_WIDE __attribute__((target("avx2,pclmul,vpclmulqdq")))
-#define ROCED_WIDEST __attribute__((target("avx512f,avx512bw,pclmul,vpclmulqdq")))
+#define ROCED_WIDEST __attribute__((target("avx512f,avx512bw,bmi2,pclmul,vpclmulqdq")))
 
 namespace roced::wire {
 namespace {
@@ -41,13 +41,33 @@ ROCED_NARROW inline __m128i fold(__m128i block, __m128i onto) {
   return _mm_clmulepi64_si128(block, by, 0x00) ^ _mm_clmulepi64_si128(block, by, 0x11) ^ onto;
 }
 
-// The prefix and the IPv4, UDP and BTH headers make exactly three blocks.
-ROCED_NARROW inline __m128i fold_headers(const uint8_t* ip) {
-  static_assert(kIcrcMaskIpv4.size() == 48);
-  const uint8_t* start = ip - kIcrcPrefix;
-  const uint8_t* mask = kIcrcMaskIpv4.data();
-  const __m128i first = (load(start) | load(mask)) ^ _mm_cvtsi32_si128(-1);  // the CRC's initial value
-  return fold<32>(first, fold<16>(load(start + 16) | load(mask + 16), load(start + 32) | load(mask + 32)));
+constexpr size_t header_bytes(Covered packet) {
+  return (packet.ipv6 ? kIcrcMaskIpv6.size() : kIcrcMaskIpv4.size()) - kIcrcPrefix;
+}
+
+// What to set in a packet, for IPv4 and for IPv6, from kBeforeIp bytes before it. Of the prefix, the CRC's initial
+// value cancels the first half.
+constexpr size_t kBeforeIp = 128;
+alignas(64) constexpr auto kMasks = [] {
+  std::array<std::array<uint8_t, 512>, 2> masks{};
+  for (size_t i = 4; i < kIcrcMaskIpv4.size(); i++) masks[0][kBeforeIp - kIcrcPrefix + i] = kIcrcMaskIpv4[i];
+  for (size_t i = 4; i < kIcrcMaskIpv6.size(); i++) masks[1][kBeforeIp - kIcrcPrefix + i] = kIcrcMaskIpv6[i];
+  return masks;
+}();
+
+inline const uint8_t* mask_for(Covered packet) { return &kMasks[packet.ipv6 ? 1 : 0][kBeforeIp]; }
+
+// Added to a packet's first four bytes, this stands for the prefix and the CRC's initial value.
+constexpr int kAfterPrefix = static_cast<int>(0xDEBB20E3);
+
+// The IP, UDP and BTH headers as one block. They are read as if zeros came first, to make whole blocks.
+ROCED_NARROW inline __m128i fold_headers(Covered packet) {
+  const uint8_t *ip = packet.ip, *mask = mask_for(packet);
+  const size_t end = header_bytes(packet);
+  __m128i first = (load(ip) | load(mask)) ^ _mm_cvtsi32_si128(kAfterPrefix);
+  first = packet.ipv6 ? fold<16>(_mm_slli_si128(first, 4), load(ip + 12) | load(mask + 12)) : _mm_slli_si128(first, 8);
+  return fold<32>(first,
+                  fold<16>(load(ip + end - 32) | load(mask + end - 32), load(ip + end - 16) | load(mask + end - 16)));
 }
 
 // Loading at offset n gives a shuffle that moves bytes up by 16 - n, and at 16 + n one that moves them down by n.
@@ -69,8 +89,8 @@ ROCED_NARROW inline uint32_t reduce(__m128i sum) {
   return ~static_cast<uint32_t>(_mm_extract_epi32(sum ^ _mm_clmulepi64_si128(quotient, barrett, 0x10), 1));
 }
 
-// Folds in the bytes that are left, and reduces.
-ROCED_NARROW inline uint32_t finish(__m128i sum, const uint8_t* at, const uint8_t* end) {
+// Folds in the bytes that are left. The result has yet to be reduced.
+ROCED_NARROW inline __m128i finish(__m128i sum, const uint8_t* at, const uint8_t* end) {
   for (; end - at >= 16; at += 16) sum = fold<16>(sum, load(at));
   if (const ptrdiff_t rest = end - at; rest != 0) {
     const __m128i down = load(kShifts.data() + 16 + rest);
@@ -78,14 +98,12 @@ ROCED_NARROW inline uint32_t finish(__m128i sum, const uint8_t* at, const uint8_
     sum = fold<16>(_mm_shuffle_epi8(sum, load(kShifts.data() + rest)), last);
   }
   constexpr int64_t kTo64 = remainder(96);
-  return reduce(_mm_srli_si128(sum, 8) ^ _mm_clmulepi64_si128(sum, _mm_cvtsi64_si128(kTo64), 0x00));
+  return _mm_srli_si128(sum, 8) ^ _mm_clmulepi64_si128(sum, _mm_cvtsi64_si128(kTo64), 0x00);
 }
 
-constexpr size_t kHeaderBytes = kIcrcMaskIpv4.size() - kIcrcPrefix;
-
-ROCED_NARROW uint32_t narrow(const uint8_t* ip, size_t length) {
-  const uint8_t *at = ip + kHeaderBytes, *end = ip + length;
-  __m128i a = fold_headers(ip);
+ROCED_NARROW uint32_t narrow(Covered packet) {
+  const uint8_t *at = packet.ip + header_bytes(packet), *end = packet.ip + packet.length;
+  __m128i a = fold_headers(packet);
   if (end - at >= 112) {
     __m128i b = load(at), c = load(at + 16), d = load(at + 32);
     for (at += 48; end - at >= 64; at += 64) {
@@ -96,7 +114,7 @@ ROCED_NARROW uint32_t narrow(const uint8_t* ip, size_t length) {
     }
     a = fold<48>(a, fold<32>(b, fold<16>(c, d)));
   }
-  return finish(a, at, end);
+  return reduce(finish(a, at, end));
 }
 
 ROCED_WIDE inline __m256i load_wide(const uint8_t* at) {
@@ -109,47 +127,43 @@ ROCED_WIDE inline __m256i fold_wide(__m256i blocks, __m256i onto) {
   return _mm256_clmulepi64_epi128(blocks, by, 0x00) ^ _mm256_clmulepi64_epi128(blocks, by, 0x11) ^ onto;
 }
 
-// A short packet needs no chain of folds: each eight bytes are multiplied at once by the factor for their distance from
-// the end. It is read as its first 32 bytes, and then the rest from the end backwards.
-constexpr size_t kShortHead = 32, kLongestShort = kShortHead + 64;
+// A short packet needs no chain of folds: each eight bytes are multiplied by the factor for their distance from its
+// end. That works for any length, so a batch of packets need have nothing in common.
+constexpr size_t kLongestShort = 320;
 
-// For 32 bytes that end 4 * n bytes before the packet does.
-alignas(32) constexpr auto kShortFactors = [] {
-  std::array<std::array<int64_t, 4>, (kLongestShort - kShortHead) / 4 + 1> table{};
-  for (unsigned n = 0; n < table.size(); n++) {
-    for (unsigned word = 0; word < 4; word++) table[n][word] = remainder(32 * n + 64 * (3 - word) + 32);
-  }
+// For lengths that are even and odd multiples of four. Zeros follow the factor for the last word.
+alignas(64) constexpr auto kShortFactors = [] {
+  std::array<std::array<int64_t, kLongestShort / 8 + 8>, 2> table{};
+  for (unsigned left = 4; left <= kLongestShort; left += 4)
+    table[left / 4 % 2][(kLongestShort - left) / 8] = remainder(8 * left - 32);
   return table;
 }();
 
-// By offset from the IP header: what to keep and what to set in the rest, which must not take in the head again.
-struct ShortMasks {
-  std::array<uint8_t, kLongestShort> keep{}, set{};
-};
-constexpr ShortMasks kShortMasks = [] {
-  ShortMasks masks;
-  for (size_t i = kShortHead; i < kLongestShort; i++) masks.keep[i] = 0xFF;
-  for (size_t i = kShortHead; i < kHeaderBytes; i++) masks.set[i] = kIcrcMaskIpv4[kIcrcPrefix + i];
-  return masks;
-}();
+// As many bytes into this as into the packet lies the factor for those bytes.
+inline const uint8_t* short_factors(size_t length) {
+  return reinterpret_cast<const uint8_t*>(&kShortFactors[length / 4 % 2][(kLongestShort - length) / 8]);
+}
 
-ROCED_WIDE inline __m256i carry_to_end(__m256i bytes, size_t distance) {
-  const __m256i by = load_wide(reinterpret_cast<const uint8_t*>(kShortFactors[distance / 4].data()));
+ROCED_WIDE inline __m256i multiply_wide(__m256i bytes, const uint8_t* factors) {
+  const __m256i by = load_wide(factors);
   return _mm256_clmulepi64_epi128(bytes, by, 0x00) ^ _mm256_clmulepi64_epi128(bytes, by, 0x11);
 }
 
-ROCED_WIDE inline __m256i load_rest(const uint8_t* ip, size_t offset) {
-  return (load_wide(ip + offset) & load_wide(&kShortMasks.keep[offset])) | load_wide(&kShortMasks.set[offset]);
+// What lies beyond the `left` bytes is not read, and counts as zeros.
+ROCED_WIDE inline __m256i load_wide_up_to(const uint8_t* at, size_t left) {
+  const __m256i offsets = _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
+  return _mm256_maskload_epi32(reinterpret_cast<const int*>(at),
+                               _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(left)), offsets));
 }
 
-constexpr bool is_short(size_t length) { return length <= kLongestShort && length % 4 == 0; }
-
 // The two halves of the result have yet to be added and reduced.
-ROCED_WIDE inline __m256i sum_short(const uint8_t* ip, size_t length) {
-  const __m256i after_prefix = _mm256_set_epi64x(0, 0, 0, 0xDEBB20E3);  // the CRC's state after the eight 0xFF bytes
-  const __m256i head = (load_wide(ip) | load_wide(&kIcrcMaskIpv4[kIcrcPrefix])) ^ after_prefix;
-  __m256i sum = carry_to_end(head, length - kShortHead) ^ carry_to_end(load_rest(ip, length - 32), 0);
-  if (length > kShortHead + 32) sum ^= carry_to_end(load_rest(ip, length - 64), 32);
+ROCED_WIDE inline __m256i sum_short_wide(Covered packet) {
+  const uint8_t *ip = packet.ip, *mask = mask_for(packet), *factors = short_factors(packet.length);
+  __m256i sum =
+      multiply_wide((load_wide(ip) | load_wide(mask)) ^ _mm256_set_epi32(0, 0, 0, 0, 0, 0, 0, kAfterPrefix), factors) ^
+      multiply_wide(load_wide_up_to(ip + 32, packet.length - 32) | load_wide(mask + 32), factors + 32);
+  for (size_t at = 64; at < packet.length; at += 32)
+    sum ^= multiply_wide(load_wide_up_to(ip + at, packet.length - at), factors + at);
   return sum;
 }
 
@@ -187,25 +201,27 @@ struct WideSums {
   __m256i a, b, c, d;
 };
 
-ROCED_WIDE uint32_t wide(const uint8_t* ip, size_t length) {
-  if (is_short(length)) {
-    const __m256i sum = sum_short(ip, length);
-    return reduce(_mm256_castsi256_si128(sum) ^ _mm256_extracti128_si256(sum, 1));
-  }
-  const uint8_t *at = ip + kHeaderBytes, *end = ip + length;
-  if (end - at < 128) return finish(fold_headers(ip), at, end);
-  WideSums sums(fold_headers(ip), at);
+ROCED_WIDE __m128i sum_wide(Covered packet) {
+  const uint8_t *at = packet.ip + header_bytes(packet), *end = packet.ip + packet.length;
+  if (end - at < 128) return finish(fold_headers(packet), at, end);
+  WideSums sums(fold_headers(packet), at);
   for (at += WideSums::kFirstBytes; end - at >= 128; at += 128)
     sums.add(load_wide(at), load_wide(at + 32), load_wide(at + 64), load_wide(at + 96));
   return finish(sums.total(), at, end);
 }
 
-template <IcrcFunction one>
-ROCED_WIDE void many(std::span<const uint8_t* const> frames, size_t offset, size_t length, uint32_t* icrcs) {
+ROCED_WIDE uint32_t wide(Covered packet) { return reduce(sum_wide(packet)); }
+
+[[gnu::always_inline]] ROCED_WIDE inline __m256i sum_any_wide(Covered packet) {
+  return packet.length <= kLongestShort ? sum_short_wide(packet) : _mm256_zextsi128_si256(sum_wide(packet));
+}
+
+ROCED_WIDE void many_wide(std::span<const Covered> packets, uint32_t* icrcs) {
   size_t i = 0;
-  for (; is_short(length) && i + 1 < frames.size(); i += 2)
-    reduce_two(sum_short(frames[i] + offset, length), sum_short(frames[i + 1] + offset, length), icrcs + i);
-  for (; i < frames.size(); i++) icrcs[i] = one(frames[i] + offset, length);
+  for (; i + 2 <= packets.size(); i += 2) reduce_two(sum_any_wide(packets[i]), sum_any_wide(packets[i + 1]), icrcs + i);
+  if (i == packets.size()) return;
+  const __m256i sum = sum_any_wide(packets[i]);
+  icrcs[i] = reduce(_mm256_castsi256_si128(sum) ^ _mm256_extracti128_si256(sum, 1));
 }
 
 ROCED_WIDE inline __m256i move_wide(uint8_t* to, const uint8_t* from) {
@@ -215,29 +231,23 @@ ROCED_WIDE inline __m256i move_wide(uint8_t* to, const uint8_t* from) {
 }
 
 // The source may change meanwhile, so what is summed is always what was stored.
-ROCED_WIDE uint32_t wide_copying(const uint8_t* ip, size_t length, std::span<uint8_t> payload, const uint8_t* from) {
+ROCED_WIDE uint32_t wide_copying(Covered packet, std::span<uint8_t> payload, const uint8_t* from) {
   std::memcpy(payload.data(), from, WideSums::kFirstBytes);
-  WideSums sums(fold_headers(ip), ip + kHeaderBytes);
-  const size_t first = ip + kHeaderBytes + WideSums::kFirstBytes - payload.data();
+  const uint8_t* after_headers = packet.ip + header_bytes(packet);
+  WideSums sums(fold_headers(packet), after_headers);
+  const size_t first = after_headers + WideSums::kFirstBytes - payload.data();
   uint8_t *at = payload.data() + first, *end = payload.data() + payload.size();
   for (from += first; end - at >= 128; at += 128, from += 128) {
     sums.add(move_wide(at, from), move_wide(at + 32, from + 32), move_wide(at + 64, from + 64),
              move_wide(at + 96, from + 96));
   }
   std::memcpy(at, from, end - at);
-  return finish(sums.total(), at, ip + length);
+  return reduce(finish(sums.total(), at, packet.ip + packet.length));
 }
 
 // The 512-bit kernel lays its steps back from the packet's end, so nothing is left over there. What comes before the
 // first step is the head: the headers and less than one step, read as if zeros preceded it.
-constexpr size_t kWidestStep = 256, kBeforeIp = 128;
-
-// What to set in the head. Of the prefix, the CRC's initial value cancels the first half.
-constexpr auto kHeadMask = [] {
-  std::array<uint8_t, kBeforeIp + 128 + kWidestStep> mask{};
-  for (size_t i = 4; i < kIcrcMaskIpv4.size(); i++) mask[kBeforeIp - kIcrcPrefix + i] = kIcrcMaskIpv4[i];
-  return mask;
-}();
+constexpr size_t kWidestStep = 256;
 
 // For each eight bytes of the last step.
 alignas(64) constexpr auto kLastStepFactors = [] {
@@ -258,9 +268,9 @@ ROCED_WIDEST inline __m512i fold_widest(__m512i blocks, __m512i onto) {
   return multiply_add(blocks, _mm512_set4_epi64(kHigh, kLow, kHigh, kLow), onto);
 }
 
-ROCED_WIDEST inline __m512i load_head(const uint8_t* ip, ptrdiff_t offset) {
+ROCED_WIDEST inline __m512i load_head(Covered packet, ptrdiff_t offset) {
   const uint64_t own = offset >= 0 ? UINT64_MAX : offset > -64 ? UINT64_MAX << -offset : 0;
-  return _mm512_maskz_loadu_epi8(own, ip + offset) | _mm512_loadu_si512(&kHeadMask[kBeforeIp + offset]);
+  return _mm512_maskz_loadu_epi8(own, packet.ip + offset) | _mm512_loadu_si512(mask_for(packet) + offset);
 }
 
 template <bool copying>
@@ -270,13 +280,14 @@ ROCED_WIDEST inline __m512i take_widest(uint8_t* to, const uint8_t* from, size_t
   return bytes;
 }
 
-// The packet is `head` bytes at `ip`, and then `body` bytes at `from`, which are one or more whole steps.
+// The packet ends in `body` bytes, which are one or more whole steps, and are read at `from`. The four quarters of the
+// result have yet to be added and reduced.
 template <bool copying>
-ROCED_WIDEST inline uint32_t sum_widest(const uint8_t* ip, ptrdiff_t head, const uint8_t* from, size_t body,
-                                        uint8_t* to) {
+ROCED_WIDEST inline __m512i sum_widest(Covered packet, const uint8_t* from, size_t body, uint8_t* to) {
+  const auto head = static_cast<ptrdiff_t>(packet.length - body);
   ptrdiff_t offset = head - (head + 4 + 63) / 64 * 64;
-  __m512i d = load_head(ip, offset);
-  while ((offset += 64) < head) d = fold_widest<64>(d, load_head(ip, offset));
+  __m512i d = load_head(packet, offset);
+  while ((offset += 64) < head) d = fold_widest<64>(d, load_head(packet, offset));
   __m512i a = take_widest<copying>(to, from, 0), b = take_widest<copying>(to, from, 64),
           c = take_widest<copying>(to, from, 128);
   d = fold_widest<kWidestStep>(d, take_widest<copying>(to, from, 192));
@@ -289,22 +300,75 @@ ROCED_WIDEST inline uint32_t sum_widest(const uint8_t* ip, ptrdiff_t head, const
   __m512i sum = multiply_add(a, _mm512_load_si512(&kLastStepFactors[0]), __m512i{});
   sum = multiply_add(b, _mm512_load_si512(&kLastStepFactors[8]), sum);
   sum = multiply_add(c, _mm512_load_si512(&kLastStepFactors[16]), sum);
-  sum = multiply_add(d, _mm512_load_si512(&kLastStepFactors[24]), sum);
+  return multiply_add(d, _mm512_load_si512(&kLastStepFactors[24]), sum);
+}
+
+ROCED_WIDEST inline uint32_t reduce_widest(__m512i sum) {
   const __m256i half = __builtin_shufflevector(sum, sum, 0, 1, 2, 3) ^ __builtin_shufflevector(sum, sum, 4, 5, 6, 7);
   return reduce(_mm256_castsi256_si128(half) ^ _mm256_extracti128_si256(half, 1));
 }
 
-ROCED_WIDEST uint32_t widest(const uint8_t* ip, size_t length) {
-  const size_t body = (length - kHeaderBytes) / kWidestStep * kWidestStep, head = length - body;
-  return body == 0 ? wide(ip, length) : sum_widest<false>(ip, static_cast<ptrdiff_t>(head), ip + head, body, nullptr);
+// For a packet with a whole step after its headers.
+[[gnu::noinline]] ROCED_WIDEST __m512i sum_long_widest(Covered packet) {
+  const size_t body = (packet.length - header_bytes(packet)) / kWidestStep * kWidestStep;
+  return sum_widest<false>(packet, packet.ip + packet.length - body, body, nullptr);
 }
 
-ROCED_WIDEST uint32_t widest_copying(const uint8_t* ip, size_t length, std::span<uint8_t> payload,
-                                     const uint8_t* from) {
-  if (payload.data() + payload.size() != ip + length) return wide_copying(ip, length, payload, from);  // it has a pad
+ROCED_WIDEST uint32_t widest(Covered packet) {
+  return packet.length <= kLongestShort ? wide(packet) : reduce_widest(sum_long_widest(packet));
+}
+
+ROCED_WIDEST inline __m512i load_widest_up_to(const uint8_t* at, size_t left) {
+  return _mm512_maskz_loadu_epi32(_bzhi_u32(UINT32_MAX, left / 4), at);
+}
+
+[[gnu::always_inline]] ROCED_WIDEST inline __m512i sum_any_widest(const Covered& packet) {
+  const size_t length = packet.length;
+  if (length > kLongestShort) return sum_long_widest(packet);
+  const uint8_t* factors = short_factors(length);
+  const __m512i head = (load_widest_up_to(packet.ip, length) | _mm512_load_si512(mask_for(packet))) ^
+                       _mm512_maskz_set1_epi32(1, kAfterPrefix);
+  const __m512i by = _mm512_loadu_si512(factors);
+  __m512i sum = _mm512_clmulepi64_epi128(head, by, 0x00) ^ _mm512_clmulepi64_epi128(head, by, 0x11);
+  for (size_t at = 64; at < length; at += 64)
+    sum = multiply_add(load_widest_up_to(packet.ip + at, length - at), _mm512_loadu_si512(factors + at), sum);
+  return sum;
+}
+
+// The sums of the neighbouring quarters of `a`, and then of `b`.
+ROCED_WIDEST inline __m512i add_neighbours(__m512i a, __m512i b) {
+  return __builtin_shufflevector(a, b, 0, 1, 4, 5, 8, 9, 12, 13) ^
+         __builtin_shufflevector(a, b, 2, 3, 6, 7, 10, 11, 14, 15);
+}
+
+// As `reduce`, for the four packets that have a quarter each.
+ROCED_WIDEST inline void reduce_four(__m512i sums, uint32_t* icrcs) {
+  const __m512i low32 = _mm512_set4_epi64(0, UINT32_MAX, 0, UINT32_MAX);
+  const __m512i barrett = _mm512_set4_epi64(kPolynomial, kQuotient, kPolynomial, kQuotient);
+  sums = _mm512_bsrli_epi128(sums, 4) ^ _mm512_clmulepi64_epi128(sums & low32, _mm512_set1_epi64(kTo32), 0x00);
+  const __m512i quotients = _mm512_clmulepi64_epi128(sums & low32, barrett, 0x00) & low32;
+  sums ^= _mm512_clmulepi64_epi128(quotients, barrett, 0x10);
+  const auto words = reinterpret_cast<__v16si>(sums);
+  const __v4si four = ~__builtin_shufflevector(words, words, 1, 5, 9, 13);
+  std::memcpy(icrcs, &four, sizeof four);
+}
+
+ROCED_WIDEST void many_widest(std::span<const Covered> packets, uint32_t* icrcs) {
+  size_t i = 0;
+  for (; i + 4 <= packets.size(); i += 4) {
+    const __m512i first = add_neighbours(sum_any_widest(packets[i]), sum_any_widest(packets[i + 1]));
+    const __m512i second = add_neighbours(sum_any_widest(packets[i + 2]), sum_any_widest(packets[i + 3]));
+    reduce_four(add_neighbours(first, second), icrcs + i);
+  }
+  for (; i < packets.size(); i++) icrcs[i] = reduce_widest(sum_any_widest(packets[i]));
+}
+
+ROCED_WIDEST uint32_t widest_copying(Covered packet, std::span<uint8_t> payload, const uint8_t* from) {
+  const bool padded = payload.data() + payload.size() != packet.ip + packet.length;
+  if (padded) return wide_copying(packet, payload, from);
   const size_t odd = payload.size() % kWidestStep;
   if (odd != 0) std::memcpy(payload.data(), from, odd);
-  return sum_widest<true>(ip, &payload[odd] - ip, from + odd, payload.size() - odd, &payload[odd]);
+  return reduce_widest(sum_widest<true>(packet, from + odd, payload.size() - odd, &payload[odd]));
 }
 
 }  // namespace
@@ -314,10 +378,11 @@ std::vector<IcrcKernel> x86_icrc_kernels() {
   std::vector<IcrcKernel> kernels;
   if (!__builtin_cpu_supports("pclmul") || !__builtin_cpu_supports("sse4.1")) return kernels;
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq")) {
-    if (__builtin_cpu_supports("avx512bw")) kernels.push_back({"avx-512", widest, widest_copying, many<widest>});
-    kernels.push_back({"vpclmulqdq", wide, wide_copying, many<wide>});
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("bmi2"))
+      kernels.push_back({"avx-512", widest, many_widest, widest_copying});
+    kernels.push_back({"vpclmulqdq", wide, many_wide, wide_copying});
   }
-  kernels.push_back({"pclmulqdq", narrow});
+  kernels.push_back({"pclmulqdq", narrow, one_by_one<narrow>});
   return kernels;
 }
 

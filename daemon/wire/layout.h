@@ -69,7 +69,6 @@ struct AtomicEth {
   Be64 swap_or_add, compare;
 };
 
-constexpr size_t kLongestRun = 32;  // of like frames that are handled together
 constexpr size_t kMaxPayload = 4096;
 constexpr size_t kMaxFrame =
     sizeof(Ethernet) + sizeof(Ipv6) + sizeof(Udp) + sizeof(Bth) + sizeof(AtomicEth) + kMaxPayload + kIcrcBytes;

@@ -25,7 +25,7 @@ test::Bytes sealed_frame(bool ipv6, uint16_t port, uint16_t id, uint32_t payload
 bool recovers(test::Bytes& frame) {
   wire::header_at<wire::Ipv4>(&frame[sizeof(wire::Ethernet)]).id = 0;
   const size_t covered = frame.size() - sizeof(wire::Ethernet) - wire::kIcrcBytes;
-  return restore_id(frame, wire::icrc_ipv4(&frame[sizeof(wire::Ethernet)], covered));
+  return restore_id(frame, wire::icrc.one({&frame[sizeof(wire::Ethernet)], static_cast<uint32_t>(covered), false}));
 }
 
 TEST_CASE("a frame of any length can be given another port and ID, and its ID can be found again") {

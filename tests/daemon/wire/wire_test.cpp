@@ -19,10 +19,7 @@ Drop verdict(const Bytes& frame) {
   return parse(frame, packet);
 }
 
-uint32_t icrc_of(const Bytes& frame) {
-  const size_t covered = frame.size() - kIp - kIcrcBytes;
-  return is_ipv4(frame) ? icrc_ipv4(&frame[kIp], covered) : icrc_ipv6(&frame[kIp], covered);
-}
+uint32_t icrc_of(const Bytes& frame) { return icrc.one(covered_in(frame.data(), frame.size())); }
 
 // The bits of each byte, counted from the IP header, that the ICRC leaves out.
 uint8_t variant_bits(bool ipv4, size_t at) {
@@ -107,38 +104,42 @@ TEST_CASE("the ICRC of published vectors") {
 }
 
 TEST_CASE("every ICRC kernel agrees with plain CRC-32 at every length") {
+  const bool ipv6 = GENERATE(false, true);
+  const uint32_t headers = ipv6 ? 60 : 40;
   Random random;
   Bytes data(8 + 4200);
   random.fill(data);
   Bytes masked = data;
   std::fill_n(masked.begin(), 8, 0xFF);
-  for (size_t at = 0; at < 40; at++) masked[8 + at] |= variant_bits(true, at);
+  for (size_t at = 0; at < headers; at++) masked[8 + at] |= variant_bits(!ipv6, at);
   for (const IcrcKernel& kernel : icrc_kernels()) {
     size_t wrong = 0;
-    for (size_t length = 40; length <= 4200; length++) {
-      const Bytes exact(data.begin(), data.begin() + 8 + static_cast<ptrdiff_t>(length));  // so ASan sees any overrun
-      wrong += kernel.ipv4(&exact[8], length) != crc32_gzip_refl_base(0, masked.data(), 8 + length) ? 1 : 0;
+    for (uint32_t length = headers; length <= 4200; length++) {
+      const Bytes exact(data.begin(), data.begin() + 8 + length);  // so ASan sees any overrun
+      wrong += kernel.one({&exact[8], length, ipv6}) != crc32_gzip_refl_base(0, masked.data(), 8 + length) ? 1 : 0;
     }
     INFO(kernel.name);
     CHECK(wrong == 0);
   }
 }
 
-TEST_CASE("the ICRCs of a batch are those of its packets, one by one") {
+TEST_CASE("the ICRCs of any mix of packets are those of its packets, one by one") {
   Random random;
   for (const IcrcKernel& kernel : icrc_kernels()) {
-    if (kernel.many_ipv4 == nullptr) continue;
     size_t wrong = 0;
-    for (size_t length = 40; length <= 700; length++) {
-      std::vector<Bytes> frames(1 + length % 7, Bytes(14 + length));
-      std::vector<const uint8_t*> starts;
+    for (int round = 0; round < 1000; round++) {
+      std::vector<Bytes> frames(random.below(12));
+      std::vector<Covered> packets;
       for (Bytes& frame : frames) {
+        const bool ipv6 = random.one_in(2);
+        const auto length = static_cast<uint32_t>((ipv6 ? 60 : 40) + 4 * random.below(random.one_in(8) ? 1030 : 90));
+        frame.resize(8 + length);
         random.fill(frame);
-        starts.push_back(frame.data());
+        packets.push_back({&frame[8], length, ipv6});
       }
-      std::vector<uint32_t> icrcs(frames.size());
-      kernel.many_ipv4(starts, 14, length, icrcs.data());
-      for (size_t i = 0; i < frames.size(); i++) wrong += icrcs[i] != kernel.ipv4(starts[i] + 14, length) ? 1 : 0;
+      std::vector<uint32_t> icrcs(packets.size());
+      kernel.many(packets, icrcs.data());
+      for (size_t i = 0; i < packets.size(); i++) wrong += icrcs[i] != icrc_kernels().back().one(packets[i]) ? 1 : 0;
     }
     INFO(kernel.name);
     CHECK(wrong == 0);
@@ -146,18 +147,19 @@ TEST_CASE("the ICRCs of a batch are those of its packets, one by one") {
 }
 
 TEST_CASE("a kernel that copies the payload in makes the frame that sealing it afterwards would") {
-  if (copying_icrc_ipv4 == nullptr) WARN("nothing to test: the processor has no 256-bit carry-less multiplication");
+  if (icrc.copying == nullptr) WARN("nothing to test: the processor has no 256-bit carry-less multiplication");
   const Opcode opcode = GENERATE(Opcode::kWriteMiddle, Opcode::kReadResponseFirst, Opcode::kWriteOnlyImmediate);
+  Route route = kRoute;
+  route.source.bytes[0] = route.destination.bytes[0] = GENERATE(0, 0xFD);  // IPv4 and IPv6
   for (const IcrcKernel& kernel : icrc_kernels()) {
-    if (kernel.copying_ipv4 == nullptr) continue;
+    if (kernel.copying == nullptr) continue;
     size_t wrong = 0;
     for (size_t length = kLeastCopiedPayload; length <= kMaxPayload; length++) {
-      const Bytes payload = pattern(length, length), expected = encode(kRoute, {.opcode = opcode}, payload);
+      const Bytes payload = pattern(length, length), expected = encode(route, {.opcode = opcode}, payload);
       Bytes frame(expected.size(), 0xEE);  // so ASan sees any overrun
-      const Draft draft = write_headers(frame.data(), OuterHeaders(kRoute), {.opcode = opcode}, length);
-      const size_t end = frame.size() - kIcrcBytes;
-      boost::endian::store_little_u32(&frame[end], kernel.copying_ipv4(&frame[sizeof(Ethernet)], end - sizeof(Ethernet),
-                                                                       {draft.payload, length}, payload.data()));
+      const Draft draft = write_headers(frame.data(), OuterHeaders(route), {.opcode = opcode}, length);
+      store_icrc(frame.data(), frame.size(),
+                 kernel.copying(covered_in(frame.data(), frame.size()), {draft.payload, length}, payload.data()));
       wrong += frame == expected ? 0 : 1;
     }
     INFO(kernel.name);
