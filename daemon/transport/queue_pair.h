@@ -27,7 +27,7 @@ struct RequesterState {
   uint64_t high = 0;      // one past the highest ever sent
   uint64_t assigned = 0;  // one past the last packet of the newest work started
   uint32_t awaiting_responses = 0;
-  bool barrier = false;     // nothing more starts until all started work has completed
+  bool barrier = false;     // the newest work started has failed, or has yet to finish revoking a key
   bool recovering = false;  // gone back, with no progress since
   bool rnr_waiting = false;
   uint8_t retries_used = 0, rnr_retries_used = 0;

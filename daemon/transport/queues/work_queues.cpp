@@ -42,7 +42,7 @@ void SendQueue::copy_in(uint32_t index) {
   work.ticket = keys::Ticket::kNone;
   work.in_parts = false;
   work.status = copy_body(index, work);
-  work.must_invalidate = invalidates_locally(work.wqe.op);
+  work.must_invalidate = work.wqe.op == ipc::Op::kReadInvalidate;
 }
 
 ibv_wc_status SendQueue::copy_body(uint32_t index, SendWork& work) const {
@@ -75,6 +75,7 @@ void SendQueue::discard_up_to(uint32_t posted) {
 }
 
 void SendQueue::copy_segments(uint32_t first, std::span<ipc::Sge> out) const {
+  __builtin_prefetch(&segments_.at(first + 2 * kPrefetchDistance));
   for (ipc::Sge& segment : out) copy_once(&segment, &segments_.at(first++), sizeof segment);
 }
 

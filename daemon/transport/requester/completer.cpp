@@ -55,6 +55,7 @@ void advance(Context& context, QueuePair& qp, uint64_t unacknowledged) {
 // whose own response is missing: an implicit NAK.
 bool acknowledge(Context& context, QueuePair& qp, uint64_t end) {
   RequesterState& state = qp.requester;
+  if (end == state.unacknowledged) return true;
   uint64_t limit = end;
   if (state.awaiting_responses != 0) {
     for (uint32_t index = qp.sends.completed(); index != state.started; index++) {
@@ -70,7 +71,7 @@ bool acknowledge(Context& context, QueuePair& qp, uint64_t end) {
   return limit == end;
 }
 
-void resend(Context& context, QueuePair& qp) {
+[[gnu::noinline]] void resend(Context& context, QueuePair& qp) {
   context.counters.recoveries++;
   qp.counters.recoveries++;
   RequesterState& state = qp.requester;
@@ -183,11 +184,9 @@ void take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint
   return true;
 }
 
-void invalidate_for(Context& context, QueuePair& qp, SendWork& work) {
-  const bool read = work.wqe.op == ipc::Op::kReadInvalidate;
-  if (read) work.wqe.key = work.buffers().front().sge.key;
-  const keys::Outcome outcome = run_invalidate(
-      context, qp, read ? keys::Action::kReadInvalidate : keys::Action::kLocalInvalidate, keys::Key(work.wqe.key));
+[[gnu::noinline]] void invalidate_destination(Context& context, QueuePair& qp, SendWork& work) {
+  work.wqe.key = work.buffers().front().sge.key;
+  const keys::Outcome outcome = run_invalidate(context, qp, keys::Action::kReadInvalidate, keys::Key(work.wqe.key));
   if (outcome.refusal != keys::Refusal::kNone) work.status = IBV_WC_MW_BIND_ERR;
   work.ticket = outcome.ticket;
   work.must_invalidate = false;
@@ -195,7 +194,7 @@ void invalidate_for(Context& context, QueuePair& qp, SendWork& work) {
 
 }  // namespace
 
-void go_back(Context& context, QueuePair& qp) {
+[[gnu::noinline]] void go_back(Context& context, QueuePair& qp) {
   RequesterState& state = qp.requester;
   state.next = state.unacknowledged;
   state.sending = qp.sends.completed();
@@ -211,7 +210,7 @@ void recover(Context& context, QueuePair& qp) {
   if (!qp.requester.recovering) spend_retry(context, qp);
 }
 
-bool take_held_responses(Context& context, QueuePair& qp, uint32_t most) {
+[[gnu::noinline]] bool take_held_responses(Context& context, QueuePair& qp, uint32_t most) {
   RequesterState& state = qp.requester;
   while (state.held_responses != HeldPackets::Id::kNone && !qp.is_stopped()) {
     const uint64_t number = state.unacknowledged;
@@ -226,7 +225,7 @@ bool take_held_responses(Context& context, QueuePair& qp, uint32_t most) {
   return false;
 }
 
-void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::flatten, gnu::noinline]] void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
   RequesterState& state = qp.requester;
   qp.share.revive();
   if (packet.syndrome == Syndrome::kSequenceError && state.offers != 0 && take_selective_ack(context, qp, packet))
@@ -266,7 +265,7 @@ Progress retire(Context& context, QueuePair& qp) {
     SendWork& work = qp.sends.at(qp.sends.completed());
     if (work.status == IBV_WC_SUCCESS) {
       if (work.end > state.unacknowledged) return progress;
-      if (work.must_invalidate) invalidate_for(context, qp, work);
+      if (work.must_invalidate) invalidate_destination(context, qp, work);
       if (!context.passed(work.ticket)) return std::max(progress, Progress::kBlocked);
     }
     if (state.sending == qp.sends.completed()) state.sending++;

@@ -1,6 +1,7 @@
 #include "daemon/transport/requester/key_work.h"
 
 #include "daemon/transport/key_access.h"
+#include "daemon/transport/operations.h"
 #include "ipc/access.h"
 
 namespace roced::transport {
@@ -29,8 +30,6 @@ keys::Outcome record(Context& context, const QueuePair& qp, Action action, const
   return outcome;
 }
 
-}  // namespace
-
 keys::Outcome run_bind(Context& context, const QueuePair& qp, const ipc::SendWqe& wqe) {
   const keys::Bind request{wqe.target,  Key(wqe.key),    Key(wqe.bind.region_key),
                            wqe.address, wqe.bind.length, wqe.bind.access};
@@ -51,6 +50,32 @@ keys::Outcome run_fast_register(Context& context, const QueuePair& qp, const ipc
   return record(context, qp, Action::kFastRegister,
                 {Key(wqe.target, request.new_key.tag()), request.iova, length, request.access},
                 keys::fast_register(context.keys, qp.actor, context.worker, request));
+}
+
+bool names_key(SendWork& work, uint32_t index) {
+  if (info(work.wqe.op).flow == Flow::kKeyOnly) return false;  // it has run
+  if (Key(work.wqe.key).index() == index) return true;         // the peer may be on this daemon
+  return !work.is_inline() && std::ranges::any_of(work.buffers(), [&](const LocalBuffer& buffer) {
+    return Key(buffer.sge.key).index() == index;
+  });
+}
+
+}  // namespace
+
+bool waits_for_users_of_key(const QueuePair& qp, const ipc::SendWqe& wqe) {
+  constexpr uint32_t kMostSearched = 256;  // so that a deep queue cannot hold up the worker
+  if (wqe.op != ipc::Op::kInvalidate) return false;
+  const uint32_t oldest = qp.sends.completed(), end = qp.requester.started;
+  if (end - oldest > ((wqe.flags & IBV_SEND_FENCE) != 0 ? 0 : kMostSearched)) return true;
+  for (uint32_t index = end; index != oldest;) {
+    if (names_key(qp.sends.at(--index), Key(wqe.key).index())) return true;
+  }
+  return false;
+}
+
+keys::Outcome run_key_work(Context& context, const QueuePair& qp, const ipc::SendWqe& wqe) {
+  if (wqe.op == ipc::Op::kInvalidate) return run_invalidate(context, qp, Action::kLocalInvalidate, Key(wqe.key));
+  return wqe.op == ipc::Op::kBind ? run_bind(context, qp, wqe) : run_fast_register(context, qp, wqe);
 }
 
 keys::Outcome run_invalidate(Context& context, const QueuePair& qp, Action action, Key key) {

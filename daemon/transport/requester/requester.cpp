@@ -12,12 +12,9 @@ namespace {
 // With a limit of 0 a request could never start. One is let through, and the responder decides.
 uint32_t responder_slots(const QueuePair& qp) { return std::max<uint32_t>(qp.attributes.max_rd_atomic, 1); }
 
-// Returns false if it must be tried again. A local invalidate does nothing yet: it runs as it completes, when no
-// earlier request can need the key for a retransmission.
-bool start_key_work(Context& context, QueuePair& qp, SendWork& work) {
-  if (work.wqe.op == ipc::Op::kInvalidate) return true;
-  const keys::Outcome outcome =
-      work.wqe.op == ipc::Op::kBind ? run_bind(context, qp, work.wqe) : run_fast_register(context, qp, work.wqe);
+// Returns false if it must be tried again.
+[[gnu::noinline]] bool start_key_work(Context& context, QueuePair& qp, SendWork& work) {
+  const keys::Outcome outcome = run_key_work(context, qp, work.wqe);
   if (outcome.refusal != keys::Refusal::kNone) work.status = IBV_WC_MW_BIND_ERR;
   if (!context.passed(outcome.ticket)) work.ticket = outcome.ticket;
   return !outcome.retry;
@@ -44,7 +41,13 @@ bool start_transfer(Context& context, QueuePair& qp, SendWork& work) {
 
 Progress start_next(Context& context, QueuePair& qp) {
   RequesterState& state = qp.requester;
-  if (qp.state() != IBV_QPS_RTS || state.barrier) return Progress::kIdle;
+  if (qp.state() != IBV_QPS_RTS) return Progress::kIdle;
+  if (state.barrier) [[unlikely]] {
+    const SendWork& last = qp.sends.at(state.started - 1);
+    if (last.status != IBV_WC_SUCCESS || last.must_invalidate) return Progress::kIdle;
+    if (!context.passed(last.ticket)) return Progress::kBlocked;
+    state.barrier = false;
+  }
   if (state.started == qp.sends.fetched() && !qp.sends.fetch()) return Progress::kIdle;
   SendWork& work = qp.sends.at(state.started);
   if ((work.wqe.flags & IBV_SEND_FENCE) != 0 && state.awaiting_responses != 0) return Progress::kIdle;
@@ -53,6 +56,7 @@ Progress start_next(Context& context, QueuePair& qp) {
   if (!qp.is_reliable() && needs_rc(work.wqe.op)) work.status = IBV_WC_LOC_QP_OP_ERR;
   if (work.status == IBV_WC_SUCCESS) {
     if (info(work.wqe.op).flow == Flow::kKeyOnly) {
+      if (waits_for_users_of_key(qp, work.wqe)) return Progress::kIdle;
       if (!start_key_work(context, qp, work)) return Progress::kBlocked;
     } else if (!start_transfer(context, qp, work)) {
       return Progress::kIdle;

@@ -157,6 +157,37 @@ TEST_CASE_METHOD(LoneQp, "a local invalidate waits for earlier work, which may n
   CHECK(qp.statuses() == Statuses(3, IBV_WC_SUCCESS));
 }
 
+TEST_CASE_METHOD(LoneQp, "a local invalidate waits only for the earlier work that names its key") {
+  const uint32_t key = sim.add_key(Kind::kFastRegion);
+  qp.fast_register(key, 0, region.sge(0, 64));
+  SECTION("as a source") { qp.post(Op::kSend, {region.sge(0, 8), {0, 64, key}}); }
+  SECTION("as an rkey") { qp.post(Op::kWrite, {region.sge(0, 8)}, {0, 0, key}); }
+  qp.post(Op::kWrite, {region.sge(0, 8)});
+  qp.invalidate(key);
+  qp.post(Op::kWrite, {});
+  output();
+  CHECK(sim.table.snapshot(key >> 8).value().valid);
+  respond(Syndrome::kAck, 100);
+  CHECK(output() == "0a@102");
+  CHECK_FALSE(sim.table.snapshot(key >> 8).value().valid);
+  CHECK(qp.statuses() == Statuses(2, IBV_WC_SUCCESS));
+  respond(Syndrome::kAck, 102);
+  CHECK(qp.statuses() == Statuses(3, IBV_WC_SUCCESS));
+}
+
+TEST_CASE_METHOD(LoneQp, "a local invalidate with a fence waits for all earlier work") {
+  const uint32_t key = sim.add_key(Kind::kFastRegion);
+  qp.fast_register(key, 0, region.sge(0, 64));
+  qp.post(Op::kWrite, {});
+  qp.post(Op::kInvalidate, {}, {0, 0, key}, IBV_SEND_FENCE);
+  qp.post(Op::kWrite, {});
+  CHECK(output() == "0a@100");
+  CHECK(sim.table.snapshot(key >> 8).value().valid);
+  respond(Syndrome::kAck, 100);
+  CHECK(output() == "0a@101");
+  CHECK_FALSE(sim.table.snapshot(key >> 8).value().valid);
+}
+
 TEST_CASE_METHOD(LoneQp, "a bind uses no PSN, completes in order, and is not run again by a retransmission") {
   const uint32_t key = sim.add_key(Kind::kWindow2);
   qp.post(Op::kSend, {});

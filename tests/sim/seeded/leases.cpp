@@ -18,7 +18,7 @@ Lease& new_lease(World& world, End& owner, Kind kind) {
   return *(owner.slot(kind).lease = &world.leases.back());
 }
 
-// A local invalidate waits for the earlier requests of its own queue, so those are safe.
+// A local invalidate waits for the earlier requests of its own queue that name its key, so those are safe.
 void begin_dying(World& world, Lease& lease, bool in_order) {
   world.trace("key {:x} begins to die", lease.key);
   lease.state = Lease::kDying;
