@@ -37,6 +37,15 @@ inline void relax() {
 #endif
 }
 
+// Takes a cache line from another core ahead of a store. Stores leave in order, so each miss would hold up all of them.
+inline void prefetch_for_write(const void* address) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw (%0)" : : "r"(address));  // the builtin needs a target flag to emit this
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 template <class Entry>
 bool is_ready(Entry& entry, uint32_t index) {
   return std::atomic_ref(entry.sequence).load(std::memory_order_acquire) == index + 1;

@@ -123,8 +123,12 @@ struct Completion {
   uint64_t time = 0;        // CLOCK_MONOTONIC, in nanoseconds
 };
 
+// A worker publishes the first completion of a burst last, so that a client that polls does not chase it from one
+// cache line to the next.
 struct alignas(64) Cqe {
   uint32_t sequence;
+  uint16_t followers;  // a hint: so many entries after this one were published with it
+  bool held;           // written, but not yet published; if the daemon dies now, the library does that
   Completion completion;
 };
 

@@ -8,6 +8,7 @@
 #include "daemon/transport/copy_batch.h"
 #include "daemon/transport/frame_sink.h"
 #include "daemon/transport/held_packets.h"
+#include "daemon/transport/queues/completion_batch.h"
 #include "daemon/transport/queues/xrc_srqs.h"
 #include "daemon/transport/requester/peers.h"
 #include "daemon/transport/time.h"
@@ -52,10 +53,12 @@ struct Context {
   Counters counters{};
   std::span<FrameSink* const> sinks{};  // by link
   const XrcSrqs* xrc_srqs = nullptr;    // a worker with an XRC receive QP needs them
+  bool short_cuts = true;               // tests turn them off, to show that they change nothing
   ModerationTimers moderation_timers{};
   uint64_t backlog = 0;  // frames received since a burst last left the ring empty
   RecoverySettings recovery{};
   Peers peers{};
+  CompletionBatch completions{worker};
   CopyBatch copy_batch{};
   std::function<void(const QueuePair&)> on_qp_failure{};  // if set, it hears of each QP that stops
   HeldPackets held_packets{};

@@ -89,10 +89,11 @@ class CopyBatch {
     size_t end;          // of its pieces
   };
 
-  const uint8_t* view_copied(const memory::Backing& backing, uint64_t offset, size_t bytes, uint64_t granted);
-  bool write_parts(Context& context, const memory::Backing& backing, uint64_t offset, std::span<const uint8_t> in,
-                   const Writer& writer);
-  void write_out(Context& context);
+  [[gnu::noinline]] const uint8_t* view_copied(const memory::Backing& backing, uint64_t offset, size_t bytes,
+                                               uint64_t granted);
+  [[gnu::noinline]] bool write_parts(Context& context, const memory::Backing& backing, uint64_t offset,
+                                     std::span<const uint8_t> in, const Writer& writer);
+  [[gnu::noinline]] void write_out(Context& context);
 
   // The buffer holds either what `waiting_` is to write, or what was read ahead.
   boost::container::static_vector<Waiting, memory::Transfer::kMaxPieces> waiting_;

@@ -112,7 +112,7 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
   return true;
 }
 
-Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+[[gnu::noinline]] Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   Progress progress = Progress::kIdle;
   qp.rate.paused_until = kNever;
   if (holds_packets(qp)) [[unlikely]]

@@ -98,7 +98,7 @@ void note_destinations(Context& context, const keys::Actor& actor, std::span<Loc
   }
 }
 
-bool gather(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset, std::span<uint8_t> out) {
+bool gather_parts(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset, std::span<uint8_t> out) {
   const uint8_t* staged = qp.sends.staged_copy(work);
   const auto read = [&](LocalBuffer& /*buffer*/, const memory::Backing& backing, uint64_t at, size_t done, size_t bytes,
                         size_t left) {
@@ -123,8 +123,8 @@ bool commit_part(Context& context, const QueuePair& qp, SendWork& work, uint32_t
   return transfer<Action::kLocalRead>(context, qp, qp.actor, work.buffers(), offset, bytes, read);
 }
 
-bool scatter(Context& context, QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers, uint32_t offset,
-             std::span<const uint8_t> in, bool more) {
+bool scatter_parts(Context& context, QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers,
+                   uint32_t offset, std::span<const uint8_t> in, bool more) {
   // An XRC receive QP may outlive the process whose memory it fills.
   const bool small = !more && !qp.is_xrc_target() && offset + in.size() <= kLargestScattered;
   const auto write = [&](LocalBuffer& buffer, const memory::Backing& backing, uint64_t at, size_t done, size_t bytes,

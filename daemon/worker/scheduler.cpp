@@ -74,6 +74,7 @@ void Scheduler::activate(ScheduledQp& qp) {
   active_[qp.link].push_back(qp);
   qp.last_progress = context_.now;
   qp.notice = ScheduledQp::Notice::kNone;
+  qp.settled = false;
   set_unwatched(qp, false);
 }
 
@@ -85,23 +86,61 @@ void Scheduler::receive(std::span<const net::Frame> frames) {
   if (frames.empty()) return;
   context_.counters.frames_received += frames.size();
   context_.backlog = frames.size() == net::kBurst ? context_.backlog + net::kBurst : 0;
-  for (const net::Frame& frame : frames) receive_frame(frame.link, frame.bytes());
+  context_.completions.begin();
+  while (!frames.empty()) {
+    Arrivals arrivals;
+    frames = frames.subspan(check_headers(frames, arrivals));
+    wire::icrc.many({arrivals.packets.data(), arrivals.count}, arrivals.icrcs.data());
+    run_protocol(arrivals);
+  }
+  context_.completions.end(context_.now);
 }
 
-[[gnu::flatten, gnu::noinline]] void Scheduler::receive_frame(uint32_t link, std::span<const uint8_t> frame) {
-  if (const wire::Drop drop = wire::parse(frame, packet_); drop != wire::Drop::kNone) return context_.drop(drop);
-  ScheduledQp* qp = slots_[ipc::qp_slot(value(packet_.destination))];
-  if (qp == nullptr || qp->number != packet_.destination) return receive_unowned(link);
-  qp->counters.received.add(1, frame.size());
-  deliver(*qp, link);
+// Returns how many frames it took: no more than stay in the first-level cache until they are placed.
+[[gnu::flatten, gnu::noinline]] size_t Scheduler::check_headers(std::span<const net::Frame> frames,
+                                                                Arrivals& arrivals) {
+  constexpr size_t kEnoughBytes = 4096;
+  const size_t most = std::min<size_t>(frames.size(), net::kBurst);
+  size_t taken = 0, count = 0;
+  for (size_t bytes = 0; taken < most && bytes < kEnoughBytes; taken++) {
+    const net::Frame& frame = frames[taken];
+    const wire::Drop drop = wire::check_outer_headers(frame.bytes(), arrivals.packets[count]);
+    if (drop != wire::Drop::kNone) [[unlikely]] {
+      context_.drop(drop);
+      continue;
+    }
+    bytes += frame.length;
+    arrivals.frames[count++] = &frame;
+  }
+  arrivals.count = count;
+  return taken;
 }
 
-bool Scheduler::deliver(ScheduledQp& qp, uint32_t link) {
-  if (!transport::deliver(context_, qp, link, packet_)) return false;
-  if (!is_watched(qp)) activate(qp);
-  qp.last_progress = context_.now;
-  if (!qp.waiting.is_linked() && transport::owes_reply(qp)) owing_.push_back(qp);
-  return true;
+[[gnu::flatten, gnu::noinline]] void Scheduler::run_protocol(const Arrivals& arrivals) {
+  for (size_t i = 0; i < arrivals.count; i++) {
+    const wire::Covered& covered = arrivals.packets[i];
+    const wire::Drop drop =
+        arrivals.icrcs[i] == wire::icrc_in(covered) ? wire::decode(covered, packet_) : wire::Drop::kBadIcrc;
+    if (drop != wire::Drop::kNone) [[unlikely]] {
+      context_.drop(drop);
+      continue;
+    }
+    const net::Frame& frame = *arrivals.frames[i];
+    ScheduledQp* qp = slots_[ipc::qp_slot(value(packet_.destination))];
+    if (qp == nullptr || qp->number != packet_.destination) [[unlikely]] {
+      receive_unowned(frame.link);
+      continue;
+    }
+    qp->counters.received.add(1, frame.length);
+    deliver(*qp, frame.link);
+  }
+}
+
+void Scheduler::deliver(ScheduledQp& qp, uint32_t link) {
+  if (!transport::deliver(context_, qp, link, packet_)) return;
+  if (!is_watched(qp)) [[unlikely]]
+    activate(qp);
+  if (!qp.waiting.is_linked()) heard_.push_back(qp);
 }
 
 void Scheduler::receive_unowned(uint32_t link) {
@@ -137,11 +176,16 @@ bool Scheduler::send_management_frames() {
 
 // One ACK for each QP of the last burst, ahead of all data, so that no peer waits for a busy link's round of turns.
 void Scheduler::send_acknowledgements() {
-  owing_.clear_and_dispose([&](ScheduledQp* qp) { transport::send_replies(context_, *qp, *sinks_[qp->link], 0); });
+  heard_.clear_and_dispose([&](ScheduledQp* qp) {
+    qp->last_progress = context_.now;
+    qp->settled = false;
+    if (transport::owes_reply(*qp)) transport::send_replies(context_, *qp, *sinks_[qp->link], 0);
+  });
 }
 
 bool Scheduler::run() {
   end_burst();
+  context_.completions.begin();
   send_acknowledgements();
   while (!timers_.empty() && timers_.begin()->wake_time() <= context_.now) activate(*timers_.begin());
   if (context_.peers.has_waiters())
@@ -155,6 +199,7 @@ bool Scheduler::run() {
   for (uint32_t link = 0; link < active_.size(); link++) {
     if (!active_[link].empty()) progress |= run_link(link);
   }
+  context_.completions.end(context_.now);
   return progress;
 }
 
@@ -174,7 +219,15 @@ bool Scheduler::run_link(uint32_t link) {
   transport::FrameSink& sink = *sinks_[link];
   bool progress = false;
   const ScheduledQp* last = &active.back();
+  // Requests were written on another core. Asking for those of the next few QPs overlaps the cache misses.
+  constexpr uint32_t kQpsAhead = 4;
+  auto ahead = active.begin();
+  const auto look_ahead = [&] {
+    if (ahead != active.end()) (ahead++)->sends.prefetch();
+  };
+  for (uint32_t i = 0; i < kQpsAhead; i++) look_ahead();
   for (;;) {
+    look_ahead();
     ScheduledQp& qp = active.front();
     active.pop_front();
     active.push_back(qp);
@@ -183,8 +236,18 @@ bool Scheduler::run_link(uint32_t link) {
   }
 }
 
+// See Progress::kIdle. A QP that has stopped also flushes receives, which come with no doorbell while it is active.
+bool Scheduler::needs_turn(const ScheduledQp& qp) const {
+  return !qp.settled || qp.sends.has_more() || context_.now >= qp.wake_time() || qp.is_stopped() ||
+         !context_.short_cuts;
+}
+
 Progress Scheduler::run_qp(ScheduledQp& qp, transport::FrameSink& sink) {
-  const Progress progress = transport::take_turn(context_, qp, sink, transport::FrameSink::kCapacity);
+  Progress progress = Progress::kIdle;
+  if (needs_turn(qp)) {
+    progress = transport::take_turn(context_, qp, sink, transport::FrameSink::kCapacity);
+    qp.settled = progress == Progress::kIdle;
+  }
   if (progress == Progress::kIdle) {
     wind_down(qp);
     return progress;

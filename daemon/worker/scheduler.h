@@ -23,9 +23,11 @@ struct ScheduledQp : transport::QueuePair {
 
   enum class Notice : uint8_t { kNone, kGiven, kTimed };
   Notice notice = Notice::kNone;  // to the client, that the QP is about to be parked
+  bool settled = false;           // its last turn found nothing to do, and no frame has come since
 
   boost::intrusive::list_member_hook<AutoUnlink> active;
-  boost::intrusive::list_member_hook<AutoUnlink> waiting;  // while active, to send an ACK; while parked, to go cold
+  boost::intrusive::list_member_hook<AutoUnlink>
+      waiting;  // while active, for the end of the burst; while parked, to go cold
   TimerHook timer;
   transport::Time last_progress{};
 };
@@ -56,13 +58,14 @@ class Scheduler {
   void attach(ScheduledQp& qp);
   void detach(ScheduledQp& qp);
   // Also call this after changing a QP from outside.
-  void activate(ScheduledQp& qp);
+  [[gnu::noinline]] void activate(ScheduledQp& qp);
   // A QP must leave its multicast groups before it is detached.
   void join(ScheduledQp& qp, const wire::Gid& group);
   void leave(ScheduledQp& qp, const wire::Gid& group);
   // A slot that holds no QP is ignored.
   void doorbell(uint32_t slot);
 
+  // Takes the frames through one stage after another: outer headers, ICRCs, the protocol, completions.
   void receive(std::span<const net::Frame> frames);
   // Due after a burst of frames, before the worker announces quiescence or runs its QPs.
   void end_burst() { context_.copy_batch.flush(context_); }
@@ -92,8 +95,18 @@ class Scheduler {
 
   using ActiveList = List<&ScheduledQp::active>;
 
-  void receive_frame(uint32_t link, std::span<const uint8_t> frame);
-  bool deliver(ScheduledQp& qp, uint32_t link);
+  // Frames whose outer headers are sound.
+  struct Arrivals {
+    size_t count = 0;
+    std::array<wire::Covered, net::kBurst> packets;
+    std::array<const net::Frame*, net::kBurst> frames;
+    std::array<uint32_t, net::kBurst> icrcs;
+  };
+
+  size_t check_headers(std::span<const net::Frame> frames, Arrivals& arrivals);
+  void run_protocol(const Arrivals& arrivals);
+  void deliver(ScheduledQp& qp, uint32_t link);
+  bool needs_turn(const ScheduledQp& qp) const;
   [[gnu::noinline]] void receive_unowned(uint32_t link);
   bool send_management_frames();
   void send_acknowledgements();
@@ -109,7 +122,7 @@ class Scheduler {
   std::vector<transport::FrameSink*> sinks_;  // both by link
   std::vector<ActiveList> active_;
   std::vector<ScheduledQp*> slots_;
-  List<&ScheduledQp::waiting> owing_, idle_;
+  List<&ScheduledQp::waiting> heard_, idle_;
   Timers timers_;
   std::multimap<wire::Gid, ScheduledQp*> members_;
   ManagementHandler on_management_;

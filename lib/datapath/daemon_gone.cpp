@@ -7,10 +7,14 @@
 namespace roced::lib {
 namespace {
 
-// Where the next completion goes in a lane.
+// Where the next completion goes in a lane. It first publishes what the daemon had written but still held back.
 uint32_t end_of(const Cq::Lane& lane) {
   uint32_t end = lane.consumed;
-  while (ipc::is_ready(lane.ring.at(end), end)) end++;
+  for (; end - lane.consumed < lane.ring.depth; end++) {
+    ipc::Cqe& entry = lane.ring.at(end);
+    if (std::exchange(entry.held, false)) ipc::publish(entry, end);
+    if (!ipc::is_ready(entry, end)) break;
+  }
   return end;
 }
 

@@ -9,13 +9,18 @@ namespace {
 // hide the others' completions.
 template <class Take>
 int drain(Cq& cq, int room, Take take) {
+  constexpr uint32_t kMostPrefetched = 16;
   int count = 0;
   size_t number = cq.first_lane = cq.first_lane + 1 == cq.lanes.size() ? 0 : cq.first_lane + 1;
   for (size_t i = 0; i < cq.lanes.size(); i++) {
     Cq::Lane& lane = cq.lanes[number];
     const int before = count;
-    for (; count < room && ipc::is_ready(lane.ring.at(lane.consumed), lane.consumed); count++)
-      take(lane.ring.at(lane.consumed++).completion);
+    for (; count < room && ipc::is_ready(lane.ring.at(lane.consumed), lane.consumed); count++) {
+      const ipc::Cqe& entry = lane.ring.at(lane.consumed++);
+      for (uint32_t ahead = 0; ahead < std::min<uint32_t>(entry.followers, kMostPrefetched); ahead++)
+        __builtin_prefetch(&lane.ring.at(lane.consumed + ahead));
+      take(entry.completion);
+    }
     if (!cq.strict_qps.empty()) [[unlikely]] {
       for (uint32_t index = lane.consumed - (count - before); index != lane.consumed; index++)
         free_slots(cq, lane.ring.at(index).completion);

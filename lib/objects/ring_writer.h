@@ -46,7 +46,7 @@ class RingWriter {
   Wqe* stage() {
     if (staged_ - freed_ >= ring_.depth && staged_ - look_for_freed() >= ring_.depth) return nullptr;
     // The worker last read that slot; owning its line by the time we get there keeps our stores flowing.
-    prefetch_for_write(&ring_.at(staged_ + kPrefetchDistance));
+    ipc::prefetch_for_write(&ring_.at(staged_ + kPrefetchDistance));
     return &ring_.at(staged_++);
   }
   Wqe& at(uint32_t index) const { return ring_.at(index); }
@@ -64,14 +64,6 @@ class RingWriter {
   static constexpr uint32_t kPrefetchDistance = 8;
 
   uint32_t look_for_freed() { return freed_ = holds_slots_ ? polled.load(std::memory_order_acquire) : completed(); }
-
-  static void prefetch_for_write(const void* address) {
-#if defined(__x86_64__)
-    asm volatile("prefetchw (%0)" : : "r"(address));  // the builtin needs a target flag to emit this
-#else
-    __builtin_prefetch(address, 1);
-#endif
-  }
 
   ipc::QueueView<Wqe> ring_{};
   QpDoorbell qp_doorbell_;

@@ -287,7 +287,7 @@ bool Sim::step(Worker& worker) {
   while (!burst.full() && !worker.arriving.empty() && worker.arriving.begin()->first <= now_) {
     burst.add(0, worker.arriving.extract(worker.arriving.begin()).mapped());
   }
-  worked |= burst.deliver(worker.scheduler);
+  worked |= frame_by_frame ? burst.deliver_singly(worker.scheduler) : burst.deliver(worker.scheduler);
   worked |= worker.scheduler.run();
   table.quiescence().announce(worker.context.worker);
   // Only multicast uses the loopback, and that visits every worker.

@@ -165,6 +165,7 @@ class Sim {
   std::optional<uint32_t> frozen;          // a worker that is stuck in the middle of a burst
   uint32_t link_room = transport::FrameSink::kCapacity;
   bool keep_sent = true;
+  bool frame_by_frame = false;  // in place of bursts
   std::vector<keys::Event> refusals;
   keys::Table table;
 

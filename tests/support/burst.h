@@ -21,6 +21,10 @@ class Burst {
     scheduler.receive(frames_);
     return !frames_.empty();
   }
+  bool deliver_singly(worker::Scheduler& scheduler) const {
+    for (const net::Frame& frame : frames_) scheduler.receive({&frame, 1});
+    return !frames_.empty();
+  }
 
  private:
   std::vector<std::vector<uint8_t>> copies_;

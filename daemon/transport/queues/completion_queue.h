@@ -24,22 +24,38 @@ class CompletionQueue {
     for (uint32_t worker = 0; worker < shape.lanes; worker++) lanes_.push_back({shape.lane(memory, worker)});
   }
 
-  // False if the CQ has overflowed, now or before.
-  bool push(uint32_t worker, const ipc::Completion& completion, bool solicited) {
+  // The client sees the completion only after `publish`. False if the CQ has overflowed, now or before.
+  bool write(uint32_t worker, const ipc::Completion& completion, bool solicited) {
     ROCED_ASSERT(worker < lanes_.size());
     Lane& lane = lanes_[worker];
-    if (lane.produced - lane.consumed >= lane.ring.depth) {
-      lane.consumed = lane.ring.header->consumed.load(std::memory_order_acquire);
-      if (lane.produced - lane.consumed >= lane.ring.depth && !overflowed_.exchange(true)) {
-        async_events_.raise({IBV_EVENT_CQ_ERR, handle_});
-      }
-    }
+    if (lane.produced - lane.consumed >= lane.ring.depth) [[unlikely]]
+      check_overflow(worker, Time(completion.time));
     if (overflowed_.load(std::memory_order_relaxed)) return false;
-    ipc::Cqe& entry = lane.ring.at(lane.produced);
+    const uint32_t index = lane.produced++;
+    const bool first = lane.unpublished++ == 0;
+    lane.solicited += solicited || completion.status != IBV_WC_SUCCESS ? 1 : 0;
+    ipc::Cqe& entry = lane.ring.at(index);
+    ipc::prefetch_for_write(&lane.ring.at(index + kPrefetchDistance));
     entry.completion = completion;
-    ipc::publish(entry, lane.produced++);
-    if (channel_ != nullptr) notify(lane, Time(completion.time), solicited || completion.status != IBV_WC_SUCCESS);
+    entry.followers = 0;
+    if (first) {
+      std::atomic_ref(entry.held).store(true, std::memory_order_release);
+    } else {
+      ipc::publish(entry, index);
+    }
     return true;
+  }
+  bool has_unpublished(uint32_t worker) const { return lanes_[worker].unpublished != 0; }
+  void publish(uint32_t worker, Time now) {
+    Lane& lane = lanes_[worker];
+    if (lane.unpublished == 0) return;
+    const uint32_t first = lane.produced - lane.unpublished;
+    ipc::Cqe& entry = lane.ring.at(first);
+    entry.followers = lane.unpublished - 1;
+    entry.held = false;
+    ipc::publish(entry, first);
+    if (channel_ != nullptr) notify(lane, now);
+    lane.unpublished = lane.solicited = 0;
   }
 
   // On that worker. Null ends it, which is due before the moderation is destroyed. An event held back is sent now.
@@ -79,18 +95,31 @@ class CompletionQueue {
   }
 
  private:
+  static constexpr uint32_t kPrefetchDistance = 8;
+
   struct alignas(ipc::kIsolated) Lane {
     ipc::LaneView ring;
     uint32_t produced = 0;
-    uint32_t consumed = 0;  // as last read
+    uint32_t consumed = 0;                    // as last read
+    uint32_t unpublished = 0, solicited = 0;  // the second counts among the first
     Moderation* moderation = nullptr;
   };
 
-  void notify(const Lane& lane, Time now, bool solicited) {
+  [[gnu::noinline]] void check_overflow(uint32_t worker, Time now) {
+    Lane& lane = lanes_[worker];
+    lane.consumed = lane.ring.header->consumed.load(std::memory_order_acquire);
+    if (lane.produced - lane.consumed < lane.ring.depth || overflowed_.exchange(true)) return;
+    publish(worker, now);
+    async_events_.raise({IBV_EVENT_CQ_ERR, handle_});
+  }
+
+  [[gnu::noinline]] void notify(const Lane& lane, Time now) {
     ipc::full_fence();  // pairs with the client's, between arming and its next poll
-    const uint32_t wanted = solicited ? ipc::kArmAny | ipc::kArmSolicited : ipc::kArmAny;
-    if ((header_.armed.load(std::memory_order_relaxed) & wanted) == 0) return;
-    lane.moderation != nullptr ? lane.moderation->add(now) : send_event();
+    const uint32_t armed = header_.armed.load(std::memory_order_relaxed);
+    const uint32_t wanted = (armed & ipc::kArmAny) != 0         ? lane.unpublished
+                            : (armed & ipc::kArmSolicited) != 0 ? lane.solicited
+                                                                : 0;
+    if (wanted != 0) lane.moderation != nullptr ? lane.moderation->add(now, wanted) : send_event();
   }
 
   std::vector<Lane> lanes_;

@@ -10,11 +10,12 @@ namespace {
 void push(Context& context, QueuePair& qp, CompletionQueue& cq, ipc::Completion completion, bool solicited) {
   context.copy_batch.flush(context);  // the client may reuse a buffer as soon as it sees this
   completion.time = context.now.count();
-  if (!cq.push(context.worker, completion, solicited) && qp.state() != IBV_QPS_ERR)
+  const bool event_may_follow = qp.state() > IBV_QPS_RTS;
+  if (!context.completions.push(cq, completion, solicited, event_may_follow) && qp.state() != IBV_QPS_ERR)
     raise_fatal(context, qp, Failure::kCqOverflow);
 }
 
-void stop_sending(Context& context, QueuePair& qp, ibv_wc_status status) {
+[[gnu::noinline]] void stop_sending(Context& context, QueuePair& qp, ibv_wc_status status) {
   if (qp.is_reliable()) return enter_error(context, qp, Failure::kSendFailed, status);
   if (qp.is_stopped()) return;
   qp.attributes.qp_state = IBV_QPS_SQE;
@@ -37,8 +38,9 @@ void push_receive(Context& context, QueuePair& qp, const ipc::Completion& comple
 
 }  // namespace
 
-void enter_error(Context& context, QueuePair& qp, Failure::Cause cause, uint8_t detail) {
+[[gnu::noinline]] void enter_error(Context& context, QueuePair& qp, Failure::Cause cause, uint8_t detail) {
   if (qp.state() == IBV_QPS_ERR) return;
+  context.completions.publish(context.now);
   context.counters.qp_errors++;
   qp.failure = {cause, detail, context.now};
   qp.attributes.qp_state = IBV_QPS_ERR;
@@ -47,12 +49,13 @@ void enter_error(Context& context, QueuePair& qp, Failure::Cause cause, uint8_t 
   if (context.on_qp_failure) context.on_qp_failure(qp);
 }
 
-void raise_fatal(Context& context, QueuePair& qp, Failure::Cause cause) {
+[[gnu::noinline]] void raise_fatal(Context& context, QueuePair& qp, Failure::Cause cause) {
   enter_error(context, qp, cause);
   qp.raise(IBV_EVENT_QP_FATAL);
 }
 
-[[gnu::noinline]] void report_send(Context& context, QueuePair& qp, const SendWork& work, ibv_wc_status status) {
+[[gnu::flatten, gnu::noinline]] void report_send(Context& context, QueuePair& qp, const SendWork& work,
+                                                 ibv_wc_status status) {
   const bool success = status == IBV_WC_SUCCESS;
   if (!success) stop_sending(context, qp, status);
   push(context, qp, qp.send_cq,

@@ -42,14 +42,15 @@ class Moderation {
     timer_.send_event = std::move(send_event);
   }
 
-  // For a completion that would otherwise send the event at once.
-  void add(Time now) {
+  // For completions that would otherwise send the event at once.
+  void add(Time now, uint32_t completions = 1) {
     if (!timer_.is_linked()) {
       held_ = 0;
       timer_.due = now + period_;
       timers_.waiting_.insert(timer_);
     }
-    if (++held_ >= count_) release();
+    held_ += completions;
+    if (held_ >= count_) release();
   }
   // Sends the event, if one is held back.
   void release() {

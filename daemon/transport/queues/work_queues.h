@@ -60,12 +60,33 @@ class SendQueue {
 
   // Whether there is a request to fetch.
   bool has_more() const { return fetched_ - completed_ != ring_.depth && ipc::is_ready(ring_.at(fetched_), fetched_); }
+  // Asks for the next slot, whether or not it is ready.
+  void prefetch() const { __builtin_prefetch(&ring_.at(fetched_)); }
   // Copies in the next request, if there is one. A malformed one comes with an error status.
   bool fetch() {
     if (!has_more()) return false;
     copy_in(fetched_++);
     return true;
   }
+  // The next request with the first 16 bytes of its body, copied but neither checked nor yet fetched; or null.
+  SendWork* peek() const {
+    ipc::SendWqe& entry = ring_.at(fetched_);
+    if (fetched_ - completed_ == ring_.depth || !ipc::is_ready(entry, fetched_)) return nullptr;
+    __builtin_prefetch(&ring_.at(fetched_ + kPrefetchDistance));
+    SendWork& work = at(fetched_);
+    work = {};
+    std::memcpy(&work.wqe, &entry, sizeof work.wqe);
+    copy_once(work.inline_data(), &entry + 1, sizeof(ipc::Sge));
+    return &work;
+  }
+  // Copies the rest of its inline data. False if that is too long.
+  bool peek_inline(SendWork& work) const {
+    if (work.wqe.count > max_inline_) return false;
+    if (work.wqe.count > sizeof(ipc::Sge)) copy_once(work.inline_data(), ring_.body(fetched_), work.wqe.count);
+    return true;
+  }
+  // Counts the request from `peek` as fetched. The caller has checked it and filled in the rest.
+  void accept() { fetched_++; }
   // Whether any request is not complete, fetching one if need be.
   bool has_work() { return completed_ != fetched_ || fetch(); }
   // Frees the oldest slot. The client sees that no later than the completion that follows.

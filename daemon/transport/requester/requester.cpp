@@ -5,6 +5,7 @@
 #include "daemon/transport/requester/completer.h"
 #include "daemon/transport/requester/key_work.h"
 #include "daemon/transport/requester/repairs.h"
+#include "daemon/transport/requester/whole_messages.h"
 
 namespace roced::transport {
 namespace {
@@ -181,6 +182,12 @@ void write_probe(Context& context, QueuePair& qp, FrameSink& sink) {
   const bool small_window = qp.share.peer != nullptr && qp.share.peer->window.packets() < kSendWindow;
   while (quota != 0 && !state.rnr_waiting && !qp.is_stopped()) {
     if (state.sending == state.started) {
+      const uint32_t most = std::min<uint64_t>(quota, limit - std::min(limit, state.next));
+      if (const uint32_t sent = send_whole_messages(context, qp, sink, most); sent != 0) {
+        progress = Progress::kMade;
+        quota -= sent;
+        if (quota == 0) break;
+      }
       const Progress started = start_next(context, qp);
       if (started != Progress::kMade) return std::max(progress, started);
       progress = Progress::kMade;

@@ -46,7 +46,7 @@ bool qp_allows(const QueuePair& qp, Operation operation) {
 bool has_slot(QueuePair& qp) {
   ResponderState& state = qp.responder;
   const uint32_t slots = qp.attributes.max_dest_rd_atomic;
-  return slots != 0 && (state.saved_count < slots || qp.saved_at(state.saved_count - slots).answered);
+  return slots != 0 && (state.saved_count - state.replying < slots || qp.saved_at(state.saved_count - slots).answered);
 }
 
 bool payload_fits(const QueuePair& qp, wire::OpcodeInfo opcode, size_t bytes) {
@@ -432,6 +432,9 @@ void receive_request(Context& context, QueuePair& qp, const wire::Packet& packet
     if (packet.opcode == kReadRequest) return take_expected_as<kReadRequest>(context, qp, packet);
     if (packet.opcode == kSendOnly) return take_expected_as<kSendOnly>(context, qp, packet);
     if (packet.opcode == kFetchAdd) return take_expected_as<kFetchAdd>(context, qp, packet);
+    if (packet.opcode == kCompareSwap) return take_expected_as<kCompareSwap>(context, qp, packet);
+    if (packet.opcode == kSendOnlyImmediate) return take_expected_as<kSendOnlyImmediate>(context, qp, packet);
+    if (packet.opcode == kWriteOnlyImmediate) return take_expected_as<kWriteOnlyImmediate>(context, qp, packet);
   }
   take_any(context, qp, packet);
 }

@@ -11,7 +11,8 @@ struct Moderated : transport::EventSink {
   void complete(int count, bool solicited = false) {
     ipc::Completion completion{};
     completion.time = sim.now().count();
-    for (int i = 0; i < count; i++) REQUIRE(cq.push(0, completion, solicited));
+    for (int i = 0; i < count; i++) REQUIRE(cq.write(0, completion, solicited));
+    cq.publish(0, Time(completion.time));
     sim.settle();
   }
 

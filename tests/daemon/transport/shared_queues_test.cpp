@@ -206,8 +206,9 @@ struct MovableCq : transport::EventSink {
     bool fitted = true;
     for (ipc::Completion completion{}; count != 0; count--) {
       completion.wr_id = pushed[worker]++;
-      fitted = cq.push(worker, completion, false);
+      fitted = cq.write(worker, completion, false);
     }
+    cq.publish(worker, {});
     return fitted;
   }
   static Ids poll(const ipc::LaneView& lane, size_t most = SIZE_MAX) {
