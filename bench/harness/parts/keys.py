@@ -40,8 +40,8 @@ PARTS = [
     ]),
     Part("cycle", "A key for each 4 KiB WRITE, against plain WRITEs", [
         cycle("window", "bind, WRITE, invalidate", at_least(0.5)),
-        cycle("fast_region", "fast register, WRITE, invalidate", at_least(0.5)),
-        cycle("pool", "the same through a pool", at_least(0.5)),
+        cycle("fast_region", "fast register, WRITE, invalidate", at_least(0.6)),
+        cycle("pool", "the same through a pool", at_least(0.6)),
         cycle("one_queue", "the same on one queue, with the writer's own key"),
     ]),
 ]

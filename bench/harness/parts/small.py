@@ -1,0 +1,64 @@
+"""Small messages of every kind, and the instructions that a worker spends on each."""
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..lab import ONE_WORKER, Daemon, Lab
+from ..model import Figure, Part, Row, Target, at_least
+from ..processes import named_values, require_programs, run
+from ..programs import both_on
+from .pair import MPPS_8, WRITE_8
+
+KINDS = {"write": "WRITE", "inline": "inline WRITE", "ipv6": "WRITE over IPv6", "read": "READ",
+         "fetch_add": "fetch-add", "send": "SEND", "send_immediate": "SEND with immediate",
+         "write_immediate": "WRITE with immediate", "datagram": "UD SEND", "mixed": "random mix on 64 QPs"}
+
+
+def send(lab: Lab, daemon: Daemon, kind: str, messages: int) -> Mapping[str, float]:
+    return named_values(run((lab.program("small-messages"), kind, messages), both_on(daemon).client))
+
+
+def rates(lab: Lab) -> Mapping[str, float]:
+    with lab.daemon() as daemon:
+        return send(lab, daemon, "all", 1_600_000)
+
+
+def instructions(lab: Lab) -> Mapping[str, float]:
+    """The difference between a long run and a short one leaves out the making of QPs."""
+    require_programs(valgrind="valgrind")
+    few, many = 8000, 88_000
+    with tempfile.TemporaryDirectory(prefix="roced-bench-") as directory:
+        callgrind = ("valgrind", "--tool=callgrind", "--fair-sched=yes", f"--callgrind-out-file={directory}/counts")
+        with lab.daemon(ONE_WORKER, callgrind) as daemon:
+            def count(kind: str, messages: int) -> int:
+                send(lab, daemon, kind, messages)
+                run(("vgdb", f"--pid={daemon.process.pid}", "dump"))
+                newest = max(Path(directory).glob("counts.*"), key=lambda path: int(path.suffix[1:]))
+                return int(re.findall(r"^totals: (\d+)", newest.read_text(), re.MULTILINE)[0])
+
+            count("all", 160)
+            return {kind: (count(kind, many) - count(kind, few)) / (many - few) for kind in KINDS}
+
+
+def twin(kind: str, plain: str, target: Target | None = at_least(0.85)) -> Row:
+    return Row(f"{kind}-against-{plain}".replace("_", "-"), f"{KINDS[kind]}, against a plain {KINDS[plain]}", "M/s",
+               Figure(rates, kind), Figure(rates, plain), target)
+
+
+MIXED = Figure(rates, "mixed")
+
+PARTS = [
+    Part("small", "Mixed traffic, and 8 B messages against their plain IPv4 RC twins", [
+        Row("mixed", "random READs and WRITEs on 64 QPs, against ib_write_bw -s 8", "M/s", MIXED, WRITE_8,
+            at_least(0.5)),
+        Row("mixed-yardstick", "the same, against mpps_8", "M/s", MIXED, MPPS_8, at_least(0.2)),
+        twin("inline", "write"), twin("ipv6", "write"), twin("send_immediate", "send"), twin("datagram", "send"),
+        # Like a SEND, it uses a receive and completes at the target.
+        twin("write_immediate", "send"), twin("write_immediate", "write", None),
+    ]),
+    Part("instructions", "The daemon's instructions for each message, at both ends together, under callgrind", [
+        Row(f"instructions-{kind}".replace("_", "-"), label, "instr.", Figure(instructions, kind))
+        for kind, label in KINDS.items()
+    ]),
+]
