@@ -43,7 +43,7 @@ void DeviceLink::open(ipc::Connection& daemon, ipc::Doorbell* doorbells, std::ve
     for (Readers& lane : readers) lane.count = 0;
   }
   process_ = getpid();
-  sources_ = ipc::Mapping::anonymous(kSlots * sizeof(RegisteredRange*));
+  sources_ = ipc::Mapping::anonymous(sizeof(std::array<RegisteredRange*, kSlots>));
   daemon_ = &daemon;
   socket_inode_ = inode_of(daemon.fd());
   doorbells_ = {doorbells, wake_fds.size()};

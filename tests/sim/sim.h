@@ -85,7 +85,7 @@ class SimQp : transport::EventSink {
   SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell& doorbell, const Settings& settings,
         const transport::AddressBook& addresses);
 
-  ~SimQp() { qp.reset(); }
+  ~SimQp() override { qp.reset(); }
 
   // False if the queue is full.
   bool post(ipc::SendWqe wqe, const std::vector<ipc::Sge>& sges = {});

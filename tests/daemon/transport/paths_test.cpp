@@ -128,8 +128,8 @@ TEST_CASE_METHOD(SharedPath, "paths: a large READ is split within the responder'
 }
 
 TEST_CASE_METHOD(SharedPath, "paths: QPs whose far ends have gone neither hold the window nor fail late") {
-  std::vector<SimQp*> dead;
-  for (int i = 0; i < 200; i++) dead.push_back(&connect(16, i == 0 ? 0 : 14));
+  std::vector<SimQp*> dead(200);
+  for (size_t i = 0; i < dead.size(); i++) dead[i] = &connect(16, i == 0 ? 0 : 14);
   senders.clear();
   const SimQp& live = connect();
   loses = [&](const Sent& sent) { return sent.destination != live.qp->peer() && sent.destination != live.qp->number; };
