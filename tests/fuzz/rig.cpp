@@ -106,7 +106,7 @@ Rig::~Rig() {
 }
 
 void Rig::add_region(keys::PdId pd, uint32_t access, bool copied) {
-  Region& region = regions_.emplace_back(Region{Memory(kRegionBytes + (copied ? 2 * kFence : 0))});
+  Region& region = regions_.emplace_back(kRegionBytes + (copied ? 2 * kFence : 0));
   std::memset(region.memory.data(), kFenceByte, region.memory.bytes().size());
   std::memset(region.memory.data() + (copied ? kFence : 0), first_byte_of(regions_.size() - 1), kRegionBytes);
   if (copied) {

@@ -61,6 +61,8 @@ class Rig : transport::EventSink {
 
  private:
   struct Region {
+    explicit Region(size_t bytes) : memory(bytes) {}
+
     Memory memory;
     memory::Backing backing{};
   };
