@@ -70,6 +70,7 @@ Progress fill(Context& context, QueuePair& qp, FrameSink& sink, Holes& holes) {
         return Progress::kMade;
       }
       context.counters.repairs += next - hole.next;
+      if (hole.next == std::max(hole.start, state.unacknowledged)) qp.counters.recoveries++;
       window.on_lost(context.now, of_responses ? next - hole.next : 1);
       hole.next = next;
       progress = Progress::kMade;

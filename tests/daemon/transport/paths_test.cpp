@@ -86,11 +86,13 @@ TEST_CASE_METHOD(SharedPath, "paths: on a long path only what is lost is sent ag
   reorder_odds = reordering;
   transfer(op, 1000);
   data_frames = 0;
+  const uint32_t recoveries = senders[0]->qp->counters.recoveries;
   constexpr uint32_t kMessages = 2000, kNeeded = kMessages * kMessagePackets;
   const Time took = transfer(op, kMessages);
   CHECK(data_frames <= kNeeded * most_frames);
   CHECK(took.count() <= (kNeeded * frame_time).count() * most_time);
   CHECK(counters().timeouts == 0);
+  if (loss != 0) CHECK(senders[0]->qp->counters.recoveries - recoveries >= kNeeded / loss / 2);
 }
 
 TEST_CASE_METHOD(SharedPath, "paths: a peer that does not answer the offer gets plain go-back-N") {
