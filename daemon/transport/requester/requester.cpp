@@ -173,6 +173,8 @@ void write_probe(Context& context, QueuePair& qp, FrameSink& sink) {
   sink.commit(wire::write_headers(sink.next(), qp.outer_headers, headers, 0).frame_bytes);
   if (mark != 0 && (state.offers == 0 || state.offer_owed)) state.offers++;
   state.offer_owed = false;
+  context.counters.probes++;
+  qp.counters.probes++;
 }
 
 [[gnu::flatten]] Progress send_within_window(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
@@ -247,8 +249,6 @@ Progress send_probe(Context& context, QueuePair& qp, FrameSink& sink) {
   if (sink.room() == 0) return Progress::kBlocked;
   write_probe(context, qp, sink);
   qp.requester.probe.on_probe(probe_times(context, qp), qp.requester.next);
-  context.counters.probes++;
-  qp.counters.probes++;
   return Progress::kMade;
 }
 
