@@ -49,7 +49,7 @@ TEST_CASE("metrics are off by default, and on loopback unless told otherwise") {
   CHECK(taken.status == 1);
   CHECK_THAT(taken.text, Contains("cannot listen at " + scraped.address));
   CHECK(server::parse_listen_address("[::1]:80").any.sa_family == AF_INET6);
-  for (const char* bad : {"", "65536", "-1", "80x", "localhost:80", "::1", "[::1]", "127.0.0.1", "[]:80"}) {
+  for (const char* bad : {"", "65536", "-1", "80x", "example.org:80", "::1", "[::1]", "127.0.0.1", "[]:80"}) {
     CHECK_THROWS_AS(server::parse_listen_address(bad), std::invalid_argument);
   }
 }
