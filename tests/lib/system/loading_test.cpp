@@ -31,7 +31,7 @@ TEST_CASE_METHOD(CondaFixture, "a program reaches the device beside its own libi
        {directory / "rpath", directory / "runpath", by_path, through_dlopen(plugin, "os.RTLD_LOCAL"),
         through_dlopen(plugin, "os.RTLD_DEEPBIND"), through_dlopen(directory / "sealed.so", "os.RTLD_DEEPBIND")}) {
     INFO(command);
-    const std::string text = succeed(kUnderRoce + command);
+    const std::string text = succeed("env -u LD_LIBRARY_PATH " + kUnderRoce + command);  // Meson's would beat RUNPATH
     CHECK_THAT(text, Contains("used roced0") && Contains(folder + "/libibverbs.so.1."));
     CHECK_THAT(text, !Contains("-linux-gnu/libibverbs") && !Contains("libstdc++"));
   }
