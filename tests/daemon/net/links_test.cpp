@@ -59,13 +59,12 @@ TEST_CASE("a peer that stops reading its link makes QPs time out, and the link r
   cable.start(kind);
   End one(cable.one), two(cable.two);
   std::deque<Flow> flows;
-  const size_t too_many = kind == "udp" ? 48 : 8;  // a socket holds up to 8 MiB
-  while (flows.size() < too_many)
-    flows.emplace_back(one, cable.address(1), two, cable.address(2), Marks{.timeout = 12});
+  while (flows.size() < 8) flows.emplace_back(one, cable.address(1), two, cable.address(2), Marks{.timeout = 12});
   kill(two.daemon.pid(), SIGSTOP);
   waitpid(two.daemon.pid(), nullptr, WUNTRACED);
   for (const Flow& flow : flows) CHECK(flow.a.post(IBV_WR_RDMA_WRITE, {one.near.all()}, two.far.all()) == 0);
   for (const Flow& flow : flows) CHECK(flow.a.sent().status == IBV_WC_RETRY_EXC_ERR);
+  if (counter == "missed") one.flood(cable.address(1), cable.address(2));
   kill(two.daemon.pid(), SIGCONT);
   CHECK((counter == "missed" ? two : one).daemon.count("/devices/0/drops/" + counter) > 0);
   for (const Flow& flow : flows) REQUIRE(flow.b.move_to(IBV_QPS_RESET) == 0);
@@ -181,6 +180,8 @@ TEST_CASE("traffic crosses a router that drops 1%, with its marks and ports") {
           meta l4proto udp numgen random mod 100 0 counter drop comment "dropped"
           ip dscp 26 ip ttl $hops counter accept comment "marked4"
           ip6 dscp 26 ip6 hoplimit $hops counter accept comment "marked6"
+          ip dscp 48 @th,64,8 0x81 accept comment "CNPs have their own class"
+          ip6 dscp 48 @th,64,8 0x81 accept
           meta l4proto udp counter comment "unmarked"
         }
       }

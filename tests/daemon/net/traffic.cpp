@@ -103,6 +103,33 @@ int End::reach(const std::string& from, const std::string& to) {
   return aim(device.add_qp(), 1234, gid_index(from), to, IBV_MTU_256, {});
 }
 
+void End::flood(const std::string& from, const std::string& to) const {
+  ibv_qp_init_attr wanted{};
+  wanted.send_cq = wanted.recv_cq = ibv_create_cq(device.context, 16, nullptr, nullptr, 0);
+  wanted.cap = {16, 1, 1, 1, 0};
+  wanted.qp_type = IBV_QPT_UD;
+  const Qp sender(ibv_create_qp(device.pd, &wanted));
+  REQUIRE(sender.qp != nullptr);
+  ibv_qp_attr next{};
+  next.port_num = next.ah_attr.port_num = next.ah_attr.is_global = 1;
+  for (const auto& [state, mask] : {std::pair{IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY},
+                                    {IBV_QPS_RTR, 0},
+                                    {IBV_QPS_RTS, IBV_QP_SQ_PSN}}) {
+    next.qp_state = state;
+    REQUIRE(ibv_modify_qp(sender.qp, &next, mask | IBV_QP_STATE) == 0);
+  }
+  next.ah_attr.grh = {gid_of(to), 0, static_cast<uint8_t>(gid_index(from)), 64, 0};
+  ibv_send_wr datagram{};
+  datagram.opcode = IBV_WR_SEND;
+  datagram.wr.ud = {ibv_create_ah(device.pd, &next.ah_attr), 2, 0};
+  REQUIRE(datagram.wr.ud.ah != nullptr);
+  const ibv_sge payload = near.sge(0, 128U << port().active_mtu);
+  for (int i = 0; i < 10'000; i++) {
+    REQUIRE(sender.post(datagram, {payload}) == 0);
+    REQUIRE(sender.sent().status == IBV_WC_SUCCESS);
+  }
+}
+
 Flow::Flow(End& from, const std::string& source, End& to, const std::string& destination, const Marks& marks)
     : a(from.device.add_qp()), b(to.device.add_qp()), from_(from), to_(to) {
   REQUIRE(eventually([&] {

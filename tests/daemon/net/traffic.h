@@ -35,6 +35,8 @@ struct End {
   bool sees(ibv_event_type event) const;
   // The errno of moving a new QP to RTR, towards that address.
   int reach(const std::string& from, const std::string& to);
+  // Sends more datagrams than any port's receive ring holds. No window holds those back.
+  void flood(const std::string& from, const std::string& to) const;
 
   const Daemon& daemon;
   Device device;
