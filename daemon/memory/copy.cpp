@@ -40,7 +40,7 @@ auto choose_bulk_copy() {
 
 void (*const copy_bulk)(uint8_t*, const uint8_t*, size_t) = choose_bulk_copy();
 
-void place_unaligned(uint8_t* to, const uint8_t* from, size_t bytes) {
+[[gnu::noinline]] void place_unaligned(uint8_t* to, const uint8_t* from, size_t bytes) {
   split_at_words(reinterpret_cast<uintptr_t>(to), bytes, true, [&](size_t at, size_t length) {
     if (length > kWordBytes) return copy(to + at, from + at, length);
     if (length == kWordBytes) return store_in_order<uint64_t>(to + at, from + at);
