@@ -71,13 +71,18 @@ inline bool is_in_one(std::span<const LocalBuffer> buffers, uint64_t offset, siz
   return buffers.size() == 1 && offset + bytes <= buffers.front().sge.length;
 }
 
+// Null unless access is granted and those bytes are mapped in one piece.
+[[gnu::always_inline]] inline uint8_t* mapped_through(const keys::Grant& grant, uint64_t offset, size_t bytes) {
+  return grant && grant.backing != nullptr ? grant.backing->mapped_at(grant.offset + offset, bytes) : nullptr;
+}
+
 // The same two, with a short cut for one buffer of mapped memory. If that fails, the long way finds out why.
 [[gnu::always_inline]] inline bool gather(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset,
                                           std::span<uint8_t> out) {
   if (out.empty()) return true;
   if (is_in_one(work.buffers(), offset, out.size()) && !work.is_staged() && context.short_cuts) [[likely]] {
     const keys::Grant grant = check_buffer(context, qp.actor, work.buffers().front(), 0);
-    if (const uint8_t* host = grant ? grant.backing->mapped_at(grant.offset + offset, out.size()) : nullptr) {
+    if (const uint8_t* host = mapped_through(grant, offset, out.size())) {
       memory::copy(out.data(), host, out.size());
       if (grant.backing->is_intact()) return true;
     }
@@ -91,7 +96,7 @@ inline bool is_in_one(std::span<const LocalBuffer> buffers, uint64_t offset, siz
   if (in.empty()) return true;
   if (is_in_one(buffers, offset, in.size()) && !context.copy_batch.holds_writes() && context.short_cuts) [[likely]] {
     const keys::Grant grant = check_buffer(context, actor, buffers.front(), IBV_ACCESS_LOCAL_WRITE);
-    if (uint8_t* host = grant ? grant.backing->mapped_at(grant.offset + offset, in.size()) : nullptr) {
+    if (uint8_t* host = mapped_through(grant, offset, in.size())) {
       memory::place(host, in.data(), in.size(), !more || offset + in.size() == buffers.front().sge.length);
       if (grant.backing->is_intact()) return true;
     }
