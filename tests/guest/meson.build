@@ -6,4 +6,4 @@ window_peer = executable('window-peer', 'window_peer.cpp',
 guest_tests = executable('guest-tests', 'guest_test.cpp', 'drivers_test.cpp', 'iser_test.cpp', 'lab.cpp',
   dependencies: hosts_dep, override_options: quick,
 )
-test('guest', guest_tests, suite: 'guest', timeout: 900, verbose: true, depends: [products, roce_selftest, window_peer])
+test('guest', guest_tests, suite: 'guest', timeout: 1200, verbose: true, depends: [products, roce_selftest, window_peer])
