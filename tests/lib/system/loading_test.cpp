@@ -26,12 +26,13 @@ TEST_CASE_METHOD(CondaFixture, "a program reaches the device beside its own libi
   const auto through_dlopen = [](const std::string& file, const std::string& mode) {
     return kPython + "exit(ctypes.CDLL(\"" + file + "\", " + mode + ").open_device())'";
   };
+  const std::string launcher = "env -u LD_LIBRARY_PATH " + kUnderRoce;  // the path that Meson sets would beat RUNPATH
   const std::string by_path = "env LD_LIBRARY_PATH=" + folder + " " + kOpensDevice;
   for (const std::string& command :
        {directory / "rpath", directory / "runpath", by_path, through_dlopen(plugin, "os.RTLD_LOCAL"),
         through_dlopen(plugin, "os.RTLD_DEEPBIND"), through_dlopen(directory / "sealed.so", "os.RTLD_DEEPBIND")}) {
     INFO(command);
-    const std::string text = succeed("env -u LD_LIBRARY_PATH " + kUnderRoce + command);  // Meson's would beat RUNPATH
+    const std::string text = succeed(launcher + command);
     CHECK_THAT(text, Contains("used roced0") && Contains(folder + "/libibverbs.so.1."));
     CHECK_THAT(text, !Contains("-linux-gnu/libibverbs") && !Contains("libstdc++"));
   }
