@@ -80,7 +80,7 @@ class HardwarePeer : public LoneQp {
     }
     for (Time now = std::max(sim.now(), line_free_); now < end; line_free_ = now += kOurFrameTime / 10) {
       if (pacer_.is_limiting() && pacer_.allowance(kNicDcqcn, now, kNicMtu) == 0) continue;
-      if (op == Op::kRead ? respond() : request(op)) pacer_.on_sent(kNicDcqcn, kNicMtu);
+      if ((op == Op::kRead ? respond() : request(op)) && pacer_.is_limiting()) pacer_.on_sent(kNicDcqcn, kNicMtu);
     }
   }
 
