@@ -99,9 +99,12 @@ TEST_CASE("a multicast datagram reaches every member, on both devices and every 
   ibv_send_wr wr{};
   wr.opcode = IBV_WR_SEND;
   wr.wr.ud = {make_address(link.initiator.pd, group, gid_index), 0xFFFFFF, kQkey};
-  for (uint32_t n = 0; n < 200; n++) REQUIRE(members[0].post(wr, {link.local.sge(0, n % 50)}) == 0);
-  for (const Qp& member : std::span(members).first(5)) {
-    for (uint32_t n = 0; n < 200; n++) REQUIRE(member.received().byte_len == kGrh + n % 50);
+  // In rounds, because a worker that falls far behind loses datagrams rather than hold up the others.
+  for (int round = 0; round < 4; round++) {
+    for (uint32_t n = 0; n < 50; n++) REQUIRE(members[0].post(wr, {link.local.sge(0, n)}) == 0);
+    for (const Qp& member : std::span(members).first(5)) {
+      for (uint32_t n = 0; n < 50; n++) REQUIRE(member.received().byte_len == kGrh + n);
+    }
   }
   for (const Qp& member : std::span(members).subspan(1)) CHECK(member.quiet());
 }
