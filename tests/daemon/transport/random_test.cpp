@@ -169,8 +169,11 @@ TEST_CASE("random packets with a good ICRC harm only their own connection") {
                             .dma_length = static_cast<uint32_t>(random.pick(kSizes)),
                             .flush = static_cast<uint32_t>(random.below(64))},
                            pattern(random.pick(kSizes)));
-      if (random.one_in(4)) random.pick(frame) = random.bits();
-      if (random.one_in(2)) wire::seal(frame.data(), frame.size());
+      // Sealing trusts the bytes up to the IP version.
+      const bool sealed = random.one_in(2);
+      const size_t trusted = sealed ? 19 : 0;
+      if (random.one_in(4)) frame[trusted + random.below(frame.size() - trusted)] = random.bits();
+      if (sealed) wire::seal(frame.data(), frame.size());
       sim.inject(0, frame);
       if (random.one_in(2)) sim.step();
     }
