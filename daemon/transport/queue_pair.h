@@ -91,6 +91,7 @@ struct ResponderState {
   bool nak_sent = false;  // for `expected`; stays set until that packet is executed
   uint8_t naks_left = 0;  // for `expected`, counting the last one sent
   bool peer_is_selective = false, selective_ack_owed = false;
+  bool acknowledges_duplicate = false;  // the ACK that is owed may be for Scratch::duplicate
   HeldPackets::Id held_requests{};
   uint8_t first_reread = 0, rereads = 0;  // in Scratch::rereads
   bool established = false, last_receive_reported = false;
@@ -160,6 +161,7 @@ struct Scratch {
   } overrun;
   Time first_nak, next_nak;
   uint32_t last_ahead;  // of the expected PSN, since that NAK
+  wire::Psn duplicate;
   keys::Access write;
   std::array<uint8_t, memory::kWordBytes> carried;
   memory::ScatterRings* scatter_rings;

@@ -118,6 +118,9 @@ TEST_CASE("against Soft-RoCE, with 1% of frames lost, and with 2% reordered too"
   // Reordering is slow to recover from, and no business of the driver, so one of them meets it.
   const auto disorder = driver == "af_xdp" ? lab->reorder() : nullptr;
   run_perftest(meeting, false);
+  // Soft-RoCE cuts a READ short, and calls it a success, if an old ACK arrives between its responses. What follows
+  // mixes the two, so from here on only its own frames are reordered when it is the one that reads.
+  if (roced_serves) lab->host.run(kRoce + " fault clear roced0");
   // If the NAK is lost, the late WRITE times out instead. The server checks that it wrote nothing.
   CHECK_THAT(meeting.program(kWindowPeer + " send_bw -u 16 -n 150", "-x"),
              Contains("the late WRITE: ") && !Contains("the late WRITE: success"));

@@ -55,13 +55,17 @@ void send_acknowledge(const QueuePair& qp, FrameSink& sink, Syndrome syndrome, w
   state.selective_ack_owed = false;
 }
 
+wire::Psn psn_to_acknowledge(QueuePair& qp) {
+  const bool duplicate = std::exchange(qp.responder.acknowledges_duplicate, false) && newest_has_response(qp);
+  return duplicate ? qp.scratch->duplicate : qp.responder.expected.previous();
+}
+
 void send_owed(Context& context, QueuePair& qp, FrameSink& sink, Syndrome syndrome) {
   if (syndrome == Syndrome::kAck &&
       (qp.responder.selective_ack_owed || qp.responder.held_requests != HeldPackets::Id::kNone)) [[unlikely]] {
     return send_selective_ack(context, qp, sink);
   }
-  const wire::Psn expected = qp.responder.expected;
-  send_acknowledge(qp, sink, syndrome, syndrome == Syndrome::kAck ? expected.previous() : expected);
+  send_acknowledge(qp, sink, syndrome, syndrome == Syndrome::kAck ? psn_to_acknowledge(qp) : qp.responder.expected);
   if (syndrome == Syndrome::kSequenceError) context.counters.sequence_naks_sent++;
   if (wire::is_rnr(syndrome)) context.counters.rnr_naks_sent++;
 }
@@ -71,7 +75,7 @@ void end_connection(Context& context, QueuePair& qp, FrameSink& sink, PendingFau
   if (effects.nak) {
     send_acknowledge(qp, sink, *effects.nak, fault.psn);
   } else if (qp.responder.owed) {
-    send_acknowledge(qp, sink, Syndrome::kAck, fault.psn.previous());  // the requests before it did succeed
+    send_acknowledge(qp, sink, Syndrome::kAck, psn_to_acknowledge(qp));  // the requests before it did succeed
   }
   enter_error(context, qp, Failure::kRequestRefused, static_cast<uint8_t>(fault.fault));
   if (effects.receive && qp.responder.has_receive) {

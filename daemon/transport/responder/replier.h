@@ -13,6 +13,14 @@ inline bool owes_reply(const QueuePair& qp) {
          state.rereads != 0 || state.holds_completions();
 }
 
+// Whether the newest request is one that has a response of its own. An ACK under its PSN would be legal, but a
+// Soft-RoCE requester that has lost the response completes the request on that ACK, as a success, without its data.
+inline bool newest_has_response(const QueuePair& qp) {
+  if (qp.responder.saved_count == 0) return false;
+  const SavedRequest& saved = qp.saved_at(qp.responder.saved_count - 1);
+  return saved.psn + saved.packets == qp.responder.expected && saved.msn == qp.responder.msn;
+}
+
 // Sends at most `quota` READ and atomic response packets; an ACK or NAK is not counted.
 Progress send_replies(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota);
 

@@ -3,6 +3,7 @@
 #include "daemon/transport/key_access.h"
 #include "daemon/transport/queues/completions.h"
 #include "daemon/transport/requester/key_work.h"
+#include "daemon/transport/responder/replier.h"
 #include "daemon/transport/xrc.h"
 #include "ipc/access.h"
 
@@ -326,9 +327,15 @@ void take_duplicate(Context& context, QueuePair& qp, const wire::Packet& packet)
     state.peer_is_selective = state.selective_ack_owed = true;
   if (!is_acknowledged(info(packet.opcode).operation)) {
     if (!replay(qp, packet)) context.drop(wire::Drop::kUnmatchedDuplicate);
-  } else if (!state.owed) {
-    state.owed = wire::Syndrome::kAck;
+    return;
   }
+  // Only a Roced peer, which learns from it what it has lost, gets an ACK under the PSN of a response.
+  if (!state.peer_is_selective && newest_has_response(qp)) {
+    if (!packet.ack_request) return;
+    state.acknowledges_duplicate = true;
+    qp.scratch->duplicate = packet.psn;
+  }
+  if (!state.owed) state.owed = wire::Syndrome::kAck;
 }
 
 // Keeps a request that has come before its turn. Returns false if the peer must go back instead.

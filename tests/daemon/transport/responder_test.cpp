@@ -136,6 +136,32 @@ TEST_CASE_METHOD(LoneQp, "responder: a duplicate atomic gets the saved value, ev
   CHECK(region.bytes[0] == 2);
 }
 
+TEST_CASE_METHOD(LoneQp, "responder: the ACK for a late duplicate never has the PSN of a response") {
+  const auto [opcode, length] = GENERATE(table<Opcode, uint32_t>(
+      {{kReadRequest, 8}, {kReadRequest, 700}, {kFetchAdd, 8}, {kCompareSwap, 8}, {kAtomicWrite, 8}}));
+  const uint32_t next = 102 + (length + 255) / 256;
+  arrive(kWriteFirst, 100, region.sge(1000, 264), full);
+  arrive(kWriteLast, 101, {}, small);
+  arrive(opcode, 102, region.sge(0, length), opcode == kAtomicWrite ? small : Bytes{});
+  CHECK_THAT(output(), Catch::EndsWith(fmt::format("@{}", next - 1)));
+
+  arrive(kWriteFirst, 100, region.sge(1000, 264), full);
+  CHECK(output().empty());
+  arrive(kWriteLast, 101, {}, small);
+  SECTION("alone") { CHECK(output() == "ACK@101"); }
+  SECTION("ahead of a new WRITE") {
+    arrive(kWriteOnly, next, region.sge(1000, 8), small);
+    CHECK(output() == fmt::format("ACK@{}", next));
+    arrive(kWriteFirst, 100, region.sge(1000, 264), full);
+    CHECK(output() == fmt::format("ACK@{}", next));
+  }
+  SECTION("ahead of a request that ends the connection with no NAK") {
+    qp.post_receive();
+    arrive(kSendOnlyInvalidate, next);
+    CHECK(output() == "ACK@101");
+  }
+}
+
 TEST_CASE_METHOD(LoneQp, "responder: a NAK waits until earlier requests are answered") {
   arrive(kReadRequest, 100, region.sge(0, 512));
   arrive(kWriteOnly, 102, {0, 8, 0}, small);
