@@ -50,7 +50,7 @@ struct FrameSink {
     sealed_early &= ~(1U << filled);
   }
   void append(std::span<const uint8_t> frame) {
-    std::ranges::copy(frame, next());
+    memory::copy(next(), frame.data(), frame.size());
     commit(frame.size());
   }
   // Sealing small frames as a batch, rather than each as it is written, lets the stores retire before the CRC loads

@@ -1,15 +1,15 @@
 #include "daemon/worker/impairment.h"
 
+#include <sys/mman.h>
+
 namespace roced::worker {
 
 using transport::Time;
 
 Impairment::Impairment(const ipc::Faults& faults, uint32_t stream, Line line)
     : faults_(faults), random_(faults.seed + stream * 0x9E3779B97F4A7C15), line_(std::move(line)) {
-  for (uint32_t number = kMostHeld; number-- > 0;) unused_.push_back(number);
-  std::vector<Held> room;
-  room.reserve(kMostHeld);
-  held_ = std::priority_queue<Held>({}, std::move(room));
+  for (uint32_t number = kMostHeld; number-- > 0;) unused_.push_back(slots_.data() + number * kSlotBytes);
+  if (faults.delay_ns != 0) madvise(slots_.data(), slots_.size(), MADV_HUGEPAGE);
 }
 
 void Impairment::apply(Time now, transport::FrameSink& sink, transport::FaultCounts& counts) {
@@ -34,21 +34,18 @@ bool Impairment::impair(Time now, std::span<uint8_t> frame, transport::FaultCoun
     frame[sizeof(wire::Ethernet) + bit / 8] ^= 1U << bit % 8;
     counts.corrupted++;
   }
-  Time delay(faults_.delay_ns);
   if (happens(faults_.duplicate)) {
-    hold(now, delay, frame, counts);
+    hold(now, in_order_, frame, counts);
     counts.duplicated++;
   }
-  if (happens(faults_.reorder)) {
-    delay += kReorderDelay;
-    counts.reordered++;
-  }
-  if (delay == Time{} && faults_.bits_per_second == 0) return true;
-  hold(now, delay, frame, counts);
+  const bool reordered = happens(faults_.reorder);
+  if (reordered) counts.reordered++;
+  if (!reordered && faults_.delay_ns == 0 && faults_.bits_per_second == 0) return true;
+  hold(now, reordered ? reordered_ : in_order_, frame, counts);
   return false;
 }
 
-void Impairment::hold(Time now, Time delay, std::span<const uint8_t> frame, transport::FaultCounts& counts) {
+void Impairment::hold(Time now, Queue& queue, std::span<const uint8_t> frame, transport::FaultCounts& counts) {
   if (unused_.empty()) {
     counts.dropped++;
     return;
@@ -61,16 +58,21 @@ void Impairment::hold(Time now, Time delay, std::span<const uint8_t> frame, tran
       sent = std::max(busy, now.count()) + takes;
     } while (!line_->compare_exchange_weak(busy, sent));
   }
-  held_.push({Time(sent) + delay, order_++, unused_.back(), static_cast<uint32_t>(frame.size())});
-  std::ranges::copy(frame, slot(unused_.back()));
+  const Time delay = Time(faults_.delay_ns) + (&queue == &reordered_ ? kReorderDelay : Time{});
+  uint8_t* const kept = unused_.back() + offset_in_line(frame.data());
+  queue.push_back({Time(sent) + delay, {kept, frame.size()}});
+  memory::copy(kept, frame.data(), frame.size());
   unused_.pop_back();
 }
 
 void Impairment::release(Time now, transport::FrameSink& sink) {
-  for (; next_deadline() <= now && sink.room() != 0; held_.pop()) {
-    sink.append({slot(held_.top().slot), held_.top().length});
+  while (next_deadline() <= now && sink.room() != 0) {
+    Queue& queue = first_due(reordered_) <= first_due(in_order_) ? reordered_ : in_order_;
+    const std::span frame = queue.front().frame;
+    queue.pop_front();
+    sink.append(frame);
     sink.sealed = sink.filled;
-    unused_.push_back(held_.top().slot);
+    unused_.push_back(frame.data() - offset_in_line(frame.data()));
   }
 }
 

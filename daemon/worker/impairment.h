@@ -1,8 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <boost/circular_buffer.hpp>
 #include <memory>
-#include <queue>
 #include <random>
 
 #include "daemon/transport/context.h"
@@ -27,31 +27,34 @@ class Impairment {
 
   // Seals the sink's new frames, and changes, removes or holds some. Then adds the held ones whose time has come.
   void apply(transport::Time now, transport::FrameSink& sink, transport::FaultCounts& counts);
-  transport::Time next_deadline() const { return held_.empty() ? transport::kNever : held_.top().due; }
+  transport::Time next_deadline() const { return std::min(first_due(in_order_), first_due(reordered_)); }
 
  private:
   struct Held {
     transport::Time due;
-    uint64_t order;
-    uint32_t slot, length;
-
-    bool operator<(const Held& other) const { return std::tie(other.due, other.order) < std::tie(due, order); }
+    std::span<uint8_t> frame;
   };
+  // Its frames all have one delay, so they fall due in the order in which they came.
+  using Queue = boost::circular_buffer<Held>;
+
+  // A frame keeps its offset within a cache line, since copies between equal offsets are faster.
+  static constexpr size_t kLineBytes = 64, kSlotBytes = ipc::round_up(wire::kMaxFrame + kLineBytes, kLineBytes);
+
+  static size_t offset_in_line(const uint8_t* bytes) { return reinterpret_cast<uintptr_t>(bytes) % kLineBytes; }
+  static transport::Time first_due(const Queue& queue) { return queue.empty() ? transport::kNever : queue.front().due; }
 
   bool happens(double chance) { return chance > 0 && static_cast<double>(random_() >> 11) * 0x1p-53 < chance; }
   // Returns whether the frame is to go now.
   bool impair(transport::Time now, std::span<uint8_t> frame, transport::FaultCounts& counts);
-  void hold(transport::Time now, transport::Time delay, std::span<const uint8_t> frame, transport::FaultCounts& counts);
+  void hold(transport::Time now, Queue& queue, std::span<const uint8_t> frame, transport::FaultCounts& counts);
   void release(transport::Time now, transport::FrameSink& sink);
-  uint8_t* slot(uint32_t number) const { return slots_.data() + size_t{number} * wire::kMaxFrame; }
 
   ipc::Faults faults_;
   std::mt19937_64 random_;
   Line line_;
-  ipc::Mapping slots_ = ipc::Mapping::anonymous(kMostHeld * wire::kMaxFrame);
-  std::vector<uint32_t> unused_;
-  std::priority_queue<Held> held_;
-  uint64_t order_ = 0;
+  ipc::Mapping slots_ = ipc::Mapping::anonymous(kMostHeld * kSlotBytes);
+  std::vector<uint8_t*> unused_;
+  Queue in_order_{kMostHeld}, reordered_{kMostHeld};
 };
 
 }  // namespace roced::worker
