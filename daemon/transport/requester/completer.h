@@ -18,8 +18,8 @@ void recover(Context& context, QueuePair& qp);
 
 // The peer has had a packet before `end`.
 inline void time_round_trip(Context& context, QueuePair& qp, uint64_t end) {
-  if (const std::optional<Time> sample = qp.requester.probe.on_arrival(context.now, end))
-    qp.share.peer->window.on_round_trip(context.now, *sample);
+  if (const Time sample = qp.requester.probe.on_arrival(context.now, end); sample != Time{})
+    qp.share.peer->window.on_round_trip(context.now, sample);
 }
 
 // Tells the peer's window how many packets a reliable QP has on the path.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 #include <utility>
 
 #include "daemon/transport/time.h"
@@ -36,9 +35,10 @@ class LossProbe {
     if (due_ == kNever) arm(times);
   }
 
-  // The peer has had a packet before `end`. Gives a round trip if that includes the one being timed.
-  std::optional<Time> on_arrival(Time now, uint64_t end) {
-    if (timed_since_ == kNever || end <= timed_) return std::nullopt;
+  // The peer has had a packet before `end`. Gives a round trip if that includes the one being timed, and else zero.
+  // GCC copies an optional through the stack, which waits for every store of the payload that was just placed.
+  Time on_arrival(Time now, uint64_t end) {
+    if (timed_since_ == kNever || end <= timed_) return {};
     return std::max(now - std::exchange(timed_since_, kNever), Time(1));
   }
 
