@@ -146,6 +146,16 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
   return std::max(progress, flush(context, qp, quota));
 }
 
+bool is_settled(const QueuePair& qp) {
+  const RequesterState& state = qp.requester;
+  if (!qp.is_reliable() || state.sending != qp.sends.fetched() || state.barrier || state.offer_owed ||
+      qp.share.grant != 0 || qp.rate.pacer.is_limiting() || owes_reply(qp) || may_repeat_nak(qp) || holds_packets(qp) ||
+      has_repairs(qp)) {
+    return false;
+  }
+  return qp.sends.completed() == state.started || qp.sends.at(qp.sends.completed()).awaits_peer(state.unacknowledged);
+}
+
 void let_go(Context& context, QueuePair& qp) {
   Peers::stop_waiting(qp);
   qp.share.charge(0);

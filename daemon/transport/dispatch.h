@@ -12,6 +12,8 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
 
 // Does whatever the QP can do now, sending at most about `quota` packets.
 Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota);
+// Whether a turn could do nothing until the QP gets another request or packet, or its wake time comes.
+bool is_settled(const QueuePair& qp);
 // Gives back what a QP has of its worker's: its share of a peer's window, and the packets that it holds.
 void let_go(Context& context, QueuePair& qp);
 

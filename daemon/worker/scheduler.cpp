@@ -70,6 +70,7 @@ void Scheduler::activate(ScheduledQp& qp) {
   ROCED_ASSERT(slots_[ipc::qp_slot(value(qp.number))] == &qp);  // only its owner runs a QP
   qp.timer.unlink();
   if (!qp.active.is_linked()) qp.waiting.unlink();
+  qp.sporadic = qp.active.is_linked() && (qp.sporadic || qp.notice != ScheduledQp::Notice::kNone);
   qp.active.unlink();  // its link may have changed
   active_[qp.link].push_back(qp);
   qp.last_progress = context_.now;
@@ -178,8 +179,8 @@ bool Scheduler::send_management_frames() {
 void Scheduler::send_acknowledgements() {
   heard_.clear_and_dispose([&](ScheduledQp* qp) {
     qp->last_progress = context_.now;
-    qp->settled = false;
     if (transport::owes_reply(*qp)) transport::send_replies(context_, *qp, *sinks_[qp->link], 0);
+    qp->settled = transport::is_settled(*qp);
   });
 }
 
@@ -218,7 +219,6 @@ bool Scheduler::run_link(uint32_t link) {
   ActiveList& active = active_[link];
   transport::FrameSink& sink = *sinks_[link];
   bool progress = false;
-  const ScheduledQp* last = &active.back();
   // Requests were written on another core. Asking for those of the next few QPs overlaps the cache misses.
   constexpr uint32_t kQpsAhead = 4;
   auto ahead = active.begin();
@@ -226,14 +226,13 @@ bool Scheduler::run_link(uint32_t link) {
     if (ahead != active.end()) (ahead++)->sends.prefetch();
   };
   for (uint32_t i = 0; i < kQpsAhead; i++) look_ahead();
-  for (;;) {
+  auto next = active.begin();
+  do {
     look_ahead();
-    ScheduledQp& qp = active.front();
-    active.pop_front();
-    active.push_back(qp);
-    progress |= run_qp(qp, sink) == Progress::kMade;
-    if (&qp == last || sink.room() == 0) return progress;
-  }
+    progress |= run_qp(*next++, sink) == Progress::kMade;
+  } while (next != active.end() && sink.room() != 0);
+  if (next != active.end() && next != active.begin()) active.splice(active.end(), active, active.begin(), next);
+  return progress;
 }
 
 // See Progress::kIdle. A QP that has stopped also flushes receives, which come with no doorbell while it is active.
@@ -246,7 +245,7 @@ Progress Scheduler::run_qp(ScheduledQp& qp, transport::FrameSink& sink) {
   Progress progress = Progress::kIdle;
   if (needs_turn(qp)) {
     progress = transport::take_turn(context_, qp, sink, transport::FrameSink::kCapacity);
-    qp.settled = progress == Progress::kIdle;
+    qp.settled = progress == Progress::kIdle || transport::is_settled(qp);
   }
   if (progress == Progress::kIdle) {
     wind_down(qp);
@@ -261,7 +260,7 @@ Progress Scheduler::run_qp(ScheduledQp& qp, transport::FrameSink& sink) {
 void Scheduler::wind_down(ScheduledQp& qp) {
   using enum ScheduledQp::Notice;
   const transport::Time idle = context_.now - qp.last_progress;
-  if (qp.notice == kNone && idle >= kNoticeAfter) {
+  if (qp.notice == kNone && idle >= (qp.sporadic ? kSporadicNoticeAfter : kNoticeAfter)) {
     transport::place_scattered(qp);
     set_unwatched(qp, true);
     ipc::full_fence();

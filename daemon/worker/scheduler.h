@@ -23,7 +23,8 @@ struct ScheduledQp : transport::QueuePair {
 
   enum class Notice : uint8_t { kNone, kGiven, kTimed };
   Notice notice = Notice::kNone;  // to the client, that the QP is about to be parked
-  bool settled = false;           // its last turn found nothing to do, and no frame has come since
+  bool settled = false;           // a turn would find nothing to do
+  bool sporadic = false;          // it has had work between a notice and being parked
 
   boost::intrusive::list_member_hook<AutoUnlink> active;
   boost::intrusive::list_member_hook<AutoUnlink>
@@ -46,6 +47,8 @@ class Scheduler {
  public:
   static constexpr transport::Time kLinger = std::chrono::microseconds(100);
   static constexpr transport::Time kNoticeAfter = std::chrono::microseconds(20);
+  // A notice and a doorbell cost as much as many polls, so a QP that posts again soon after one gets its next later.
+  static constexpr transport::Time kSporadicNoticeAfter = std::chrono::microseconds(100);
   static constexpr transport::Time kColdAfter = std::chrono::milliseconds(500);
 
   // Takes a packet for QP1, or says why not.

@@ -41,6 +41,7 @@ struct SendWork {
 
   bool is_inline() const { return (wqe.flags & IBV_SEND_INLINE) != 0; }
   bool is_staged() const { return (wqe.flags & (ipc::kStaged | ipc::kStagedInWqe)) != 0; }
+  bool awaits_peer(uint64_t unacknowledged) const { return status == IBV_WC_SUCCESS && end > unacknowledged; }
   uint8_t* inline_data() { return reinterpret_cast<uint8_t*>(this + 1); }
   std::span<LocalBuffer> buffers() { return {reinterpret_cast<LocalBuffer*>(this + 1), wqe.count}; }
 };
@@ -55,13 +56,16 @@ class SendQueue {
   uint32_t completed() const { return completed_; }
   uint32_t fetched() const { return fetched_; }
   SendWork& at(uint32_t index) const {
-    return *reinterpret_cast<SendWork*>(copies_ + (index & (ring_.depth - 1)) * stride_);
+    return *reinterpret_cast<SendWork*>(copies_ + ((index - origin_) & (ring_.depth - 1)) * stride_);
   }
 
   // Whether there is a request to fetch.
   bool has_more() const { return fetched_ - completed_ != ring_.depth && ipc::is_ready(ring_.at(fetched_), fetched_); }
-  // Asks for the next slot, whether or not it is ready.
-  void prefetch() const { __builtin_prefetch(&ring_.at(fetched_)); }
+  // Asks for the next two slots, whether or not they are ready.
+  void prefetch() const {
+    __builtin_prefetch(&ring_.at(fetched_));
+    __builtin_prefetch(&ring_.at(fetched_ + 1));
+  }
   // Copies in the next request, if there is one. A malformed one comes with an error status.
   bool fetch() {
     if (!has_more()) return false;
@@ -74,8 +78,10 @@ class SendQueue {
     if (fetched_ - completed_ == ring_.depth || !ipc::is_ready(entry, fetched_)) return nullptr;
     __builtin_prefetch(&ring_.at(fetched_ + kPrefetchDistance));
     SendWork& work = at(fetched_);
-    work = {};
     std::memcpy(&work.wqe, &entry, sizeof work.wqe);
+    work.status = IBV_WC_SUCCESS;
+    work.ticket = keys::Ticket::kNone;
+    work.must_invalidate = work.in_parts = false;
     copy_once(work.inline_data(), &entry + 1, sizeof(ipc::Sge));
     return &work;
   }
@@ -93,6 +99,7 @@ class SendQueue {
   void pop() {
     ROCED_ASSERT(completed_ != fetched_);
     ring_.header->completed.store(++completed_, std::memory_order_release);
+    origin_ = completed_ == fetched_ ? completed_ : origin_;
   }
   void discard_up_to(uint32_t posted);
   void copy_segments(uint32_t first, std::span<ipc::Sge> out) const;
@@ -117,6 +124,8 @@ class SendQueue {
   uint32_t stride_;
   uint8_t* copies_;
   uint32_t completed_ = 0, fetched_ = 0;
+  // The request that has the first copy. A queue that often runs empty then keeps to a few cache lines.
+  uint32_t origin_ = 0;
 };
 
 struct ReceiveWork {
