@@ -85,7 +85,9 @@ uint32_t LinkQueue::send_to(uint32_t worker, std::span<rte_mbuf*> frames) {
 // Replaces the first `used` buffers. If the pool is dry the sink stays empty until a later flush.
 void LinkQueue::resupply(uint32_t used) {
   if (used == 0) return;
-  if (rte_pktmbuf_alloc_bulk(pool_, buffers_.data(), used) != 0) {
+  // Inside the process nothing reads a buffer's offload fields, so they need no reset.
+  if ((outside_ != nullptr ? rte_pktmbuf_alloc_bulk(pool_, buffers_.data(), used)
+                           : rte_mempool_get_bulk(pool_, reinterpret_cast<void**>(buffers_.data()), used)) != 0) {
     rte_pktmbuf_free_bulk(buffers_.data() + used, buffers_.size() - used);
     sink_.supplied = 0;
     return;
