@@ -85,6 +85,7 @@ bool holds_packets(const QueuePair& qp) {
 [[gnu::noinline]] Progress take_held_packets(Context& context, QueuePair& qp, uint32_t quota) {
   const bool requests = take_held_requests(context, qp, quota), responses = take_held_responses(context, qp, quota);
   context.copy_batch.flush(context);
+  update_share(context, qp);
   return requests || responses ? Progress::kMade : Progress::kIdle;
 }
 
@@ -144,6 +145,11 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
   }
   let_go(context, qp);
   return std::max(progress, flush(context, qp, quota));
+}
+
+void end_deliveries(Context& context, QueuePair& qp, FrameSink& sink) {
+  if (!qp.is_stopped()) update_share(context, qp);
+  if (owes_reply(qp)) send_replies(context, qp, sink, 0);
 }
 
 bool is_settled(const QueuePair& qp) {

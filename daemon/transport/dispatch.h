@@ -9,6 +9,8 @@ namespace roced::transport {
 
 // Returns false if the packet was not for this connection. Otherwise the QP needs a turn.
 bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet& packet);
+// Due after a burst for each QP that took a packet. It frees room in the peer's window, and sends an ACK that is owed.
+void end_deliveries(Context& context, QueuePair& qp, FrameSink& sink);
 
 // Does whatever the QP can do now, sending at most about `quota` packets.
 Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota);

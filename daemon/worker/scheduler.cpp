@@ -179,7 +179,7 @@ bool Scheduler::send_management_frames() {
 void Scheduler::send_acknowledgements() {
   heard_.clear_and_dispose([&](ScheduledQp* qp) {
     qp->last_progress = context_.now;
-    if (transport::owes_reply(*qp)) transport::send_replies(context_, *qp, *sinks_[qp->link], 0);
+    transport::end_deliveries(context_, *qp, *sinks_[qp->link]);
     qp->settled = transport::is_settled(*qp);
   });
 }

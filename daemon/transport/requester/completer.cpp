@@ -48,7 +48,6 @@ void advance(Context& context, QueuePair& qp, uint64_t unacknowledged) {
   time_round_trip(context, qp, unacknowledged);
   state.probe.on_progress(probe_times(context, qp), unacknowledged, unacknowledged < state.next);
   if (unacknowledged == state.next) state.has_request_holes = false;
-  update_share(context, qp);
 }
 
 // Takes a response as acknowledging every packet below `end`. Returns false if that reaches beyond a request
@@ -123,8 +122,8 @@ void take_acknowledge(Context& context, QueuePair& qp, Syndrome syndrome, uint64
   if (syndrome == Syndrome::kRemoteOperation) return fail_oldest(qp, IBV_WC_REM_OP_ERR);
 }
 
-ibv_wc_status place_read_data(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet) {
-  const wire::OpcodeInfo opcode = info(packet.opcode);
+ibv_wc_status place_read_data(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet,
+                              wire::OpcodeInfo opcode) {
   const uint64_t number = qp.requester.unacknowledged;
   // The parts of a READ may be answered as messages of their own, or as the rest of the first.
   const bool last = number + 1 == work.end;
@@ -137,32 +136,47 @@ ibv_wc_status place_read_data(Context& context, QueuePair& qp, SendWork& work, c
                                                                                        : IBV_WC_LOC_PROT_ERR;
 }
 
-ibv_wc_status place_response(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet) {
+ibv_wc_status place_response(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet,
+                             wire::Opcode opcode) {
   const Flow flow = info(work.wqe.op).flow;
-  if (info(packet.opcode).has(wire::kAeth) && !wire::is_ack(packet.syndrome)) return IBV_WC_BAD_RESP_ERR;
-  if (flow == Flow::kRead && info(packet.opcode).operation == wire::Operation::kReadResponse) {
-    return place_read_data(context, qp, work, packet);
+  if (info(opcode).has(wire::kAeth) && !wire::is_ack(packet.syndrome)) return IBV_WC_BAD_RESP_ERR;
+  if (flow == Flow::kRead && info(opcode).operation == wire::Operation::kReadResponse) {
+    return place_read_data(context, qp, work, packet, info(opcode));
   }
   if (!packet.payload.empty()) return IBV_WC_BAD_RESP_ERR;
-  if (flow == Flow::kAtomic && packet.opcode == wire::Opcode::kAtomicAcknowledge) {
+  if (flow == Flow::kAtomic && opcode == wire::Opcode::kAtomicAcknowledge) {
     const std::span original(reinterpret_cast<const uint8_t*>(&packet.operand), sizeof packet.operand);
     return scatter(context, qp, qp.actor, work.buffers(), 0, original) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
   }
   const bool empty = flow == Flow::kStore || flow == Flow::kFlush;
-  return empty && packet.opcode == wire::Opcode::kReadResponseOnly ? IBV_WC_SUCCESS : IBV_WC_BAD_RESP_ERR;
+  return empty && opcode == wire::Opcode::kReadResponseOnly ? IBV_WC_SUCCESS : IBV_WC_BAD_RESP_ERR;
 }
 
-void take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
+// Completes the work ahead of a response. Returns the work that it answers, or null if it may not be placed now.
+SendWork* reach_response(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
+  if (SendWork& oldest = qp.sends.at(qp.sends.completed());
+      number == qp.requester.unacknowledged && oldest.awaits_peer(number)) [[likely]] {
+    return &oldest;
+  }
   if (!acknowledge(context, qp, number)) [[unlikely]] {
     if (!hold_response(context, qp, number, &packet)) recover(context, qp);
-    return;
+    return nullptr;
   }
   // Work ahead of this may have failed, and then nothing behind it may touch memory.
   retire(context, qp);
-  if (qp.state() == IBV_QPS_ERR) return;
-  SendWork& work = oldest_in_flight(qp);
-  work.status = place_response(context, qp, work, packet);
-  if (work.status == IBV_WC_SUCCESS) advance(context, qp, number + 1);
+  return qp.state() != IBV_QPS_ERR ? &oldest_in_flight(qp) : nullptr;
+}
+
+void take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
+  using enum wire::Opcode;
+  SendWork* work = reach_response(context, qp, packet, number);
+  if (work == nullptr) return;
+  // With a constant opcode the compiler drops the checks that cannot apply.
+  const auto place_as = [&](wire::Opcode opcode) { return place_response(context, qp, *work, packet, opcode); };
+  work->status = packet.opcode == kReadResponseOnly    ? place_as(kReadResponseOnly)
+                 : packet.opcode == kAtomicAcknowledge ? place_as(kAtomicAcknowledge)
+                                                       : place_as(packet.opcode);
+  if (work->status == IBV_WC_SUCCESS) advance(context, qp, number + 1);
 }
 
 [[gnu::noinline]] bool take_selective_ack(Context& context, QueuePair& qp, const wire::Packet& packet) {
@@ -179,7 +193,6 @@ void take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint
     resend_after_probe(context, qp);
   }
   if (base < state.high) note_missing_requests(context, qp, base, *ack);
-  update_share(context, qp);
   retire(context, qp);
   return true;
 }
