@@ -131,9 +131,10 @@ ROCED_WIDE inline __m256i fold_wide(__m256i blocks, __m256i onto) {
 // end. That works for any length, so a batch of packets need have nothing in common.
 constexpr size_t kLongestShort = 320;
 
-// For lengths that are even and odd multiples of four. Zeros follow the factor for the last word.
+// For lengths that are even and odd multiples of four. Zeros follow the factor for the last word, as far as the
+// longest packet reaches.
 alignas(64) constexpr auto kShortFactors = [] {
-  std::array<std::array<int64_t, kLongestShort / 8 + 8>, 2> table{};
+  std::array<std::array<int64_t, 2 * kLongestShort / 8>, 2> table{};
   for (unsigned left = 4; left <= kLongestShort; left += 4)
     table[left / 4 % 2][(kLongestShort - left) / 8] = remainder(8 * left - 32);
   return table;
@@ -322,16 +323,25 @@ ROCED_WIDEST inline __m512i load_widest_up_to(const uint8_t* at, size_t left) {
   return _mm512_maskz_loadu_epi32(_bzhi_u32(UINT32_MAX, left / 4), at);
 }
 
-[[gnu::always_inline]] ROCED_WIDEST inline __m512i sum_any_widest(const Covered& packet) {
-  const size_t length = packet.length;
-  if (length > kLongestShort) return sum_long_widest(packet);
-  const uint8_t* factors = short_factors(length);
-  const __m512i head = (load_widest_up_to(packet.ip, length) | _mm512_load_si512(mask_for(packet))) ^
+// Of a short packet's first 64 bytes.
+[[gnu::always_inline]] ROCED_WIDEST inline __m512i sum_first_widest(const Covered& packet) {
+  const __m512i head = (load_widest_up_to(packet.ip, packet.length) | _mm512_load_si512(mask_for(packet))) ^
                        _mm512_maskz_set1_epi32(1, kAfterPrefix);
-  const __m512i by = _mm512_loadu_si512(factors);
-  __m512i sum = _mm512_clmulepi64_epi128(head, by, 0x00) ^ _mm512_clmulepi64_epi128(head, by, 0x11);
-  for (size_t at = 64; at < length; at += 64)
-    sum = multiply_add(load_widest_up_to(packet.ip + at, length - at), _mm512_loadu_si512(factors + at), sum);
+  const __m512i by = _mm512_loadu_si512(short_factors(packet.length));
+  return _mm512_clmulepi64_epi128(head, by, 0x00) ^ _mm512_clmulepi64_epi128(head, by, 0x11);
+}
+
+// Adds the 64 bytes at `at`, which may lie beyond the packet's end.
+[[gnu::always_inline]] ROCED_WIDEST inline __m512i add_widest(__m512i sum, const Covered& packet, uint32_t at) {
+  const uint32_t within = std::min(at, packet.length);
+  return multiply_add(load_widest_up_to(packet.ip + within, packet.length - within),
+                      _mm512_loadu_si512(short_factors(packet.length) + at), sum);
+}
+
+[[gnu::always_inline]] ROCED_WIDEST inline __m512i sum_any_widest(const Covered& packet) {
+  if (packet.length > kLongestShort) return sum_long_widest(packet);
+  __m512i sum = sum_first_widest(packet);
+  for (uint32_t at = 64; at < packet.length; at += 64) sum = add_widest(sum, packet, at);
   return sum;
 }
 
@@ -353,13 +363,31 @@ ROCED_WIDEST inline void reduce_four(__m512i sums, uint32_t* icrcs) {
   std::memcpy(icrcs, &four, sizeof four);
 }
 
+// Short packets all take as many steps as the longest, since a branch on each one's length would often be mispredicted.
+ROCED_WIDEST inline void four_widest(const Covered* packets, uint32_t* icrcs) {
+  const uint32_t longest =
+      std::max(std::max(packets[0].length, packets[1].length), std::max(packets[2].length, packets[3].length));
+  const auto finish = [&](__m512i a, __m512i b, __m512i c, __m512i d) ROCED_WIDEST {
+    reduce_four(add_neighbours(add_neighbours(a, b), add_neighbours(c, d)), icrcs);
+  };
+  if (longest > kLongestShort) {
+    return finish(sum_any_widest(packets[0]), sum_any_widest(packets[1]), sum_any_widest(packets[2]),
+                  sum_any_widest(packets[3]));
+  }
+  __m512i a = sum_first_widest(packets[0]), b = sum_first_widest(packets[1]), c = sum_first_widest(packets[2]),
+          d = sum_first_widest(packets[3]);
+  for (uint32_t at = 64; at < longest; at += 64) {
+    a = add_widest(a, packets[0], at);
+    b = add_widest(b, packets[1], at);
+    c = add_widest(c, packets[2], at);
+    d = add_widest(d, packets[3], at);
+  }
+  finish(a, b, c, d);
+}
+
 ROCED_WIDEST void many_widest(std::span<const Covered> packets, uint32_t* icrcs) {
   size_t i = 0;
-  for (; i + 4 <= packets.size(); i += 4) {
-    const __m512i first = add_neighbours(sum_any_widest(packets[i]), sum_any_widest(packets[i + 1]));
-    const __m512i second = add_neighbours(sum_any_widest(packets[i + 2]), sum_any_widest(packets[i + 3]));
-    reduce_four(add_neighbours(first, second), icrcs + i);
-  }
+  for (; i + 4 <= packets.size(); i += 4) four_widest(&packets[i], icrcs + i);
   for (; i < packets.size(); i++) icrcs[i] = reduce_widest(sum_any_widest(packets[i]));
 }
 
