@@ -1,5 +1,9 @@
 #include "daemon/memory/copy.h"
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
 namespace roced::memory {
 namespace {
 
@@ -24,6 +28,33 @@ template <size_t width>
 [[gnu::target("avx512f")]] void by_64(uint8_t* to, const uint8_t* from, size_t bytes) {
   by_vectors<64>(to, from, bytes);
 }
+
+// Real messages vary in length, and then a branch on the length costs more than the copy. These have none.
+[[gnu::target("avx512bw,bmi2")]] inline void move_masked(uint8_t* to, const uint8_t* from, size_t bytes) {
+  const uint64_t mask = _bzhi_u64(UINT64_MAX, bytes);
+  _mm512_mask_storeu_epi8(to, mask, _mm512_maskz_loadu_epi8(mask, from));
+}
+
+[[gnu::target("avx512bw,bmi2")]] void copy_masked(uint8_t* to, const uint8_t* from, size_t bytes) {
+  const size_t first = std::min<size_t>(bytes, 64);
+  move_masked(to, from, first);
+  move_masked(to + first, from + first, bytes - first);
+}
+
+[[gnu::target("avx512bw,bmi2")]] void place_masked(uint8_t* to, const uint8_t* from, size_t bytes) {
+  const size_t words = bytes / kWordBytes * kWordBytes;
+  if (words != 0) {
+    copy_masked(to, from, words - kWordBytes);
+    store_in_order<uint64_t>(to + words - kWordBytes, from + words - kWordBytes);
+  }
+  std::atomic_signal_fence(std::memory_order_release);
+  move_masked(to + words, from + words, bytes - words);
+}
+
+bool has_byte_masks() {
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("bmi2");
+}
 #endif
 
 // At these sizes glibc uses `rep movsb`, which on AMD's processors can take three times as long as a loop.
@@ -38,7 +69,13 @@ auto choose_bulk_copy() {
 
 }  // namespace
 
-void (*const copy_bulk)(uint8_t*, const uint8_t*, size_t) = choose_bulk_copy();
+const CopyFunction copy_bulk = choose_bulk_copy();
+#if defined(__x86_64__)
+const CopyFunction copy_short = has_byte_masks() ? copy_masked : by_library;
+const CopyFunction place_short = has_byte_masks() ? place_masked : place_unaligned;
+#else
+const CopyFunction copy_short = by_library, place_short = place_unaligned;
+#endif
 
 [[gnu::noinline]] void place_unaligned(uint8_t* to, const uint8_t* from, size_t bytes) {
   split_at_words(reinterpret_cast<uintptr_t>(to), bytes, true, [&](size_t at, size_t length) {

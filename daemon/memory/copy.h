@@ -9,10 +9,12 @@
 
 namespace roced::memory {
 
-constexpr size_t kLeastBulkCopy = 1024;
+constexpr size_t kLeastBulkCopy = 1024, kMostShortCopy = 128;
 constexpr size_t kWordBytes = sizeof(uint64_t);
-// The fastest way that this processor has to copy that many bytes or more.
-extern void (*const copy_bulk)(uint8_t* to, const uint8_t* from, size_t bytes);
+
+using CopyFunction = void (*)(uint8_t* to, const uint8_t* from, size_t bytes);
+// The fastest ways that this processor has to copy so many bytes, and so few.
+extern const CopyFunction copy_bulk, copy_short;
 
 // As memcpy, but a few bytes are not worth a call. If `to` and `bytes` are multiples of a word, no word is split
 // between two stores.
@@ -20,6 +22,8 @@ inline void copy(uint8_t* to, const uint8_t* from, size_t bytes) {
   if (bytes - kWordBytes <= kWordBytes) {
     std::memcpy(to, from, kWordBytes);
     std::memcpy(to + bytes - kWordBytes, from + bytes - kWordBytes, kWordBytes);
+  } else if (bytes <= kMostShortCopy) {
+    copy_short(to, from, bytes);
   } else if (bytes < kLeastBulkCopy) {
     std::memcpy(to, from, bytes);
   } else {
@@ -54,16 +58,20 @@ void store_in_order(uint8_t* to, const uint8_t* from) {
   std::atomic_ref(*reinterpret_cast<Word*>(to)).store(word, std::memory_order_release);
 }
 
+// As `place` with `last`, for any bytes, and for at most kMostShortCopy that begin on a word's boundary.
 void place_unaligned(uint8_t* to, const uint8_t* from, size_t bytes);
+extern const CopyFunction place_short;
 
 // Copies into memory that a program may be watching. Each aligned word of 4 or 8 bytes lands whole. With `last`, the
 // last word lands once, after all the others.
 inline void place(uint8_t* to, const uint8_t* from, size_t bytes, bool last) {
-  if ((reinterpret_cast<uintptr_t>(to) | bytes) % kWordBytes != 0 || bytes == 0)
-    return place_unaligned(to, from, bytes);
+  if (reinterpret_cast<uintptr_t>(to) % kWordBytes != 0) return place_unaligned(to, from, bytes);
+  if (bytes == kWordBytes) return store_in_order<uint64_t>(to, from);
+  if (bytes <= kMostShortCopy) return place_short(to, from, bytes);
+  if (bytes % kWordBytes != 0) return place_unaligned(to, from, bytes);
   if (!last) return copy(to, from, bytes);
   const size_t body = bytes - kWordBytes;
-  if (body != 0) copy(to, from, body);
+  copy(to, from, body);
   store_in_order<uint64_t>(to + body, from + body);
 }
 

@@ -29,6 +29,21 @@ TEST_CASE("a copy of any length to any offset moves its bytes, and no others") {
   CHECK(wrong == 0);
 }
 
+TEST_CASE("placing any length at any offset moves its bytes, and no others") {
+  const bool last = GENERATE(false, true);
+  size_t wrong = 0;
+  for (size_t length = 0; length <= 300; length++) {
+    const Bytes source = pattern(length + 1);
+    for (size_t offset = 0; offset < 72; offset++) {
+      Bytes target(length + 200, 0xEE), expected = target;
+      std::copy_n(source.begin(), length, &expected[offset]);
+      memory::place(&target[offset], source.data(), length, last);
+      wrong += target == expected ? 0 : 1;
+    }
+  }
+  CHECK(wrong == 0);
+}
+
 struct Writing : LoneQp {
   bool write(const Backing& backing, uint64_t offset, std::span<const uint8_t> bytes, bool more = false) {
     keys::Generation message = keys::Generation::kAny;
