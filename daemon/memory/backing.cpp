@@ -30,7 +30,8 @@ void Backing::clear() {
   main_ = {};
 }
 
-void Backing::append(Segment segment, uint64_t length) {
+// Out of line, it would copy the segment just after writing its fields, which stalls each fast register twice.
+[[gnu::always_inline]] inline void Backing::append(Segment segment, uint64_t length) {
   if (length == 0) return;
   segment.start = this->length();
   segment.end = segment.start + length;
@@ -67,6 +68,8 @@ void Backing::append_copied(uint64_t address, uint64_t length) {
   append({.position = address, .kind = Segment::kCopied}, length);
 }
 
+void Backing::append_null(uint64_t length) { append({.kind = Segment::kNull}, length); }
+
 void Backing::append_part(const Backing& whole, uint64_t offset, uint64_t length) {
   if (length == 0) return;
   // Neighbours become one, so that a word across them is whole, and a list of pages is usually a single segment.
@@ -76,12 +79,16 @@ void Backing::append_part(const Backing& whole, uint64_t offset, uint64_t length
     offset = last->position;
     segments_.pop_back();
   }
-  Segment part = whole.segments_.size() == 1 ? whole.segments_.front() : whole.segment_at(offset);
-  part.host = part.host != nullptr && offset + length <= part.end ? part.host + (offset - part.start) : nullptr;
-  part.whole = &whole;
-  part.position = offset;
-  part.kind = Segment::kPart;
-  append(part, length);
+  const Segment& source = whole.segments_.size() == 1 ? whole.segments_.front() : whole.segment_at(offset);
+  uint8_t* host =
+      source.host != nullptr && offset + length <= source.end ? source.host + (offset - source.start) : nullptr;
+  append({.host = host,
+          .unmapped = source.unmapped,
+          .locks = source.locks,
+          .whole = &whole,
+          .position = offset,
+          .kind = Segment::kPart},
+         length);
 }
 
 uint64_t Backing::mapped_bytes() const {

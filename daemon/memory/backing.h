@@ -61,7 +61,7 @@ class Backing {
   void append_file(const FileMapping& file, uint64_t offset, uint64_t length);
   // Memory reached by system calls.
   void append_copied(uint64_t address, uint64_t length);
-  void append_null(uint64_t length) { append({.kind = Segment::kNull}, length); }
+  void append_null(uint64_t length);
   // Part of another backing, which must outlive its use here.
   void append_part(const Backing& whole, uint64_t offset, uint64_t length);
 
