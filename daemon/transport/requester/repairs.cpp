@@ -11,8 +11,9 @@ using namespace std::chrono_literals;
 
 Time round_trip(const QueuePair& qp) { return qp.share.peer->window.longest_round_trip(); }
 
-// A packet is taken for lost only when it is late by this much.
-Time reordering_allowance(const QueuePair& qp) { return round_trip(qp) / 4; }
+// A packet is taken for lost only when it is late by this much. On a long path the program's whole queue waits for
+// the repair, and reordering does not grow with the distance.
+Time reordering_allowance(const QueuePair& qp) { return std::min(round_trip(qp) / 4, 64us + round_trip(qp) / 32); }
 
 // Like probes, tries back off to a sixteenth of the ACK timeout.
 Time time_for_answer(const QueuePair& qp, uint32_t tries) {
