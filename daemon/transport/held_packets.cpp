@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "daemon/memory/copy.h"
+#include "ipc/rings.h"
 #include "ipc/support/assert.h"
 
 namespace roced::transport {
@@ -45,6 +46,7 @@ bool HeldPackets::hold(Id id, const wire::Packet& packet, uint32_t psns) {
   if (number != 0) return true;
   if (packets_ == kMostPackets || sequence.client->packets == kMostPackets / kShareOfClient) return false;
   number = free_slot_ != 0 ? std::exchange(free_slot_, slot(free_slot_).next_free) : ++slots_used_;
+  if (free_slot_ != 0) ipc::prefetch_for_write(&slot(free_slot_));
   packets_++;
   sequence.client->packets++;
 
@@ -85,7 +87,12 @@ const wire::Packet* HeldPackets::advance(Id id, wire::Psn next) {
   sequence.first = next;
   sequence.span -= passed;
   const uint16_t number = sequence.slots[index_of(next)];
-  return number != 0 ? &slot(number).packet : nullptr;
+  if (number == 0) return nullptr;
+  // Packets that have waited for a round trip have left the cache.
+  if (const uint16_t later = sequence.slots[index_of(next + 2)]; later != 0) {
+    for (size_t at = 0; at < 256; at += 64) __builtin_prefetch(reinterpret_cast<uint8_t*>(&slot(later)) + at);
+  }
+  return &slot(number).packet;
 }
 
 uint32_t HeldPackets::find(const Sequence& sequence, uint32_t offset, bool arrived) {
