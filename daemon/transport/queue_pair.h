@@ -114,9 +114,9 @@ struct ResponderState {
 };
 
 struct CongestionState {
-  Pacer pacer;
   Time paused_until = kNever;  // when the pacer lets the QP send again, or a repair is due
   Time next_notice{};
+  [[no_unique_address]] Pacer pacer;  // the next three fit in its padding
   bool notice_owed = false;
   bool has_lost_packets = false;  // that the peer sent
   uint8_t turns = 0;              // those with both requests and replies to send, which get an odd packet by turns

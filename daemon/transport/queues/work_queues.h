@@ -120,12 +120,12 @@ class SendQueue {
 
   ipc::QueueView<ipc::SendWqe> ring_;
   ipc::SegmentRing segments_;
-  uint16_t max_sges_, max_inline_;
-  uint32_t stride_;
+  uint16_t max_sges_, max_inline_, stride_;
+  // The low bits of the request that has the first copy. A queue that often runs empty then keeps to a few cache lines.
+  uint16_t origin_ = 0;
+  static_assert(ipc::kMaxQueueDepth <= 1 << 16);
   uint8_t* copies_;
   uint32_t completed_ = 0, fetched_ = 0;
-  // The request that has the first copy. A queue that often runs empty then keeps to a few cache lines.
-  uint32_t origin_ = 0;
 };
 
 struct ReceiveWork {
