@@ -173,7 +173,7 @@ bool Backing::write_word(uint64_t offset, uint64_t word) const {
   auto* bytes = reinterpret_cast<uint8_t*>(&word);
   for (size_t done = 0; done < sizeof word;) {
     const Part part = part_at(offset + done, sizeof word - done);
-    if (part.host != nullptr) place(part.host, bytes + done, part.bytes, true);
+    if (part.host != nullptr) place_unaligned(part.host, bytes + done, part.bytes);
     if (part.owner != nullptr) {
       Transfer transfer{part.owner->process, true};
       transfer.add_write({part.address, bytes + done, part.bytes}, true);
