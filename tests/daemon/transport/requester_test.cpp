@@ -230,14 +230,33 @@ TEST_CASE("a bad transition or attribute is refused, and changes nothing") {
 }
 
 TEST_CASE_METHOD(LoneQp, "an idle QP is parked, and a post at any moment around that is not missed") {
-  for (uint32_t i = 0; i < 140; i++) {
+  using worker::Scheduler;
+  constexpr Time kLongestLinger = Scheduler::kLinger + Scheduler::kSporadicNoticeAfter - Scheduler::kNoticeAfter;
+  for (uint32_t i = 0; i < 220; i++) {
     sim.advance(i * 1us);
-    if (i * 1us < worker::Scheduler::kLinger) CHECK(sim.scheduler().has_active());
-    if (i * 1us > worker::Scheduler::kLinger + 10us) CHECK(!sim.scheduler().has_active());
+    if (i * 1us < Scheduler::kLinger) CHECK(sim.scheduler().has_active());
+    if (i * 1us > kLongestLinger + 10us) CHECK(!sim.scheduler().has_active());
     qp.post(Op::kSend, {}, {}, 0);
     REQUIRE(output() == fmt::format("04@{}", 100 + i));
     respond(Syndrome::kAck, 100 + i);
   }
+}
+
+TEST_CASE_METHOD(LoneQp, "a client that posts now and then is told to ring only once, until its QP has been parked") {
+  uint32_t psn = 100;
+  const auto rings_after = [&](Time pause) {
+    sim.advance(pause);
+    const bool rings = qp.qp->sends.header().unwatched != 0;
+    qp.post(Op::kSend, {}, {}, 0);
+    REQUIRE(output() == fmt::format("04@{}", psn));
+    respond(Syndrome::kAck, psn++);
+    return rings;
+  };
+  CHECK(rings_after(50us));
+  for (int i = 0; i < 5; i++) CHECK(!rings_after(50us));
+  CHECK(rings_after(1ms));
+  sim.advance(worker::Scheduler::kLinger + 10us);
+  CHECK(!sim.scheduler().has_active());
 }
 
 TEST_CASE_METHOD(LoneQp, "a post that shows only after its client found no need to ring is not missed") {
