@@ -14,7 +14,8 @@ void end_deliveries(Context& context, QueuePair& qp, FrameSink& sink);
 
 // Does whatever the QP can do now, sending at most about `quota` packets.
 Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota);
-// Whether a turn could do nothing until the QP gets another request or packet, or its wake time comes.
+// Whether a turn could do nothing until the QP gets another request or packet, or its wake time comes. It must have had
+// one since it was last changed from outside.
 bool is_settled(const QueuePair& qp);
 // Gives back what a QP has of its worker's: its share of a peer's window, and the packets that it holds.
 void let_go(Context& context, QueuePair& qp);

@@ -180,7 +180,7 @@ void Scheduler::send_acknowledgements() {
   heard_.clear_and_dispose([&](ScheduledQp* qp) {
     qp->last_progress = context_.now;
     transport::end_deliveries(context_, *qp, *sinks_[qp->link]);
-    qp->settled = transport::is_settled(*qp);
+    qp->settled = qp->settled && transport::is_settled(*qp);
   });
 }
 

@@ -163,6 +163,16 @@ TEST_CASE("states: SQD finishes a UC message that is half sent, and says so only
   CHECK(lone.output() == "24@103");
 }
 
+TEST_CASE_METHOD(LoneQp, "states: a QP drains though a packet comes before its next turn") {
+  sim.settle();
+  ibv_qp_attr attributes{};
+  attributes.en_sqd_async_notify = 1;
+  REQUIRE(sim.modify(qp, IBV_QPS_SQD, IBV_QP_EN_SQD_ASYNC_NOTIFY, attributes) == 0);
+  arrive(Opcode::kWriteOnly, 100, region.sge(0, 8), small);
+  CHECK(output() == "ACK@100");
+  CHECK(qp.events == std::vector<int>{IBV_EVENT_SQ_DRAINED});
+}
+
 TEST_CASE("states: an idle QP drains at once, and runs what was queued when it is back in RTS") {
   LoneQp lone({.service = GENERATE(Service::kRc, Service::kUc, Service::kUd)});
   ibv_qp_attr attributes{};
