@@ -4,6 +4,7 @@
 
 #include "ipc/cm_messages.h"
 #include "ipc/connection.h"
+#include "lib/objects/cq.h"
 #include "tests/support/verbs.h"
 
 namespace roced::test {
@@ -53,6 +54,22 @@ TEST_CASE("when the daemon goes, work is flushed once and in order, and memory i
   CHECK(ibv_destroy_qp(link.b.qp) == 0);
   CHECK(ibv_dereg_mr(link.remote.mr) == 0);
   CHECK_SAME(link.remote.bytes, pattern(2 * kPage));
+}
+
+TEST_CASE("completions that a dying daemon had written but not published are not lost") {
+  Daemon daemon;
+  Link link(daemon);
+  for (const uint64_t number : {1, 2, 3}) post_numbered_receive(link.b, number);
+  for (int i = 0; i < 2; i++) REQUIRE(link.a.run(IBV_WR_SEND, {}) == IBV_WC_SUCCESS);
+  daemon.stop(SIGKILL);
+
+  // This is how a worker leaves the first entry of a burst until the burst's end.
+  const std::vector<lib::Cq::Lane>& lanes = lib::Cq::of(link.b.qp->recv_cq).lanes;
+  ipc::Cqe& first = lanes[ipc::qp_owner(link.b.qp->qp_num, lanes.size())].ring.at(0);
+  REQUIRE(std::exchange(first.sequence, 0) == 1);
+  first.held = true;
+  CHECK(last_completions(link.b.qp->recv_cq) ==
+        Outcomes{{1, IBV_WC_SUCCESS}, {2, IBV_WC_SUCCESS}, {3, IBV_WC_WR_FLUSH_ERR}});
 }
 
 TEST_CASE("a thread that waits on a channel is woken for the flush, and then gets an error") {
