@@ -8,7 +8,6 @@ using transport::Time;
 
 Impairment::Impairment(const ipc::Faults& faults, uint32_t stream, Line line)
     : faults_(faults), random_(faults.seed + stream * 0x9E3779B97F4A7C15), line_(std::move(line)) {
-  for (uint32_t number = kMostHeld; number-- > 0;) unused_.push_back(slots_.data() + number * kSlotBytes);
   if (faults.delay_ns != 0) madvise(slots_.data(), slots_.size(), MADV_HUGEPAGE);
 }
 
@@ -45,8 +44,17 @@ bool Impairment::impair(Time now, std::span<uint8_t> frame, transport::FaultCoun
   return false;
 }
 
+Impairment::Held* Impairment::take_record() {
+  if (unused_.empty())
+    return slots_used_ != kMostHeld ? new (records_.data() + slots_used_++ * sizeof(Held)) Held : nullptr;
+  Held& held = unused_.front();
+  unused_.pop_front();
+  return &held;
+}
+
 void Impairment::hold(Time now, Queue& queue, std::span<const uint8_t> frame, transport::FaultCounts& counts) {
-  if (unused_.empty()) {
+  Held* held = take_record();
+  if (held == nullptr) {
     counts.dropped++;
     return;
   }
@@ -59,20 +67,21 @@ void Impairment::hold(Time now, Queue& queue, std::span<const uint8_t> frame, tr
     } while (!line_->compare_exchange_weak(busy, sent));
   }
   const Time delay = Time(faults_.delay_ns) + (&queue == &reordered_ ? kReorderDelay : Time{});
-  uint8_t* const kept = unused_.back() + offset_in_line(frame.data());
-  queue.push_back({Time(sent) + delay, {kept, frame.size()}});
-  memory::copy(kept, frame.data(), frame.size());
-  unused_.pop_back();
+  uint8_t* const slot = slots_.data() + (held - reinterpret_cast<Held*>(records_.data())) * kSlotBytes;
+  held->due = Time(sent) + delay;
+  held->frame = {slot + reinterpret_cast<uintptr_t>(frame.data()) % kLineBytes, frame.size()};
+  memory::copy(held->frame.data(), frame.data(), frame.size());
+  queue.push_back(*held);
 }
 
 void Impairment::release(Time now, transport::FrameSink& sink) {
   while (next_deadline() <= now && sink.room() != 0) {
     Queue& queue = first_due(reordered_) <= first_due(in_order_) ? reordered_ : in_order_;
-    const std::span frame = queue.front().frame;
+    Held& held = queue.front();
     queue.pop_front();
-    sink.append(frame);
+    sink.append(held.frame);
     sink.sealed = sink.filled;
-    unused_.push_back(frame.data() - offset_in_line(frame.data()));
+    unused_.push_front(held);
   }
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <atomic>
-#include <boost/circular_buffer.hpp>
+#include <boost/intrusive/slist.hpp>
 #include <memory>
 #include <random>
 
@@ -30,31 +30,34 @@ class Impairment {
   transport::Time next_deadline() const { return std::min(first_due(in_order_), first_due(reordered_)); }
 
  private:
-  struct Held {
+  struct Held : boost::intrusive::slist_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>> {
     transport::Time due;
     std::span<uint8_t> frame;
   };
-  // Its frames all have one delay, so they fall due in the order in which they came.
-  using Queue = boost::circular_buffer<Held>;
+  using Queue = boost::intrusive::slist<Held, boost::intrusive::cache_last<true>>;
 
   // A frame keeps its offset within a cache line, since copies between equal offsets are faster.
   static constexpr size_t kLineBytes = 64, kSlotBytes = ipc::round_up(wire::kMaxFrame + kLineBytes, kLineBytes);
 
-  static size_t offset_in_line(const uint8_t* bytes) { return reinterpret_cast<uintptr_t>(bytes) % kLineBytes; }
   static transport::Time first_due(const Queue& queue) { return queue.empty() ? transport::kNever : queue.front().due; }
 
   bool happens(double chance) { return chance > 0 && static_cast<double>(random_() >> 11) * 0x1p-53 < chance; }
   // Returns whether the frame is to go now.
   bool impair(transport::Time now, std::span<uint8_t> frame, transport::FaultCounts& counts);
   void hold(transport::Time now, Queue& queue, std::span<const uint8_t> frame, transport::FaultCounts& counts);
+  // Null if every slot is in use.
+  Held* take_record();
   void release(transport::Time now, transport::FrameSink& sink);
 
   ipc::Faults faults_;
   std::mt19937_64 random_;
   Line line_;
   ipc::Mapping slots_ = ipc::Mapping::anonymous(kMostHeld * kSlotBytes);
-  std::vector<uint8_t*> unused_;
-  Queue in_order_{kMostHeld}, reordered_{kMostHeld};
+  ipc::Mapping records_ = ipc::Mapping::anonymous(kMostHeld * sizeof(Held));  // one for each slot
+  uint32_t slots_used_ = 0;
+  // The frames of each have one delay, so they fall due in the order in which they came.
+  Queue in_order_, reordered_;
+  Queue unused_;
 };
 
 }  // namespace roced::worker
