@@ -52,6 +52,7 @@ void Scheduler::detach(ScheduledQp& qp) {
   // The client may have seen a receive complete whose ACK is still owed.
   transport::send_replies(context_, qp, *sinks_[qp.link], 0);
   transport::let_go(context_, qp);
+  give_back_pages(context_.held_packets.take_spare_memory());
   context_.peers.disconnect(qp);
   slots_[ipc::qp_slot(value(qp.number))] = nullptr;
   qp.active.unlink();
