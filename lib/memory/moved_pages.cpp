@@ -156,6 +156,7 @@ void MovedPages::give_back_all(uintptr_t start, uintptr_t end, CopyReason reason
                     regions_.find(place.start, place.end, std::mem_fn(&RegisteredRange::aliases)) == nullptr;
            });
   };
+  may_have_strayed_ = true;
   if (!status.single_threaded || !may_move_out(status) || extents_.find(0, kEnd, must_stay) != nullptr) return;
 
   set_phase(RegionState::kLeaving, reason);
@@ -170,10 +171,11 @@ void MovedPages::give_back_all(uintptr_t start, uintptr_t end, CopyReason reason
 }
 
 void MovedPages::replace_with_zeroes(uintptr_t start, uintptr_t end) {
-  extents_.for_each(start, end, [&](const Extent& extent) {
+  extents_.for_each(may_have_strayed_ ? 0 : start, may_have_strayed_ ? kEnd : end, [&](const Extent& extent) {
     const Slot slot = extent.slot;
     const bool moved = is_moved(extent);
-    for_each_vma(std::max(start, extent.start), std::min(end, extent.end), [&](const Vma& vma) {
+    if (!moved && (extent.end <= start || extent.start >= end)) return;
+    for_each_vma(start, end, [&](const Vma& vma) {
       if (!slot.is_mapped_by(vma)) return true;
       if (!moved) syscall(SYS_madvise, vma.start, vma.bytes(), MADV_REMOVE);
       if (moved && map_private(vma, slot)) finish_private(vma, slot.flags);
@@ -213,6 +215,7 @@ void MovedPages::add(Extent::Kind kind, uintptr_t start, size_t bytes, const Slo
 void MovedPages::remove(Extent& extent) {
   arena_.discard(extent.slot);
   moved_ -= is_moved(extent) ? 1 : 0;
+  may_have_strayed_ = may_have_strayed_ && moved_ != 0;
   extents_.remove(extent);
   extent.next_free = std::exchange(free_, &extent);
 }

@@ -84,8 +84,9 @@ class MovedPages {
   RangeIndex<RegisteredRange>& regions_;
   Arena arena_;
   RangeIndex<Extent> extents_;
-  size_t moved_ = 0;            // extents
-  bool has_leftovers_ = false;  // moved pages that no region covers
+  size_t moved_ = 0;               // extents
+  bool has_leftovers_ = false;     // moved pages that no region covers
+  bool may_have_strayed_ = false;  // pages that could not go back, which mremap may have taken anywhere
   Extent* free_ = nullptr;
   size_t storage_used_ = 0;
   const ipc::Mapping storage_ = ipc::Mapping::anonymous(kMostExtents * sizeof(Extent));

@@ -72,6 +72,17 @@ CASE("pinned and registered pages stay together", kOneThread | kMemfd,
   WANT(ring_and_peer_agree(ring, scene, region));
 }
 
+CASE("registered pages that are remapped beside a ring can be discarded", kOneThread, {"libc", "instruction"}) {
+  Scene scene(run);
+  const Region region = scene.enroll(scene.allocate(1));
+  const Ring ring(system_call_for(run));
+  const Bytes elsewhere = scene.allocate(2);
+  NEED(mremap(region.bytes.data(), kSize, kSize, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere.data()) == elsewhere.data());
+  WANT(all_are(elsewhere, 1));
+  WANT(madvise(elsewhere.data(), kSize, MADV_DONTNEED) == 0);
+  WANT(all_are(elsewhere, 0));
+}
+
 CASE("memory that was pinned across its deregistration is ordinary afterwards", kPrivatePages,
      {"libc", "instruction"}) {
   Scene scene(run);
