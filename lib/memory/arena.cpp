@@ -192,10 +192,13 @@ void Arena::abandon() {
   fd_ = -1;
 }
 
+bool map_blank(const Vma& place) {
+  return map_raw(place.start, place.bytes(), MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS) != nullptr;
+}
+
 bool map_private(const Vma& place, const Slot& slot) {
   const uint64_t offset = place.offset - slot.offset;
-  if (offset + place.bytes() > slot.original_bytes)
-    return map_raw(place.start, place.bytes(), MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS) != nullptr;
+  if (offset + place.bytes() > slot.original_bytes) return map_blank(place);
   if (!remap(slot.original + offset, place.bytes(), place.start)) return false;
   reserve(slot.original + offset, place.bytes());  // so that nothing of the program's is mapped there
   return true;

@@ -57,6 +57,8 @@ class Arena {
 
 // Maps blank private pages over others. They are given the place's protection only by `finish_private`.
 bool map_private(const Vma& place, const Slot& slot);
+// The same with pages of a new mapping, where the original one has none to give.
+bool map_blank(const Vma& place);
 void finish_private(const Vma& place, MappingFlags flags);
 // Puts anonymous pages at `copy` in the place of others.
 bool replace_pages(const Vma& place, void* copy, MappingFlags flags);

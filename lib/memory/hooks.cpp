@@ -80,7 +80,7 @@ void before_shmat(int id, uintptr_t address, uintptr_t flags) {
 
 // remap(flags) makes the call. Pages that stay where they are keep their keys, so that is tried first.
 template <class Remap>
-uintptr_t around_mremap(uintptr_t address, uintptr_t old_bytes, uintptr_t new_bytes, uintptr_t flags, uintptr_t target,
+uintptr_t remap_watched(uintptr_t address, uintptr_t old_bytes, uintptr_t new_bytes, uintptr_t flags, uintptr_t target,
                         Remap remap) {
   if ((flags & MREMAP_FIXED) != 0) report(kUnmap, target, new_bytes);
   if (new_bytes == 0 || address % getpagesize() != 0 || !report(kAdvise, address, old_bytes)) return remap(flags);
@@ -94,6 +94,15 @@ uintptr_t around_mremap(uintptr_t address, uintptr_t old_bytes, uintptr_t new_by
   }
   report(kUnmap, address, old_bytes);
   return remap(flags);
+}
+
+template <class Remap>
+uintptr_t around_mremap(uintptr_t address, uintptr_t old_bytes, uintptr_t new_bytes, uintptr_t flags, uintptr_t target,
+                        Remap remap) {
+  const uintptr_t result = remap_watched(address, old_bytes, new_bytes, flags, target, remap);
+  const uintptr_t before = whole_pages(old_bytes), after = whole_pages(new_bytes);
+  if (result != UINTPTR_MAX && before != 0 && after > before) report(kGrew, result + before, after - before);
+  return result;
 }
 
 // glibc's allocator unmaps by calls that cannot be stood in front of. A large block has a mapping of its own, which the

@@ -13,6 +13,7 @@ enum class MemoryChange {
   kUnmap,
   kUnmapSegment,  // the System V segment at the range's start
   kHeapShrank,    // reported just afterwards, since glibc's allocator gives no warning
+  kGrew,          // what mremap has just added to a mapping
   kDiscard,       // private pages go; shared ones stay
   kProtect,       // so that it can no longer be both read and written
   kAdvise,        // anything else that treats private and shared pages differently

@@ -184,6 +184,20 @@ void MovedPages::replace_with_zeroes(uintptr_t start, uintptr_t end) {
   });
 }
 
+void MovedPages::blank_growth(uintptr_t start, uintptr_t end) {
+  for_each_vma(start, may_have_strayed_ ? end : start, [&](const Vma& vma) {
+    Extent* extent =
+        extents_.find(0, kEnd, [&](const Extent& one) { return is_moved(one) && one.slot.is_mapped_by(vma); });
+    if (extent == nullptr) return true;
+    if (const uint64_t offset = vma.offset - extent->slot.offset; offset >= extent->reach) {
+      extent->reach = offset + vma.bytes();
+    } else if (map_blank(vma)) {
+      finish_private(vma, extent->slot.flags);
+    }
+    return true;
+  });
+}
+
 void* MovedPages::allocate(size_t bytes) {
   const std::optional<Slot> slot =
       bytes <= Arena::kSlotBytes && extents_.size() < kMostExtents ? arena_.take_slot() : std::nullopt;
@@ -208,6 +222,7 @@ void MovedPages::add(Extent::Kind kind, uintptr_t start, size_t bytes, const Slo
   extent.end = start + bytes;
   extent.kind = kind;
   extent.slot = slot;
+  extent.reach = bytes;
   extents_.add(extent);
   moved_ += is_moved(extent) ? 1 : 0;
 }

@@ -20,6 +20,7 @@ struct Extent : PageRange {
 
   Kind kind = kMoved;
   Slot slot;
+  uint64_t reach = 0;    // how much of the slot has ever been mapped
   bool is_left = false;  // by the last attempt to give all pages back
   Extent* next_free = nullptr;
 };
@@ -61,6 +62,8 @@ class MovedPages {
   void give_back_all(uintptr_t start, uintptr_t end, ipc::CopyReason reason);
   // For MADV_DONTNEED of pages that are allocated, or were moved and could not go back.
   void replace_with_zeroes(uintptr_t start, uintptr_t end);
+  // For what mremap has added to moved pages that could not go back. It would show the pages that once followed them.
+  void blank_growth(uintptr_t start, uintptr_t end);
 
   // Null if there is no room.
   void* allocate(size_t bytes);

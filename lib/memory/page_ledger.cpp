@@ -170,6 +170,7 @@ bool PageLedger::apply(MemoryChange change, uintptr_t start, uintptr_t end) {
     case kUnmap:
     case kUnmapSegment:
     case kHeapShrank: mark(start, end, RegionState::kHasDetachedPages); break;
+    case kGrew: moved_.blank_growth(start, end); break;
     case kProtect: mark(start, end, RegionState::kNoLibraryCopies); break;
     case kDiscard:
       moved_.give_back_all(start, end, CopyReason::kAdvice);

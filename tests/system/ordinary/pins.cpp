@@ -83,6 +83,17 @@ CASE("registered pages that are remapped beside a ring can be discarded", kOneTh
   WANT(all_are(elsewhere, 0));
 }
 
+CASE("a registered page that is remapped beside a ring grows by zeroes", kOneThread, {"libc", "instruction"}) {
+  Scene scene(run);
+  const Region region = scene.enroll(scene.allocate(1));
+  const Ring ring(system_call_for(run));
+  const Bytes elsewhere = scene.allocate(2);
+  NEED(mremap(region.bytes.data(), kPage, kSize, MREMAP_MAYMOVE | MREMAP_FIXED, elsewhere.data()) == elsewhere.data());
+  WANT(all_are(elsewhere.first(kPage), 1) && all_are(elsewhere.subspan(kPage), 0));
+  fill(elsewhere, 3);
+  WANT(all_are(region.bytes.subspan(kPage), 1));
+}
+
 CASE("memory that was pinned across its deregistration is ordinary afterwards", kPrivatePages,
      {"libc", "instruction"}) {
   Scene scene(run);
