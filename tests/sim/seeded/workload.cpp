@@ -5,6 +5,8 @@
 namespace roced::seeded {
 namespace {
 
+constexpr uint32_t kSmallestMtu = 256;
+
 // Some bytes, and how a request names them.
 struct Place {
   Buffer buffer;
@@ -157,6 +159,8 @@ void spoil_remote_key(World& world, Plan& plan) {
   } else if (fits && dice.one_in(2)) {
     const uint32_t beyond = plan.work.length == sizeof(uint64_t) ? sizeof(uint64_t) : 1;
     plan.remote = {{}, other->address + other->memory.length - plan.work.length + beyond, other->key};
+    // A READ of several packets may go in parts, and its key would rightly allow all but the last.
+    if (is_read(plan.work.op) && plan.work.length > kSmallestMtu) plan.remote.address = other->address - 1;
   } else {
     plan.remote.key = dice.pick({world.key ^ 1, world.local_only_key, world.other_pd_key, 0U});
   }
