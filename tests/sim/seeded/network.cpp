@@ -22,7 +22,8 @@ void Network::inspect(const wire::Packet& packet) {
   scene_.trace("frame to qp {}: opcode {:02x} psn {:06x} syndrome {:02x}, {} bytes", value(packet.destination),
                static_cast<int>(packet.opcode), packet.psn.value(), answers ? static_cast<int>(packet.syndrome) : 0,
                packet.payload.size());
-  expect(std::memchr(packet.payload.data(), Arena::kPoison, packet.payload.size()) == nullptr,
+  const bool lists_gaps = answers && packet.syndrome == wire::Syndrome::kSequenceError;  // and has no data
+  expect(lists_gaps || std::memchr(packet.payload.data(), Arena::kPoison, packet.payload.size()) == nullptr,
          "nothing is read through a dead key, or for a request that has completed");
   scene_.tally.frames++;
   if (packet.is_ipv4()) scene_.note("IPv4");
