@@ -11,6 +11,8 @@
 #include <cstdarg>
 #include <cstdlib>
 #include <cstring>
+#include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "lib/system/interpose.h"
@@ -57,10 +59,18 @@ void before_mmap(uintptr_t address, uintptr_t bytes, int protection, int flags, 
   errno = saved;
 }
 
-void before_madvise(uintptr_t address, uintptr_t bytes, uintptr_t advice) {
-  if (advice == MADV_WILLNEED || advice == kPopulateRead || advice == kPopulateWrite) return;
+// Returns false, with errno set, if the call must fail.
+bool before_madvise(uintptr_t address, uintptr_t bytes, uintptr_t advice) {
+  if (advice == MADV_WILLNEED || advice == kPopulateRead || advice == kPopulateWrite) return true;
   report(advice == MADV_DONTNEED || advice == kDontNeedLocked || advice == kGuardInstall ? kDiscard : kAdvise, address,
          bytes);
+  if ((advice != MADV_DONTFORK && advice != MADV_DOFORK) || !report(kForkAdvice, address, bytes)) return true;
+  static constexpr std::string_view kWhy =
+      "roced: madvise cannot change how these registered pages are forked while the program has a thread or an "
+      "io_uring that libc did not start; set ROCED_MEMORY=copy\n";
+  std::ignore = write(STDERR_FILENO, kWhy.data(), kWhy.size());
+  errno = EINVAL;
+  return false;
 }
 
 void before_mprotect(uintptr_t address, uintptr_t bytes, uintptr_t protection) {
@@ -172,7 +182,7 @@ ROCED_BEFORE(void*, mmap64, (void* at, size_t bytes, int protection, int flags, 
              (at, bytes, protection, flags, fd, offset), before_mmap(word(at), bytes, protection, flags, fd, offset))
 ROCED_BEFORE(int, munmap, (void* at, size_t bytes), (at, bytes), report(kUnmap, word(at), bytes))
 ROCED_BEFORE(int, madvise, (void* at, size_t bytes, int advice), (at, bytes, advice),
-             before_madvise(word(at), bytes, advice))
+             if (!before_madvise(word(at), bytes, advice)) return -1)
 ROCED_BEFORE(int, mprotect, (void* at, size_t bytes, int protection), (at, bytes, protection),
              before_mprotect(word(at), bytes, protection))
 ROCED_BEFORE(int, pkey_mprotect, (void* at, size_t bytes, int protection, int key), (at, bytes, protection, key),
@@ -219,7 +229,7 @@ long hook_syscall(long number, ...) {
     case SYS_mremap: return static_cast<long>(around_mremap(a[0], a[1], a[2], flags(3), a[4], call));
     case SYS_mmap: before_mmap(a[0], a[1], flags(2), flags(3), flags(4), a[5]); break;
     case SYS_munmap: report(kUnmap, a[0], a[1]); break;
-    case SYS_madvise: before_madvise(a[0], a[1], flags(2)); break;
+    case SYS_madvise: return before_madvise(a[0], a[1], flags(2)) ? call(a[3]) : -1;
     case SYS_mprotect: before_mprotect(a[0], a[1], flags(2)); break;
     case SYS_brk: before_brk(a[0]); break;
     case SYS_shmat: before_shmat(static_cast<int>(a[0]), a[1], flags(2)); break;

@@ -17,12 +17,14 @@ enum class MemoryChange {
   kDiscard,       // private pages go; shared ones stay
   kProtect,       // so that it can no longer be both read and written
   kAdvise,        // anything else that treats private and shared pages differently
+  kForkAdvice,    // follows kAdvise, and asks whether moved pages are left, on which that advice cannot work
   kPin,           // or watch: io_uring, userfaultfd, asynchronous I/O
   kStartThread,
   kFork,
 };
 
-// It may be called inside an allocator, so it must not allocate. Returns whether the range is in any region.
+// It may be called inside an allocator, so it must not allocate. Returns whether the range is in any region, or the
+// answer to kForkAdvice.
 using MemoryWatcher = bool (*)(MemoryChange change, uintptr_t start, uintptr_t end);
 
 }  // namespace roced::lib

@@ -184,10 +184,22 @@ void MovedPages::replace_with_zeroes(uintptr_t start, uintptr_t end) {
   });
 }
 
+Extent* MovedPages::moved_extent_of(const Vma& vma) {
+  return extents_.find(0, kEnd, [&](const Extent& one) { return is_moved(one) && one.slot.is_mapped_by(vma); });
+}
+
+bool MovedPages::has_stranded(uintptr_t start, uintptr_t end) {
+  bool found = false;
+  for_each_vma(start, may_have_strayed_ ? end : start, [&](const Vma& vma) {
+    found = moved_extent_of(vma) != nullptr;
+    return !found;
+  });
+  return found;
+}
+
 void MovedPages::blank_growth(uintptr_t start, uintptr_t end) {
   for_each_vma(start, may_have_strayed_ ? end : start, [&](const Vma& vma) {
-    Extent* extent =
-        extents_.find(0, kEnd, [&](const Extent& one) { return is_moved(one) && one.slot.is_mapped_by(vma); });
+    Extent* extent = moved_extent_of(vma);
     if (extent == nullptr) return true;
     if (const uint64_t offset = vma.offset - extent->slot.offset; offset >= extent->reach) {
       extent->reach = offset + vma.bytes();

@@ -64,6 +64,8 @@ class MovedPages {
   void replace_with_zeroes(uintptr_t start, uintptr_t end);
   // For what mremap has added to moved pages that could not go back. It would show the pages that once followed them.
   void blank_growth(uintptr_t start, uintptr_t end);
+  // Whether the range has moved pages that could not go back.
+  bool has_stranded(uintptr_t start, uintptr_t end);
 
   // Null if there is no room.
   void* allocate(size_t bytes);
@@ -79,6 +81,7 @@ class MovedPages {
   bool may_move_out(const ProcessStatus& status) const;
   bool move_out(const Extent& extent, const ProcessStatus& status, bool mirrored);
   void set_phase(ipc::RegionState::Phase phase, ipc::CopyReason reason);
+  Extent* moved_extent_of(const Vma& vma);
   void add(Extent::Kind kind, uintptr_t start, size_t bytes, const Slot& slot);
   void remove(Extent& extent);
 

@@ -181,6 +181,7 @@ bool PageLedger::apply(MemoryChange change, uintptr_t start, uintptr_t end) {
       });
       break;
     case kAdvise: moved_.give_back_all(start, end, CopyReason::kAdvice); break;
+    case kForkAdvice: return careful && moved_.has_stranded(start, end);
     case kPin: moved_.give_back_all(start, end, CopyReason::kPins); break;
     case kStartThread:
     case kFork:

@@ -122,7 +122,11 @@ class Model {
     const Extent extent = mapped_extent(false);
     const int advice = kAdvice[below(kAdvice.size())];
     log("madvise " + std::to_string(advice), extent);
-    NEED(madvise(bytes_of(extent).data(), extent.count * kPage, advice) == 0);
+    const bool taken = madvise(bytes_of(extent).data(), extent.count * kPage, advice) == 0;
+    // Moved pages that cannot go back, as in `remap`, refuse it whole.
+    if (!taken && errno == EINVAL && ring_call_ == by_instruction && (advice == MADV_DONTFORK || advice == MADV_DOFORK))
+      return;
+    NEED(taken);
     for (Slot& slot : slots_of(extent)) {
       if (advice == MADV_DONTFORK || advice == MADV_DOFORK) slot.inherited = advice == MADV_DOFORK;
       if (advice != MADV_DONTNEED && advice != MADV_WILLNEED) slot.mapping = ++serial_;
