@@ -3,7 +3,7 @@ core_dependencies = [ipc_dep, boost, fmt, dependency('libisal'), dependency('lib
 core_library = static_library('core',
   'keys/binding.cpp', 'keys/explain.cpp', 'keys/key_source.cpp', 'keys/registration.cpp', 'keys/table.cpp',
   'memory/address_space.cpp', 'memory/backing.cpp', 'memory/copy.cpp', 'memory/file_mapping.cpp',
-  'memory/protection.cpp', 'memory/scatter_rings.cpp', 'memory/transfer.cpp',
+  'memory/kernel_copy.cpp', 'memory/protection.cpp', 'memory/scatter_rings.cpp', 'memory/transfer.cpp',
   'transport/congestion.cpp', 'transport/copy_batch.cpp',
   'transport/held_packets.cpp', 'transport/requester/peer_window.cpp', 'transport/requester/peers.cpp',
   'transport/requester/repairs.cpp',

@@ -24,7 +24,7 @@ unit_tests = executable('unit-tests',
   'ipc/support/assert_test.cpp',
   'daemon/keys/model_test.cpp', 'daemon/keys/table_test.cpp', 'lib/memory/process_maps_test.cpp',
   '../lib/memory/process_maps.cpp',
-  'daemon/memory/backing_test.cpp',
+  'daemon/memory/backing_test.cpp', 'daemon/memory/kernel_copy_test.cpp',
   'daemon/worker/impairment_test.cpp', 'sim/sim.cpp', transport_test_sources, 'daemon/wire/wire_test.cpp',
   dependencies: [support_dep, core_dep, dependency('libpcap')], override_options: computing,
 )

@@ -135,11 +135,15 @@ Backing::Part Backing::part_at(uint64_t offset, size_t most) const {
   return {phase == RegionState::kMirrored ? segment.host + at : nullptr, &owner_, address, attached};
 }
 
-size_t Backing::offset_in_word(uint64_t offset) const {
+size_t Backing::bytes_to_hold_back(uint64_t offset) const {
+  if (kernel_copy_flaws.when_close && mapped_at(offset, 1) == nullptr) {
+    const Part part = part_at(offset, 1);
+    if (const size_t lead = part.owner != nullptr ? part.owner->process.lead_needed(part.address) : 0) return lead;
+  }
   const Segment& segment = segment_at(offset);
   const uint64_t at = offset - segment.start;
   if (segment.host != nullptr) return reinterpret_cast<uintptr_t>(segment.host + at) % kWordBytes;
-  return segment.whole != nullptr ? segment.whole->offset_in_word(segment.position + at)
+  return segment.whole != nullptr ? segment.whole->bytes_to_hold_back(segment.position + at)
                                   : (segment.position + at) % kWordBytes;
 }
 
@@ -176,7 +180,7 @@ bool Backing::write_word(uint64_t offset, uint64_t word) const {
     if (part.host != nullptr) place_unaligned(part.host, bytes + done, part.bytes);
     if (part.owner != nullptr) {
       Transfer transfer{part.owner->process, true};
-      transfer.add_write({part.address, bytes + done, part.bytes}, true);
+      if (!transfer.add_write({part.address, bytes + done, part.bytes}, true)) transfer.process.report_torn_write();
       if (!transfer.run_whole()) return false;
     } else if (part.host == nullptr && !part.null) {
       return false;

@@ -8,6 +8,7 @@
 #include "daemon/memory/atomic_locks.h"
 #include "daemon/memory/copy.h"
 #include "daemon/memory/file_mapping.h"
+#include "daemon/memory/kernel_copy.h"
 #include "daemon/memory/transfer.h"
 #include "ipc/region_state.h"
 
@@ -80,8 +81,9 @@ class Backing {
   }
   // The longest part that starts at `offset`, up to `most` bytes.
   Part part_at(uint64_t offset, size_t most) const;
-  // How far into an aligned word of the client's the byte at `offset` lies.
-  size_t offset_in_word(uint64_t offset) const;
+  // How many bytes before `offset` must be written together with those from there on, for words to land whole.
+  static constexpr size_t kMostHeldBack = kCloseBytes;
+  size_t bytes_to_hold_back(uint64_t offset) const;
 
   // Whether bytes that the library copied out of the region, or will copy into it, may stand for the region's own.
   bool allows_library_copies() const { return library_copies_.load(std::memory_order_acquire); }

@@ -44,9 +44,11 @@ class ClientProcess : public std::enable_shared_from_this<ClientProcess> {
   bool has_stuck_calls() const { return stuck_calls_ != 0; }
 
   const ipc::Fd memory, maps;
-  std::atomic<pid_t> pid = 0;  // if set, it is tried before the descriptor
+  std::atomic<pid_t> pid = 0;            // if set, it is tried before the descriptor
+  std::atomic<bool> has_exited = false;  // as far as a call by that id has shown
   uint64_t guard_page = 0;
-  std::shared_ptr<ClientUser> user;  // or null
+  std::shared_ptr<ClientUser> user;     // or null
+  std::function<void()> on_torn_write;  // runs on a worker, and may be empty
   // For its private memory; shared with the process's other contexts.
   std::shared_ptr<AtomicLocks> atomic_locks = std::make_shared<AtomicLocks>();
   ScatterRings scatter_rings{*this};

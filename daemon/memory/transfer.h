@@ -22,6 +22,11 @@ struct ProcessAccess {
   ClientProcess* client = nullptr;
 
   bool operator==(const ProcessAccess&) const = default;
+
+  // How many bytes before `address` a write must start for the words there to land whole. See kernel_copy.h.
+  size_t lead_needed(uint64_t address) const;
+  // For a write that could not start so early, to words that the program may be watching.
+  void report_torn_write() const;
 };
 
 // Whether this daemon may reach clients of its own user by process id.
@@ -38,9 +43,9 @@ struct Transfer {
   };
 
   // Adds a write in parts that keep words whole. There must be room for kPiecesOfOneWrite. With `may_join`, the first
-  // part may become part of the piece before.
+  // part may become part of the piece before. Returns false if it starts where words cannot be kept whole.
   static constexpr size_t kPiecesOfOneWrite = 6;
-  void add_write(const Piece& piece, bool last_word_alone, bool may_join = false);
+  bool add_write(const Piece& piece, bool last_word_alone, bool may_join = false);
 
   // Returns how many pieces were moved before the first that could not be. The calling worker may be on another thread
   // afterwards. Bytes that wait in the client's scatter rings are placed first.

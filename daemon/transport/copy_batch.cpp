@@ -90,7 +90,8 @@ bool CopyBatch::write_parts(Context& context, const Backing& backing, uint64_t o
       writes_.process = part.owner->process;
       const bool goes_on =
           holds_writes() && waiting_.back().writer.more && waiting_.back().writer.message == writer.message;
-      writes_.add_write({part.address, &buffer_[used_], part.bytes}, last, goes_on);
+      if (!writes_.add_write({part.address, &buffer_[used_], part.bytes}, last, goes_on) && writer.watched)
+        writes_.process.report_torn_write();
       used_ += part.bytes;
       if (goes_on) waiting_.pop_back();
       waiting_.push_back({writer, writer.whole != nullptr ? *writer.whole : keys::Access{}, writes_.pieces.size()});

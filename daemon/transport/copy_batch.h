@@ -27,6 +27,7 @@ class CopyBatch {
     const keys::Access* whole = nullptr;
     wire::Psn psn{};
     bool more = false;
+    bool watched = false;  // the program may read the bytes as they land
 
     bool may_wait() const { return more || whole != nullptr; }
   };

@@ -100,7 +100,7 @@ struct ResponderState {
   // The message that is arriving; the rest of it is in the scratch memory.
   wire::Operation open = wire::Operation::kUnknown;
   bool has_receive = false;
-  uint8_t carried = 0;             // bytes of a WRITE's word that its next packet completes
+  uint8_t carried = 0;             // bytes of a WRITE that land with its next packet
   bool used_scatter_ring = false;  // since the QP was last idle
   uint32_t received = 0;
 
@@ -163,7 +163,7 @@ struct Scratch {
   uint32_t last_ahead;  // of the expected PSN, since that NAK
   wire::Psn duplicate;
   keys::Access write;
-  std::array<uint8_t, memory::kWordBytes> carried;
+  std::array<uint8_t, memory::Backing::kMostHeldBack> carried;
   memory::ScatterRings* scatter_rings;
   uint32_t xrc_srq;  // the id of the one that the message named
   ReceiveWork receive;

@@ -1,6 +1,9 @@
 #include "daemon/control/objects/client.h"
 
+#include <spdlog/spdlog.h>
 #include <sys/stat.h>
+
+#include <atomic>
 
 #include "daemon/control/cm_service.h"
 
@@ -12,6 +15,15 @@ void refresh_paths(Client& client) {
   if (!client.context) return;
   client.context->addresses.refresh_paths();
   client.context->qps.refresh_paths();
+}
+
+void warn_of_torn_words() {
+  static std::atomic<bool> warned = false;
+  if (warned.exchange(true)) return;
+  spdlog::warn(
+      "a WRITE or atomic began in the first 32 bytes of a page that the daemon copies. On AMD processors the kernel "
+      "writes those bytes one by one, so a program that polls them may see half a word. To avoid it, take the buffer "
+      "from roced_alloc or a memfd, or run the daemon as the program's own user, and not as root.");
 }
 
 }  // namespace
@@ -30,6 +42,7 @@ DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, memo
       xrc(*this, owner.xrc, cqs, srqs, qps) {
   // A completion could say that a key is revoked, or a buffer free, while a write to it is stuck.
   keys.process()->on_timed_out([this] { cqs.silence(); });
+  keys.process()->on_torn_write = warn_of_torn_words;
 }
 
 DeviceContext::~DeviceContext() {

@@ -109,15 +109,15 @@ Verdict execute_send(Context& context, QueuePair& qp, const wire::Packet& packet
   return kExecuted;
 }
 
-// For a packet of a WRITE whose start or end is not on a word's boundary in memory. The bytes of a word that two
-// packets share wait for the second.
+// For a packet of a WRITE that starts or ends where a cut would tear a word. The bytes before such a cut wait for the
+// next packet.
 [[gnu::noinline]] bool place_across_words(Context& context, QueuePair& qp, const memory::Backing& backing,
                                           uint64_t offset, std::span<const uint8_t> payload,
                                           const CopyBatch::Writer& writer) {
-  std::array<uint8_t, wire::kMaxPayload + memory::kWordBytes> joined;
+  std::array<uint8_t, wire::kMaxPayload + memory::Backing::kMostHeldBack> joined;
   const size_t before = qp.responder.carried, size = before + payload.size();
-  std::ranges::copy(payload, std::copy_n(qp.scratch->carried.begin(), before, joined.begin()));
-  const size_t after = writer.more ? backing.offset_in_word(offset + payload.size()) : 0;
+  memory::copy(std::copy_n(qp.scratch->carried.begin(), before, joined.data()), payload.data(), payload.size());
+  const size_t after = writer.more ? backing.bytes_to_hold_back(offset + payload.size()) : 0;
   std::copy_n(&joined[size - after], after, qp.scratch->carried.begin());
   qp.responder.carried = after;
   return context.copy_batch.write(context, backing, offset - before, {joined.data(), size - after}, writer);
@@ -131,11 +131,11 @@ bool place_write(Context& context, QueuePair& qp, keys::Access& write, const wir
   const memory::Backing& backing = *grant.backing;
   const uint64_t offset = grant.offset + qp.responder.received;
   const bool last = opcode.has(wire::kLast), only = last && opcode.has(wire::kFirst);
-  const CopyBatch::Writer writer{&qp, &write.generation, only && !opcode.has(wire::kImmediate) ? &write : nullptr,
-                                 packet.psn, !last};
+  const CopyBatch::Writer writer{
+      &qp, &write.generation, only && !opcode.has(wire::kImmediate) ? &write : nullptr, packet.psn, !last, true};
   if (opcode.has(wire::kFirst) && !last) qp.responder.carried = 0;
   const bool on_words =
-      only || (qp.responder.carried == 0 && (last || backing.offset_in_word(offset + packet.payload.size()) == 0));
+      only || (qp.responder.carried == 0 && (last || backing.bytes_to_hold_back(offset + packet.payload.size()) == 0));
   const bool placed = on_words ? context.copy_batch.write(context, backing, offset, packet.payload, writer)
                                : place_across_words(context, qp, backing, offset, packet.payload, writer);
   return qp.responder.fault ? false : check_copied(context, qp, Action::kRemoteWrite, write, placed);

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "tests/sim/lone_qp.h"
+#include "tests/support/kernel_copy_override.h"
 
 namespace roced::test {
 namespace {
@@ -17,6 +18,7 @@ struct CopiedQp : LoneQp {
     region.backing.append_copied(0, region.bytes.size() - good);
   }
 
+  const KernelCopyOverride flaws{{}};  // or what waits for the next packet would depend on the region's address
   const ipc::Fd memory = ipc::Fd::checked(open("/proc/self/mem", O_RDWR | O_CLOEXEC), "/proc/self/mem");
 };
 

@@ -6,5 +6,6 @@ ordinary_programs = executable('ordinary-programs',
   override_options: computing,
 )
 ordinary_tests = executable('ordinary-tests', 'applications_test.cpp', 'ordinary_test.cpp',
+  meson.project_source_root() / 'daemon/memory/kernel_copy.cpp',
   dependencies: system_support_dep, override_options: quick)
 test('ordinary', ordinary_tests, suite: 'system', timeout: 600, verbose: true, depends: [products, ordinary_programs])

@@ -32,14 +32,20 @@ Range message_for(const Run& run, Scene& scene) {
   return scene.enroll(bytes.subspan(offset % 8)).at(bytes.subspan(offset, length));
 }
 
+// With this variable, the daemon is one that warns of a message's bytes in the first 32 of the page where it starts.
+size_t excused_bytes(Bytes message) {
+  const size_t start = address_of(message.data()) % kPage;
+  return std::getenv("ROCED_TEST_PAGE_STARTS_TEAR") != nullptr && start != 0 && start < 32 ? 32 - start : 0;
+}
+
 // The aligned words of a message that are likeliest to tear: near its ends, and the ends of its packets and pages.
 template <class Word>
-std::vector<const volatile Word*> words_to_watch(Bytes message) {
+std::vector<const volatile Word*> words_to_watch(Bytes message, size_t excused) {
   std::vector<const volatile Word*> words;
-  for (size_t at = -address_of(message.data()) % sizeof(Word); at + sizeof(Word) <= message.size();
-       at += sizeof(Word)) {
-    const bool at_an_end = at < 16 || at + 24 > message.size();
-    if (at_an_end || (at + 8) % kMtu < 16 || (address_of(&message[at]) + 8) % kPage < 16 || at / 8 == 12) {
+  const size_t first = std::max(-address_of(message.data()) % sizeof(Word), excused);
+  for (size_t at = first; at + sizeof(Word) <= message.size(); at += sizeof(Word)) {
+    const bool at_an_end = at < first + 16 || at + 24 > message.size();
+    if (at_an_end || (at + 8) % kMtu < 16 || (address_of(&message[at]) + 8) % kPage < 48 || at / 8 == 12) {
       words.push_back(reinterpret_cast<const volatile Word*>(&message[at]));
     }
   }
@@ -61,8 +67,9 @@ void watch_words(const Run& run) {
   Scene scene(run);
   const Range message = message_for(run, scene);
   fill(scene.scratch.bytes.last(kSize), 0xFF);
-  const auto halves = words_to_watch<uint32_t>(message.bytes);
-  const auto words = words_to_watch<uint64_t>(message.bytes);
+  const size_t excused = run.kind == kMemfd ? 0 : excused_bytes(message.bytes);
+  const auto halves = words_to_watch<uint32_t>(message.bytes, excused);
+  const auto words = words_to_watch<uint64_t>(message.bytes, excused);
   size_t posted = 0, completed = 0, changes = 0, blind = 0;
   const double began = seconds_now();
   while (changes < 50 || (changes < 5000 && seconds_now() - began < 0.05)) {
@@ -97,6 +104,11 @@ CASE("aligned words that two packets share are never torn", kOneThread | kThread
   watch_words(run);
 }
 
+CASE("aligned words at the start of a page are never torn", kThreaded,
+     {"16 at 4096", "28 at 4096", "112 at 4000", "9000 at 16", "9000 at 1032", "3080 at 1040", "5000 at 2075"}) {
+  watch_words(run);
+}
+
 // As programs do that wait for a message by watching its end.
 void watch_the_end(const Run& run) {
   Scene scene(run);
@@ -121,7 +133,8 @@ CASE("the end of a WRITE lands last", kOneThread | kThreaded | kMalloc | kMemfd,
   watch_the_end(run);
 }
 
-CASE("the end of a long WRITE lands last", kOneThread | kThreaded | kMemfd, {"4096 at 8", "70001 at 4001"}) {
+CASE("the end of a long WRITE lands last", kOneThread | kThreaded | kMemfd,
+     {"4096 at 8", "4096 at 16", "70001 at 4001"}) {
   watch_the_end(run);
 }
 
