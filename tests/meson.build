@@ -28,7 +28,9 @@ unit_tests = executable('unit-tests',
   'daemon/worker/impairment_test.cpp', 'sim/sim.cpp', transport_test_sources, 'daemon/wire/wire_test.cpp',
   dependencies: [support_dep, core_dep, dependency('libpcap')], override_options: computing,
 )
-test('unit', unit_tests, suite: 'unit', timeout: 600, verbose: true)
+test('unit', unit_tests, args: '~[long]', suite: 'unit', timeout: 600, verbose: true)
+# These repeat a few steps millions of times, which takes minutes in a build that is not optimised.
+test('unit-long', unit_tests, args: '[long]', suite: 'unit', timeout: 600, verbose: true)
 
 race_tests = executable('race-tests', 'daemon/keys/race_test.cpp',
   dependencies: [support_dep, core_dep], override_options: quick)

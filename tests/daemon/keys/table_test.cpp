@@ -55,7 +55,7 @@ TEST_CASE_METHOD(Fixture, "the table holds its limit of keys, finds each, and th
       std::ranges::all_of(all, [&](Key key) { return key.index() != 0 && refusal(key, 0x1000, 1) == Refusal::kNone; }));
 }
 
-TEST_CASE_METHOD(Fixture, "no key is issued again within 2^24 registrations") {
+TEST_CASE_METHOD(Fixture, "no key is issued again within 2^24 registrations", "[long]") {
   std::vector<bool> issued(1ULL << 32);
   size_t repeats = 0;
   for (uint32_t i = 0; i <= 1U << 24; i++) {

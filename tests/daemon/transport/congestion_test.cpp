@@ -106,7 +106,7 @@ void print_figures(const std::string& what, const Incast::Figures& figures) {
              what, 100 * figures.useful, figures.jain, figures.dropped, figures.failed);
 }
 
-TEST_CASE("congestion: 64 senders share a marking switch port fully and fairly") {
+TEST_CASE("congestion: 64 senders share a marking switch port fully and fairly", "[long]") {
   const double gigabits = GENERATE(10, 25, 100);
   // The thresholds of the DCQCN paper, and of its author's simulator.
   const SwitchPort port = GENERATE_COPY(SwitchPort{gigabits, 4'000'000, 5'000, 200'000, 0.01},
@@ -122,7 +122,7 @@ TEST_CASE("congestion: 64 senders share a marking switch port fully and fairly")
   CHECK(figures.failed == 0);
 }
 
-TEST_CASE("congestion: behind a shallow queue that does not mark, no QP fails or starves") {
+TEST_CASE("congestion: behind a shallow queue that does not mark, no QP fails or starves", "[long]") {
   Incast incast({10, 64'000}, kDcqcn);
   const Incast::Figures figures = incast.run(600ms);  // longer than eight timeouts
   print_figures("10 Gb/s, a queue of 64 kB, no marks", figures);
