@@ -221,7 +221,7 @@ class PacketQueue : public PacketSender {
     }
     if (offload.segment_bytes == 0) return fill(buffer, frame);
     if (frame.size() == header.tp_len) {
-      std::ranges::copy(frame, space.begin());
+      std::memcpy(space.data(), frame.data(), frame.size());
       joined_.open(space.first(frame.size()), offload.segment_bytes);
     } else if (std::cmp_equal(queued, sizeof offload + header.tp_len)) {
       joined_.open(space.subspan(sizeof offload, header.tp_len), offload.segment_bytes);
