@@ -10,6 +10,7 @@ from ..programs import ONE_SECOND, Ends, both_on, perftest, roce_perf
 from ..veth import ADDRESSES, NAMES, interface_flags, join, namespace
 
 DELAY = ("--delay", "500us")
+LIMITED = (*DELAY, "--rate", "10Gbit")
 SLOW_GBPS = 0.1
 FAULTS = [("loss-1", "1% loss", ("--drop", "1%"), 0.6), ("loss-0.1", "0.1% loss", ("--drop", "0.1%"), 0.9),
           ("reorder-1", "1% reordering", ("--reorder", "1%"), 0.9)]
@@ -63,6 +64,13 @@ def long_path_rows() -> list[Row]:
                    for verb in ("write", "read") for name, words, flags, bound in FAULTS]
 
 
+def limited_path_rows() -> list[Row]:
+    """Here perftest's queue holds several round trips of data, so it does not run dry while a loss is mended."""
+    return [Row(f"{verb}-10g-{name}", f"{verb.upper()} 64 KiB at {words}", "Gb/s",
+                impaired(verb, (*LIMITED, *flags)), impaired(verb, LIMITED))
+            for verb in ("write", "read") for name, words, flags, _ in FAULTS]
+
+
 def overload_rows() -> list[Row]:
     rows = [Row("reads-10000", "READs on 10,000 QPs, on the pair", "timeouts", Figure(many_reads, "timeouts"),
                 target=at_most(0))]
@@ -82,4 +90,5 @@ def overload_rows() -> list[Row]:
 
 
 PARTS = [Part("long-path", "500 us of delay each way on the pair, against that without the fault", long_path_rows()),
+         Part("limited-path", "The same path at 10 Gb/s", limited_path_rows()),
          Part("overload", "More work than the path can hold", overload_rows())]
