@@ -24,12 +24,12 @@ TEST_CASE("a false assertion names itself and ends the process, if assertions ar
     ROCED_ASSERT(child == 1);
     _exit(0);
   }
-  close(ends[1]);
+  ::close(ends[1]);
   int status = 0;
   REQUIRE(waitpid(child, &status, 0) == child);
   std::array<char, 512> text{};
   const ssize_t bytes = read(ends[0], text.data(), text.size() - 1);
-  close(ends[0]);
+  ::close(ends[0]);
 
   if (ipc::kAssertions) {
     CHECK(WTERMSIG(status) == SIGABRT);
