@@ -55,7 +55,7 @@ class LockedMap {
 
 struct Population {
   explicit Population(size_t count) {
-    backing.append_copied(0, kBytes);
+    backing.append_null(kBytes);
     const Span span = region_span(kAccess, kBase, backing);
     std::vector<Key> keys;
     for (size_t i = 0; i < count; i++) {

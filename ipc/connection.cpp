@@ -1,6 +1,5 @@
 #include "ipc/connection.h"
 
-#include <poll.h>
 #include <sys/socket.h>
 #include <valgrind/memcheck.h>
 
@@ -58,10 +57,7 @@ uint32_t Connection::device_named(const std::string& name) const {
   throw Error(ENODEV, "there is no device '" + name + "'; the daemon has " + names);
 }
 
-bool Connection::daemon_gone() const {
-  pollfd watch{socket_.get(), POLLRDHUP, 0};
-  return !socket_ || poll(&watch, 1, 0) > 0;
-}
+bool Connection::daemon_gone() const { return !socket_ || has_hung_up(socket_.get()); }
 
 void Connection::hang_up() const { shutdown(socket_.get(), SHUT_WR); }
 

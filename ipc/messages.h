@@ -11,14 +11,13 @@
 #include "ipc/bounds.h"
 #include "ipc/faults.h"
 #include "ipc/quotas.h"
-#include "ipc/region_state.h"
 #include "ipc/rings.h"
 
 namespace roced::ipc {
 
 // Raise this with any change to a layout in this folder. Hello and the form of an error reply never change,
 // so that any two versions can tell each other apart.
-constexpr uint32_t kProtocolVersion = 6;
+constexpr uint32_t kProtocolVersion = 7;
 constexpr size_t kMaxMessageBytes = 65536;
 
 enum class Type : uint32_t {
@@ -79,6 +78,7 @@ enum class Type : uint32_t {
   kImportRegion,
   kImportDeviceMemory,
   kAllocNullRegion,
+  kStartCopyEngine,
 };
 
 // The connection manager's requests have this type and those above it.
@@ -131,15 +131,17 @@ struct Block {
 };
 
 struct Opened {
-  Block doorbells, freed_ranges, scatter_rings;
+  Block doorbells, freed_ranges;
 };
 
-// Sends: the client's /proc/self/mem if has_memory, and its /proc/self/maps if has_maps.
 // Receives: the ring file, the asynchronous event socket, and one eventfd for each worker.
 struct Open : Request<Type::kOpen, Opened> {
-  uint32_t device, has_memory, has_maps;
-  uint64_t guard_page = 0;  // writable, at a random address, and not inherited by children; or 0
+  uint32_t device;
 };
+
+// Answers with a CopyEngineHeader. Receives: a socket for the engine to hold, on which nothing is sent. The engine must
+// end when the daemon closes it, and the daemon ends the context when the engine does.
+struct StartCopyEngine : Request<Type::kStartCopyEngine, Block> {};
 
 // Frees everything the context owns. Once it is answered no worker touches the client's memory.
 struct Close : Request<Type::kClose, Done> {};
@@ -161,7 +163,7 @@ using DestroySrq = Destroy<Type::kDestroySrq>;
 using DestroyAddress = Destroy<Type::kDestroyAddress>;
 
 enum class PieceKind : uint32_t {
-  kMoved,      // private pages that the library has moved to its memfd, and may move back
+  kMoved,      // private pages that the library has moved to its memfd
   kAllocated,  // from roced_alloc
   kSharedFile,
 };
@@ -176,25 +178,33 @@ struct AddPiece : Request<Type::kAddPiece, Handle> {
   uint64_t device, inode;                // of the file
 };
 
+// Why some of a region is copied. observe/key_reports.cpp has a sentence for each.
+enum class CopyReason : uint32_t {
+  kNone,
+  kPrivate,
+  kAskedFor,
+  kOnDemand,
+  kNotMovable,
+  kReadOnly,
+  kNoDescriptor,
+  kMappingLimit,
+  kCount,
+};
+
 // Whatever no piece covers is copied.
 struct Range {
   uint64_t address, iova, length;
   uint32_t has_pieces;
-  uint32_t copies_shared_memory;  // what is copied may also be mapped, by this client or another
+  uint32_t region;  // how jobs name it to the copy engine, or 0 if all of it is mapped
   CopyReason reason;
 };
 
-struct Registered {
-  uint32_t key;
-  Block state;  // a RegionState, unless it is on demand. It is not reused before the next region is freed or changed.
-};
-
-struct Register : Request<Type::kRegister, Registered> {
+struct Register : Request<Type::kRegister, Handle> {  // answers with the key
   uint32_t pd, access;
   Range range;
 };
 
-struct Reregister : Request<Type::kReregister, Registered> {
+struct Reregister : Request<Type::kReregister, Done> {
   uint32_t handle, pd, access, has_range;
   Range range;
 };

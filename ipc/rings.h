@@ -79,15 +79,11 @@ struct QueueView {
   uint8_t* body(uint32_t index) const { return reinterpret_cast<uint8_t*>(&at(index) + 1); }
 };
 
-// Room for the library's copies of small messages to send.
-constexpr uint32_t kStagingBytes = 56 << 10;
-
 struct SegmentRing {
   Sge* entries;
   uint32_t size;  // a power of two
 
   Sge& at(uint32_t index) const { return entries[index & (size - 1)]; }
-  uint8_t* staging() const { return reinterpret_cast<uint8_t*>(entries + size); }
 };
 
 // The slots of a QP's own receive queue, or of an SRQ.
@@ -101,7 +97,7 @@ struct ReceiveShape {
   }
 };
 
-// A QP's memory: two queue headers, the send slots, the receive slots, the segment ring, the staging memory.
+// A QP's memory: two queue headers, the send slots, the receive slots, the segment ring.
 struct QpShape {
   uint32_t send_depth, receive_depth, send_sges, receive_sges, max_inline;
 
@@ -117,7 +113,7 @@ struct QpShape {
     return round_up(sizeof(SendWqe) + std::max<size_t>(send_sges * sizeof(Sge), max_inline), 64);
   }
   uint32_t segment_ring_size() const { return std::max(8 * kMaxFastSegments, 4 * send_depth); }
-  size_t bytes() const { return segments_offset() + segment_ring_size() * sizeof(Sge) + kStagingBytes; }
+  size_t bytes() const { return segments_offset() + segment_ring_size() * sizeof(Sge); }
 
   QueueView<SendWqe> send_queue(uint8_t* base) const {
     return {reinterpret_cast<QueueHeader*>(base), base + kSendOffset, send_depth, send_stride()};
@@ -183,34 +179,23 @@ struct Doorbell {
 
   alignas(kIsolated) std::atomic<uint64_t> groups;
   std::atomic<uint32_t> worker_asleep;
-  std::atomic<uint32_t> polled;  // set before the worker first has anything to do with this client
-  std::atomic<uint32_t> barriers_asked, barriers_passed;
   alignas(kIsolated) Slots words;
 
   // Returns whether the worker must also be woken.
   bool ring(uint32_t slot) {
     words[slot / 64].fetch_or(1ULL << (slot % 64));
     groups.fetch_or(1ULL << (slot / 64 / kWordsPerGroup));
-    return worker_asleep.load() != 0 && worker_asleep.exchange(0) != 0;
+    return must_wake();
   }
-
-  // A barrier has passed once the worker has finished every access that it began before the client asked for it.
-  // Returns whether the worker must also be woken.
-  bool ask_for_barrier() {
-    barriers_asked++;
-    groups.fetch_or(1);
-    return worker_asleep.load() != 0 && worker_asleep.exchange(0) != 0;
-  }
-  bool has_passed_barrier() const { return polled.load() == 0 || barriers_passed.load() == barriers_asked.load(); }
+  // The same, after anything else that the worker polls. A full fence must lie between.
+  bool must_wake() { return worker_asleep.load() != 0 && worker_asleep.exchange(0) != 0; }
 
   bool rung() const { return groups.load(std::memory_order_relaxed) != 0; }
 
-  // The worker must hold no grant. Slots that are not the client's `own` are ignored.
+  // Slots that are not the client's `own` are ignored.
   template <class Visit>
   void drain(const Slots& own, Visit visit) {
-    uint64_t pending = groups.exchange(0);
-    barriers_passed.store(barriers_asked.load(), std::memory_order_release);
-    for (; pending != 0; pending &= pending - 1) {
+    for (uint64_t pending = groups.exchange(0); pending != 0; pending &= pending - 1) {
       const uint32_t first = std::countr_zero(pending) * kWordsPerGroup;
       for (uint32_t word = first; word < first + kWordsPerGroup; word++) {
         if (words[word].load() == 0) continue;

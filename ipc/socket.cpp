@@ -1,5 +1,6 @@
 #include "ipc/socket.h"
 
+#include <poll.h>
 #include <pwd.h>
 #include <sys/socket.h>
 
@@ -82,6 +83,11 @@ Fd make_one_way_socket(std::vector<Fd>& reader_fds) {
   reader_fds.push_back(Fd(ends[1]));
   shutdown(writer.get(), SHUT_RD);
   return writer;
+}
+
+bool has_hung_up(int socket) {
+  pollfd watch{socket, POLLRDHUP, 0};
+  return poll(&watch, 1, 0) > 0;
 }
 
 bool send_message(int socket, uint32_t head, std::string_view body, std::span<const int> fds) {

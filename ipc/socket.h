@@ -63,4 +63,7 @@ std::string body_of(Body body) {
 bool send_message(int socket, uint32_t head, std::string_view body, std::span<const int> fds = {});
 std::optional<Message> receive_message(int socket);
 
+// Whether the other end has closed, or nothing more can be read.
+bool has_hung_up(int socket);
+
 }  // namespace roced::ipc

@@ -63,15 +63,6 @@ struct DatagramOperands {
   uint32_t qkey;
 };
 
-// Flags beside ibv_send_flags. The library has copied the message, because the daemon would need a system call for it.
-constexpr uint8_t kStagedInWqe = 0x40;  // to SendWqe::bytes
-constexpr uint8_t kStaged = 0x80;       // to the QP's staging memory
-
-struct StagedOperands {
-  DatagramOperands datagram;
-  uint32_t offset;
-};
-
 // Followed in its slot by `count` SGEs, or by `count` bytes with IBV_SEND_INLINE.
 struct SendWqe {
   uint32_t sequence;
@@ -91,7 +82,6 @@ struct SendWqe {
     FastRegisterOperands fast;
     FlushOperands flush;
     DatagramOperands datagram;
-    StagedOperands staged;
     std::array<uint8_t, 16> bytes;
   };
 };

@@ -28,16 +28,22 @@ foreach name, system : {'libibverbs': system_verbs, 'librdmacm': system_cm}
 endforeach
 
 # These run before any sanitizer has started, and in programs that have none.
-memory_hooks = static_library('memory-hooks', 'memory/hooks.cpp',
+memory_hooks = static_library('memory-hooks', 'memory/hooks.cpp', 'memory/libc_calls.cpp',
   include_directories: root, cpp_args: ['-fno-exceptions', '-U_FORTIFY_SOURCE', '-fno-sanitize=all', '-fno-lto'],
   gnu_symbol_visibility: 'hidden',
 )
+# It runs with no thread-local storage, so the compiler must add nothing that needs any, nor leave a call out of line.
+engine_task = static_library('engine-task', 'memory/engine/engine_task.cpp',
+  include_directories: root, gnu_symbol_visibility: 'hidden',
+  cpp_args: ['-fno-exceptions', '-fno-stack-protector', '-fno-builtin', '-U_GLIBCXX_ASSERTIONS'],
+  override_options: ['b_sanitize=none', 'b_lto=false', 'b_coverage=false', 'optimization=2'],
+)
 memory_dep = declare_dependency(dependencies: [ipc_dep, boost, dependency('dl')],
   link_with: static_library('memory',
-    'memory/arena.cpp', 'memory/device_link.cpp', 'memory/fork_snapshot.cpp', 'memory/move_checks.cpp',
-    'memory/moved_pages.cpp', 'memory/own_process.cpp', 'memory/page_ledger.cpp', 'memory/process_maps.cpp',
-    'memory/region_memory.cpp', 'memory/shared_files.cpp', 'memory/write_guard.cpp',
-    dependencies: [ipc_dep, boost], gnu_symbol_visibility: 'hidden',
+    'memory/arena.cpp', 'memory/engine/copy_engine.cpp', 'memory/fork_snapshot.cpp', 'memory/moved_pages.cpp',
+    'memory/page_ledger.cpp', 'memory/process_maps.cpp', 'memory/region_memory.cpp', 'memory/shared_files.cpp',
+    'memory/write_guard.cpp',
+    link_with: engine_task, dependencies: [ipc_dep, boost], gnu_symbol_visibility: 'hidden',
   ),
 )
 
@@ -46,7 +52,7 @@ verbs_library = shared_library('ibverbs',
   'verbs/addresses.cpp', 'datapath/builder.cpp', 'objects/context.cpp', 'objects/strict_queues.cpp', 'verbs/cq.cpp', 'verbs/devices.cpp',
   'verbs/domains.cpp', 'verbs/events.cpp', 'extensions/extensions.cpp',
   'system/forward.cpp', 'datapath/daemon_gone.cpp', 'datapath/poll.cpp', 'extensions/pool.cpp', 'verbs/port.cpp',
-  'datapath/post.cpp', 'datapath/staging.cpp', 'verbs/qp.cpp', 'verbs/queries.cpp',
+  'datapath/post.cpp', 'verbs/qp.cpp', 'verbs/queries.cpp',
   'verbs/regions.cpp', 'verbs/srq.cpp',
   'objects/event_reader.cpp', 'verbs/newer.cpp', 'verbs/unsupported.cpp', 'verbs/xrc.cpp',
   'verbs/device_memory.cpp', 'verbs/imports.cpp',

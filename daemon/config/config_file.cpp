@@ -21,6 +21,9 @@ const Setting* setting_named(std::string_view name) {
   return found == settings().end() ? nullptr : &*found;
 }
 
+// Keys of this version of the format that no longer set anything.
+bool is_retired(std::string_view key) { return key == "copy-timeout"; }
+
 std::string example_of(const Setting& setting) { return setting.name + " = " + setting.example; }
 
 // What to write in place of a line that is not TOML.
@@ -73,7 +76,7 @@ class FileReader {
     for (const auto& [key, node] : in_file_order(file)) {
       if (key == "port") {
         read_ports(*node);
-      } else if (key != "version") {
+      } else if (key != "version" && !is_retired(key)) {
         read_key(key, *node, false);
       }
     }

@@ -129,14 +129,6 @@ std::vector<Setting> protection_settings() {
          config.protection.user_connections =
              between(text, ipc::parse_number, "1", std::to_string(control::Protection::kMaxConnections));
        }},
-      {"copy-timeout", Type::kNumber, "TIME", R"("250ms")",
-       fmt::format("How long a client's memory may hold up a worker, or 0 for no limit (default {}ms)",
-                   defaults.copy_timeout / std::chrono::milliseconds(1)),
-       [](Config& config, Text text) {
-         const bool unlimited = ipc::parse_nanoseconds(text) == 0;
-         config.protection.copy_timeout =
-             std::chrono::nanoseconds(unlimited ? 0 : between(text, ipc::parse_nanoseconds, "20ms", "60s"));
-       }},
   };
 }
 

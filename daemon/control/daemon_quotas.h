@@ -34,7 +34,7 @@ struct DaemonQuotas {
                         std::min<uint64_t>(1024, most_channels() / 28)};  // each keeps a descriptor
   Quota queue_bytes{"bytes of queue memory", 64ULL << 30};
   Quota queue_mappings{"mappings of queue memory", 32768};
-  memory::AddressSpace::Usage mapped;
+  uint64_t mapped = 0;  // bytes of registered memory
 };
 
 }  // namespace roced::control

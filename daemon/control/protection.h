@@ -1,6 +1,6 @@
 #pragma once
 
-#include <chrono>
+#include <cstdint>
 
 #include "ipc/quotas.h"
 
@@ -13,8 +13,6 @@ struct Protection {
   ipc::Quotas quotas;
   // Of each user but root and the daemon's own. More gives EUSERS.
   uint64_t user_connections = kMaxConnections / 2;
-  // How long a client's memory may keep a worker from its other QPs. Zero is no limit.
-  std::chrono::nanoseconds copy_timeout = std::chrono::milliseconds(250);
 };
 
 }  // namespace roced::control

@@ -13,7 +13,7 @@ SharedState::SharedState(const SharedSettings& config)
       qp_placement(config.workers(), workers),
       workers(config.workers(), keys.table, strands, [&](uint32_t number, worker::HandOffQueues& hand_off_queues) {
         return worker::Worker::Setup{number,
-                                     {config.core_of(number), protection.copy_timeout, stalls.alarm},
+                                     config.core_of(number),
                                      idle,
                                      keys.table,
                                      hand_off_queues,

@@ -8,7 +8,6 @@
 #include "daemon/control/qp_placement.h"
 #include "daemon/control/shared_keys.h"
 #include "daemon/control/shared_settings.h"
-#include "daemon/control/stalls.h"
 #include "daemon/control/xrc_domains.h"
 
 namespace roced::control {
@@ -29,7 +28,7 @@ struct SharedState {
   QpPlacement qp_placement;
   DaemonQuotas quotas{protection.quotas};
   XrcDomains xrc;
-  Stalls stalls;
+  const ipc::Fd ended_engines = ipc::make_epoll();  // see ClientCopies
   EventBacklogs event_backlogs;
   Strands strands;
   WorkerPool workers;  // last, so that they stop first

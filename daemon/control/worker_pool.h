@@ -21,7 +21,7 @@ class WorkerPool {
   using SetupFor = std::function<worker::Worker::Setup(uint32_t number, worker::HandOffQueues& queues)>;
   using Command = worker::Worker::Command;
 
-  // A worker that has left a command waiting for this long is stalled. It is well above the default copy timeout.
+  // A worker that has left a command waiting for this long is stalled.
   static constexpr transport::Time kStalledAfter = std::chrono::seconds(1);
 
   // A worker's counters at one moment.
@@ -53,6 +53,12 @@ class WorkerPool {
   // Returns once none of those workers can move a byte through any key that was revoked before the call.
   keys::Ticket await_revocation(WorkerSet among = WorkerSet().set()) const;
 
+  // Returns once `condition` holds, or false at the deadline. `soon` says that a worker that is awake will make it
+  // hold.
+  bool await(const std::function<bool()>& condition, bool soon, transport::Time deadline = transport::kNever) const;
+  // For any thread, after it has made such a condition hold.
+  void notify() const { strands_.notify(); }
+
   // These do not wait for a stalled worker.
   // False if the worker is stalled, and then the command never runs.
   bool try_call(uint32_t number, const Command& command) const;
@@ -63,8 +69,6 @@ class WorkerPool {
 
  private:
   transport::Time stalled_from(uint32_t number) const;
-  // `soon` says that the answer is due from a worker that is awake.
-  bool await(const std::function<bool()>& condition, bool soon, transport::Time deadline = transport::kNever) const;
   bool await(uint32_t number, worker::Worker::Posted command, transport::Time deadline = transport::kNever) const;
 
   keys::Table& keys_;

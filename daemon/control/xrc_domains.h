@@ -9,6 +9,7 @@
 
 #include "daemon/control/objects/block_pool.h"
 #include "daemon/transport/address_book.h"
+#include "daemon/transport/copies/copy_queue.h"
 #include "daemon/transport/queues/xrc_srqs.h"
 #include "ipc/xrc_messages.h"
 
@@ -59,6 +60,8 @@ class XrcDomains : transport::EventSink {
   // A receive QP sends no request, and so uses neither.
   transport::CompletionQueue no_cq{no_header_, nullptr, {}, 0, *this, nullptr};
   const transport::AddressBook no_addresses{};
+  // Its requests reach the engines of other contexts. This one only counts the packets that wait.
+  transport::CopyEngine no_engine{ipc::kMaxWorkers};
 };
 
 }  // namespace roced::control

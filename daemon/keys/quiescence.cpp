@@ -14,4 +14,6 @@ bool Quiescence::passed_by(Ticket ticket, uint32_t worker) const {
   return Ticket{seen_[worker].epoch.load(std::memory_order_acquire)} >= ticket;
 }
 
+bool OldestAccess::passed(Ticket ticket) const { return announced_.load(std::memory_order_acquire) >= ticket; }
+
 }  // namespace roced::keys

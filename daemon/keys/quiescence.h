@@ -36,6 +36,9 @@ class Quiescence {
     if (seen.load(std::memory_order_relaxed) != epoch) seen.store(epoch, std::memory_order_release);
   }
 
+  // For a worker. What it does under a grant that it has now is covered by any later ticket than this.
+  Ticket announced(uint32_t worker) const { return Ticket{seen_[worker].epoch.load(std::memory_order_relaxed)}; }
+
   // Call after changing the table.
   Ticket begin() { return Ticket{epoch_.fetch_add(1, std::memory_order_acq_rel) + 1}; }
   // Never waits. `self` is the calling worker, which must hold no grant.
@@ -52,6 +55,21 @@ class Quiescence {
   std::array<Seen, ipc::kMaxWorkers> seen_;
   uint32_t workers_;
   std::atomic<uint64_t> epoch_{1};
+};
+
+// For bytes that move after their grant has lapsed. One worker keeps here what it had announced when it took the oldest
+// such grant.
+class OldestAccess {
+ public:
+  void set(Ticket announced) { announced_.store(announced, std::memory_order_release); }
+  void clear() { set(kNoAccess); }
+  // For any thread, once the ticket has passed on that worker.
+  bool passed(Ticket ticket) const;
+
+ private:
+  static constexpr Ticket kNoAccess{UINT64_MAX};
+
+  std::atomic<Ticket> announced_ = kNoAccess;
 };
 
 }  // namespace roced::keys

@@ -5,9 +5,12 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
-#include <filesystem>
 #include <limits>
+#include <utility>
+
+#include "ipc/support/error.h"
 
 namespace roced::memory {
 namespace {
@@ -21,14 +24,6 @@ constexpr uint64_t kMostBytesInAll = 64ULL << 40;
 // Page tables are filled ahead for this much of a piece: more would hold up other clients' requests.
 constexpr size_t kPrefaultBytes = 16 << 20;
 constexpr uint64_t kEndOfAddresses = std::numeric_limits<off_t>::max();
-
-// Anything else could block a worker, or have it write with the daemon's privileges.
-bool is_process_file(int fd, const char* name) {
-  std::error_code error;
-  struct statfs info {};
-  return std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd), error).filename() == name &&
-         fstatfs(fd, &info) == 0 && info.f_type == PROC_SUPER_MAGIC;
-}
 
 bool lies_within(uint64_t start, uint64_t length, uint64_t size) { return length <= size && start <= size - length; }
 
@@ -53,28 +48,6 @@ struct stat check_file(int fd, const ipc::AddPiece& piece) {
 
 }  // namespace
 
-CopyReason Attachment::copy_reason() const {
-  const CopyReason later = state != nullptr ? state->reason.load() : CopyReason::kNone;
-  return later != CopyReason::kNone && later < CopyReason::kCount ? later : first_reason;
-}
-
-AddressSpace::AddressSpace(ClientFiles files, Usage& total, uint64_t most_bytes)
-    : process_(std::make_shared<ClientProcess>(std::move(files.memory), std::move(files.maps))),
-      most_bytes_(most_bytes),
-      total_(total) {
-  const ipc::Fd &memory = process_->memory, &maps = process_->maps;
-  require(!memory || is_process_file(memory.get(), "mem"), EINVAL, "the memory descriptor is not a /proc/PID/mem");
-  require(!maps || is_process_file(maps.get(), "maps"), EINVAL, "the maps descriptor is not a /proc/PID/maps");
-  process_->guard_page = files.guard_page;
-  process_->user = std::move(files.user);
-  if (files.may_use_pid && files.guard_page != 0 && may_use_process_ids()) process_->pid = files.pid;
-
-  std::erase_if(total_.locks, [](const auto& item) { return item.second.expired(); });
-  std::weak_ptr<AtomicLocks>& known = total_.locks[files.pid];
-  if (std::shared_ptr<AtomicLocks> locks = known.lock()) process_->atomic_locks = std::move(locks);
-  known = process_->atomic_locks;
-}
-
 bool AddressSpace::add_piece(const ipc::AddPiece& piece, int fd) {
   if (piece.first != 0) pieces_.clear();
   const struct stat status = check_file(fd, piece);
@@ -85,47 +58,30 @@ bool AddressSpace::add_piece(const ipc::AddPiece& piece, int fd) {
   return file != nullptr;
 }
 
-std::unique_ptr<Attachment> AddressSpace::attach(const ipc::Range& range, ipc::RegionState* state) {
+std::unique_ptr<Attachment> AddressSpace::attach(const ipc::Range& range, transport::CopyEngine* engine) {
   std::vector<MappedPiece> pieces = std::exchange(pieces_, {});
   if (range.has_pieces == 0) pieces.clear();
-  const bool on_demand = state == nullptr;
-  require(!on_demand || process_->maps, EPERM, "on-demand paging needs /proc/self/maps, which the program cannot open");
-  require(!on_demand || pieces.empty(), EINVAL, "an on-demand region has no pieces");
   require(lies_within(range.address, range.length, kEndOfAddresses), EINVAL,
           "the region runs past the end of the address space");
 
   auto attachment = std::make_unique<Attachment>();
-  attachment->state = state;
-  attachment->first_reason = range.reason < CopyReason::kCount ? range.reason : CopyReason::kNone;
+  attachment->copy_reason = range.reason < CopyReason::kCount ? range.reason : CopyReason::kNone;
   Backing& backing = attachment->backing;
-  const bool may_be_shared = on_demand || range.copies_shared_memory != 0;
-  backing.set_owner({{process_->memory.get(), on_demand ? process_->maps.get() : -1, process_.get()},
-                     state,
-                     range.address,
-                     may_be_shared});
-  backing.allow_library_copies(!may_be_shared);
   const auto copy_up_to = [&](uint64_t end) {
-    require(end == backing.length() || static_cast<bool>(process_->memory), EPERM,
-            "this memory must be copied, and the program cannot open /proc/self/mem; use roced_alloc");
-    backing.append_copied(range.address + backing.length(), end - backing.length());
+    if (end == backing.length()) return;
+    require(engine != nullptr, EINVAL, "this memory must be copied, and the context has no copy engine");
+    backing.append_copied(*engine, range.region, range.address + backing.length(), end - backing.length());
   };
   for (MappedPiece& piece : pieces) {
     require(piece.start >= backing.length() && lies_within(piece.start, piece.length, range.length), EINVAL,
             "the pieces are not in order within the region");
     copy_up_to(piece.start);
-    uint8_t* host = piece.file->data() + piece.offset;
-    switch (attachment->mapped_kind = piece.kind) {
-      case PieceKind::kMoved: backing.append_moved(host, range.address + piece.start, piece.length); break;
-      case PieceKind::kAllocated: backing.append_mapped(host, piece.length); break;
-      case PieceKind::kSharedFile: backing.append_file(*piece.file, piece.offset, piece.length);
-    }
+    attachment->mapped_kind = piece.kind;
+    backing.append_mapped(piece.file->data() + piece.offset, piece.length,
+                          piece.kind == PieceKind::kSharedFile ? piece.file.get() : nullptr);
     attachment->files.push_back(std::move(piece.file));
   }
   copy_up_to(range.length);
-  if (may_be_shared) {
-    attachment->process_alias.emplace(*process_->atomic_locks);
-    attachment->shared_alias.emplace(AtomicLocks::of_shared_memory());
-  }
   return attachment;
 }
 
@@ -140,7 +96,7 @@ std::shared_ptr<const FileMapping> AddressSpace::map_extent(const Extent& extent
     throw ipc::Error(
         ENOMEM, "this context has reached its limit of " + std::to_string(most_bytes_) + " bytes of mapped memory");
   }
-  if (over_quota || extents_.size() == ipc::kMaxExtents || length > kMostBytesInAll - total_.bytes) return nullptr;
+  if (over_quota || extents_.size() == ipc::kMaxExtents || length > kMostBytesInAll - total_) return nullptr;
 
   std::unique_ptr<FileMapping> mapping;
   try {
@@ -153,10 +109,10 @@ std::shared_ptr<const FileMapping> AddressSpace::map_extent(const Extent& extent
           MADV_POPULATE_READ);
   const auto entry = extents_.emplace_hint(after, extent, std::weak_ptr<const FileMapping>());
   mapped_bytes_ += length;
-  total_.bytes += length;
+  total_ += length;
   std::shared_ptr<const FileMapping> shared(mapping.release(), [this, entry, length](const FileMapping* last) {
     mapped_bytes_ -= length;
-    total_.bytes -= length;
+    total_ -= length;
     extents_.erase(entry);
     delete last;
   });

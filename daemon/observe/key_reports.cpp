@@ -34,19 +34,10 @@ std::string_view text_of(ipc::CopyReason reason) {
   switch (reason) {
     case kAskedFor: return "ROCED_MEMORY is copy";
     case kOnDemand: return "it is on demand";
-    case kPartialPage: return "it has only part of a page";
-    case kNotAnonymous: return "it is in a file that is private or not in memory, or it is read-only";
-    case kNoDescriptor: return "it is shared, and the program has no descriptor for it";
-    case kStack: return "it holds a stack";
-    case kThreads: return "the program has threads";
-    case kForked: return "the program has forked";
-    case kAdvice: return "the program has locked, advised or remapped its memory";
-    case kPins: return "the program uses io_uring, userfaultfd or a device, or has many descriptors";
-    case kUnwatched: return "the library cannot see libc's calls; start the program with `roce run`";
-    case kTooLarge: return "it is too large to move quickly";
-    case kLargeProcess: return "it is small beside the rest of the program";
-    case kLockLimit: return "it does not fit the limit on locked memory (ulimit -l)";
-    case kAlreadyCopied: return "another region already copies it";
+    case kPrivate: return "it is private memory";
+    case kNotMovable: return "only whole pages of the heap can be moved, and only if no other region has them";
+    case kReadOnly: return "it is read-only";
+    case kNoDescriptor: return "it is shared, but not a file in memory that the program can open";
     case kNone:
     case kMappingLimit:
     case kCount: break;
@@ -66,7 +57,7 @@ void describe_path(const memory::Attachment& memory, Json& key) {
   key["path"] = mapped == length ? "mapped" : mapped == 0 ? "copied" : "mixed";
   key["path_reason"] = length == 0        ? "it is empty"
                        : mapped == length ? text_of(memory.mapped_kind)
-                                          : text_of(memory.copy_reason());
+                                          : text_of(memory.copy_reason);
 }
 
 Json describe_key(const keys::Table& table, const OwnedKey& owned) {
@@ -79,8 +70,8 @@ Json describe_key(const keys::Table& table, const OwnedKey& owned) {
   key["length"] = entry.span.length;
   key["rights"] = keys::rights_text(entry.span.rights);
   if (!is_window(entry.kind)) key["dependents"] = entry.pins;
-  const bool is_null = owned.holding->memory && owned.holding->memory->attachment->backing.length() == UINT64_MAX;
-  if (owned.holding->memory && !is_null) describe_path(*owned.holding->memory->attachment, key);
+  const bool is_null = owned.holding->memory && owned.holding->memory->backing.length() == UINT64_MAX;
+  if (owned.holding->memory && !is_null) describe_path(*owned.holding->memory, key);
   if (entry.span.qp != keys::QpId::kNone) key["qp"] = number_of_qp(context, entry.span.qp);
   return key;
 }

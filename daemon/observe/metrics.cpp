@@ -100,7 +100,8 @@ std::string render_metrics(const control::Daemon& daemon, bool with_clients) {
   out.add("connections", "Connections to the control socket", "", daemon.clients.size());
   out.add("mapped_bytes", "Clients' memory that the daemon has mapped", "", totals.mapped_bytes);
   out.add("lost_events_total", "Events that a client had no room for", "", totals.lost_events);
-  out.add("stalled_clients_total", "Clients cut off because their memory held up a worker", "", totals.stalled_clients);
+  out.add("stalled_clients_total", "Clients whose memory was so slow that a peer got an RNR NAK", "",
+          totals.stalled_clients);
   out.add_family("objects", "Objects that exist", "", "kind", totals.objects);
   out.add_family("key_refusals_total", "Uses of a key that were refused", "", "reason", totals.key_refusals);
   out.add_counters("cm_", "", totals.cm);

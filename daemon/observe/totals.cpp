@@ -21,7 +21,7 @@ Counts transport_counts(const transport::Counters& counters, uint64_t handed_off
           {"frames_steered", steered, "Frames sent straight to another worker, on the pair or a loopback"},
           {"duplicate_requests", counters.duplicate_requests, "Request packets that had arrived before"},
           {"sequence_naks_sent", counters.sequence_naks_sent, "NAKs sent for a gap in the PSNs"},
-          {"rnr_naks_sent", counters.rnr_naks_sent, "NAKs sent for want of a receive"},
+          {"rnr_naks_sent", counters.rnr_naks_sent, "NAKs sent for want of a receive, or while memory was stalled"},
           {"timeouts", counters.timeouts, "ACK timeouts"},
           {"recoveries", counters.recoveries, "Times that a QP went back to send lost packets again"},
           {"probes", counters.probes, "Packets sent again to find a loss early"},
@@ -113,9 +113,9 @@ Totals gather_totals(const control::Daemon& daemon) {
     totals.devices.push_back(device_totals(shared.network, device, workers));
   totals.objects = object_counts(daemon);
   add_cm(totals, daemon.cm);
-  totals.mapped_bytes = shared.quotas.mapped.bytes;
+  totals.mapped_bytes = shared.quotas.mapped;
   totals.lost_events = shared.event_backlogs.lost();
-  totals.stalled_clients = shared.stalls.clients_cut_off;
+  for (const transport::Counters& counters : workers) totals.stalled_clients += counters.stalled_clients;
   return totals;
 }
 

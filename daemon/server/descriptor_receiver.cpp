@@ -1,9 +1,7 @@
 #include "daemon/server/descriptor_receiver.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/eventfd.h>
-#include <sys/vfs.h>
 
 #include <algorithm>
 #include <mutex>
@@ -12,10 +10,7 @@
 namespace roced::server {
 namespace {
 
-bool is_harmless(const ipc::Fd& fd) {
-  struct statfs info {};
-  return fcntl(fd.get(), F_GET_SEALS) >= 0 || (fstatfs(fd.get(), &info) == 0 && info.f_type == PROC_SUPER_MAGIC);
-}
+bool is_harmless(const ipc::Fd& fd) { return fcntl(fd.get(), F_GET_SEALS) >= 0; }
 
 DescriptorReceiver::Delivery receive_and_vet(int socket) {
   std::optional<ipc::Message> request = ipc::receive_message(socket);

@@ -35,6 +35,7 @@ class Call {
       case Type::kClose: return close();
       case Type::kAllocPd: return respond(context().serve(read<ipc::AllocPd>()));
       case Type::kDeallocPd: return respond(context().serve(read<ipc::DeallocPd>()));
+      case Type::kStartCopyEngine: return respond(context().copies.serve(read<ipc::StartCopyEngine>(), reply_.fds));
       case Type::kAddPiece: return respond(context().keys.serve(read<ipc::AddPiece>(), only_fd()));
       case Type::kRegister: return respond(context().keys.serve(read<ipc::Register>()));
       case Type::kReregister: return respond(context().keys.serve(read<ipc::Reregister>()));
@@ -157,21 +158,9 @@ class Call {
   void open(const ipc::Open& request) {
     require(client_.context == nullptr, EPROTO, "a device is already open on this connection");
     const net::Device& opened = shared_.devices.at(request.device);
-    size_t taken = 0;
-    const auto take_fd = [&](uint32_t sent) {
-      require(sent == 0 || taken < request_.fds.size(), EMFILE, "a descriptor did not reach the daemon");
-      return sent != 0 ? std::move(request_.fds[taken++]) : ipc::Fd();
-    };
-    memory::ClientFiles files{take_fd(request.has_memory), take_fd(request.has_maps)};
-    files.guard_page = request.guard_page;
-    // A process id can come to name another process, which another user's client must have no way to reach.
-    files.pid = client_.peer.pid;
-    files.may_use_pid = client_.is_privileged();
-    if (!client_.is_privileged()) files.user = shared_.stalls.user(client_.peer.uid);
     client_.context =
-        std::make_unique<DeviceContext>(shared_, opened, std::move(files), client_.is_privileged(), reply_.fds);
-    respond(ipc::Opened{client_.context->doorbells.place(), client_.context->rings.freed_ranges(),
-                        client_.context->keys.scatter_rings()});
+        std::make_unique<DeviceContext>(shared_, opened, client_.socket.get(), client_.is_privileged(), reply_.fds);
+    respond(ipc::Opened{client_.context->doorbells.place(), client_.context->rings.freed_ranges()});
   }
 
   void close() {

@@ -1,11 +1,9 @@
 #include "daemon/server/server.h"
 
-#include <fcntl.h>
 #include <linux/sockios.h>
 #include <poll.h>
 #include <spdlog/spdlog.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
 
@@ -32,7 +30,7 @@ Server::Server(control::SharedState& shared, Listener& listener, const sigset_t&
   if (!watch(signals_.get())) ipc::throw_errno("epoll_ctl");
   on_readable(listener_.fd(), [this] { accept_client(); });
   on_readable(descriptor_receiver_.fd(), [this] { take_deliveries(); });
-  on_readable(shared_.stalls.alarm->get(), [this] { cut_off_stalled_clients(); });
+  on_readable(shared_.ended_engines.get(), [this] { follow_ended_engine(); });
   on_readable(shared_.event_backlogs.fd(), [this] { shared_.event_backlogs.send(); });
   on_readable(shared_.strands.fd(), [this] { shared_.strands.acknowledge(); });
   on_readable_as_job(shared_.keys.refusal_log.fd(), [this] { log_refusals(); });
@@ -146,14 +144,11 @@ void Server::take_deliveries() {
 bool Server::serve(Client& client, std::optional<ipc::Message> request, int error) {
   if (!request) {
     if (error == EBADMSG) return send_reply(client, {EPROTO, "the request is malformed", {}});
-    if (error == EBADF) return send_reply(client, {EINVAL, "a descriptor is neither a memfd nor a file of /proc", {}});
+    if (error == EBADF) return send_reply(client, {EINVAL, "a descriptor is not of a file in memory", {}});
     return error == EAGAIN;
   }
   const ipc::Message reply = answer(daemon(), client, std::move(*request));
-  // The reply may say that a key is revoked, which is not so while a write through it is stuck.
-  if (client.has_timed_out() || client.finished) return false;
-  client.process = client.context ? client.context->keys.process() : nullptr;
-  return send_reply(client, reply);
+  return !client.finished && send_reply(client, reply);
 }
 
 // Descriptors that wait in a socket count against a limit of the sender's, which all clients depend on.
@@ -168,6 +163,7 @@ bool Server::send_reply(const Client& client, const ipc::Message& reply) {
 void Server::finish(Client& client) {
   if (std::exchange(client.finished, true)) return;
   forget(client.socket.get());
+  shutdown(client.socket.get(), SHUT_RD);  // ends any wait for its copy engine
   shared_.strands.post(client.strand, [this, &client] { tear_down(client); });
 }
 
@@ -176,36 +172,28 @@ void Server::tear_down(Client& client) {
   client.context.reset();
   client.capture.reset();
   cm_.disconnected(fd);
-  if (client.has_timed_out()) {
-    shared_.stalls.clients_cut_off++;
-    spdlog::warn("cut off process {} of user {}: {} memory held up a worker for {} ms or more (--copy-timeout)",
-                 client.peer.pid, client.peer.uid,
-                 client.process->user && client.process->user->timed_out ? "that user's" : "its",
-                 shared_.protection.copy_timeout / std::chrono::milliseconds(1));
-  }
   spdlog::debug("process {} disconnected", client.peer.pid);
   torn_down_.insert(fd);
 }
 
-// The socket closes last, since that tells the client that nothing more will touch its memory. Until then it counts
-// against its user's connections, which bounds the threads that one user can leave stuck.
+// The socket closes last, since that tells the client that no worker will touch its memory again.
 void Server::close_sockets() {
   std::erase_if(torn_down_, [&](int fd) {
     const Client& client = clients_.at(fd);
-    if (!client.strand.idle() || client.receiving_descriptors || (client.process && client.process->has_stuck_calls()))
-      return false;
+    if (!client.strand.idle() || client.receiving_descriptors) return false;
     const CloseTimeout close_timeout;
     clients_.erase(fd);
     return true;
   });
 }
 
-void Server::cut_off_stalled_clients() {
-  eventfd_t ignored = 0;
-  eventfd_read(shared_.stalls.alarm->get(), &ignored);
-  for (auto& [fd, client] : clients_) {
-    if (client.has_timed_out()) finish(client);
-  }
+void Server::follow_ended_engine() {
+  epoll_event event{};
+  if (epoll_wait(shared_.ended_engines.get(), &event, 1, 0) != 1) return;
+  Client& client = clients_.at(event.data.fd);
+  if (!ipc::has_hung_up(client.socket.get()))
+    spdlog::warn("process {} has lost its device, because its copy engine was killed", client.peer.pid);
+  finish(client);
 }
 
 // Each QP sends the ACKs that it owes, and only then does its peer hear that the connection is over.
@@ -221,8 +209,6 @@ void Server::shut_down() {
     cm_.run();
   }
   close_sockets();
-  // What is stuck may yet write, so only the end of the process may close these.
-  for (auto& [fd, client] : clients_) fcntl(fd, F_DUPFD_CLOEXEC, 0);
   log_refusals();
 }
 

@@ -44,7 +44,7 @@ class Server {
   void finish(Client& client);
   void tear_down(Client& client);
   void close_sockets();
-  void cut_off_stalled_clients();
+  void follow_ended_engine();
   void shut_down();
   void follow_network();
   void log_refusals();

@@ -5,7 +5,7 @@
 
 #include "daemon/keys/event_log.h"
 #include "daemon/keys/table.h"
-#include "daemon/transport/copy_batch.h"
+#include "daemon/transport/copies/copy_queues.h"
 #include "daemon/transport/frame_sink.h"
 #include "daemon/transport/held_packets.h"
 #include "daemon/transport/queues/completion_batch.h"
@@ -38,7 +38,7 @@ struct Counters {
   std::array<Traffic, ipc::kMaxDevices> sent{}, received{};
   uint64_t frames_received = 0, frames_sent = 0;
   uint64_t duplicate_requests = 0, sequence_naks_sent = 0, rnr_naks_sent = 0;
-  uint64_t timeouts = 0, recoveries = 0, qp_errors = 0;
+  uint64_t timeouts = 0, recoveries = 0, qp_errors = 0, stalled_clients = 0;
   uint64_t probes = 0, repairs = 0, cnps_sent = 0, cnps_received = 0;
   FaultCounts injected;
   std::array<uint64_t, static_cast<size_t>(wire::Drop::kCount)> drops{};
@@ -59,13 +59,15 @@ struct Context {
   RecoverySettings recovery{};
   Peers peers{};
   CompletionBatch completions{worker};
-  CopyBatch copy_batch{};
+  CopyQueues copy_queues{};
   std::function<void(const QueuePair&)> on_qp_failure{};  // if set, it hears of each QP that stops
   HeldPackets held_packets{};
+  Backlogs backlogs{};
 
   void drop(wire::Drop reason) { counters.drops[static_cast<size_t>(reason)]++; }
-  bool passed(keys::Ticket ticket) const {
-    return ticket == keys::Ticket::kNone || keys.quiescence().passed(ticket, worker);
+  // Whether no byte can still move through a key that was revoked before the ticket, in that engine's context.
+  bool passed(keys::Ticket ticket, const CopyEngine& engine) const {
+    return ticket == keys::Ticket::kNone || (keys.quiescence().passed(ticket, worker) && engine.passed(ticket));
   }
 };
 

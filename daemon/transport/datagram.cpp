@@ -2,27 +2,33 @@
 
 #include "daemon/transport/key_access.h"
 #include "daemon/transport/queues/completions.h"
+#include "daemon/transport/requester/completer.h"
 
 namespace roced::transport {
 namespace {
 
 constexpr uint32_t kUseOwnQkey = 1U << 31;
 
-// Nothing if there is no room to send.
-std::optional<ibv_wc_status> send_datagram(Context& context, QueuePair& qp, SendWork& work) {
-  if (work.status != IBV_WC_SUCCESS) return work.status;
+Progress refuse_datagram(SendWork& work, ibv_wc_status status) {
+  work.status = status;
+  return Progress::kMade;
+}
+
+// With kMade it has been sent, or has an error status.
+Progress send_datagram(Context& context, QueuePair& qp, SendWork& work) {
+  if (work.status != IBV_WC_SUCCESS) return Progress::kMade;
   const ipc::DatagramOperands& to = work.wqe.datagram;
   const Address* address = qp.addresses.find(to.address_handle);
   const bool immediate = work.wqe.op == ipc::Op::kSendImmediate;
   if ((work.wqe.op != ipc::Op::kSend && !immediate) || address == nullptr || address->pd != qp.actor.pd) {
-    return IBV_WC_LOC_QP_OP_ERR;
+    return refuse_datagram(work, IBV_WC_LOC_QP_OP_ERR);
   }
-  if (work.length > address->mtu) return IBV_WC_LOC_LEN_ERR;
+  if (work.length > address->mtu) return refuse_datagram(work, IBV_WC_LOC_LEN_ERR);
   const Path& path = address->path;
   FrameSink& sink = *context.sinks[path.link];
   // A group may have members on this device too.
   FrameSink* own = path.route.destination.is_multicast() ? context.sinks[loopback_link(device_of(qp.link))] : nullptr;
-  if (sink.room() == 0 || (own != nullptr && own->room() == 0)) return std::nullopt;
+  if (sink.room() == 0 || (own != nullptr && own->room() == 0)) return Progress::kBlocked;
 
   const wire::Headers headers{.opcode = immediate ? wire::Opcode::kDatagramImmediate : wire::Opcode::kDatagram,
                               .solicited = (work.wqe.flags & IBV_SEND_SOLICITED) != 0,
@@ -34,32 +40,73 @@ std::optional<ibv_wc_status> send_datagram(Context& context, QueuePair& qp, Send
   const wire::Draft draft = wire::write_headers(sink.next(), address->outer_headers, headers, work.length);
   address->outer_headers.set_source_port(sink.next(),
                                          wire::source_port_for(path.route.flow_label, qp.number, headers.destination));
-  if (!read_message(context, qp, work, 0, {draft.payload, work.length})) return IBV_WC_LOC_PROT_ERR;
-  if (own != nullptr) own->append({sink.next(), draft.frame_bytes});
-  sink.commit(draft.frame_bytes);
+  const uint32_t filled = sink.filled;
+  const CopyFor packet{
+      .role = Stream::kSources, .number = qp.requester.assigned, .link = path.link, .multicast = own != nullptr};
+  const Copy copy = commit_part(context, qp, packet, sink, draft, work, 0, work.length);
+  if (copy != Copy::kStarted) return copy == Copy::kWait ? Progress::kIdle : refuse_datagram(work, IBV_WC_LOC_PROT_ERR);
   qp.requester.assigned++;
+  if (sink.filled == filled) return Progress::kMade;  // it leaves after a copy
+  if (own != nullptr) own->append({sink.buffers[filled], draft.frame_bytes});
+  qp.requester.unacknowledged = qp.requester.assigned;
   qp.counters.sent.add(1, draft.frame_bytes);
-  return IBV_WC_SUCCESS;
+  return Progress::kMade;
+}
+
+// As one stretch, since it may have to wait halfway.
+[[gnu::noinline]] Copy place_joined(Context& context, QueuePair& qp, std::span<const uint8_t> header,
+                                    std::span<const uint8_t> payload) {
+  std::array<uint8_t, sizeof(wire::Ipv6) + wire::kMaxPayload> joined;
+  if (payload.size() > wire::kMaxPayload) return Copy::kFailed;
+  std::ranges::copy(payload, std::ranges::copy(header, joined.begin()).out);
+  return scatter_parts(context, qp, {Stream::kResponder, 0, Fault::kBadReceiveBuffer}, qp.receiving_actor(),
+                       qp.receive().buffers, 0, {joined.data(), header.size() + payload.size()}, false);
+}
+
+Copy place_datagram(Context& context, QueuePair& qp, std::span<const uint8_t> header,
+                    std::span<const uint8_t> payload) {
+  const ReceiveWork& receive = qp.receive();
+  if (receive.malformed) return Copy::kFailed;
+  if (const size_t bytes = header.size() + payload.size(); is_in_one(receive.buffers, 0, bytes)) [[likely]] {
+    const keys::Grant grant =
+        check_buffer(context, qp.receiving_actor(), receive.buffers.front(), IBV_ACCESS_LOCAL_WRITE);
+    if (uint8_t* host = at_hand(context, qp, Stream::kResponder, grant, 0, bytes)) {
+      memory::place(host, header.data(), header.size(), false);
+      if (!payload.empty()) memory::place(host + header.size(), payload.data(), payload.size(), true);
+      if (grant.backing->is_intact()) return Copy::kStarted;
+    }
+  }
+  return place_joined(context, qp, header, payload);
+}
+
+bool drop_datagram(Context& context, wire::Drop reason) {
+  context.drop(reason);
+  return true;
 }
 
 }  // namespace
 
 [[gnu::flatten, gnu::noinline]] Progress send_datagrams(Context& context, QueuePair& qp, uint32_t quota) {
+  RequesterState& state = qp.requester;
   Progress progress = Progress::kIdle;
-  for (; quota != 0 && qp.state() == IBV_QPS_RTS && qp.sends.has_work(); quota--) {
-    const std::optional<ibv_wc_status> status = send_datagram(context, qp, qp.sends.at(qp.sends.completed()));
-    if (!status) return std::max(progress, Progress::kBlocked);
-    complete_send(context, qp, *status);
-    qp.requester.sending = qp.requester.started = qp.sends.completed();
+  for (; quota != 0 && qp.state() == IBV_QPS_RTS && !state.barrier; quota--) {
+    if (state.started == qp.sends.fetched() && !qp.sends.fetch()) break;
+    SendWork& work = qp.sends.at(state.started);
+    if (const Progress sent = send_datagram(context, qp, work); sent != Progress::kMade)
+      return std::max(progress, sent);
+    work.end = state.assigned;
+    state.barrier = work.status != IBV_WC_SUCCESS;
+    state.sending = ++state.started;
+    retire(context, qp);
     progress = Progress::kMade;
   }
   return progress;
 }
 
-[[gnu::flatten]] wire::Drop receive_datagram(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::flatten]] bool receive_datagram(Context& context, QueuePair& qp, const wire::Packet& packet) {
   const wire::OpcodeInfo opcode = info(packet.opcode);
-  if (!opcode.has(wire::kDeth)) return wire::Drop::kWrongTransport;
-  if (packet.qkey != qp.attributes.qkey) return wire::Drop::kBadQkey;
+  if (!opcode.has(wire::kDeth)) return drop_datagram(context, wire::Drop::kWrongTransport);
+  if (packet.qkey != qp.attributes.qkey) return drop_datagram(context, wire::Drop::kBadQkey);
   // The buffer begins with room for an IPv6 header; an IPv4 header goes at the end of that, after zeros.
   std::array<uint8_t, sizeof(wire::Ipv6)> header{};
   if (packet.is_ipv4()) {
@@ -68,14 +115,17 @@ std::optional<ibv_wc_status> send_datagram(Context& context, QueuePair& qp, Send
     std::memcpy(header.data(), packet.ip_header().data(), header.size());
   }
   const auto length = static_cast<uint32_t>(header.size() + packet.payload.size());
-  if (!take_receive(qp, length)) return wire::Drop::kNoReceive;
-
-  const ReceiveWork& receive = qp.receive();
-  if (receive.malformed || !scatter(context, qp, qp.receiving_actor(), receive.buffers, 0, header) ||
-      !scatter(context, qp, qp.receiving_actor(), receive.buffers, header.size(), packet.payload)) {
+  // A packet that had to wait has taken one already.
+  if (qp.responder.has_receive ? qp.receive().is_too_small_for(length) : !take_receive(qp, length)) {
+    if (holds_most_completions(qp) && qp.has_pending_copies(Stream::kResponder)) return false;
+    return drop_datagram(context, wire::Drop::kNoReceive);
+  }
+  const Copy copy = place_datagram(context, qp, header, packet.payload);
+  if (copy == Copy::kWait) return false;
+  if (copy == Copy::kFailed) {
     enter_error(context, qp, Failure::kReceiveFailed, IBV_WC_LOC_PROT_ERR);
     fail_receive(context, qp, IBV_WC_LOC_PROT_ERR);
-    return wire::Drop::kNone;
+    return true;
   }
   const bool immediate = opcode.has(wire::kImmediate);
   ipc::Completion completion{};
@@ -87,7 +137,7 @@ std::optional<ibv_wc_status> send_datagram(Context& context, QueuePair& qp, Send
   completion.sl = packet.is_ipv4() ? 2 : 1;
   completion.source_qpn = value(packet.source);
   complete_receive(context, qp, completion, packet.solicited);
-  return wire::Drop::kNone;
+  return true;
 }
 
 }  // namespace roced::transport

@@ -5,10 +5,10 @@
 
 namespace roced::transport {
 
-// Sends and completes at most `quota` requests, on whichever of the device's links each needs.
+// Sends at most `quota` requests, on whichever of the device's links each needs.
 Progress send_datagrams(Context& context, QueuePair& qp, uint32_t quota);
 
-// Returns why the packet was dropped, if it was.
-wire::Drop receive_datagram(Context& context, QueuePair& qp, const wire::Packet& packet);
+// Returns false if the packet must wait for a copy, and be given again.
+bool receive_datagram(Context& context, QueuePair& qp, const wire::Packet& packet);
 
 }  // namespace roced::transport

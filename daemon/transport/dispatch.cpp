@@ -1,5 +1,7 @@
 #include "daemon/transport/dispatch.h"
 
+#include "daemon/transport/copies/finish.h"
+#include "daemon/transport/copies/waiting_packets.h"
 #include "daemon/transport/datagram.h"
 #include "daemon/transport/queues/completions.h"
 #include "daemon/transport/requester/repairs.h"
@@ -28,14 +30,53 @@ Drop check_connection(const QueuePair& qp, uint32_t link, const wire::Packet& pa
   return ours ? Drop::kNone : Drop::kWrongPath;
 }
 
-void deliver_to_connection(Context& context, QueuePair& qp, const wire::Packet& packet) {
-  info(packet.opcode).is_response() ? receive_response(context, qp, packet) : receive_request(context, qp, packet);
-}
-
-[[gnu::noinline]] void deliver_unless_rc(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::noinline]] bool take_unless_rc(Context& context, QueuePair& qp, const wire::Packet& packet) {
   if (qp.service == wire::Service::kXrc) return deliver_xrc(context, qp, packet);
   if (qp.service == wire::Service::kUc) return receive_unacknowledged(context, qp, packet);
-  if (const Drop drop = receive_datagram(context, qp, packet); drop != Drop::kNone) context.drop(drop);
+  return receive_datagram(context, qp, packet);
+}
+
+// Returns false if the packet must wait for a copy.
+bool take_packet(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  if (qp.service != wire::Service::kRc) return take_unless_rc(context, qp, packet);
+  return info(packet.opcode).is_response() ? receive_response(context, qp, packet)
+                                           : receive_request(context, qp, packet);
+}
+
+Stream stream_of(const QueuePair& qp, const wire::Packet& packet) {
+  return info(packet.opcode).is_response() && qp.is_reliable() ? Stream::kResults : Stream::kResponder;
+}
+
+// Whether the packet has been refused for now, or put behind others that wait.
+bool waits_its_turn(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  const Stream role = stream_of(qp, packet);
+  if (!qp.is_copying(role)) return false;
+  if (role == Stream::kResponder && qp.is_reliable() && refuse_if_stalled(context, qp, packet)) return true;
+  if (qp.stream(role).backlog.empty()) return false;
+  keep_waiting_packet(context, qp, role, packet);
+  return true;
+}
+
+bool has_waiting_packets(const QueuePair& qp, Stream role) {
+  return qp.is_copying(role) && !qp.stream(role).backlog.empty();
+}
+
+// More than a burst can bring, so that the backlog shrinks.
+[[gnu::noinline]] Progress take_waiting_packets(Context& context, QueuePair& qp, uint32_t quota) {
+  Progress progress = Progress::kIdle;
+  for (const Stream role : {Stream::kResults, Stream::kResponder}) {
+    for (uint32_t left = 2 * quota; left != 0 && has_waiting_packets(qp, role) && qp.state() != IBV_QPS_ERR; left--) {
+      Backlogs::Queue& backlog = qp.stream(role).backlog;
+      if (!take_packet(context, qp, context.backlogs.front(backlog))) break;
+      context.backlogs.pop(backlog, qp.engine.queue(context.worker).backlogged);
+      progress = Progress::kMade;
+    }
+  }
+  return progress;
+}
+
+void end_draining(QueuePair& qp) {
+  for (CopyStream& stream : qp.scratch->streams) stream.draining = stream.draining && stream.has_pending();
 }
 
 Progress send_connected(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
@@ -64,7 +105,6 @@ bool holds_packets(const QueuePair& qp) {
 
 [[gnu::noinline]] Progress take_held_packets(Context& context, QueuePair& qp, uint32_t quota) {
   const bool requests = take_held_requests(context, qp, quota), responses = take_held_responses(context, qp, quota);
-  context.copy_batch.flush(context);
   update_share(context, qp);
   return requests || responses ? Progress::kMade : Progress::kIdle;
 }
@@ -88,17 +128,18 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
   if (qp.state() == IBV_QPS_RTR && qp.service != wire::Service::kUd && !std::exchange(qp.responder.established, true)) {
     qp.raise(IBV_EVENT_COMM_EST);
   }
-  qp.service == wire::Service::kRc ? deliver_to_connection(context, qp, packet)
-                                   : deliver_unless_rc(context, qp, packet);
+  if (qp.copying != 0 && waits_its_turn(context, qp, packet)) return true;
+  if (!take_packet(context, qp, packet)) [[unlikely]]
+    keep_waiting_packet(context, qp, stream_of(qp, packet), packet);
   return true;
 }
 
 [[gnu::noinline]] Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   Progress progress = Progress::kIdle;
   qp.rate.paused_until = kNever;
+  if (qp.copying != 0) end_draining(qp);
   if (holds_packets(qp)) [[unlikely]]
     progress = take_held_packets(context, qp, quota);
-  context.copy_batch.begin_turn(std::min(quota * qp.mtu(), sink.room() * FrameSink::kLargeFrameBytes));
   if (qp.service == wire::Service::kUd) {
     retire(context, qp);
     progress = send_datagrams(context, qp, quota);
@@ -118,6 +159,10 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
                                                               : send_connected(context, qp, sink, quota));
     qp.counters.sent.add(sink.filled - frames, sink.bytes - bytes);
   }
+  if (qp.copying != 0) {
+    progress = std::max(progress, take_waiting_packets(context, qp, quota));
+    update_copying(qp);
+  }
   qp.share.grant = 0;
   if (!qp.is_stopped()) [[likely]] {
     update_share(context, qp);
@@ -136,7 +181,7 @@ bool is_settled(const QueuePair& qp) {
   const RequesterState& state = qp.requester;
   if (!qp.is_reliable() || state.sending != qp.sends.fetched() || state.barrier || state.offer_owed ||
       qp.share.grant != 0 || qp.rate.pacer.is_limiting() || owes_reply(qp) || may_repeat_nak(qp) || holds_packets(qp) ||
-      has_repairs(qp)) {
+      has_repairs(qp) || has_waiting_packets(qp, Stream::kResults) || has_waiting_packets(qp, Stream::kResponder)) {
     return false;
   }
   return qp.sends.completed() == state.started || qp.sends.at(qp.sends.completed()).awaits_peer(state.unacknowledged);
@@ -147,12 +192,14 @@ void let_go(Context& context, QueuePair& qp) {
   qp.share.charge(0);
   forget_repairs(context, qp);
   context.held_packets.close(qp.responder.held_requests);
+  drop_waiting_packets(context, qp, Stream::kResults);
+  if (qp.state() != IBV_QPS_SQE) drop_waiting_packets(context, qp, Stream::kResponder);
 }
 
 std::span<uint8_t> spare_scratch(const QueuePair& qp) {
   const ResponderState& state = qp.responder;
   if (qp.sends.completed() != qp.sends.fetched() || state.open != wire::Operation::kUnknown || state.has_receive ||
-      state.holds_completions())
+      state.holds_completions() || qp.copying != 0)
     return {};
   // A peer may repeat a READ or an atomic at any time, so those are kept.
   return std::span(reinterpret_cast<uint8_t*>(qp.scratch), Scratch::bytes(qp.shape))

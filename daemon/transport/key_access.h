@@ -1,9 +1,10 @@
-// A QP's use of keys: every byte that it moves passes through here, and every refusal is recorded.
+// A QP's use of keys: every byte that it moves passes through here, and every refusal is recorded. Mapped memory is
+// reached on the spot while the stream has no copies under way. Everything else is left to copies/submit.h.
 #pragma once
 
 #include <span>
 
-#include "daemon/transport/queue_pair.h"
+#include "daemon/transport/copies/submit.h"
 
 namespace roced::transport {
 
@@ -20,14 +21,6 @@ namespace roced::transport {
   return grant;
 }
 
-// Passes on whether a copy through a grant worked, and records it if not.
-inline bool check_copied(Context& context, const QueuePair& qp, keys::Action action, const keys::Access& access,
-                         bool copied) {
-  if (!copied) [[unlikely]]
-    record_refusal(context, qp, action, keys::Refusal::kMemoryGone, access);
-  return copied;
-}
-
 // The grant for the whole of a buffer, with nothing recorded if it is refused.
 [[gnu::always_inline]] inline keys::Grant check_buffer(const Context& context, const keys::Actor& actor,
                                                        LocalBuffer& buffer, uint32_t rights) {
@@ -38,19 +31,37 @@ inline bool check_copied(Context& context, const QueuePair& qp, keys::Action act
   return grant;
 }
 
-// Commits a draft with its payload from granted memory. The last four arguments are as for CopyBatch::view.
-inline bool commit_from(Context& context, FrameSink& sink, const wire::Draft& draft, const memory::Backing& backing,
-                        uint64_t offset, uint32_t bytes, uint64_t granted) {
-  if (const uint8_t* from = context.copy_batch.view(backing, offset, bytes, granted)) {
-    sink.commit(draft, {from, bytes});
-    if (backing.is_intact()) [[likely]]
-      return true;
+// Null unless access is granted, those bytes are mapped in one piece, and nothing has to go before them. If what is
+// done there turns out not to be intact, do it again the long way, which records why.
+[[gnu::always_inline]] inline uint8_t* at_hand(const Context& context, const QueuePair& qp, Stream role,
+                                               const keys::Grant& grant, uint64_t offset, size_t bytes) {
+  return grant.backing != nullptr && !qp.is_copying(role) && context.short_cuts
+             ? grant.backing->mapped_at(grant.offset + offset, bytes)
+             : nullptr;
+}
+
+// Commits a draft whose payload, if it has one, is the worker's own.
+[[gnu::always_inline]] inline Copy commit_frame(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
+                                                const wire::Draft& draft, std::span<const uint8_t> payload = {}) {
+  if (qp.is_copying(packet.role)) [[unlikely]]
+    return commit_behind_copies(context, qp, CopyFor(packet), sink, wire::Draft(draft), payload);
+  payload.empty() ? sink.commit(draft.frame_bytes) : sink.commit(draft, payload);
+  return Copy::kStarted;
+}
+
+// Commits a draft with the `bytes` at `offset` in what is granted.
+[[gnu::always_inline]] inline Copy commit_granted(Context& context, QueuePair& qp, const CopyFor& packet,
+                                                  FrameSink& sink, const wire::Draft& draft, keys::Action action,
+                                                  const keys::Access& access, const keys::Grant& grant, uint64_t offset,
+                                                  uint32_t bytes) {
+  if (const uint8_t* host = at_hand(context, qp, packet.role, grant, offset, bytes)) [[likely]] {
+    sink.commit(draft, {host, bytes});
+    if (grant.backing->is_intact()) [[likely]]
+      return Copy::kStarted;
     sink.retract();
-    return false;
   }
-  if (!backing.read(offset, draft.payload, bytes)) return false;
-  sink.commit(draft.frame_bytes);
-  return true;
+  return gather_one(context, qp, CopyFor(packet), sink, wire::Draft(draft),
+                    {*grant.backing, grant.offset + offset, action, access.key, access.address}, bytes);
 }
 
 // Checks all the buffers of a message before any of it is sent.
@@ -59,11 +70,11 @@ bool check_sources(Context& context, const QueuePair& qp, std::span<LocalBuffer>
 void note_destinations(Context& context, const keys::Actor& actor, std::span<LocalBuffer> buffers);
 
 // Both move the bytes at `offset` in the message, which must lie within the buffers, and check each key they use.
-// `more` says that the message goes on in another packet. Scattered bytes are in place by the time that the program
-// sees a later completion.
-[[gnu::noinline]] bool gather_parts(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset,
-                                    std::span<uint8_t> out);
-[[gnu::noinline]] bool scatter_parts(Context& context, QueuePair& qp, const keys::Actor& actor,
+// `more` says that the message goes on in another packet.
+[[gnu::noinline]] Copy gather_parts(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
+                                    const wire::Draft& draft, std::span<LocalBuffer> buffers, uint32_t offset,
+                                    uint32_t bytes);
+[[gnu::noinline]] Copy scatter_parts(Context& context, QueuePair& qp, const CopyFor& packet, const keys::Actor& actor,
                                      std::span<LocalBuffer> buffers, uint32_t offset, std::span<const uint8_t> in,
                                      bool more);
 
@@ -71,52 +82,43 @@ inline bool is_in_one(std::span<const LocalBuffer> buffers, uint64_t offset, siz
   return buffers.size() == 1 && offset + bytes <= buffers.front().sge.length;
 }
 
-// Null unless access is granted and those bytes are mapped in one piece.
-[[gnu::always_inline]] inline uint8_t* mapped_through(const keys::Grant& grant, uint64_t offset, size_t bytes) {
-  return grant && grant.backing != nullptr ? grant.backing->mapped_at(grant.offset + offset, bytes) : nullptr;
-}
-
-// The same two, with a short cut for one buffer of mapped memory. If that fails, the long way finds out why.
-[[gnu::always_inline]] inline bool gather(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset,
-                                          std::span<uint8_t> out) {
-  if (out.empty()) return true;
-  if (is_in_one(work.buffers(), offset, out.size()) && !work.is_staged() && context.short_cuts) [[likely]] {
-    const keys::Grant grant = check_buffer(context, qp.actor, work.buffers().front(), 0);
-    if (const uint8_t* host = mapped_through(grant, offset, out.size())) {
-      memory::copy(out.data(), host, out.size());
-      if (grant.backing->is_intact()) return true;
+// The same two, with a short cut for one buffer. The first commits a draft with part of a message to send.
+[[gnu::always_inline]] inline Copy commit_part(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
+                                               const wire::Draft& draft, SendWork& work, uint32_t offset,
+                                               uint32_t bytes) {
+  if (bytes == 0 || work.is_inline())
+    return commit_frame(context, qp, packet, sink, draft, {work.inline_data() + (bytes == 0 ? 0 : offset), bytes});
+  if (work.wqe.count == 1) [[likely]] {
+    LocalBuffer& buffer = work.buffers().front();
+    if (const keys::Grant grant = check_buffer(context, qp.actor, buffer, 0)) {
+      return commit_granted(context, qp, packet, sink, draft, keys::Action::kLocalRead,
+                            {keys::Key(buffer.sge.key), buffer.sge.address, 0, 0}, grant, offset, bytes);
     }
   }
-  return gather_parts(context, qp, work, offset, out);
+  return gather_parts(context, qp, CopyFor(packet), sink, wire::Draft(draft), work.buffers(), offset, bytes);
 }
 
-[[gnu::always_inline]] inline bool scatter(Context& context, QueuePair& qp, const keys::Actor& actor,
-                                           std::span<LocalBuffer> buffers, uint32_t offset, std::span<const uint8_t> in,
-                                           bool more = false) {
-  if (in.empty()) return true;
-  if (is_in_one(buffers, offset, in.size()) && !context.copy_batch.holds_writes() && context.short_cuts) [[likely]] {
+[[gnu::always_inline]] inline Copy scatter(Context& context, QueuePair& qp, const CopyFor& packet,
+                                           const keys::Actor& actor, std::span<LocalBuffer> buffers, uint32_t offset,
+                                           std::span<const uint8_t> in, bool more = false) {
+  if (in.empty()) return Copy::kStarted;
+  if (is_in_one(buffers, offset, in.size())) [[likely]] {
+    const ipc::Sge& sge = buffers.front().sge;
     const keys::Grant grant = check_buffer(context, actor, buffers.front(), IBV_ACCESS_LOCAL_WRITE);
-    if (uint8_t* host = mapped_through(grant, offset, in.size())) {
-      memory::place(host, in.data(), in.size(), !more || offset + in.size() == buffers.front().sge.length);
-      if (grant.backing->is_intact()) return true;
+    const bool last = !more || offset + in.size() == sge.length;
+    if (uint8_t* host = at_hand(context, qp, packet.role, grant, offset, in.size())) [[likely]] {
+      memory::place(host, in.data(), in.size(), last);
+      if (grant.backing->is_intact()) [[likely]]
+        return Copy::kStarted;
+    }
+    if (grant) {
+      return place_one(
+          context, qp, CopyFor(packet),
+          {*grant.backing, grant.offset + offset, keys::Action::kLocalWrite, keys::Key(sge.key), sge.address}, in,
+          last);
     }
   }
-  return scatter_parts(context, qp, actor, buffers, offset, in, more);
+  return scatter_parts(context, qp, CopyFor(packet), actor, buffers, offset, in, more);
 }
-
-// For a QP that has gone quiet: places the bytes that it left for a poll, in case the program is not polling.
-void place_scattered(QueuePair& qp);
-
-// The bytes at `offset` of a message to send, whether inline or in buffers.
-inline bool read_message(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset,
-                         std::span<uint8_t> out) {
-  if (!work.is_inline()) return gather(context, qp, work, offset, out);
-  memory::copy(out.data(), work.inline_data() + offset, out.size());
-  return true;
-}
-
-// Commits a draft with the `bytes` at `offset` of a message to send.
-bool commit_part(Context& context, const QueuePair& qp, SendWork& work, uint32_t offset, uint32_t bytes,
-                 FrameSink& sink, const wire::Draft& draft);
 
 }  // namespace roced::transport

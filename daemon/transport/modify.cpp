@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "daemon/transport/copies/finish.h"
 #include "daemon/transport/dispatch.h"
 #include "daemon/transport/queues/completions.h"
 
@@ -153,6 +154,7 @@ std::string check_values(const QueuePair& qp, const ibv_qp_attr& wanted, uint32_
 
 void reset(Context& context, QueuePair& qp, const ipc::ModifyQp& request) {
   let_go(context, qp);
+  abandon_copies(context, qp);
   context.peers.disconnect(qp);
   qp.sends.discard_up_to(request.sends_posted);
   qp.receives.discard_up_to(request.receives_posted);

@@ -4,7 +4,6 @@
 
 #include <optional>
 
-#include "daemon/memory/scatter_rings.h"
 #include "daemon/transport/address_book.h"
 #include "daemon/transport/attributes.h"
 #include "daemon/transport/congestion.h"
@@ -51,6 +50,7 @@ struct SavedRequest {
   uint32_t sent = 0;      // response packets; goes back for a duplicate
   uint32_t restart = 0;   // the packet that this run of responses begins with
   bool answered = false;  // in full, at least once
+  bool running = false;   // an atomic that the copy engine has yet to do
   keys::Access read{};
   uint64_t original = 0;  // an atomic's result
   keys::PdId pd{};        // that a READ's key must be of
@@ -62,26 +62,11 @@ struct Reread {
   SavedRequest part;
 };
 
-// How a responder ends a connection.
-enum class Fault : uint8_t {
-  kInvalidRequest,
-  kMalformedAccess,  // a size, an alignment, or one READ too many
-  kAccess,
-  kAccessWithImmediate,
-  kReceiveTooSmall,
-  kBadReceiveBuffer,
-  kBadInvalidate,
-  kBadXrcSrq,
-};
-
-struct PendingFault {
-  Fault fault;
-  wire::Psn psn;
-};
-
 struct HeldCompletion {
   ipc::Completion completion;
   bool solicited;
+  bool copied;  // it waits until `after` of the responder's copy entries have finished
+  uint32_t after;
   keys::Ticket ticket;
 };
 
@@ -100,14 +85,14 @@ struct ResponderState {
   // The message that is arriving; the rest of it is in the scratch memory.
   wire::Operation open = wire::Operation::kUnknown;
   bool has_receive = false;
-  uint8_t carried = 0;             // bytes of a WRITE that land with its next packet
-  bool used_scatter_ring = false;  // since the QP was last idle
+  uint8_t carried = 0;    // bytes of a WRITE that land with its next packet
+  bool revoking = false;  // a held completion waits for a send-with-invalidate to be complete
   uint32_t received = 0;
 
   std::optional<PendingFault> fault;  // takes effect once every earlier request is answered
   // Running counts of saved requests; those from `replying` on may have responses to send.
   uint64_t saved_count = 0, replying = 0;
-  // Running counts of the receive completions that wait for a send-with-invalidate to be complete on every worker.
+  // Running counts of the receive completions that wait for a copy or a revocation.
   uint32_t held = 0, released = 0;
 
   bool holds_completions() const { return held != released; }
@@ -163,11 +148,14 @@ struct Scratch {
   uint32_t last_ahead;  // of the expected PSN, since that NAK
   wire::Psn duplicate;
   keys::Access write;
-  std::array<uint8_t, memory::Backing::kMostHeldBack> carried;
-  memory::ScatterRings* scatter_rings;
+  std::array<uint8_t, memory::kWordBytes> carried;
+  wire::Psn revoking_psn;
   uint32_t xrc_srq;  // the id of the one that the message named
   ReceiveWork receive;
   std::array<LocalBuffer, ipc::kMaxSges> receive_buffers;
+  std::array<CopyStream, kStreams> streams;
+  // Where a payload is put together, if the copy engine reads only part of it.
+  std::array<uint8_t, wire::kMaxPayload> request_assembly, response_assembly;
 };
 
 struct QpSetup {
@@ -186,6 +174,7 @@ struct QpSetup {
   SharedReceiveQueue* srq;  // or null
   const AddressBook& addresses;
   EventSink& events;
+  CopyEngine& engine;                              // of its context
   const CongestionSettings* congestion = nullptr;  // null: no DCQCN
 };
 
@@ -196,6 +185,8 @@ struct QueuePair : QpSetup {
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;
   ~QueuePair() { Peers::stop_waiting(*this); }
+
+  static constexpr uint8_t bit_of(Stream role) { return 1U << static_cast<unsigned>(role); }
 
   bool is_reliable() const { return service == wire::Service::kRc || service == wire::Service::kXrc; }
   bool is_xrc_target() const { return xrc_domain != XrcDomainId::kNone; }
@@ -208,7 +199,16 @@ struct QueuePair : QpSetup {
   ReceiveWork& receive() const { return scratch->receive; }
   SavedRequest& saved_at(uint64_t count) const { return scratch->saved[count % scratch->saved.size()]; }
   Reread& reread_at(uint8_t count) const { return scratch->rereads[count % scratch->rereads.size()]; }
-  HeldCompletion& held_at(uint32_t count) const { return scratch->held(shape)[count % Scratch::held_room(shape)]; }
+  HeldCompletion& held_at(uint32_t count) const {
+    return scratch->held(shape)[count & (Scratch::held_room(shape) - 1)];
+  }
+  CopyStream& stream(Stream role) const { return scratch->streams[static_cast<size_t>(role)]; }
+  uint8_t* assembly(Stream role) const {
+    return (role == Stream::kSources ? scratch->request_assembly : scratch->response_assembly).data();
+  }
+  // If not, the stream is as if it had never been used, and need not be looked at.
+  bool is_copying(Stream role) const { return (copying & bit_of(role)) != 0; }
+  bool has_pending_copies(Stream role) const { return is_copying(role) && stream(role).has_pending(); }
   ibv_qp_state state() const { return attributes.qp_state; }
   wire::Qpn peer() const { return wire::Qpn{attributes.dest_qp_num}; }
   uint32_t mtu() const { return 1U << mtu_shift(); }
@@ -226,6 +226,7 @@ struct QueuePair : QpSetup {
   Failure failure;
   Attributes attributes;
   wire::OuterHeaders outer_headers;
+  uint8_t copying = 0;  // a bit for each Stream
 };
 
 // What one turn of a QP came to. The order matters: a turn's result is the greatest of its parts.

@@ -5,16 +5,16 @@
 
 namespace roced::transport {
 
-void deliver_xrc(Context& context, QueuePair& qp, const wire::Packet& packet) {
-  if (info(packet.opcode).is_response() == qp.is_xrc_target()) return context.drop(wire::Drop::kWrongTransport);
+bool deliver_xrc(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  if (info(packet.opcode).is_response() == qp.is_xrc_target()) return context.drop(wire::Drop::kWrongTransport), true;
   if (qp.is_xrc_target()) {
-    receive_request(context, qp, packet);
+    const bool taken = receive_request(context, qp, packet);
     qp.srq = nullptr;  // it may be gone by the next burst
-    return;
+    return taken;
   }
   wire::Packet response = packet;
   response.opcode = without_service(packet.opcode);
-  receive_response(context, qp, response);
+  return receive_response(context, qp, response);
 }
 
 bool select_xrc_srq(const Context& context, QueuePair& qp, const wire::Packet& packet) {
@@ -26,9 +26,9 @@ bool select_xrc_srq(const Context& context, QueuePair& qp, const wire::Packet& p
   return true;
 }
 
-CompletionQueue* xrc_cq(const Context& context, uint32_t srq_id) {
+const XrcSrq* xrc_srq_by_id(const Context& context, uint32_t srq_id) {
   const XrcSrq* srq = context.xrc_srqs->occupant(srq_id);
-  return srq != nullptr && srq->id == srq_id ? &srq->cq : nullptr;
+  return srq != nullptr && srq->id == srq_id ? srq : nullptr;
 }
 
 }  // namespace roced::transport

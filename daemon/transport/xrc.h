@@ -6,14 +6,14 @@
 
 namespace roced::transport {
 
-// Takes a packet that has passed the connection's checks.
-void deliver_xrc(Context& context, QueuePair& qp, const wire::Packet& packet);
+// Takes a packet that has passed the connection's checks. Returns false if it must wait for a copy.
+bool deliver_xrc(Context& context, QueuePair& qp, const wire::Packet& packet);
 
 // Due before a request is executed: sets the QP's PD and SRQ. False if its domain has no such SRQ, or if the message
 // began with another.
 bool select_xrc_srq(const Context& context, QueuePair& qp, const wire::Packet& packet);
 
-// The CQ of the SRQ with that id, or null if the SRQ has been destroyed, and its receives with it.
-CompletionQueue* xrc_cq(const Context& context, uint32_t srq_id);
+// The SRQ with that id, or null if it has been destroyed, and its receives with it.
+const XrcSrq* xrc_srq_by_id(const Context& context, uint32_t srq_id);
 
 }  // namespace roced::transport

@@ -31,6 +31,7 @@ enum class Drop : uint8_t {
   kNoMember,
   kLinkDown,
   kWorkerStalled,
+  kMemoryStalled,
   kCount,
 };
 
@@ -40,7 +41,7 @@ constexpr std::string_view name(Drop drop) {
       "bad_icrc",  "bad_version",    "unknown_qp",          "wrong_transport",     "qp_not_ready",
       "bad_pkey",  "wrong_path",     "out_of_sequence",     "unmatched_duplicate", "stray_response",
       "bad_qkey",  "bad_management", "management_overflow", "no_receive",          "refused_message",
-      "no_member", "link_down",      "worker_stalled"};
+      "no_member", "link_down",      "worker_stalled",      "memory_stalled"};
   return kNames[static_cast<size_t>(drop)];
 }
 

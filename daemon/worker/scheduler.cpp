@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include "daemon/transport/dispatch.h"
-#include "daemon/transport/key_access.h"
 #include "daemon/transport/responder/replier.h"
 #include "ipc/support/assert.h"
 
@@ -27,6 +26,11 @@ void give_back_pages(std::span<uint8_t> memory) {
   if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
 }
 
+void give_back_spare_packets(transport::Context& context) {
+  give_back_pages(context.held_packets.take_spare_memory());
+  give_back_pages(context.backlogs.take_spare_memory());
+}
+
 }  // namespace
 
 Scheduler::Scheduler(transport::Context& context, const std::vector<transport::FrameSink*>& sinks,
@@ -48,11 +52,11 @@ void Scheduler::attach(ScheduledQp& qp) {
 void Scheduler::detach(ScheduledQp& qp) {
   ROCED_ASSERT(slots_[ipc::qp_slot(value(qp.number))] == &qp);
   ROCED_ASSERT(std::ranges::none_of(members_, [&](const auto& member) { return member.second == &qp; }));
-  end_burst();
   // The client may have seen a receive complete whose ACK is still owed.
   transport::send_replies(context_, qp, *sinks_[qp.link], 0);
   transport::let_go(context_, qp);
-  give_back_pages(context_.held_packets.take_spare_memory());
+  transport::abandon_copies(context_, qp);
+  give_back_spare_packets(context_);
   context_.peers.disconnect(qp);
   slots_[ipc::qp_slot(value(qp.number))] = nullptr;
   qp.active.unlink();
@@ -95,6 +99,7 @@ void Scheduler::receive(std::span<const net::Frame> frames) {
     wire::icrc.many({arrivals.packets.data(), arrivals.count}, arrivals.icrcs.data());
     run_protocol(arrivals);
   }
+  context_.copy_queues.publish();
   context_.completions.end(context_.now);
 }
 
@@ -186,7 +191,6 @@ void Scheduler::send_acknowledgements() {
 }
 
 bool Scheduler::run() {
-  end_burst();
   context_.completions.begin();
   send_acknowledgements();
   while (!timers_.empty() && timers_.begin()->wake_time() <= context_.now) activate(*timers_.begin());
@@ -198,12 +202,34 @@ bool Scheduler::run() {
     release_idle_qp();
     progress = true;
   }
+  if (context_.now >= context_.copy_queues.next_deadline()) [[unlikely]]
+    give_back_pages(transport::free_idle_queue(context_));
+  // A QP needs room in its link to submit a copy, though it takes none, so frames that were waiting go afterwards.
+  if (copies_go_first_) progress |= finish_copies();
   for (uint32_t link = 0; link < active_.size(); link++) {
     if (!active_[link].empty()) progress |= run_link(link);
+  }
+  if (!context_.copy_queues.active.empty()) {
+    context_.copy_queues.publish();
+    progress |= finish_copies();
   }
   context_.completions.end(context_.now);
   return progress;
 }
+
+void Scheduler::wake(ScheduledQp& qp) {
+  if (!is_watched(qp)) return activate(qp);
+  qp.settled = false;
+  qp.last_progress = context_.now;
+}
+
+bool Scheduler::finish_copies() {
+  const Progress progress = transport::finish_copies(context_, wake_);
+  copies_go_first_ = progress == Progress::kBlocked && !copies_go_first_;
+  return progress == Progress::kMade;
+}
+
+void Scheduler::close(transport::CopyQueue& queue) { transport::close_queue(context_, queue, wake_); }
 
 void Scheduler::release_idle_qp() {
   ScheduledQp& qp = idle_.front();
@@ -213,7 +239,7 @@ void Scheduler::release_idle_qp() {
                           qp.state() >= IBV_QPS_RTS && qp.sends.has_more();
   overlooked ? activate(qp) : give_back_pages(transport::spare_scratch(qp));
   context_.held_packets.close(qp.responder.held_requests);  // their sender has given up, or will go back
-  give_back_pages(context_.held_packets.take_spare_memory());
+  give_back_spare_packets(context_);
 }
 
 bool Scheduler::run_link(uint32_t link) {
@@ -262,7 +288,6 @@ void Scheduler::wind_down(ScheduledQp& qp) {
   using enum ScheduledQp::Notice;
   const transport::Time idle = context_.now - qp.last_progress;
   if (qp.notice == kNone && idle >= (qp.sporadic ? kSporadicNoticeAfter : kNoticeAfter)) {
-    transport::place_scattered(qp);
     set_unwatched(qp, true);
     ipc::full_fence();
     qp.notice = kGiven;
@@ -285,7 +310,8 @@ bool Scheduler::has_active() const {
 
 transport::Time Scheduler::next_deadline() const {
   return std::min({next_idle_release(), timers_.empty() ? transport::kNever : timers_.begin()->wake_time(),
-                   context_.moderation_timers.next_deadline(), context_.peers.next_deadline()});
+                   context_.moderation_timers.next_deadline(), context_.peers.next_deadline(),
+                   context_.copy_queues.next_deadline()});
 }
 
 }  // namespace roced::worker

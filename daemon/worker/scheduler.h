@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "daemon/net/queues/frame.h"
+#include "daemon/transport/copies/finish.h"
 #include "daemon/transport/frame_sink.h"
 #include "daemon/transport/queue_pair.h"
 #include "daemon/wire/parse.h"
@@ -70,12 +71,13 @@ class Scheduler {
 
   // Takes the frames through one stage after another: outer headers, ICRCs, the protocol, completions.
   void receive(std::span<const net::Frame> frames);
-  // Due after a burst of frames, before the worker announces quiescence or runs its QPs.
-  void end_burst() { context_.copy_batch.flush(context_); }
   // Queues a finished but unsealed frame from outside any QP. It is dropped if too many are waiting.
   void send(uint32_t link, std::vector<uint8_t> frame);
   // Gives active QPs a turn each, as far as the sinks have room. Returns whether any made progress.
   bool run();
+
+  // For a context that is ending, and whose keys are dead.
+  void close(transport::CopyQueue& queue);
 
   bool has_active() const;
   // Of the parked QPs.
@@ -109,6 +111,8 @@ class Scheduler {
   size_t check_headers(std::span<const net::Frame> frames, Arrivals& arrivals);
   void run_protocol(const Arrivals& arrivals);
   void deliver(ScheduledQp& qp, uint32_t link);
+  void wake(ScheduledQp& qp);
+  bool finish_copies();
   bool needs_turn(const ScheduledQp& qp) const;
   [[gnu::noinline]] void receive_unowned(uint32_t link);
   bool send_management_frames();
@@ -127,6 +131,8 @@ class Scheduler {
   std::vector<ScheduledQp*> slots_;
   List<&ScheduledQp::waiting> heard_, idle_;
   Timers timers_;
+  const transport::WakeQp wake_ = [this](transport::QueuePair& qp) { wake(static_cast<ScheduledQp&>(qp)); };
+  bool copies_go_first_ = false;  // their frames have found a link full
   std::multimap<wire::Gid, ScheduledQp*> members_;
   ManagementHandler on_management_;
   std::vector<std::pair<uint32_t, std::vector<uint8_t>>> management_frames_;  // with their links

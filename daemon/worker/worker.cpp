@@ -1,5 +1,8 @@
 #include "daemon/worker/worker.h"
 
+#include <sys/prctl.h>
+
+#include "daemon/net/dpdk/eal.h"
 #include "ipc/support/assert.h"
 
 namespace roced::worker {
@@ -21,7 +24,7 @@ std::vector<transport::FrameSink*> sinks_of(std::vector<net::LinkQueue>& links) 
 }  // namespace
 
 Worker::Worker(Setup setup, std::function<void()> after_command)
-    : core_(setup.thread.core),
+    : core_(setup.core),
       idle_(setup.idle),
       context_{setup.keys, keys::EventLog(setup.keys, std::move(setup.on_refusal)), setup.number},
       links_(std::move(setup.links)),
@@ -33,14 +36,35 @@ Worker::Worker(Setup setup, std::function<void()> after_command)
   for (const net::LinkQueue& link : links_) {
     if (link.wake_fd() >= 0) wakeup_.watch(link.wake_fd());
   }
-  thread_.emplace(std::move(setup.thread), context_, [this] { run(); });
+  start_thread();
 }
 
 Worker::~Worker() {
-  const Posted stop = post([this](State /*unused*/) { running_ = false; });
-  // The thread's watcher must last until the final pass is over.
-  while (!commands_.has_run(stop.number)) std::this_thread::sleep_for(std::chrono::microseconds(100));
-  thread_.reset();
+  post([this](State /*unused*/) { running_ = false; });
+  pthread_join(thread_, nullptr);
+}
+
+void Worker::start_thread() {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  if (core_) {
+    cpu_set_t cores;
+    CPU_ZERO(&cores);
+    CPU_SET(*core_, &cores);
+    pthread_attr_setaffinity_np(&attributes, sizeof cores, &cores);
+  }
+  const auto body = [](void* self) -> void* {
+    prctl(PR_SET_TIMERSLACK, 1000UL);
+    net::register_thread();
+    static_cast<Worker*>(self)->run();
+    return nullptr;
+  };
+  const int error = pthread_create(&thread_, &attributes, body, this);
+  pthread_attr_destroy(&attributes);
+  if (error == EINVAL && core_)
+    throw ipc::Error(error, "--cores: core " + std::to_string(*core_) + " is not available to this process");
+  if (error != 0) throw ipc::Error(error, "cannot start a worker: " + std::generic_category().message(error));
+  pthread_setname_np(thread_, ("worker" + std::to_string(context_.worker)).c_str());
 }
 
 Worker::Posted Worker::post(Command command) {
@@ -85,7 +109,6 @@ bool Worker::step() {
   bool worked = commanded;
   worked |= poll_doorbells();
   worked |= rx_path_.poll(links_);
-  scheduler_.end_burst();
   quiescence.announce(context_.worker);
   worked |= scheduler_.run();
   quiescence.announce(context_.worker);

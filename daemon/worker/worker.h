@@ -1,11 +1,13 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <functional>
+#include <optional>
 
 #include "daemon/worker/command_queue.h"
 #include "daemon/worker/idle.h"
 #include "daemon/worker/load_meter.h"
-#include "daemon/worker/restartable_thread.h"
 #include "daemon/worker/rx_path.h"
 #include "daemon/worker/tx_path.h"
 #include "ipc/support/spin_backoff.h"
@@ -19,7 +21,7 @@ class Worker {
  public:
   struct Setup {
     uint32_t number;
-    RestartableThread::Setup thread;
+    std::optional<unsigned> core;
     Idle idle;
     keys::Table& keys;
     HandOffQueues& hand_off_queues;
@@ -57,8 +59,9 @@ class Worker {
   double load() const { return load_meter_.read(clock_now()); }
 
  private:
+  void start_thread();
   void run();
-  [[gnu::noinline]] bool step();  // see RestartableThread
+  [[gnu::noinline]] bool step();
   bool poll_doorbells();
   [[gnu::noinline]] void rest(transport::Time idle_for);
   bool has_work_in_hand() const;
@@ -77,7 +80,7 @@ class Worker {
   CommandQueue<State> commands_;
   std::function<void()> after_command_;
   bool running_ = true;
-  std::optional<RestartableThread> thread_;
+  pthread_t thread_{};
 };
 
 }  // namespace roced::worker

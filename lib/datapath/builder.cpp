@@ -1,6 +1,5 @@
 // The ibv_wr_* calls. They cannot fail one by one: the first error is kept for ibv_wr_complete, which then posts
 // nothing.
-#include "lib/datapath/staging.h"
 #include "lib/objects/send_work.h"
 
 namespace roced::lib {
@@ -72,10 +71,7 @@ void abort(ibv_qp_ex* handle) {
 int complete(ibv_qp_ex* handle) {
   Qp& qp = Qp::of(handle);
   const int error = qp.building_error;
-  if (error == 0) {
-    stage_sources(qp);
-    qp.sends.commit();
-  }
+  if (error == 0) qp.sends.commit();
   abort(handle);
   return error;
 }

@@ -50,6 +50,7 @@ bool has_work_left(Context& context, Cq& cq) {
 bool check_daemon_gone(Context& context) {
   if (context.lost.load(std::memory_order_acquire)) return true;
   if (!context.daemon().daemon_gone()) return false;
+  context.engine.stop();  // before any buffer is given back to the program
   if (!context.lost.exchange(true)) tell_user("the daemon has gone, so all work that is left is flushed");
   return true;
 }
@@ -67,7 +68,7 @@ bool flush_into(Context& context, Cq& cq) {
 }
 
 Cq* take_last_event(Context& context, const ibv_comp_channel& channel) {
-  // A daemon closes the socket just after the channels, unless this program's memory is holding that up.
+  // A daemon closes the socket soon after the channels.
   for (int tries = 0; !check_daemon_gone(context); tries++) {
     if (tries == 1000) return nullptr;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));

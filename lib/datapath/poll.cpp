@@ -28,7 +28,6 @@ int drain(Cq& cq, int room, Take take) {
     if (count != before) lane.ring.header->consumed.store(lane.consumed, std::memory_order_release);
     if (++number == cq.lanes.size()) number = 0;
   }
-  if (count != 0) Context::of(&cq).link.place_all_scattered(cq.handle);
   cq.empty_polls = count == 0 ? cq.empty_polls + 1 : 0;
   return count;
 }

@@ -1,5 +1,4 @@
 // ibv_post_send, ibv_post_recv, ibv_post_srq_recv and ibv_bind_mw.
-#include "lib/datapath/staging.h"
 #include "lib/objects/send_work.h"
 #include "lib/objects/srq.h"
 
@@ -60,8 +59,8 @@ int fill(const Qp& qp, ipc::SendWqe& wqe, Op op, const ibv_send_wr& wr) {
 }
 
 // Posts the requests of a list up to the first that stage(wr) refuses with an errno.
-template <class Wqe, class Wr, class Stage, class Finish>
-int post_list(RingWriter<Wqe>& ring, int error, Wr* wr, Wr** bad, Stage stage, Finish before_commit) {
+template <class Wqe, class Wr, class Stage>
+int post_list(RingWriter<Wqe>& ring, int error, Wr* wr, Wr** bad, Stage stage) {
   if (error == 0) {
     const std::lock_guard lock(ring.lock);
     for (; wr != nullptr; wr = wr->next) {
@@ -71,7 +70,6 @@ int post_list(RingWriter<Wqe>& ring, int error, Wr* wr, Wr** bad, Stage stage, F
       ring.unstage_from(index);
       break;
     }
-    before_commit();
     ring.commit();
   }
   if (error == 0) return 0;
@@ -81,31 +79,25 @@ int post_list(RingWriter<Wqe>& ring, int error, Wr* wr, Wr** bad, Stage stage, F
 
 int post_send(ibv_qp* handle, ibv_send_wr* list, ibv_send_wr** bad) {
   Qp& qp = Qp::of(handle);
-  return post_list(
-      qp.sends, check_can_send(qp), list, bad,
-      [&](const ibv_send_wr& wr) {
-        const Op op = op_for(wr.opcode);
-        ipc::SendWqe* wqe = stage_send(qp, op, wr.wr_id, wr.send_flags);
-        const int error = wqe != nullptr ? fill(qp, *wqe, op, wr) : ENOMEM;
-        return error == 0 && qp.is_xrc_sender() ? set_xrc_srq(qp, *wqe, wr.qp_type.xrc.remote_srqn) : error;
-      },
-      [&] { stage_sources(qp); });
+  return post_list(qp.sends, check_can_send(qp), list, bad, [&](const ibv_send_wr& wr) {
+    const Op op = op_for(wr.opcode);
+    ipc::SendWqe* wqe = stage_send(qp, op, wr.wr_id, wr.send_flags);
+    const int error = wqe != nullptr ? fill(qp, *wqe, op, wr) : ENOMEM;
+    return error == 0 && qp.is_xrc_sender() ? set_xrc_srq(qp, *wqe, wr.qp_type.xrc.remote_srqn) : error;
+  });
 }
 
 int post_receives(RingWriter<ipc::ReceiveWqe>& ring, uint32_t most_sges, int error, ibv_recv_wr* list,
                   ibv_recv_wr** bad) {
-  return post_list(
-      ring, error, list, bad,
-      [&](const ibv_recv_wr& wr) {
-        if (static_cast<uint32_t>(wr.num_sge) > most_sges) return EINVAL;
-        ipc::ReceiveWqe* wqe = ring.stage();
-        if (wqe == nullptr) return ENOMEM;
-        wqe->wr_id = wr.wr_id;
-        wqe->count = wr.num_sge;
-        write_sges(*wqe, wr.sg_list, wr.num_sge);
-        return 0;
-      },
-      [] {});
+  return post_list(ring, error, list, bad, [&](const ibv_recv_wr& wr) {
+    if (static_cast<uint32_t>(wr.num_sge) > most_sges) return EINVAL;
+    ipc::ReceiveWqe* wqe = ring.stage();
+    if (wqe == nullptr) return ENOMEM;
+    wqe->wr_id = wr.wr_id;
+    wqe->count = wr.num_sge;
+    write_sges(*wqe, wr.sg_list, wr.num_sge);
+    return 0;
+  });
 }
 
 int post_recv(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** bad) {

@@ -1,16 +1,19 @@
 #include "lib/memory/page_ledger.h"
 
+#include <linux/futex.h>
 #include <sys/mman.h>
 
+#include <boost/container/static_vector.hpp>
+#include <mutex>
+
 #include "ipc/support/uncancellable.h"
-#include "lib/memory/device_link.h"
+#include "lib/memory/blocked_signals.h"
+#include "lib/memory/engine/copy_engine.h"
 #include "lib/memory/fork_snapshot.h"
+#include "lib/system/diagnostics.h"
 
 namespace roced::lib {
 namespace {
-
-using ipc::CopyReason;
-using ipc::RegionState;
 
 // Nothing here has a destructor that runs at exit, when other threads may still be using verbs.
 std::mutex no_fork;  // held while pages enter the arena, and across a fork; the hooks never take it
@@ -27,27 +30,74 @@ MemoryMode mode_from_environment() {
   throw ipc::Error(EINVAL, "ROCED_MEMORY is '" + std::string(mode) + "', but must be auto, copy or move");
 }
 
-void mark_detached(RegisteredRange& region, uintptr_t start, uintptr_t end) {
-  constexpr uint64_t kPage = RegionState::kPageBytes;
-  const uint64_t first = region.address / kPage;
-  const uint64_t last = (std::min(end, region.address + region.length) - 1) / kPage;
-  for (uint64_t page = std::max(start / kPage, first); page <= last; page++)
-    region.state->detached_word(page - first).fetch_or(1ULL << (page - first) % 64, std::memory_order_relaxed);
+void mark_detached(EngineRegion& region, uintptr_t start, uintptr_t end) {
+  const uint64_t last = region.page_of(std::min(end, region.address + region.length) - 1);
+  for (uint64_t page = region.page_of(std::max(start, region.address)); page <= last; page++)
+    region.detached[page / 64].fetch_or(1ULL << page % 64, std::memory_order_relaxed);
+  region.has_detached = true;
+}
+
+// Where System V's segment at that address ends.
+uintptr_t end_of_segment(uintptr_t start) {
+  std::optional<Vma> last;
+  for_each_vma(start, UINTPTR_MAX, [&](const Vma& vma) {
+    const bool goes_on = vma.shared && vma.offset == vma.start - start && (!last || vma.inode == last->inode);
+    if (goes_on) last = vma;
+    return goes_on;
+  });
+  return last ? last->end : start;
 }
 
 }  // namespace
 
+// It is no pthread mutex, for the reason that BlockedSignals gives.
 class PageLedger::Lock {
  public:
-  explicit Lock(PageLedger& ledger) : ledger_(ledger), lock_(ledger.mutex_) { ledger_.owner_ = pthread_self(); }
+  explicit Lock(PageLedger& ledger) : ledger_(ledger) {
+    if (uint32_t unlocked = 0; !ledger_.locked_.compare_exchange_strong(unlocked, 1)) {
+      while (ledger_.locked_.exchange(kAwaited) != 0)
+        raw_call(SYS_futex, &ledger_.locked_, FUTEX_WAIT_PRIVATE, kAwaited);
+    }
+    ledger_.owner_ = pthread_self();
+  }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
-  ~Lock() { ledger_.owner_ = pthread_t{}; }
+  ~Lock() {
+    ledger_.owner_ = pthread_t{};
+    if (ledger_.locked_.exchange(0) == kAwaited) raw_call(SYS_futex, &ledger_.locked_, FUTEX_WAKE_PRIVATE, 1);
+  }
 
  private:
+  static constexpr uint32_t kAwaited = 2;
+
   const ipc::Uncancellable whole_;
+  const BlockedSignals blocked_;
   PageLedger& ledger_;
-  const std::lock_guard<std::mutex> lock_;
+};
+
+// The engines that must see a change before the program's call goes ahead. They are waited for without the lock: one
+// may be in a page fault that another thread serves, and that thread may unmap something too.
+class PageLedger::Engines {
+ public:
+  Engines() = default;
+  Engines(const Engines&) = delete;
+  Engines& operator=(const Engines&) = delete;
+  ~Engines() {
+    for (CopyEngine* engine : engines_) {
+      engine->synchronise();
+      engine->visitors--;
+    }
+  }
+
+  void add(CopyEngine* engine) {
+    if (engine == nullptr || std::ranges::find(engines_, engine) != engines_.end()) return;
+    if (engines_.size() == engines_.capacity()) return engine->synchronise();
+    engine->visitors++;
+    engines_.push_back(engine);
+  }
+
+ private:
+  boost::container::static_vector<CopyEngine*, 16> engines_;
 };
 
 PageLedger* PageLedger::find() {
@@ -58,7 +108,9 @@ PageLedger* PageLedger::find() {
 PageLedger& PageLedger::get() {
   if (PageLedger* ledger = find()) return *ledger;
   const MemoryMode mode = mode_from_environment();
-  const bool watched = roced_watch_memory(on_change);
+  if (!roced_watch_memory(on_change))
+    tell_user("this system forbids changes to libc's code, so deregister memory before you free it");
+  const BlockedSignals blocked;
   const std::lock_guard lock(no_fork);
   if (current == nullptr) {
     uint8_t* page = ipc::Mapping::anonymous(page_size()).release();
@@ -66,56 +118,22 @@ PageLedger& PageLedger::get() {
     current = new (page) std::atomic<PageLedger*>(nullptr);
   }
   // Outside the heap, which may be among the pages that are moved.
-  if (find() == nullptr)
-    *current = new (ipc::Mapping::anonymous(sizeof(PageLedger)).release()) PageLedger(mode, watched);
+  if (find() == nullptr) *current = new (ipc::Mapping::anonymous(sizeof(PageLedger)).release()) PageLedger(mode);
   return *find();
 }
 
-CopyReason PageLedger::add(RegisteredRange& region) {
-  const std::lock_guard fork_lock(no_fork);
+void PageLedger::add(RegisteredRange& region) {
+  const bool moving = mode_ == MemoryMode::kMove && !region.on_demand;
+  const BlockedSignals blocked;
+  const std::unique_lock fork_lock = moving ? std::unique_lock(no_fork) : std::unique_lock<std::mutex>();
   const Lock lock(*this);
-  CopyReason reason = CopyReason::kOnDemand;
-  if (region.on_demand) {
-    moved_.give_back_all(region.start, region.end, CopyReason::kAlreadyCopied);
-    region.aliases = true;
-  } else {
-    reason = moved_.move_in(page_ceiling(region.address), page_floor(region.address + region.length));
-  }
+  if (moving)
+    moved_.move_in(page_ceiling(region.memory.address), page_floor(region.memory.address + region.memory.length));
   regions_.add(region);
-  return reason;
-}
-
-void PageLedger::note_alias(RegisteredRange& region, CopyReason reason) {
-  const Lock lock(*this);
-  moved_.give_back_all(region.start, region.end, reason);
-  region.aliases = true;
-}
-
-void PageLedger::activate(RegisteredRange& region, RegionState* state, bool may_be_staged) {
-  const Lock lock(*this);
-  if (state == nullptr) return;
-  region.state = state;
-  region.may_be_staged = may_be_staged;
-  if ((region.early.flags & RegionState::kHasDetachedPages) != 0) mark_detached(region, region.start, region.end);
-  // Most regions have nothing to say, and then their state takes no memory.
-  if (region.early.flags != 0) state->flags = region.early.flags.load();
-  if (region.early.phase != RegionState::kMapped) {
-    state->reason = region.early.reason.load();
-    state->phase = region.early.phase.load();
-    region.copied = true;
-  }
-  if (region.copied) region.link->add_copied(region);
-}
-
-void PageLedger::stop_staging(RegisteredRange& region) {
-  const Lock lock(*this);
-  region.may_be_staged = false;
-  region.link->remove_source(region);
 }
 
 void PageLedger::remove(RegisteredRange& region) {
   const Lock lock(*this);
-  region.link->remove_source(region);
   regions_.remove(region);
   moved_.release(region.start, region.end);
 }
@@ -131,6 +149,7 @@ std::optional<PageLedger::Found> PageLedger::find_extent(const Vma& vma) {
 }
 
 void* PageLedger::allocate(size_t bytes) {
+  const BlockedSignals blocked;
   const std::lock_guard fork_lock(no_fork);
   const Lock lock(*this);
   return moved_.allocate(bytes);
@@ -145,61 +164,30 @@ bool PageLedger::on_change(MemoryChange change, uintptr_t start, uintptr_t end) 
   PageLedger* ledger = find();
   // The ledger's own calls come here too.
   if (ledger == nullptr || ledger->owner_.load(std::memory_order_relaxed) == pthread_self()) return false;
+  Engines engines;
   const Lock lock(*ledger);
-  return ledger->apply(change, start, end);
+  return ledger->apply(change, start, end, engines);
 }
 
-bool PageLedger::apply(MemoryChange change, uintptr_t start, uintptr_t end) {
+bool PageLedger::apply(MemoryChange change, uintptr_t start, uintptr_t end, Engines& engines) {
   using enum MemoryChange;
-  // Another thread may have grown the heap again, and registered that.
-  if (change == kHeapShrank) start = std::max(start, page_ceiling(reinterpret_cast<uintptr_t>(sbrk(0))));
-  if (change == kUnmapSegment && regions_.size() != 0) {
-    std::optional<Vma> last;
-    for_each_vma(start, UINTPTR_MAX, [&](const Vma& vma) {
-      const bool goes_on = vma.shared && vma.offset == vma.start - start && (!last || vma.inode == last->inode);
-      if (goes_on) last = vma;
-      return goes_on;
-    });
-    end = last ? last->end : start;
-  }
-  if (start >= end) return false;
-  const bool registered = regions_.overlaps(start, end);
-  const bool careful = moved_.mode() == MemoryMode::kAuto;
-  switch (change) {
-    case kNone: break;
-    case kUnmap:
-    case kUnmapSegment:
-    case kHeapShrank: mark(start, end, RegionState::kHasDetachedPages); break;
-    case kGrew: moved_.blank_growth(start, end); break;
-    case kProtect: mark(start, end, RegionState::kNoLibraryCopies); break;
-    case kDiscard:
-      moved_.give_back_all(start, end, CopyReason::kAdvice);
-      moved_.replace_with_zeroes(start, end);
-      for_each_vma(start, registered ? end : start, [&](const Vma& vma) {
-        if (!vma.shared) mark(vma.start, vma.end, RegionState::kHasDetachedPages);
-        return true;
-      });
-      break;
-    case kAdvise: moved_.give_back_all(start, end, CopyReason::kAdvice); break;
-    case kForkAdvice: return careful && moved_.has_stranded(start, end);
-    case kPin: moved_.give_back_all(start, end, CopyReason::kPins); break;
-    case kStartThread:
-    case kFork:
-      if (careful) moved_.give_back_all(start, end, change == kFork ? CopyReason::kForked : CopyReason::kThreads);
-  }
-  return registered;
+  if (change == kUnmapSegment && regions_.size() != 0) end = end_of_segment(start);
+  if (change == kDiscard) moved_.discard(start, end);
+  if (start >= end || !regions_.overlaps(start, end)) return false;
+  if (change == kUnmap || change == kUnmapSegment) detach(start, end, engines);
+  if (change != kDiscard) return true;
+  for_each_vma(start, end, [&](const Vma& vma) {
+    if (!vma.shared) detach(vma.start, vma.end, engines);
+    return true;
+  });
+  return true;
 }
 
-void PageLedger::mark(uintptr_t start, uintptr_t end, uint32_t flag) {
+void PageLedger::detach(uintptr_t start, uintptr_t end, Engines& engines) {
   regions_.for_each(start, end, [&](RegisteredRange& region) {
     if (region.on_demand) return;
-    const bool active = region.state != &region.early, detaching = flag == RegionState::kHasDetachedPages;
-    if (active && detaching) mark_detached(region, start, end);
-    const bool known = (region.state->flags.fetch_or(flag) & flag) != 0 && !detaching;
-    region.link->wants_synchronising |= active && region.copied && !known;
-  });
-  regions_.for_each(start, end, [](RegisteredRange& region) {
-    if (std::exchange(region.link->wants_synchronising, false)) region.link->synchronise();
+    mark_detached(region.memory, start, end);
+    engines.add(region.engine);
   });
 }
 
@@ -207,7 +195,6 @@ void PageLedger::before_fork() {
   no_fork.lock();
   if ((forking = find()) == nullptr) return;
   const Lock lock(*forking);
-  forking->apply(MemoryChange::kFork, 0, UINTPTR_MAX);
   snapshot.take(forking->moved_);
 }
 

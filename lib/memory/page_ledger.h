@@ -2,12 +2,13 @@
 
 #include <pthread.h>
 
-#include <mutex>
-
 #include "lib/memory/hooks.h"
 #include "lib/memory/moved_pages.h"
 
 namespace roced::lib {
+
+// ROCED_MEMORY.
+enum class MemoryMode { kAuto, kCopy, kMove };
 
 // Every region of this process, by address, kept true as the program changes its mappings. Thread-safe.
 //
@@ -20,16 +21,10 @@ class PageLedger {
   // Null if this process has none, as a child does not have its parent's.
   static PageLedger* find();
 
-  // Whether the library sees the program's calls to libc.
-  bool is_watched() const { return watched_; }
+  MemoryMode mode() const { return mode_; }
 
-  // Enters a region, first moving what may be moved of it. Returns why any private pages were left.
-  ipc::CopyReason add(RegisteredRange& region);
-  // The daemon will reach some of the region by address, and those pages may have been moved for another.
-  void note_alias(RegisteredRange& region, ipc::CopyReason reason);
-  // The daemon has made the region. `state` is null for one that is on demand.
-  void activate(RegisteredRange& region, ipc::RegionState* state, bool may_be_staged);
-  void stop_staging(RegisteredRange& region);
+  // Enters a region, first moving its pages if the mode says so.
+  void add(RegisteredRange& region);
   // The daemon must have finished with it.
   void remove(RegisteredRange& region);
 
@@ -48,21 +43,22 @@ class PageLedger {
 
  private:
   class Lock;
+  class Engines;
 
-  PageLedger(MemoryMode mode, bool watched) : watched_(watched), moved_(mode, watched, regions_) {}
+  explicit PageLedger(MemoryMode mode) : mode_(mode) {}
 
   static bool on_change(MemoryChange change, uintptr_t start, uintptr_t end);
   static void before_fork();
   static void after_fork(bool in_child);
   static void watch_forks() __attribute__((constructor));
-  bool apply(MemoryChange change, uintptr_t start, uintptr_t end);
-  void mark(uintptr_t start, uintptr_t end, uint32_t flag);
+  bool apply(MemoryChange change, uintptr_t start, uintptr_t end, Engines& engines);
+  void detach(uintptr_t start, uintptr_t end, Engines& engines);
 
-  const bool watched_;
-  std::mutex mutex_;
+  const MemoryMode mode_;
+  std::atomic<uint32_t> locked_ = 0;  // a futex
   std::atomic<pthread_t> owner_{};
   RangeIndex<RegisteredRange> regions_;
-  MovedPages moved_;
+  MovedPages moved_{regions_};
 };
 
 }  // namespace roced::lib

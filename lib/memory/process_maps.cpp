@@ -97,17 +97,24 @@ std::string mapped_path(uintptr_t address) {
 }
 
 void require_accessible(uintptr_t start, uintptr_t end, bool writable) {
+  // In steps, because the program's other threads cannot map anything during one.
+  constexpr size_t kStepBytes = 16 << 20;
   const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-  if (madvise(reinterpret_cast<void*>(start), end - start, advice) == 0) return;
-  // EINVAL is either the wrong protection or a kernel that lacks this advice.
   uintptr_t covered = start;
-  if (errno == EINVAL) {
+  while (covered != end) {
+    const size_t bytes = std::min(end - covered, kStepBytes);
+    if (madvise(reinterpret_cast<void*>(covered), bytes, advice) != 0) break;
+    covered += bytes;
+  }
+  // Linux knows that advice from 5.14 on. It takes it only for pages that a NIC could pin.
+  if (covered != end && madvise(nullptr, 0, advice) != 0) {
     for (const Vma& vma : find_vmas(start, end)) {
       if (vma.start == covered && (vma.protection & (writable ? PROT_WRITE : PROT_READ)) != 0) covered = vma.end;
     }
   }
   ipc::require(covered == end, EFAULT,
-               writable ? "the range is not all mapped and writable" : "the range is not all mapped");
+               writable ? "the range is not all mapped and writable, or is a device's or secret memory"
+                        : "the range is not all mapped, or is a device's or secret memory");
 }
 
 }  // namespace roced::lib

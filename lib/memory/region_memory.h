@@ -4,37 +4,40 @@
 #include <memory>
 
 #include "ipc/messages.h"
-#include "lib/memory/device_link.h"
+#include "lib/memory/engine/copy_engine.h"
+#include "lib/memory/registered_range.h"
 
 namespace roced::lib {
 
 class PageLedger;
+class SharedFiles;
+struct Vma;
 
 // Keeps a region's memory reachable. Destroy it only once the daemon has revoked the key.
 class RegionMemory {
  public:
-  // Faults the pages in, and moves them if it may. `access` is the region's ibv_access_flags.
-  RegionMemory(DeviceLink& link, void* address, size_t length, uint32_t access);
+  // Faults the pages in, and moves them if that is asked for. `access` is the region's ibv_access_flags.
+  RegionMemory(CopyEngine& engine, void* address, size_t length, uint32_t access);
   RegionMemory(const RegionMemory&) = delete;
   RegionMemory& operator=(const RegionMemory&) = delete;
   ~RegionMemory();
 
-  // Sends the daemon the pieces that it can map, and returns the range to register. Hold DeviceLink::registering from
-  // here until `activate`.
-  ipc::Range send_pieces(uint64_t iova);
-  // `state` is the block that the daemon answered with, or null. With a key, the library copies small messages from
-  // the region as they are posted; `base` is what work requests call its first byte.
-  void activate(std::shared_ptr<uint8_t> state, std::optional<uint32_t> key, uint64_t base);
-  void stop_staging();
+  // Sends the daemon the pieces that it can map, opens the rest to the copy engine, and returns the range to register.
+  // No other thread of the context may do this until that request has been answered.
+  ipc::Range publish(uint64_t iova);
 
  private:
-  class Survey;
+  // These give the reason why it must be copied, or kNone.
+  ipc::CopyReason send_shared(const Vma& vma, const Vma& part, SharedFiles& files);
+  ipc::CopyReason send_mappings();
+  bool send_piece(const Vma& part, ipc::PieceKind kind, uint64_t extent_start, uint64_t extent_length, int fd);
 
+  CopyEngine& engine_;
   PageLedger* ledger_ = nullptr;  // null if the region is empty
   RegisteredRange range_;
-  ipc::CopyReason reason_ = ipc::CopyReason::kNone;
-  bool copies_shared_memory_ = false;
-  std::shared_ptr<uint8_t> state_;
+  std::unique_ptr<void, decltype(&std::free)> bitmap_{nullptr, std::free};
+  uint32_t number_ = 0;  // at the engine
+  bool has_pieces_ = false;
 };
 
 // roced_alloc and roced_free.

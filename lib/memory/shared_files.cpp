@@ -2,8 +2,10 @@
 
 #include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 
+#include "lib/memory/engine/raw_system.h"
 #include "lib/memory/proc_files.h"
 
 namespace roced::lib {
@@ -11,8 +13,9 @@ namespace roced::lib {
 void SharedFiles::list_open_files() {
   for_each_descriptor([&](int fd, std::string_view name) {
     struct stat status {};
-    // Only files in memory have seals, and asking others for their status could wait for a server.
-    if (!name.starts_with('/') || fcntl(fd, F_GET_SEALS) < 0 || fstat(fd, &status) != 0) return true;
+    // Only files in memory have seals, and asking others for their status could wait for a server. The descriptor may
+    // be another thread's, so a race detector must not see the call.
+    if (!name.starts_with('/') || fcntl(fd, F_GET_SEALS) < 0 || raw_call(SYS_fstat, fd, &status) != 0) return true;
     int& known = open_.try_emplace({status.st_dev, status.st_ino}, -1).first->second;
     if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR) known = fd;
     return true;

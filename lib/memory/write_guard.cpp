@@ -4,6 +4,7 @@
 #include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
+#include <sys/single_threaded.h>
 #include <sys/syscall.h>
 
 namespace roced::lib {
@@ -30,19 +31,22 @@ bool write_protect(const ipc::Fd& faults, const Vma& range) {
 
 }  // namespace
 
-WriteGuard::WriteGuard(const Vma& range, const ProcessStatus& status) : guarded_(status.single_threaded) {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, &old_signals_);
+WriteGuard::WriteGuard(const Vma& range) : guarded_(__libc_single_threaded != 0) {
   if (guarded_) return;
   faults_ = open_userfaultfd();
   guarded_ = write_protect(faults_, range);
   if (!guarded_) faults_ = ipc::Fd();
 }
 
-WriteGuard::~WriteGuard() {
-  faults_ = ipc::Fd();  // closing it wakes the writers, which then find the new pages
-  pthread_sigmask(SIG_SETMASK, &old_signals_, nullptr);
+bool overlaps_own_thread(uintptr_t start, uintptr_t end) {
+  // Wider than the frames of this library, and than what glibc keeps at a thread's address.
+  constexpr uintptr_t kFrames = 32 << 10, kThreadControlBlock = 2560;
+  const auto frame = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  const auto error_number = reinterpret_cast<uintptr_t>(&errno);
+  const uintptr_t thread = pthread_self();
+  const auto overlaps = [&](uintptr_t from, uintptr_t to) { return from < end && start < to; };
+  return overlaps(frame - kFrames, frame + kFrames) || overlaps(error_number, error_number + sizeof errno) ||
+         overlaps(thread, thread + kThreadControlBlock);
 }
 
 }  // namespace roced::lib

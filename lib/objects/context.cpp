@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "lib/memory/own_process.h"
+#include "lib/memory/blocked_signals.h"
 
 namespace roced::lib {
 namespace {
@@ -29,23 +29,15 @@ Context::Context(Device& device) : verbs_context{}, connection_(device.socket) {
   ipc::require(device.number < welcome.device_count, ENODEV, "the daemon no longer has this device");
   info_ = welcome.devices[device.number];
 
-  const ipc::Fd memory = open_own_memory(), maps = open_own_maps();
-  std::vector<int> sent{memory.get(), maps.get()};
-  std::erase(sent, -1);
-  const ipc::Opened opened =
-      connection_.call(ipc::Open{{}, device.number, memory ? 1U : 0U, maps ? 1U : 0U, guard_page()}, sent, &fds_);
+  const ipc::Opened opened = connection_.call(ipc::Open{{}, device.number}, {}, &fds_);
   ipc::require(fds_.size() == 2 + welcome.workers, EMFILE, "the program is out of file descriptors");
   rings.open(std::move(fds_[0]), opened.freed_ranges);
   doorbells_ = rings.map(opened.doorbells);
-  scatter_rings_ = rings.map(opened.scatter_rings);
   std::vector<int> wake_fds(welcome.workers);
   for (uint32_t worker = 0; worker < welcome.workers; worker++) wake_fds[worker] = wake_fd(worker);
-  link.open(connection_, &doorbell(0), std::move(wake_fds), reinterpret_cast<ipc::ScatterRing*>(scatter_rings_.get()));
-  // A reply may say that a key is revoked, or that a QP's buffers are the program's again.
-  connection_.after_each_reply([this] {
-    rings.zero_freed();
-    link.place_scattered();
-  });
+  engine.tie(
+      {&connection_, [this](const ipc::Block& block) { return rings.map(block); }, doorbells_, std::move(wake_fds)});
+  connection_.after_each_reply([this] { rings.zero_freed(); });
   last_port_ = connection_.call(ipc::QueryPort{{}, device.number});
 
   sz = sizeof(verbs_context);
@@ -60,6 +52,7 @@ Context::Context(Device& device) : verbs_context{}, connection_(device.socket) {
         install_post_ops, install_qp_ops, install_xrc_ops, install_device_memory_ops}) {
     install(*this);
   }
+  const BlockedSignals blocked;
   const std::lock_guard lock(open_contexts_mutex);
   open_contexts().insert(this);
 }
@@ -67,7 +60,8 @@ Context::Context(Device& device) : verbs_context{}, connection_(device.socket) {
 Context::~Context() {
   // Regions that the program left behind give their pages back, which must wait until the daemon has let go.
   errno_of([&] { connection_.call(ipc::Close{}); });
-  link.close();
+  engine.stop();
+  const BlockedSignals blocked;
   const std::lock_guard lock(open_contexts_mutex);
   open_contexts().erase(this);
 }
@@ -88,7 +82,7 @@ void Context::abandon() {
   connection_.abandon();
   // A thread that does not exist here may have held these.
   new (&mutex) std::mutex;
-  new (&link.registering) std::mutex;
+  new (&registering) std::mutex;
 }
 
 void Context::forget(void* object) {

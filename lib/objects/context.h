@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "ipc/connection.h"
-#include "lib/memory/device_link.h"
+#include "lib/memory/engine/copy_engine.h"
 #include "lib/objects/event_reader.h"
 #include "lib/objects/ring_file.h"
 #include "lib/system/diagnostics.h"
@@ -69,6 +69,7 @@ class Context : public verbs_context {
       connection_.call(Request{{}, handle});
     } catch (const ipc::Error& error) {
       if (error.code() != ipc::kDaemonGone) throw;
+      engine.stop();
     }
   }
 
@@ -108,7 +109,8 @@ class Context : public verbs_context {
   EventReader async_events;
   RingFile rings;
   ipc::Fd imported_from;  // the cmd_fd of an imported context
-  DeviceLink link;
+  CopyEngine engine;
+  std::mutex registering;  // held across the requests that make, change or free a region
   std::atomic<bool> lost = false, fatal_event_given = false;
 
  private:
@@ -116,7 +118,7 @@ class Context : public verbs_context {
   ipc::DeviceInfo info_{};
   ipc::PortInfo last_port_{};  // guarded by `mutex`
   std::vector<ipc::Fd> fds_;   // as ipc::Open lists them
-  Block doorbells_, scatter_rings_;
+  Block doorbells_;
   bool inherited_ = false;
   std::unordered_map<void*, std::shared_ptr<void>> objects_;
 };

@@ -25,23 +25,12 @@ struct Qp : NewestQpEx<> {
     uint32_t request, first_segment;
   };
 
-  // Which requests use which chunks of the staging memory.
-  struct Staging {
-    static constexpr uint32_t kChunkBytes = 8192;
-
-    std::array<std::optional<uint32_t>, ipc::kStagingBytes / kChunkBytes> last_requests;
-    uint32_t chunk = 0, used = 0;
-  };
-
   static Qp& of(ibv_qp* qp) { return of(reinterpret_cast<ibv_qp_ex*>(qp)); }
   static Qp& of(ibv_qp_ex* qp) { return *static_cast<Qp*>(qp); }
 
   // qp_base.state, which ibv_modify_qp and ibv_query_qp may change while another thread posts.
   ibv_qp_state state() { return std::atomic_ref(qp_base.state).load(std::memory_order_relaxed); }
   void set_state(ibv_qp_state state) { std::atomic_ref(qp_base.state).store(state, std::memory_order_relaxed); }
-
-  // The request that was staged last waits for earlier ones. If it is withdrawn, those behind it are merely not staged.
-  void note_fence() { last_fence = sends.staged() - 1; }
 
   bool is_datagram() const { return qp_base.qp_type == IBV_QPT_UD; }
   bool is_xrc_sender() const { return qp_base.qp_type == IBV_QPT_XRC_SEND; }
@@ -60,8 +49,6 @@ struct Qp : NewestQpEx<> {
   ipc::SendWqe* building = nullptr;  // by ibv_wr_* calls
   int building_error = 0;
   uint32_t segments_posted = 0;
-  std::optional<uint32_t> last_fence;  // the newest request that waits for earlier ones
-  std::unique_ptr<Staging> staging;
   boost::container::deque<ListInUse> lists;  // unlike the standard one, it takes no memory while it is empty
 
   alignas(64) RingWriter<ipc::ReceiveWqe> receives;

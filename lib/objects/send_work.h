@@ -21,8 +21,6 @@ inline ipc::SendWqe* stage_send(Qp& qp, ipc::Op op, uint64_t wr_id, unsigned fla
   if (wqe == nullptr) return nullptr;
   wqe->op = op;
   wqe->flags = flags & (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED);
-  if ((flags & IBV_SEND_FENCE) != 0 || op == ipc::Op::kInvalidate || op == ipc::Op::kReadInvalidate) [[unlikely]]
-    qp.note_fence();
   wqe->count = 0;
   wqe->wr_id = wr_id;
   return wqe;

@@ -21,10 +21,6 @@ size_t reach_of(const void* address, size_t length, uint32_t access) {
   return (access & IBV_ACCESS_ON_DEMAND) != 0 && address == nullptr && length == SIZE_MAX ? kAddressSpace : length;
 }
 
-Block map_state(Context& context, const ipc::Registered& registered) {
-  return registered.state.chunk_bytes != 0 ? context.rings.map(registered.state) : nullptr;
-}
-
 void reregister(Mr& region, int flags, ibv_pd* pd, void* address, size_t length, uint32_t access) {
   ipc::require(region.fast || (region.memory && !region.device_memory), EOPNOTSUPP,
                "the null region, an imported one and one of device memory cannot be changed");
@@ -39,33 +35,31 @@ void reregister(Mr& region, int flags, ibv_pd* pd, void* address, size_t length,
   const uint64_t iova = new_range ? reinterpret_cast<uint64_t>(address) : region.iova;
   ForkExclusion fork_exclusion;
   const ipc::Uncancellable whole;
-  const std::lock_guard lock(context.link.registering);
+  const std::lock_guard lock(context.registering);
   std::unique_ptr<RegionMemory> memory;
   ipc::Reregister request{{}, region.handle, pd->handle, access, new_range ? 1U : 0U, {}};
   if (new_range) {
     fork_exclusion = ForkExclusion(address, length, access);
-    memory = std::make_unique<RegionMemory>(context.link, address, reach_of(address, length, access), access);
-    request.range = memory->send_pieces(iova);
+    memory = std::make_unique<RegionMemory>(context.engine, address, reach_of(address, length, access), access);
+    request.range = memory->publish(iova);
   } else if (!on_demand && ipc::is_writable(access) && !ipc::is_writable(region.access) && region.length != 0) {
     const auto start = reinterpret_cast<uintptr_t>(region.addr);
     require_accessible(page_floor(start), page_ceiling(start + region.length), true);
   }
   request.range.iova = iova;
-  const ipc::Registered changed = context.daemon().call(request);
+  context.daemon().call(request);
 
   region.pd = pd;
   region.access = access;
   region.iova = iova;
-  region.memory->stop_staging();
   if (!new_range) return;
   region.addr = address;
   region.length = length;
   region.fork_exclusion = std::move(fork_exclusion);
   region.memory.swap(memory);
-  context.or_hang_up([&] { region.memory->activate(map_state(context, changed), std::nullopt, 0); });
 }
 
-// The daemon finds the pages wherever the program has them, so prefetching is faulting them in here.
+// The engine finds the pages wherever the program has them, so prefetching is faulting them in here.
 void prefetch(ibv_pd* pd, ibv_advise_mr_advice advice, const ibv_sge& sge) {
   Context& context = Context::of(pd);
   std::unique_lock lock(context.mutex);
@@ -152,16 +146,12 @@ ibv_mr* roced::lib::register_region(ibv_pd* pd, void* address, size_t length, ui
     region->access = access;
     region->iova = iova;
     region->fork_exclusion = ForkExclusion(address, length, access);
-    region->memory = std::make_unique<RegionMemory>(context.link, address, reach_of(address, length, access), access);
+    region->memory = std::make_unique<RegionMemory>(context.engine, address, reach_of(address, length, access), access);
 
     const ipc::Uncancellable whole;
-    const std::lock_guard lock(context.link.registering);
-    const ipc::Registered made =
-        context.daemon().call(ipc::Register{{}, pd->handle, access, region->memory->send_pieces(iova)});
-    context.or_destroy<ipc::FreeKey>(index_of(made.key), [&] {
-      region->memory->activate(map_state(context, made), made.key, ipc::base_address(access, iova));
-    });
-    return keep_region(pd, std::move(region), made.key);
+    const std::lock_guard lock(context.registering);
+    const ipc::Handle key = context.daemon().call(ipc::Register{{}, pd->handle, access, region->memory->publish(iova)});
+    return keep_region(pd, std::move(region), key.value);
   });
 }
 
@@ -212,7 +202,7 @@ ROCED_EXPORT int ibv_dereg_mr(ibv_mr* region) {
                  "only the context that made a region can deregister it");
     Context& context = Context::of(region);
     const ipc::Uncancellable whole;
-    const std::lock_guard lock(context.link.registering);
+    const std::lock_guard lock(context.registering);
     context.destroy<ipc::FreeKey>(region->handle);
     context.unlist(context.on_demand_regions, region->lkey);
     context.forget(static_cast<Mr*>(region));

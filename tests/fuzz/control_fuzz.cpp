@@ -49,13 +49,15 @@ std::vector<Sample> make_samples(const net::Device& peer, const ipc::Fd& arena) 
   const CmAddress listener{peer.gids[0].bytes, 7471, 0, 0};
   return {
       Hello{{}, kProtocolVersion},
-      Open{{}, 0, 0, 0},
+      Open{{}, 0},
       AllocPd{},
       CreateCq{{}, 4, 0},
       CreateQp{{}, 1, 1, 1, 0, IBV_QPT_RC, 0, {4, 4, 1, 1, 0}},
       AddPiece{{}, 1, PieceKind::kMoved, 0, 4096, 0, kArenaBytes, 0, file.st_dev, file.st_ino},
       Register{{}, 1, IBV_ACCESS_LOCAL_WRITE, range},
       Close{},
+      StartCopyEngine{},
+      Register{{}, 1, IBV_ACCESS_LOCAL_WRITE, {0x10000, 0x10000, 4096, 0, 1, {}}},
       DeallocPd{{}, 1},
       AllocPd{{}, 1},
       Reregister{{}, 0, 1, 0, 1, range},
@@ -163,10 +165,18 @@ class ControlWorld {
   control::Daemon daemon() { return {shared_, cm_, clients_}; }
 
   std::array<uint64_t, 12> census() const {
-    return {shared_.quotas.pds.used(),       shared_.keys.table.size(),           shared_.quotas.channels.used(),
-            shared_.quotas.cqs.used(),       shared_.quotas.qps.used(),           shared_.quotas.srqs.used(),
-            shared_.quotas.addresses.used(), shared_.quotas.fast_segments.used(), shared_.quotas.queue_bytes.used(),
-            shared_.quotas.key_count.used(), shared_.quotas.mapped.bytes,         cm_.id_count()};
+    return {shared_.quotas.pds.used(),
+            shared_.keys.table.size(),
+            shared_.quotas.channels.used(),
+            shared_.quotas.cqs.used(),
+            shared_.quotas.qps.used(),
+            shared_.quotas.srqs.used(),
+            shared_.quotas.addresses.used(),
+            shared_.quotas.fast_segments.used(),
+            shared_.quotas.queue_bytes.used(),
+            shared_.quotas.key_count.used(),
+            shared_.quotas.mapped,
+            cm_.id_count()};
   }
 
   void open(int number, uid_t user) {
@@ -208,8 +218,7 @@ class ControlWorld {
         type >= ipc::kFirstCmType && body.size() >= sizeof handle)
       std::memcpy(body.data(), &handle, sizeof handle);
     input.scribble({reinterpret_cast<uint8_t*>(body.data()), body.size()});
-    send(kAttacker, type, std::move(body),
-         (ipc::Type{type} == ipc::Type::kOpen || ipc::Type{type} == ipc::Type::kAddPiece) && !input.rarely());
+    send(kAttacker, type, std::move(body), ipc::Type{type} == ipc::Type::kAddPiece && !input.rarely());
     if (type >= ipc::kFirstCmType) cm_.run();
   }
 

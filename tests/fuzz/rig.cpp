@@ -1,6 +1,5 @@
 #include "tests/fuzz/rig.h"
 
-#include <fcntl.h>
 #include <sanitizer/asan_interface.h>
 
 #include "daemon/keys/registration.h"
@@ -16,8 +15,6 @@ constexpr keys::PdId kOwnPd{1}, kOtherPd{2};
 constexpr uint32_t kRemoteRights = ipc::kAccessRemote | ipc::kAccessFlushGlobal;
 constexpr uint32_t kAllRights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND | kRemoteRights;
 constexpr uint32_t kRegionBytes = 4096, kIova = 0x10000, kFirstQpn = 0x20, kQkey = 7, kAddressHandle = 1;
-constexpr size_t kFence = 64;  // around a region on the copied path, where the sanitizer sees nothing
-constexpr uint8_t kFenceByte = 0xFE;
 enum RegionNumber { kPlain, kCopied, kReadOnly, kForeign };
 
 wire::Route route_between(bool ipv4) {
@@ -40,7 +37,6 @@ struct Lasting {
   transport::Address address{kAddressHandle, kOwnPd, 1024, {0, route_between(true)}};
   transport::AddressBook addresses;
   transport::CongestionSettings congestion;
-  ipc::Fd own_memory = ipc::Fd::checked(open("/proc/self/mem", O_RDWR), "/proc/self/mem");
 };
 
 Lasting& lasting() {
@@ -91,27 +87,23 @@ Rig::Rig(Input& input)
 }
 
 Rig::~Rig() {
-  scheduler_.end_burst();
   for (Qp& qp : qps_) {
     if (qp.state->service == wire::Service::kUd) scheduler_.leave(*qp.state, kGroup);
     scheduler_.detach(*qp.state);
   }
+  scheduler_.close(engine_.core.queue(0));
   lasting().sink.clear();
   insist(is_all(regions_[kReadOnly].memory.bytes(), first_byte_of(kReadOnly)),
          "a region without write rights is unchanged");
-  const std::span fenced = regions_[kCopied].memory.bytes();
-  insist(is_all(fenced.first(kFence), kFenceByte) && is_all(fenced.last(kFence), kFenceByte),
-         "the bytes around a region are unchanged");
-  insist(!copied_is_gone_ || is_all(fenced, kFenceByte), "a region that has gone is unchanged");
 }
 
 void Rig::add_region(keys::PdId pd, uint32_t access, bool copied) {
-  Region& region = regions_.emplace_back(kRegionBytes + (copied ? 2 * kFence : 0));
-  std::memset(region.memory.data(), kFenceByte, region.memory.bytes().size());
-  std::memset(region.memory.data() + (copied ? kFence : 0), first_byte_of(regions_.size() - 1), kRegionBytes);
+  Region& region = regions_.emplace_back(kRegionBytes);
+  std::memset(region.memory.data(), first_byte_of(regions_.size() - 1), kRegionBytes);
   if (copied) {
-    region.backing.set_owner({{lasting().own_memory.get()}});
-    region.backing.append_copied(reinterpret_cast<uint64_t>(region.memory.data()) + kFence, kRegionBytes);
+    engine_.append(region.backing, region.memory.data(), kRegionBytes - 512);
+    engine_.append_gone(region.backing, 256);
+    region.backing.append_mapped(region.memory.data() + kRegionBytes - 256, 256);
   } else {
     region.backing.append_mapped(region.memory.data(), kRegionBytes);
   }
@@ -139,6 +131,7 @@ void Rig::add_qp(wire::Service service, bool shared_receives) {
                          .srq = shared_receives ? &srq_ : nullptr,
                          .addresses = lasting().addresses,
                          .events = *this,
+                         .engine = engine_.core,
                          .congestion = service == wire::Service::kUd ? nullptr : &lasting().congestion});
   scheduler_.attach(*qp.state);
   if (service == wire::Service::kUd) scheduler_.join(*qp.state, kGroup);
@@ -150,7 +143,6 @@ int Rig::modify(Qp& qp, ibv_qp_state state, uint32_t mask, ibv_qp_attr attribute
   const ipc::ModifyQp request{{}, 0, mask | IBV_QP_STATE, qp.sends, qp.receives, attributes};
   std::optional<transport::Path> path;
   if ((mask & IBV_QP_AV) != 0) path = {0, qp.inbound};
-  scheduler_.end_burst();
   const int error = transport::modify(context_, *qp.state, request, path).error;
   scheduler_.activate(*qp.state);
   return error;
@@ -230,18 +222,15 @@ void Rig::change_state(Qp& qp) {
   modify(qp, input_.pick(kStates), 0, {});
 }
 
-// A region that has gone is poisoned too, or becomes all fence.
+// A region that has gone is poisoned too, once the engine has done its jobs.
 void Rig::deregister() {
-  scheduler_.end_burst();
   const uint32_t number = input_.below(keys_.size());
   keys::Entry* entry = context_.keys.find(keys_[number] >> 8);
   if (entry == nullptr || keys::close(context_.keys, *entry) != keys::Refusal::kNone) return;
-  if (number == kCopied) {
-    std::memset(regions_[kCopied].memory.data(), kFenceByte, kRegionBytes + 2 * kFence);
-    copied_is_gone_ = true;
-  } else if (number == kPlain) {
-    ASAN_POISON_MEMORY_REGION(regions_[kPlain].memory.data(), kRegionBytes);
-  }
+  if (number != kPlain && number != kCopied) return;
+  const keys::Ticket ticket = context_.keys.quiescence().begin();
+  for (int round = 0; round < 100 && !engine_.core.passed(ticket); round++) step(false);
+  if (engine_.core.passed(ticket)) ASAN_POISON_MEMORY_REGION(regions_[number].memory.data(), kRegionBytes);
 }
 
 void Rig::pass_time() { context_.now += 1us * (1 << input_.below(24)); }
@@ -257,6 +246,7 @@ void Rig::scribble(Qp& qp) {
 void Rig::step(bool deliver) {
   transport::FrameSink& sink = lasting().sink;
   sink.supplied = input_.rarely() ? input_.below(3) : transport::FrameSink::kCapacity;
+  if (!input_.rarely()) engine_.run();
   scheduler_.run();
   context_.keys.quiescence().announce(0);
   sink.seal();

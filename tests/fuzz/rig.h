@@ -6,6 +6,7 @@
 #include "daemon/transport/modify.h"
 #include "daemon/worker/scheduler.h"
 #include "tests/fuzz/input.h"
+#include "tests/sim/engine.h"
 #include "tests/support/burst.h"
 
 namespace roced::fuzz {
@@ -76,9 +77,9 @@ class Rig : transport::EventSink {
   Input& input_;
   const ibv_mtu mtu_;
   const bool ipv4_;
-  bool copied_is_gone_ = false;
   transport::Context& context_;
   worker::Scheduler& scheduler_;
+  test::SimEngine engine_{1};
   std::deque<Region> regions_;
   keys::FastStorage fast_storage_{4};
   std::vector<uint32_t> keys_;

@@ -28,7 +28,7 @@ struct Bystander : Link {
   // It can move data, and make and revoke a key.
   void check_served() {
     local.fill(++round);
-    for (const Buffer& range : {remote, copied}) {
+    for (const Buffer& range : {remote, mapped}) {
       REQUIRE(a.run(IBV_WR_RDMA_WRITE, {local.all()}, range.all()) == IBV_WC_SUCCESS);
       CHECK_SAME(range.bytes, local.bytes);
     }
@@ -36,14 +36,15 @@ struct Bystander : Link {
   }
   // Nothing has changed its memory since, or raised an event.
   void check_untouched() const {
-    for (const Buffer& range : {local, remote, copied}) CHECK_SAME(range.bytes, pattern(2 * kPage, round));
+    for (const Buffer& range : {local, remote, mapped}) CHECK_SAME(range.bytes, pattern(2 * kPage, round));
     CHECK(target.events().empty());
     CHECK(initiator.events().empty());
   }
 
   uint32_t round = 100;
-  const ipc::Mapping file = ipc::Mapping::shared(ipc::make_sealed_memory("copied", 2 * kPage).get(), 2 * kPage);
-  const Buffer copied = target.adopt(file.data(), file.size());
+  const ipc::Fd file = ipc::make_sealed_memory("mapped", 2 * kPage);
+  const ipc::Mapping pages = ipc::Mapping::shared(file.get(), 2 * kPage);
+  const Buffer mapped = target.adopt(pages.data(), pages.size());
 };
 
 }  // namespace roced::test

@@ -37,6 +37,8 @@ int error_of(ipc::Connection& connection, const Request& request, const std::vec
   }
 }
 
+constexpr ipc::AddPiece kSomePiece{{}, 1, ipc::PieceKind::kAllocated, 0, kPage, 0, kPage, 0, 0, 0};
+
 ipc::Fd dial(const Daemon& daemon) {
   ipc::Fd fd(socket(AF_UNIX, SOCK_SEQPACKET, 0));
   const sockaddr_un address = ipc::socket_address(daemon.socket());
@@ -92,7 +94,7 @@ TEST_CASE_METHOD(Scene, "a client that scribbles on its rings under traffic harm
 TEST_CASE_METHOD(Scene, "another client's handles and keys are of no use") {
   {
     ipc::Connection thief(daemon.socket());
-    thief.call(ipc::Open{{}, 1, 0, 0});
+    thief.call(ipc::Open{{}, 1});
     const ibv_qp& qp = *bystander.b.qp;
     const uint32_t key = bystander.remote.mr->rkey;
     CHECK(error_of(thief, ipc::DestroyQp{{}, qp.handle}) == ENOENT);
@@ -124,15 +126,14 @@ TEST_CASE_METHOD(Scene, "a descriptor of the wrong kind is refused, from any use
   CHECK(Child([&] {
           if (stranger) become_ordinary_user();
           ipc::Connection client(daemon.socket());
-          const std::array wrong{ipc::Fd(open("/dev/zero", O_RDWR)), ipc::Fd(memfd_create("mem", 0)),
+          client.call(ipc::Open{{}, 0});
+          const std::array wrong{ipc::Fd(open("/dev/zero", O_RDWR)), ipc::Fd(memfd_create("unsealed", 0)),
                                  ipc::Fd(open("/proc/self/stat", O_RDONLY)), dial(daemon)};
           for (const ipc::Fd& fd : wrong) {
-            for (const ipc::Open& request : {ipc::Open{{}, 0, 1, 0}, ipc::Open{{}, 0, 0, 1}})
-              if (error_of(client, request, {fd.get()}) != EINVAL) return false;
+            if (error_of(client, kSomePiece, {fd.get()}) != EINVAL) return false;
           }
           Link works(daemon);
-          return error_of(client, ipc::Open{{}, 0, 1, 1}) == EMFILE &&
-                 works.probe(works.remote.sge(0, 8)) == IBV_WC_SUCCESS;
+          return error_of(client, kSomePiece) == EMFILE && works.probe(works.remote.sge(0, 8)) == IBV_WC_SUCCESS;
         }).succeeded());
   check_no_harm();
 }
@@ -144,8 +145,9 @@ TEST_CASE_METHOD(Scene, "a descriptor that hangs when it is looked at or closed 
     const ipc::Fd hanging = file.open();
     become_ordinary_user();
     ipc::Connection client(daemon.socket());
+    client.call(ipc::Open{{}, 0});
     file.controls->hung = true;
-    return error_of(client, ipc::Open{{}, 0, 1, 0}, {hanging.get()}) == EINVAL;
+    return error_of(client, kSomePiece, {hanging.get()}) == EINVAL;
   });
   REQUIRE(eventually([&] { return file.controls->kept_waiting != 0; }));
   bystander.check_served();
@@ -157,8 +159,7 @@ TEST_CASE_METHOD(Scene, "a descriptor that hangs when it is looked at or closed 
 TEST_CASE_METHOD(Scene, "a lingering socket in a request that is never read stalls nobody") {
   if (!need_root()) return;
   const Shared<std::atomic<bool>> sent;
-  REQUIRE(Child([] { return true; }).succeeded());  // the first fork gives pages back, which needs the workers
-  kill(daemon.pid(), SIGSTOP);                      // so that it gets the last reference
+  kill(daemon.pid(), SIGSTOP);  // so that it gets the last reference
   std::optional<Child> culprit(std::in_place, [&] {
     become_ordinary_user();
     sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
@@ -192,7 +193,7 @@ TEST_CASE_METHOD(Scene, "a lingering socket in a request that is never read stal
 TEST_CASE_METHOD(Scene, "shared memory cannot be shrunk, and holes in it harm only their maker") {
   CHECK(Child([&] {
           const Link link(daemon);
-          const Buffer source = link.initiator.adopt(ipc::Mapping::anonymous(1 << 20).release(), 1 << 20);
+          const Buffer source = link.initiator.adopt(roced_alloc(1 << 20), 1 << 20);
           const Buffer sink = link.target.adopt(ipc::Mapping::anonymous(1 << 20).release(), 1 << 20);
           for (int i = 0; i < 100; i++) link.a.post(IBV_WR_RDMA_WRITE, {source.all()}, sink.all());
           int files = 0;

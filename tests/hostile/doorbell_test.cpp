@@ -11,7 +11,7 @@ namespace {
 class BareClient {
  public:
   explicit BareClient(const Daemon& daemon) : connection_(daemon.socket()) {
-    doorbell_ = map<ipc::Doorbell>(connection_.call(ipc::Open{{}, 0, 0, 0}, {}, &fds_).doorbells);
+    doorbell_ = map<ipc::Doorbell>(connection_.call(ipc::Open{{}, 0}, {}, &fds_).doorbells);
     const uint32_t pd = connection_.call(ipc::AllocPd{}).value, cq = connection_.call(ipc::CreateCq{{}, 4, 0}).handle;
     qp = connection_.call(ipc::CreateQp{{}, pd, cq, cq, 0, IBV_QPT_RC, 0, {4, 4, 1, 1, 0}});
     sends = map<ipc::QueueHeader>(qp.rings);

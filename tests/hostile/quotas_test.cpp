@@ -46,18 +46,17 @@ TEST_CASE("each quota on objects holds for one client, with ENOMEM") {
 TEST_CASE("the quotas on ring memory and mapped bytes hold for one client, with ENOMEM") {
   const Daemon daemon("--max-ring-bytes 4MiB --max-mapped-bytes 3MiB");
   const std::array<Device, 2> clients{Device(0), Device(0)};
-  std::deque<ipc::Mapping> memory;
   for (const Device& client : clients) {
     // Each takes a little over 1 MiB.
     CHECK(room_for([&] { return ibv_create_cq(client.context, 16384, nullptr, nullptr, 0); }) == 3);
     std::vector<ibv_mr*> regions;
     const auto add_region = [&] {
-      return regions.emplace_back(
-          ibv_reg_mr(client.pd, memory.emplace_back(ipc::Mapping::anonymous(1 << 20)).data(), 1 << 20, kLocalWrite));
+      return regions.emplace_back(ibv_reg_mr(client.pd, roced_alloc(1 << 20), 1 << 20, kLocalWrite));
     };
-    CHECK(room_for(add_region) == 3);
+    REQUIRE(room_for(add_region) == 3);
     REQUIRE(ibv_dereg_mr(regions.front()) == 0);
     CHECK(room_for(add_region) == 1);
+    CHECK(ibv_reg_mr(client.pd, &regions, sizeof regions, 0) != nullptr);  // copied memory counts against neither
   }
 }
 

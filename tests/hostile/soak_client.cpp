@@ -54,11 +54,10 @@ class Session {
 
   static size_t place(Area area, uint32_t lane) { return size_t{area * kLanes + lane} * kLaneBytes; }
   bool has_peer() const { return peer_.session == own_.partner; }
-  // Private memory takes the mapped path, and shared memory the copied one.
+  // Private memory takes the copied path, and a file's the mapped one.
   ipc::Mapping make_memory() {
-    const size_t bytes = place(kAreas, 0);
-    if (random_() % 3 != 0) return ipc::Mapping::anonymous(bytes);
-    return ipc::Mapping::shared(ipc::make_sealed_memory("soak", bytes).get(), bytes);
+    return random_() % 3 != 0 ? ipc::Mapping::anonymous(place(kAreas, 0))
+                              : ipc::Mapping::shared(file_.get(), place(kAreas, 0));
   }
 
   bool meet(ibv_context* peers_device) {
@@ -161,6 +160,7 @@ class Session {
   const Seat& peer_;
   std::mt19937_64& random_;
   const uint64_t id_ = random_() | 1;
+  const ipc::Fd file_ = ipc::make_sealed_memory("soak", place(kAreas, 0));
   const ipc::Mapping memory_ = make_memory();
   const Buffer region_ = device_.adopt(memory_.data(), memory_.size());
   const Qp qp_{device_.pd, nullptr};

@@ -6,7 +6,6 @@
 
 #include "ipc/rings.h"
 #include "tests/hostile/bystander.h"
-#include "tests/hostile/slow_file.h"
 #include "tests/system/other_qps.h"
 
 namespace roced::test {
@@ -38,16 +37,6 @@ class StoppedWorker {
   bool stopped_;
 };
 
-// A client whose WRITE, between two QPs of a new Link, waits for a page of `file` until that is released.
-Child start_stuck_copy(const Daemon& daemon, const SlowFile& file) {
-  return Child([&] {
-    const Link link(daemon);
-    const Buffer slow = register_slow(link.target, file);
-    file.controls->hung = true;
-    return link.a.run(IBV_WR_RDMA_WRITE, {link.local.all()}, slow.sge(0, 2 * kPage)) == kOk;
-  });
-}
-
 TEST_CASE("a stopped worker holds up neither the QPs of the other nor the control socket") {
   const Daemon daemon("--workers 2");
   Bystander bystander(daemon);
@@ -57,7 +46,6 @@ TEST_CASE("a stopped worker holds up neither the QPs of the other nor the contro
   REQUIRE((worker_of(bystander.a) == 0 && worker_of(bystander.b) == 0 && worker_of(flooder) == 0));
   REQUIRE((worker_of(victim.a) == 1 && worker_of(victim.b) == 1));
 
-  std::async(std::launch::async, [] {}).get();  // the first thread gives pages back, which needs every worker
   std::future<ibv_qp_state> query;
   {
     const StoppedWorker stopped(daemon, 1);
@@ -85,13 +73,11 @@ TEST_CASE("a stopped worker holds up neither the QPs of the other nor the contro
   CHECK_THAT(daemon.roce("status").text, !Contains(", stalled"));
 }
 
-TEST_CASE("a worker that is stuck in a copy holds up no client that has no QP on it") {
-  const Daemon daemon("--workers 2 --copy-timeout 0");
-  const SlowFile file;
-  if (!file) return;
+TEST_CASE("a stopped worker holds up no client that has no QP on it") {
+  const Daemon daemon("--workers 2");
   Bystander bystander(daemon);
-  Child owner = start_stuck_copy(daemon, file);
-  REQUIRE(eventually([&] { return file.controls->kept_waiting != 0; }));
+  const StoppedWorker stopped(daemon, 1);
+  if (!stopped) return;
 
   // Whoever tries that worker first finds out that it is stalled.
   CHECK(Child([&] { return Link(daemon).probe({}) == kOk; }).succeeded());
@@ -102,33 +88,6 @@ TEST_CASE("a worker that is stuck in a copy holds up no client that has no QP on
   const Output stock = daemon.roce("run -- " + kRunPair + " ib_write_bw -n 100");
   INFO(stock.text);
   CHECK(stock.status == 0);
-
-  file.controls->hung = false;
-  CHECK(owner.succeeded());
-}
-
-// A busy machine can only lengthen the wait, so one round within the bound shows that the daemon keeps to it.
-TEST_CASE("a stuck copy holds up its worker for the copy timeout, and little longer") {
-  using Milliseconds = std::chrono::duration<double, std::milli>;
-  constexpr int kToNotice = 50;
-  const int timeout = GENERATE(100, 400);
-  const Daemon daemon("--workers 1 --copy-timeout " + std::to_string(timeout) + "ms");
-  const Bystander bystander(daemon);
-  double held = INFINITY;
-  for (int round = 0; round < 10 && held > timeout + kToNotice; round++) {
-    const SlowFile file;
-    if (!file) return;
-    const auto before = std::chrono::steady_clock::now();
-    const Child owner = start_stuck_copy(daemon, file);
-    REQUIRE(eventually([&] { return file.controls->kept_waiting != 0; }));
-    const auto stuck = std::chrono::steady_clock::now();
-    REQUIRE(bystander.a.run(IBV_WR_RDMA_WRITE, {bystander.local.all()}, bystander.remote.all()) == kOk);
-    const auto served = std::chrono::steady_clock::now();
-    held = Milliseconds(served - stuck).count();
-    CHECK(Milliseconds(served - before).count() >= timeout - 10);
-    file.controls->hung = false;
-  }
-  CHECK(held <= timeout + kToNotice);
 }
 
 }  // namespace

@@ -30,7 +30,7 @@ class Incast {
       : port_(port), mtu_(128U << mtu), scheduler_(context_, sinks()) {
     const Settings settings{.mtu = mtu, .timeout = 14, .congestion = &congestion};
     for (uint32_t i = 0; i < 2 * kSenders; i++) {
-      SimQp& qp = qps_.emplace_back(kFirstQpn + i, 1, 64, doorbell_, settings, addresses_);
+      SimQp& qp = qps_.emplace_back(kFirstQpn + i, 1, 64, doorbell_, settings, addresses_, engine_);
       scheduler_.attach(*qp.qp);
       const uint32_t peer = (i + kSenders) % (2 * kSenders);
       const transport::Path path{host_of(i), {{2}, {2, 1}, address_of(i), address_of(peer)}};
@@ -160,6 +160,7 @@ class Incast {
   std::vector<Host> hosts_{kSenders + 1};
   ipc::Doorbell doorbell_{};
   transport::AddressBook addresses_;
+  transport::CopyEngine engine_{1};
   worker::Scheduler scheduler_;
   std::deque<SimQp> qps_;  // the senders, then their peers
   std::multimap<Time, Bytes> to_switch_, to_hosts_;

@@ -93,7 +93,7 @@ bool SimSrq::resize(uint32_t depth) {
 }
 
 SimQp::SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell& doorbell, const Settings& settings,
-             const transport::AddressBook& addresses)
+             const transport::AddressBook& addresses, transport::CopyEngine& engine)
     : worker(number % workers),
       cq_shape_{cq_depth, workers},
       rings_(ipc::Mapping::anonymous(kShape.bytes())),
@@ -115,6 +115,7 @@ SimQp::SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell
                                                                 settings.srq,
                                                                 addresses,
                                                                 *this,
+                                                                engine,
                                                                 settings.congestion});
   sends_.attach(kShape.send_queue(rings_.data()), {&doorbell, -1, number});
   receives_.attach(kShape.receive_queue(rings_.data()), {&doorbell, -1, number});
@@ -181,15 +182,16 @@ Sim::Worker::Worker(Sim& sim, uint32_t number)
   sim.table.quiescence().go_online(number);
 }
 
-Sim::Sim(uint32_t workers) : table(workers, keys::Secret{1}, false) {
+Sim::Sim(uint32_t workers) : table(workers, keys::Secret{1}, false), engine(workers) {
   for (uint32_t number = 0; number < workers; number++) workers_.emplace_back(*this, number);
 }
 
 SimQp& Sim::add_qp(uint32_t cq_depth, const Settings& settings) {
   const uint32_t number = kFirstQpn + qps_.size();
   Worker& owner = workers_[number % workers_.size()];
-  SimQp& qp = qps_.try_emplace(number, number, workers_.size(), cq_depth, owner.doorbell, settings, address_book_)
-                  .first->second;
+  SimQp& qp =
+      qps_.try_emplace(number, number, workers_.size(), cq_depth, owner.doorbell, settings, address_book_, engine.core)
+          .first->second;
   owner.scheduler.attach(*qp.qp);
   return qp;
 }
@@ -303,7 +305,7 @@ bool Sim::step(Worker& worker) {
 }
 
 bool Sim::step() {
-  bool worked = false;
+  bool worked = engine_runs && engine.run();
   for (Worker& worker : workers_) {
     if (frozen != worker.context.worker) worked |= step(worker);
   }

@@ -9,6 +9,7 @@
 #include "daemon/worker/scheduler.h"
 #include "ipc/access.h"
 #include "lib/objects/ring_writer.h"
+#include "tests/sim/engine.h"
 #include "tests/support/burst.h"
 #include "tests/support/capture.h"
 
@@ -83,7 +84,7 @@ class SimQp : transport::EventSink {
   static constexpr ipc::QpShape kShape{64, 64, 4, 4, 64};
 
   SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell& doorbell, const Settings& settings,
-        const transport::AddressBook& addresses);
+        const transport::AddressBook& addresses, transport::CopyEngine& engine);
 
   ~SimQp() override { qp.reset(); }
 
@@ -168,6 +169,8 @@ class Sim {
   bool frame_by_frame = false;  // in place of bursts
   std::vector<keys::Event> refusals;
   keys::Table table;
+  SimEngine engine;
+  bool engine_runs = true;  // in each step
 
  private:
   struct Worker {

@@ -127,12 +127,13 @@ TEST_CASE("random control messages get answers, and harm nobody") {
           0, 0, 1, 1, 2, static_cast<uint32_t>(random.bits()), bystander.remote.mr->handle, bystander.remote.mr->rkey};
       for (uint32_t& word : std::span(words).first(48)) word = random.pick(values);
       // Injecting faults is this user's right, and would harm the bystander.
-      const auto type = static_cast<ipc::Type>(random.below(static_cast<uint32_t>(ipc::Type::kAllocNullRegion) + 2));
+      const auto type = static_cast<ipc::Type>(random.below(static_cast<uint32_t>(ipc::Type::kStartCopyEngine) + 2));
       if (type == ipc::Type::kSetFaults || type == ipc::Type::kSetLink || type == ipc::Type::kFailQp) continue;
+      if (type == ipc::Type::kStartCopyEngine) continue;  // with no task to hold its socket, the context would end
       const ipc::Message reply =
           ask(socket, static_cast<uint32_t>(type), {reinterpret_cast<char*>(words.data()), random.pick(sizes)});
       accepted += reply.head == 0 ? 1 : 0;
-      if (message % 50 == 0) ask(socket, ipc::Open{{}, 1, 0, 0});
+      if (message % 50 == 0) ask(socket, ipc::Open{{}, 1});
     }
     CHECK(ask(socket, 1, std::string(100'000, 'x')).head == EPROTO);
   }

@@ -15,12 +15,9 @@ const std::string kLibrary = ROCED_BUILD_DIR "/lib/libibverbs.so.1";
 
 TEST_CASE("the library links no DPDK, and exports only verbs and the calls of libc that it watches") {
   CHECK_THAT(shell("ldd " + kLibrary).text, Contains("libibverbs-system.so") && !Contains("librte_"));
-  CHECK(
-      shell("nm -D --defined-only " + kLibrary +
-            " | grep -Ev ' A |ibv_|roced_' | cut -d' ' -f3 | LC_ALL=C sort | xargs")
-          .text ==
-      "_Fork brk free madvise malloc_trim mlock mlock2 mlockall mmap mmap64 mprotect mremap munlock munlockall munmap "
-      "pkey_mprotect pthread_create realloc sbrk shmat shmdt syscall thrd_create\n");
+  CHECK(shell("nm -D --defined-only " + kLibrary +
+              " | grep -Ev ' A |ibv_|roced_' | cut -d' ' -f3 | LC_ALL=C sort | xargs")
+            .text == "brk madvise mmap mmap64 mremap munmap sbrk shmat shmdt syscall\n");
 }
 
 TEST_CASE("every public export of the system's library is ours, or cannot be given an object of ours") {

@@ -2,9 +2,11 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/shm.h>
+#include <sys/syscall.h>
 
 #include <atomic>
 #include <cstring>
+#include <map>
 #include <thread>
 
 #include "lib/memory/process_maps.h"
@@ -56,6 +58,17 @@ void check_registers(Link& link, void* memory, size_t bytes) {
     std::ranges::copy(pattern(bytes - 2 * margin, 8), &expected[margin]);
     CHECK_SAME(all, expected);
   }
+}
+
+// The library reads ROCED_MEMORY once in each process.
+bool holds_with_memory(const char* mode, const std::function<bool()>& body) {
+  Daemon::with_one_worker();
+  return Child([&] {
+           become_ordinary_user();
+           setenv("ROCED_MEMORY", mode, 1);
+           return body();
+         })
+      .succeeded();
 }
 
 TEST_CASE_METHOD(Link, "any memory can be registered") {
@@ -121,53 +134,56 @@ TEST_CASE_METHOD(Link, "any memory can be registered") {
   }
 }
 
-TEST_CASE_METHOD(Link, "whole pages are shared only while a region covers them") {
-  const Mapping memory = filled(10 * kPage);
-  const Buffer first = target.adopt(memory.data() + 1, 6 * kPage),
-               second = target.adopt(memory.data() + 4 * kPage, 6 * kPage);
-  CHECK(shared_bytes(memory.data(), memory.size()) == 8 * kPage);  // the first's end pages are copied, and stay put
-  CHECK(peer_reaches(*this, first));
-  REQUIRE(ibv_dereg_mr(first.mr) == 0);
-  CHECK(shared_bytes(memory.data(), memory.size()) == 8 * kPage);  // pages that moved together go back together
-  CHECK(peer_reaches(*this, second));
-  REQUIRE(ibv_dereg_mr(second.mr) == 0);
-  CHECK(shared_bytes(memory.data(), memory.size()) == 0);
-  REQUIRE(madvise(memory.data(), memory.size(), MADV_DONTNEED) == 0);
-  CHECK(all_equal(bytes_of(memory), 0));
+TEST_CASE("by default no page is moved, and with ROCED_MEMORY=move whole pages are while a region covers them") {
+  const auto [mode, pages] = GENERATE(table<const char*, size_t>({{"auto", 0}, {"move", 8}}));
+  CHECK(holds_with_memory(mode, [moved = pages * kPage] {
+    Link link;
+    const Mapping memory = filled(10 * kPage);
+    const auto shared = [&] { return shared_bytes(memory.data(), memory.size()); };
+    // The first's end pages are copied, and stay put. Pages that moved together go back together.
+    const Buffer first = link.target.adopt(memory.data() + 1, 6 * kPage),
+                 second = link.target.adopt(memory.data() + 4 * kPage, 6 * kPage);
+    return shared() == moved && peer_reaches(link, first) && ibv_dereg_mr(first.mr) == 0 && shared() == moved &&
+           peer_reaches(link, second) && ibv_dereg_mr(second.mr) == 0 && shared() == 0 &&
+           madvise(memory.data(), memory.size(), MADV_DONTNEED) == 0 && all_equal(bytes_of(memory), 0);
+  }));
 }
 
-TEST_CASE_METHOD(Link, "random overlapping regions, on two devices, all see the same bytes") {
-  Random random;
+bool overlapping_regions_agree(Random& random) {
+  Link link;
   const Mapping memory = filled(64 * kPage);
   Bytes expected = pattern(memory.size());
   std::vector<Buffer> live;
-  for (int step = 0; step < 1500; step++) {
+  for (int step = 0; step < 1000; step++) {
     const size_t grain = random.one_in(2) ? kPage : 1, offset = random.below(memory.size() / grain) * grain;
     const size_t length = std::min(memory.size() - offset, (1 + random.below(16 * kPage / grain)) * grain);
-    live.push_back((random.one_in(3) ? initiator : target).adopt(memory.data() + offset, length));
-    if (const Buffer& buffer = random.pick(live); buffer.mr->context == target.context) {
-      const size_t at = random.below(buffer.bytes.size()),
-                   count = std::min(buffer.bytes.size() - at, local.bytes.size());
-      REQUIRE(a.run(IBV_WR_RDMA_WRITE, {local.fill(step).sge(0, count)}, buffer.sge(at, 0)) == IBV_WC_SUCCESS);
-      std::ranges::copy(local.part(0, count), &expected[&buffer.bytes[at] - memory.data()]);
+    live.push_back((random.one_in(3) ? link.initiator : link.target).adopt(memory.data() + offset, length));
+    if (const Buffer& buffer = random.pick(live); buffer.mr->context == link.target.context) {
+      const size_t at = random.below(buffer.bytes.size()), count = std::min(buffer.bytes.size() - at, 2 * kPage);
+      if (link.a.run(IBV_WR_RDMA_WRITE, {link.local.fill(step).sge(0, count)}, buffer.sge(at, 0)) != kOk) return false;
+      std::ranges::copy(link.local.part(0, count), &expected[&buffer.bytes[at] - memory.data()]);
     }
     for (const size_t keep = random.below(12); live.size() > keep; live.pop_back()) {
       std::swap(random.pick(live), live.back());
-      REQUIRE(ibv_dereg_mr(live.back().mr) == 0);
+      if (ibv_dereg_mr(live.back().mr) != 0) return false;
     }
-    REQUIRE_SAME(bytes_of(memory), expected);
+    if (first_difference(bytes_of(memory), expected) != -1) return false;
   }
   for (const Buffer& buffer : live) ibv_dereg_mr(buffer.mr);
-  CHECK(shared_bytes(memory.data(), memory.size()) == 0);
+  return shared_bytes(memory.data(), memory.size()) == 0;
+}
+
+TEST_CASE("random overlapping regions, on two devices, all see the same bytes") {
+  Random random;
+  CHECK(holds_with_memory(GENERATE("auto", "move"), [&] { return overlapping_regions_agree(random); }));
 }
 
 // One thread counts in every page, and another has the kernel write there, while this one registers and deregisters.
 // Returns how often the pages were moved, or -1 if a write was lost or failed.
-int register_under_writers(const Device& device, bool with_system_calls, bool register_first) {
+int register_under_writers(const Device& device, bool with_system_calls) {
   constexpr size_t kPages = 64;
   const Mapping memory = Mapping::anonymous(kPages * kPage);
   const auto cell = [&](size_t page) { return reinterpret_cast<volatile uint64_t*>(memory.data() + page * kPage); };
-  ibv_mr* early = register_first ? device.adopt(memory.data(), memory.size()).mr : nullptr;
   std::atomic<bool> harmed = false;
   int moves = 0;
   const std::jthread counter([&](const std::stop_token& stop) {
@@ -187,7 +203,7 @@ int register_under_writers(const Device& device, bool with_system_calls, bool re
   });
   while (*cell(0) == 0) std::this_thread::yield();
   for (int round = 0; round < 150; round++) {
-    ibv_mr* region = early != nullptr ? std::exchange(early, nullptr) : device.adopt(memory.data(), memory.size()).mr;
+    ibv_mr* region = device.adopt(memory.data(), memory.size()).mr;
     moves += shared_bytes(memory.data(), memory.size()) != 0 ? 1 : 0;
     if (ibv_dereg_mr(region) != 0 || shared_bytes(memory.data(), memory.size()) != 0) harmed = true;
   }
@@ -195,44 +211,8 @@ int register_under_writers(const Device& device, bool with_system_calls, bool re
 }
 
 TEST_CASE("registering loses no write of another thread") {
-  Daemon::with_one_worker();
-  SECTION("as this user, whose pages stay where they are") {
-    CHECK(register_under_writers(Device(0), true, false) == 0);
-  }
-  SECTION("as an ordinary user, also when the pages were moved before the threads began") {
-    CHECK(Child([] {
-            become_ordinary_user();
-            return register_under_writers(Device(0), true, true) == 0;
-          }).succeeded());
-  }
-  SECTION("with ROCED_MEMORY=move, which moves every time") {
-    CHECK(Child([] {
-            become_ordinary_user();
-            setenv("ROCED_MEMORY", "move", 1);
-            return register_under_writers(Device(0), false, false) == 150;
-          }).succeeded());
-  }
-  SECTION("with ROCED_MEMORY=copy, which never moves") {
-    CHECK(Child([] {
-            setenv("ROCED_MEMORY", "copy", 1);
-            Link link;
-            return register_under_writers(link.target, true, true) == 0 && peer_reaches(link, link.remote);
-          }).succeeded());
-  }
-}
-
-TEST_CASE("pages that were moved before a thread started read as zeroes after MADV_DONTNEED") {
-  Daemon::with_one_worker();
-  CHECK(Child([] {
-          become_ordinary_user();
-          const Device device(0);
-          const Mapping memory = filled(4 * kPage);
-          ibv_mr* region = device.adopt(memory.data(), memory.size()).mr;
-          const std::jthread other(
-              [](const std::stop_token& stop) { eventually([&] { return stop.stop_requested(); }); });
-          const bool kept = ibv_dereg_mr(region) == 0 && std::ranges::equal(bytes_of(memory), pattern(memory.size()));
-          return kept && madvise(memory.data(), memory.size(), MADV_DONTNEED) == 0 && all_equal(bytes_of(memory), 0);
-        }).succeeded());
+  CHECK(holds_with_memory("auto", [] { return register_under_writers(Device(0), true) == 0; }));
+  CHECK(holds_with_memory("move", [] { return register_under_writers(Device(0), false) == 150; }));
 }
 
 std::string path_of(const Link& link, const Buffer& buffer) {
@@ -242,67 +222,41 @@ std::string path_of(const Link& link, const Buffer& buffer) {
 }
 
 TEST_CASE("roce keys says which path each region takes, and why") {
-  Daemon::with_one_worker();
-  CHECK(Child([] {
-          become_ordinary_user();
-          const Link link;
-          bool good = true;
-          const auto expect = [&](const Buffer& buffer, const std::string& start) {
-            const std::string path = path_of(link, buffer);
-            if (!path.starts_with(start)) std::printf("expected '%s', not '%s'\n", start.c_str(), path.c_str());
-            good &= path.starts_with(start);
-          };
-          const auto adopt = [&](void* memory, size_t bytes = kPage) { return link.target.adopt(memory, bytes); };
-          const Mapping pages = Mapping::anonymous(100 * kPage);
-          const ipc::Fd file = ipc::make_sealed_memory("file", kPage);
-          const Buffer moved = adopt(pages.data());
-          expect(moved, "mapped: its private pages were moved");
-          expect(adopt(pages.data() + 2 * kPage + 1, 3 * kPage), "mixed: it has only part of a page");
-          expect(adopt(pages.data() + 2 * kPage), "copied: another region already copies it");
-          expect(adopt(roced_alloc(kPage)), "mapped: it is from roced_alloc");
-          expect(adopt(Mapping::shared(file.get(), kPage).release()), "mapped: it is a shared file");
-          expect(adopt(mmap(nullptr, kPage, kReadWrite, MAP_SHARED | MAP_ANONYMOUS, -1, 0)),
-                 "copied: it is shared, and");
-          madvise(pages.data() + 10 * kPage, kPage, MADV_DONTDUMP);
-          expect(adopt(pages.data() + 10 * kPage), "copied: the program has locked, advised");
-          const rlimit locked{40 * kPage, 40 * kPage};
-          setrlimit(RLIMIT_MEMLOCK, &locked);
-          expect(adopt(pages.data() + 50 * kPage, 50 * kPage), "copied: it does not fit the limit on locked memory");
-          std::thread([&] { expect(adopt(pages.data() + 12 * kPage), "copied: the program has threads"); }).join();
-          expect(moved, "copied: the program has threads");
-          return good && link.daemon.roce("keys").text.find("4096 bytes on the copied path: the program has threads") !=
-                             std::string::npos;
-        }).succeeded());
+  const std::string mode = GENERATE("auto", "copy", "move");
+  CAPTURE(mode);
+  CHECK(holds_with_memory(mode.c_str(), [&] {
+    const Link link;
+    bool good = true;
+    const auto expect = [&](void* memory, size_t bytes, const std::string& start) {
+      const std::string path = path_of(link, link.target.adopt(memory, bytes));
+      if (!path.starts_with(start)) std::printf("expected '%s', not '%s'\n", start.c_str(), path.c_str());
+      good &= path.starts_with(start);
+    };
+    const auto unless_copying = [&](const char* path) {
+      return mode == "copy" ? "copied: ROCED_MEMORY is copy" : path;
+    };
+    const auto if_moving = [&](const char* path) { return mode == "move" ? path : "copied: it is private memory"; };
+    const Mapping pages = Mapping::anonymous(10 * kPage);
+    const ipc::Fd file = ipc::make_sealed_memory("file", kPage);
+    expect(pages.data(), kPage, if_moving("mapped: its private pages were moved"));
+    expect(pages.data() + 2 * kPage + 1, 3 * kPage, if_moving("mixed: only whole pages"));
+    expect(pages.data() + 2 * kPage, kPage, if_moving("copied: only whole pages"));
+    expect(roced_alloc(kPage), kPage, "mapped: it is from roced_alloc");
+    expect(Mapping::shared(file.get(), kPage).release(), kPage, unless_copying("mapped: it is a shared file"));
+    expect(mmap(nullptr, kPage, kReadWrite, MAP_SHARED | MAP_ANONYMOUS, -1, 0), kPage,
+           unless_copying("copied: it is shared, but"));
+    return good && link.daemon.roce("keys").text.find("4096 bytes on the copied path: ") != std::string::npos;
+  }));
 }
 
-// All the requests are posted first, so that the workers are still busy with them while the pages go back.
-TEST_CASE("pages that go back under a live region lose no WRITE and no atomic") {
-  const Daemon* daemon = Daemon::with_workers(GENERATE(1, 2));
-  if (daemon == nullptr) return;
-  CHECK(Child([&] {
-          constexpr size_t kWrites = 100, kBytes = 16 * kPage;
-          const Link link(*daemon);
-          const Buffer source = link.initiator.adopt(roced_alloc(kBytes + 8), kBytes + 8).fill(1);
-          for (int round = 0; round < 20; round++) {
-            const Mapping memory = Mapping::anonymous(kWrites * kBytes + kPage);
-            const Buffer target = link.target.adopt(memory.data(), memory.size());
-            if (shared_bytes(memory.data(), memory.size()) != memory.size()) return false;
-            for (size_t i = 0; i < kWrites; i++) {
-              link.a.post(IBV_WR_RDMA_WRITE, {source.sge(0, kBytes)}, target.sge(i * kBytes, 0));
-              ibv_send_wr add{};
-              add.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
-              add.wr.atomic = {target.sge(kWrites * kBytes, 0).addr, 1, 0, target.mr->rkey};
-              link.a.post(add, {source.sge(kBytes, 8)});
-            }
-            madvise(memory.data(), kPage, MADV_NORMAL);
-            bool good = shared_bytes(memory.data(), memory.size()) == 0;
-            for (size_t i = 0; i < 2 * kWrites; i++) good &= link.a.sent().status == IBV_WC_SUCCESS;
-            for (size_t i = 0; i < kWrites; i++)
-              good &= std::ranges::equal(target.part(i * kBytes, kBytes), source.part(0, kBytes));
-            if (!good || memory.data()[kWrites * kBytes] != kWrites || ibv_dereg_mr(target.mr) != 0) return false;
-          }
-          return true;
-        }).succeeded());
+TEST_CASE_METHOD(Link, "secret memory, which a NIC could not pin, is refused when it is registered") {
+  const ipc::Fd secret(static_cast<int>(syscall(SYS_memfd_secret, 0)));
+  if (!secret) return skip("this kernel has no secret memory");
+  REQUIRE(ftruncate(secret.get(), kPage) == 0);
+  const Mapping memory = Mapping::shared(secret.get(), kPage);
+  memory.data()[0] = 1;
+  CHECK(ibv_reg_mr(target.pd, memory.data(), kPage, kEverything) == nullptr);
+  CHECK(errno == EFAULT);
 }
 
 TEST_CASE_METHOD(Link, "a forked child gets its own copy, as of the fork") {
@@ -330,42 +284,63 @@ TEST_CASE_METHOD(Link, "a forked child gets its own copy, as of the fork") {
   CHECK(roced_free(allocated) == 0);
 }
 
-TEST_CASE_METHOD(Link, "the program may change its mappings before it deregisters") {
-  const Mapping area = filled(16 * kPage);
-  uint8_t* memory = area.data();
-  const Buffer old = target.adopt(memory, 4 * kPage);
-  SECTION("unmap and reuse: the old key keeps the old pages, as on a NIC") {
-    REQUIRE(mmap(memory, 4 * kPage, kReadWrite, kAnonymous | MAP_FIXED, -1, 0) == memory);
-    const Buffer fresh = target.adopt(memory, 4 * kPage).fill(5);
-    CHECK(a.run(IBV_WR_RDMA_WRITE, {local.all()}, old.all()) == IBV_WC_SUCCESS);
-    REQUIRE(ibv_dereg_mr(old.mr) == 0);
-    CHECK_SAME(fresh.bytes, pattern(4 * kPage, 5));
-    CHECK(peer_reaches(*this, fresh));
-    ibv_dereg_mr(fresh.mr);
+// Each is given four moved pages, at the start of sixteen.
+const std::map<std::string, bool (*)(Link&, const Buffer&)> kChangesToMovedPages{
+    {"unmap and reuse: the old key keeps the old pages, as on a NIC",
+     [](Link& link, const Buffer& old) {
+       void* memory = mmap(old.bytes.data(), 4 * kPage, kReadWrite, kAnonymous | MAP_FIXED, -1, 0);
+       const Buffer fresh = link.target.adopt(memory, 4 * kPage).fill(5);
+       return link.a.run(IBV_WR_RDMA_WRITE, {link.local.all()}, old.all()) == kOk && ibv_dereg_mr(old.mr) == 0 &&
+              std::ranges::equal(fresh.bytes, pattern(4 * kPage, 5)) && peer_reaches(link, fresh) &&
+              ibv_dereg_mr(fresh.mr) == 0;
+     }},
+    {"unmap a part: it stays unmapped",
+     [](Link& /*link*/, const Buffer& old) {
+       uint8_t* hole = &old.bytes[kPage];
+       return munmap(hole, kPage) == 0 && ibv_dereg_mr(old.mr) == 0 &&
+              lib::find_vmas(address_of(hole), address_of(hole) + kPage).empty() &&
+              std::ranges::equal(old.bytes.last(2 * kPage),
+                                 std::span<const uint8_t>(pattern(4 * kPage)).last(2 * kPage));
+     }},
+    {"discard",
+     [](Link& /*link*/, const Buffer& old) {
+       return madvise(old.bytes.data(), kPage, MADV_DONTNEED) == 0 && all_equal(old.part(0, kPage), 0) &&
+              ibv_dereg_mr(old.mr) == 0 && all_equal(old.part(0, kPage), 0);
+     }},
+    {"move and grow",
+     [](Link& /*link*/, const Buffer& old) {
+       uint8_t* moved = old.bytes.data() + 8 * kPage;
+       if (mremap(old.bytes.data(), 4 * kPage, 6 * kPage, MREMAP_MAYMOVE | MREMAP_FIXED, moved) != moved) return false;
+       const bool blank = all_equal({moved + 4 * kPage, 2 * kPage}, 0);
+       moved[5 * kPage] = 9;
+       return blank && ibv_dereg_mr(old.mr) == 0 && moved[5 * kPage] == 9 &&
+              std::ranges::equal(std::span(moved, 4 * kPage), pattern(4 * kPage));
+     }},
+    {"protect",
+     [](Link& /*link*/, const Buffer& old) {
+       uint8_t* memory = old.bytes.data();
+       return mprotect(memory, kPage, PROT_NONE) == 0 && ibv_dereg_mr(old.mr) == 0 &&
+              lib::find_vmas(address_of(memory), address_of(memory) + 1).at(0).protection == PROT_NONE &&
+              mprotect(memory, kPage, kReadWrite) == 0 && std::ranges::equal(old.bytes, pattern(4 * kPage));
+     }},
+    {"fork", [](Link& link, const Buffer& old) {
+       const bool own =
+           Child([&] { return std::ranges::equal(old.bytes, pattern(4 * kPage)) && (old.fill(3), true); }).succeeded();
+       return own && std::ranges::equal(old.bytes, pattern(4 * kPage)) && peer_reaches(link, old) &&
+              ibv_dereg_mr(old.mr) == 0;
+     }}};
+
+TEST_CASE("the program may change the mappings of moved pages before it deregisters") {
+  for (const auto& change : kChangesToMovedPages) {
+    INFO(change.first);
+    CHECK(holds_with_memory("move", [&] {
+      Link link;
+      const Mapping area = filled(16 * kPage);
+      const Buffer old = link.target.adopt(area.data(), 4 * kPage);
+      return shared_bytes(area.data(), area.size()) == 4 * kPage && change.second(link, old) &&
+             shared_bytes(area.data(), area.size()) == 0;
+    }));
   }
-  SECTION("unmap a part: it stays unmapped") {
-    REQUIRE(munmap(memory + kPage, kPage) == 0);
-    REQUIRE(ibv_dereg_mr(old.mr) == 0);
-    CHECK(lib::find_vmas(address_of(memory) + kPage, address_of(memory) + 2 * kPage).empty());
-    CHECK_SAME(old.part(2 * kPage, 2 * kPage), std::span<const uint8_t>(pattern(4 * kPage)).last(2 * kPage));
-  }
-  SECTION("move and grow") {
-    uint8_t* moved = memory + 8 * kPage;
-    REQUIRE(mremap(memory, 4 * kPage, 6 * kPage, MREMAP_MAYMOVE | MREMAP_FIXED, moved) == moved);
-    CHECK(all_equal({moved + 4 * kPage, 2 * kPage}, 0));
-    moved[5 * kPage] = 9;
-    REQUIRE(ibv_dereg_mr(old.mr) == 0);
-    CHECK_SAME(std::span(moved, 4 * kPage), pattern(4 * kPage));
-    CHECK(moved[5 * kPage] == 9);
-  }
-  SECTION("protect") {
-    mprotect(memory, kPage, PROT_NONE);
-    REQUIRE(ibv_dereg_mr(old.mr) == 0);
-    CHECK(lib::find_vmas(address_of(memory), address_of(memory) + 1).at(0).protection == PROT_NONE);
-    mprotect(memory, kPage, kReadWrite);
-    CHECK_SAME(old.bytes, pattern(4 * kPage));
-  }
-  CHECK(shared_bytes(memory, area.size()) == 0);
 }
 
 TEST_CASE_METHOD(Link, "copied memory that has been unmapped gives an access error") {
@@ -401,7 +376,9 @@ TEST_CASE_METHOD(Link, "roced_alloc gives memory that is shared from the start, 
 TEST_CASE("100,000 live regions fit in default descriptor and mapping limits") {
   constexpr size_t kRegions = 100'000;
   const Daemon daemon("", "prlimit --nofile=1024 " + kRoced);
+  const char* mode = GENERATE("auto", "move");
   CHECK(Child([&] {
+          setenv("ROCED_MEMORY", mode, 1);
           const rlimit descriptors{1024, 1024};
           setrlimit(RLIMIT_NOFILE, &descriptors);
           Link link(daemon);

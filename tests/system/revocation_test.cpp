@@ -10,7 +10,7 @@ namespace {
 
 enum class Revocation { kDeregister, kReregister, kDeallocate, kRebind, kInvalidate, kSendInvalidate, kPoolPut };
 
-enum class Memory { kCopied, kMoved, kSharedFile, kOnDemand };
+enum class Memory { kCopied, kMapped, kOnDemand };
 
 constexpr uint8_t kGuard = 0xAA;  // even, and every byte of the traffic is odd
 
@@ -22,7 +22,7 @@ class Trial {
     while (worker_of(*revoker_) == worker_of(link_.b)) revoker_ = &link_.target.add_qp();
     connect(messenger_, *revoker_);
     // A worker spends nanoseconds between checking a key and writing. Scattering each packet over hundreds of
-    // system calls stretches that to a time in which a revocation can be asked for and reported.
+    // pieces stretches that, and fills a copy engine's ring with jobs whose key has been checked.
     // The list runs backwards, since neighbours in order would become one piece.
     for (size_t end = kPage; end != 0; end -= kPage / ROCED_MAX_SEGMENTS)
       scattered_.push_back(guarded_.sge(end - kPage / ROCED_MAX_SEGMENTS, kPage / ROCED_MAX_SEGMENTS));
@@ -64,11 +64,8 @@ class Trial {
 
   int access() const { return static_cast<int>(kEverything) | (kind_ == Memory::kOnDemand ? IBV_ACCESS_ON_DEMAND : 0); }
 
-  // A shared file whose descriptor is closed takes the copied path.
   ipc::Mapping make_memory() const {
-    if (kind_ == Memory::kMoved || kind_ == Memory::kOnDemand) return ipc::Mapping::anonymous(kPage);
-    return ipc::Mapping::shared(
-        (kind_ == Memory::kCopied ? ipc::make_sealed_memory("closed", kPage).get() : file_.get()), kPage);
+    return kind_ == Memory::kMapped ? ipc::Mapping::shared(file_.get(), kPage) : ipc::Mapping::anonymous(kPage);
   }
 
   uint32_t grant(Revocation how) {
@@ -131,24 +128,39 @@ class Trial {
   roced_pool* pool_ = roced_create_pool(link_.target.pd, 1, ROCED_MAX_SEGMENTS);
 };
 
-TEST_CASE("no byte moves through a key once its revocation is reported") {
-  const Daemon* daemon = Daemon::with_workers(2);
-  if (daemon == nullptr) return;
-  using enum Revocation;
-  const Revocation how =
-      GENERATE(kDeregister, kReregister, kDeallocate, kRebind, kInvalidate, kSendInvalidate, kPoolPut);
-  // Small WRITEs to copied memory wait in a worker's batch.
-  const auto [memory, bytes, rounds] = GENERATE(table<Memory, uint32_t, int>({{Memory::kCopied, kPage, 100},
-                                                                              {Memory::kCopied, 8, 15},
-                                                                              {Memory::kMoved, kPage, 15},
-                                                                              {Memory::kSharedFile, kPage, 15},
-                                                                              {Memory::kOnDemand, 64, 15}}));
-  CAPTURE(how, memory, bytes);
-  Trial trial(*daemon, memory, bytes);
-  for (int round = 0; round < rounds; round++) REQUIRE(trial.run(how));
+constexpr int kMostRounds = 3000;
+
+// In which round the guard pattern breaks on a daemon that is built without the revocation wait.
+int rounds_to_catch(const Daemon& careless, Revocation how, Memory memory, uint32_t bytes) {
+  // Without the wait, these two would free memory under the worker, which could do anything.
+  if (how == Revocation::kDeregister || how == Revocation::kReregister) how = Revocation::kDeallocate;
+  careless.use();
+  Trial trial(careless, memory, bytes);
+  int rounds = 1;
+  while (rounds < kMostRounds && trial.run(how)) rounds++;
+  return rounds;
 }
 
-TEST_CASE_METHOD(Link, "a message that waits for a poll does not land after its buffer is the program's again") {
+TEST_CASE("no byte moves through a key once its revocation is reported") {
+  const std::optional<std::string> cores = need_two_cores();
+  if (!cores) return;
+  using enum Revocation;
+  const auto [memory, bytes] = GENERATE(table<Memory, uint32_t>(
+      {{Memory::kCopied, kPage}, {Memory::kCopied, 8}, {Memory::kOnDemand, 64}, {Memory::kMapped, kPage}}));
+  const Daemon careless(*cores, ROCED_BUILD_DIR "/tests/roced-without-wait");
+  for (const Revocation how :
+       {kDeregister, kReregister, kDeallocate, kRebind, kInvalidate, kSendInvalidate, kPoolPut}) {
+    CAPTURE(how, memory, bytes);
+    const int needed = rounds_to_catch(careless, how, memory, bytes);
+    std::printf("without the wait, revocation %d of memory %d broke the guard pattern in round %d\n",
+                static_cast<int>(how), static_cast<int>(memory), needed);
+    CHECK(needed < kMostRounds);
+    Trial trial(*Daemon::with_workers(2), memory, bytes);
+    for (int round = 0; round < 15 + 3 * needed; round++) REQUIRE(trial.run(how));
+  }
+}
+
+TEST_CASE_METHOD(Link, "a message in a copy engine's ring does not land after its buffer is the program's again") {
   enum How { kDeregister, kReregister, kDestroyQp, kResetQp };
   const How how = GENERATE(kDeregister, kReregister, kDestroyQp, kResetQp);
   CAPTURE(how);
@@ -175,7 +187,7 @@ TEST_CASE_METHOD(Link, "a message that waits for a poll does not land after its 
   }
 }
 
-TEST_CASE_METHOD(Link, "a message that the library copied as it was posted does not leave after its key is revoked") {
+TEST_CASE_METHOD(Link, "a message is not sent again after its key is revoked") {
   const size_t bytes = GENERATE(8, 200);
   Bytes first(bytes, 1), second(bytes, 3);
   const Buffer source = initiator.adopt(first.data(), bytes);
@@ -189,20 +201,6 @@ TEST_CASE_METHOD(Link, "a message that the library copied as it was posted does 
   b.receive({remote.sge(0, bytes)});
   CHECK(a.sent().status == IBV_WC_LOC_PROT_ERR);
   CHECK(all_equal(remote.part(0, bytes), 0));
-}
-
-// Deregistering is left out here: without the wait it frees memory under the worker, which could do anything.
-TEST_CASE("the same test fails on a daemon that is built without the revocation wait") {
-  const std::optional<std::string> cores = need_two_cores();
-  if (!cores) return;
-  const Daemon careless(*cores, ROCED_BUILD_DIR "/tests/roced-without-wait");
-  using enum Revocation;
-  const Revocation how = GENERATE(kDeallocate, kRebind, kInvalidate, kSendInvalidate, kPoolPut);
-  Trial trial(careless);
-  int rounds = 1;
-  while (rounds < 1000 && trial.run(how)) rounds++;
-  std::printf("without the wait, revocation %d broke the guard pattern in round %d\n", static_cast<int>(how), rounds);
-  CHECK(rounds < 1000);
 }
 
 }  // namespace

@@ -132,7 +132,7 @@ void show_status(ipc::Connection& daemon, const std::string& only_device, bool j
   fmt::print("objects       {}\ndrops         {}\nkey refusals  {}\n", counts_text(status["objects"]),
              counts_text(status["drops"]), counts_text(status["key_refusals"]));
   if (status["lost_events"] != 0) fmt::print("lost events   {}\n", text(status["lost_events"]));
-  if (status["stalled_clients"] != 0) fmt::print("cut off       {} stalled clients\n", text(status["stalled_clients"]));
+  if (status["stalled_clients"] != 0) fmt::print("slow memory   {} stalled clients\n", text(status["stalled_clients"]));
 }
 
 // Prints page by page, as there may be millions.

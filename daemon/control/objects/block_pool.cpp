@@ -85,8 +85,8 @@ BlockPool::BlockPool(Sharing sharing, Quota& bytes, Quota& mappings) : bytes_(by
 
 BlockPool::~BlockPool() { leave_intact(); }
 
-BlockPool::Block BlockPool::take(size_t bytes) {
-  Quota::Charge charge = bytes_.take(bytes);
+BlockPool::Block BlockPool::take(size_t bytes, size_t charged) {
+  Quota::Charge charge = bytes_.take(charged);
   const size_t stride = stride_for(bytes);
   SizeClass& size_class = classes_[stride];
   std::shared_ptr<Chunk> chunk =

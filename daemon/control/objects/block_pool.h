@@ -51,7 +51,9 @@ class BlockPool {
   // The file of a shared pool, and where in it the client finds its ipc::FreedRanges.
   int fd() const { return file_.get(); }
   ipc::Block freed_ranges() const { return freed_->place(); }
-  Block take(size_t bytes);
+  Block take(size_t bytes) { return take(bytes, bytes); }
+  // For what a context has at most one of, and cannot do without. It does not count against the quota of bytes.
+  Block take_fixed(size_t bytes) { return take(bytes, 0); }
   // For the end of a context: blocks are no longer zeroed, so the client can still read what was in its queues.
   void leave_intact() { intact_ = true; }
 
@@ -61,6 +63,7 @@ class BlockPool {
     size_t blocks = 0;
   };
 
+  Block take(size_t bytes, size_t charged);
   std::shared_ptr<Chunk> add_chunk(size_t stride);
   uint64_t take_file_range(size_t bytes);
 

@@ -24,7 +24,7 @@ struct FileId {
 
 // Everything that one ibv_context owns. Destroying it frees them all, QPs first.
 struct DeviceContext : ClientBase {
-  DeviceContext(SharedState& owner, const net::Device& opened, memory::ClientFiles files, bool privileged, Fds& fds);
+  DeviceContext(SharedState& owner, const net::Device& opened, int socket, bool privileged, Fds& fds);
   DeviceContext(const DeviceContext&) = delete;
   DeviceContext& operator=(const DeviceContext&) = delete;
   ~DeviceContext();
@@ -45,14 +45,12 @@ struct Client {
   ucred peer{};
   bool greeted = false;
   std::unique_ptr<DeviceContext> context = nullptr;
-  std::shared_ptr<observe::Capture> capture = nullptr;             // ends with the connection
-  std::shared_ptr<const memory::ClientProcess> process = nullptr;  // the context's, which it may outlast
-  Strand strand{};                                                 // only its jobs may change `context` and `capture`
-  bool paths_outdated = false;                                     // a job to find them again has yet to begin
+  std::shared_ptr<observe::Capture> capture = nullptr;  // ends with the connection
+  Strand strand{};                                      // only its jobs may change `context` and `capture`
+  bool paths_outdated = false;                          // a job to find them again has yet to begin
   bool receiving_descriptors = false;
   bool finished = false;  // it gets no more replies
 
-  bool has_timed_out() const { return process && process->has_timed_out(); }
   bool is_privileged() const { return peer.uid == 0 || peer.uid == geteuid(); }
 };
 

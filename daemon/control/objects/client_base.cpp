@@ -11,11 +11,12 @@ Fds& append_copy(Fds& fds, int fd) {
   return fds;
 }
 
-ClientBase::ClientBase(Shared parts, const net::Device& opened, Fds& fds)
+ClientBase::ClientBase(Shared parts, const net::Device& opened, int socket, Fds& fds)
     : shared(parts),
       device(opened),
       async_events(append_copy(fds, rings.fd()), shared.event_backlogs),
-      workers(shared.workers, &doorbells.as<ipc::Doorbell>(), fds) {}
+      workers(shared.workers, &doorbells.as<ipc::Doorbell>(), fds),
+      copies(workers, rings, scratch, socket, shared.ended_engines) {}
 
 ipc::Handle ClientBase::serve(const ipc::AllocPd& request) {
   std::shared_ptr<Pd> parent = request.parent != 0 ? pds.at(request.parent) : nullptr;

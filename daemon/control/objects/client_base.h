@@ -4,7 +4,7 @@
 #include "daemon/control/devices.h"
 #include "daemon/control/event_socket.h"
 #include "daemon/control/objects/block_pool.h"
-#include "daemon/control/objects/client_workers.h"
+#include "daemon/control/objects/client_copies.h"
 #include "daemon/control/objects/handles.h"
 #include "daemon/control/shared_keys.h"
 
@@ -27,9 +27,10 @@ class ClientBase {
     SharedKeys& keys;
     DaemonQuotas& quotas;
     EventBacklogs& event_backlogs;
+    const ipc::Fd& ended_engines;
   };
 
-  ClientBase(Shared parts, const net::Device& opened, Fds& fds);
+  ClientBase(Shared parts, const net::Device& opened, int socket, Fds& fds);
   ClientBase(const ClientBase&) = delete;
   ClientBase& operator=(const ClientBase&) = delete;
 
@@ -48,6 +49,7 @@ class ClientBase {
   const Block doorbells = rings.take(shared.workers.size() * sizeof(ipc::Doorbell));
   EventSocket async_events;
   ClientWorkers workers;
+  ClientCopies copies;
 };
 
 }  // namespace roced::control

@@ -24,24 +24,15 @@ keys::Span checked_span(uint32_t access, uint64_t iova, const memory::Backing& b
   return keys::region_span(access, iova, backing);
 }
 
-ipc::Registered answer(keys::Key key, const ClientKeys::RegionMemory& memory) {
-  return {key.value(), memory.state ? memory.state->place() : ipc::Block{}};
-}
-
 }  // namespace
 
-ClientKeys::ClientKeys(SharedKeys& keys, const ClientWorkers& workers, DaemonQuotas& quotas, const Handles<Pd>& pds,
-                       BlockPool& rings, memory::ClientFiles files)
+ClientKeys::ClientKeys(SharedKeys& keys, ClientCopies& copies, DaemonQuotas& quotas, const Handles<Pd>& pds)
     : keys_(keys),
-      workers_(workers),
+      copies_(copies),
       pds_(pds),
-      rings_(rings),
       key_count_(quotas.key_count, quotas.per_client.keys),
       fast_segments_(quotas.fast_segments, 1U << 22),
-      scatter_rings_(rings.take(workers.pool().size() * sizeof(ipc::ScatterRing))),
-      address_space_(std::move(files), quotas.mapped, quotas.per_client.mapped_bytes) {
-  process()->scatter_rings.attach({&scatter_rings_.as<ipc::ScatterRing>(), workers.pool().size()});
-}
+      address_space_(quotas.mapped, quotas.per_client.mapped_bytes) {}
 
 ClientKeys::~ClientKeys() {
   // Each kind can pin only those after it.
@@ -52,7 +43,7 @@ ClientKeys::~ClientKeys() {
       record(holding, Action::kFree);
     }
   }
-  const keys::Ticket ticket = workers_.await_revocation();
+  const keys::Ticket ticket = copies_.await_last_revocation();
   for (auto& [index, holding] : holdings_) keys_.table.recycle(*holding.entry, ticket);
 }
 
@@ -65,19 +56,6 @@ ClientKeys::Holding& ClientKeys::add(Kind kind, uint32_t pd, uint32_t max_segmen
   require(holding.entry != nullptr, ENOMEM, "the key table is full");
   const uint32_t index = holding.entry->index;
   return holdings_.emplace(index, std::move(holding)).first->second;
-}
-
-std::unique_ptr<ClientKeys::RegionMemory> ClientKeys::attach(const ipc::Range& range, uint32_t access) {
-  auto memory = std::make_unique<RegionMemory>();
-  if ((access & IBV_ACCESS_ON_DEMAND) == 0)
-    memory->state.emplace(rings_.take(ipc::RegionState::bytes_for(range.length)));
-  memory->attachment = address_space_.attach(range, memory->state ? &memory->state->as<ipc::RegionState>() : nullptr);
-  if (memory->attachment->shared_alias) workers_.pool().await_revocation();
-  return memory;
-}
-
-void ClientKeys::release(std::unique_ptr<RegionMemory> memory) {
-  if (memory && memory->state) last_freed_state_.emplace(std::move(*memory->state));
 }
 
 ClientKeys::Holding& ClientKeys::find(uint32_t index) {
@@ -104,33 +82,31 @@ void ClientKeys::expect(Refusal refusal, keys::Key key, Action action) {
   throw_refusal(refusal);
 }
 
-ipc::Registered ClientKeys::serve(const ipc::Register& request) {
-  auto memory = attach(request.range, request.access);
-  const keys::Span span = checked_span(request.access, request.range.iova, memory->attachment->backing);
+ipc::Handle ClientKeys::serve(const ipc::Register& request) {
+  auto memory = address_space_.attach(request.range, copies_.engine_for(request.range));
+  const keys::Span span = checked_span(request.access, request.range.iova, memory->backing);
   Holding& holding = add(Kind::kRegion, request.pd);
-  if (holding.pd->root().shared) memory->attachment->backing.allow_library_copies(false);
   holding.memory = std::move(memory);
   keys::change_region(*holding.entry, holding.pd->id, span);
-  return answer(record(holding, Action::kRegister, span), *holding.memory);
+  return {record(holding, Action::kRegister, span).value()};
 }
 
-ipc::Registered ClientKeys::serve(const ipc::Reregister& request) {
+ipc::Done ClientKeys::serve(const ipc::Reregister& request) {
   Holding& holding = find(request.handle);
   const keys::Key key = keys::key_of(*holding.entry);
   expect(holding.entry->kind == Kind::kRegion ? Refusal::kNone : Refusal::kWrongKind, key, Action::kReregister);
   std::shared_ptr<Pd> pd = pds_.at(request.pd);
-  auto memory = request.has_range != 0 ? attach(request.range, request.access) : nullptr;
-  memory::Backing& backing = (memory ? memory : holding.memory)->attachment->backing;
+  auto memory =
+      request.has_range != 0 ? address_space_.attach(request.range, copies_.engine_for(request.range)) : nullptr;
+  const memory::Backing& backing = (memory ? memory : holding.memory)->backing;
   const keys::Span span = checked_span(request.access, request.range.iova, backing);
-  // Requests that are already posted may carry copies made under the old key.
-  backing.allow_library_copies(false);
 
   expect(keys::change_region(*holding.entry, pd->id, span), key, Action::kReregister);
   record(holding, Action::kReregister, span);
-  workers_.await_revocation();
+  copies_.await_revocation();
   holding.pd = std::move(pd);
-  if (memory) release(std::exchange(holding.memory, std::move(memory)));
-  return answer(key, *holding.memory);
+  if (memory) holding.memory = std::move(memory);
+  return {};
 }
 
 void ClientKeys::share(Pd& pd) {
@@ -138,9 +114,6 @@ void ClientKeys::share(Pd& pd) {
   for (const auto& [index, holding] : holdings_) {
     require(holding.pd->id != pd.id || holding.entry->kind == Kind::kRegion, EOPNOTSUPP,
             "a PD with windows or fast regions cannot be imported");
-  }
-  for (const auto& [index, holding] : holdings_) {
-    if (holding.pd->id == pd.id && holding.memory) holding.memory->attachment->backing.allow_library_copies(false);
   }
   pd.shared = true;
 }
@@ -152,10 +125,9 @@ ipc::Handle ClientKeys::serve(const ipc::AllocRegion& request) {
 }
 
 ipc::Handle ClientKeys::serve(const ipc::AllocNullRegion& request) {
-  auto memory = std::make_unique<RegionMemory>();
-  memory->attachment = std::make_unique<memory::Attachment>();
-  memory->attachment->backing.append_null(UINT64_MAX);
-  const keys::Span span = checked_span(IBV_ACCESS_LOCAL_WRITE, 0, memory->attachment->backing);
+  auto memory = std::make_unique<memory::Attachment>();
+  memory->backing.append_null(UINT64_MAX);
+  const keys::Span span = checked_span(IBV_ACCESS_LOCAL_WRITE, 0, memory->backing);
   Holding& holding = add(Kind::kRegion, request.pd);
   holding.memory = std::move(memory);
   keys::change_region(*holding.entry, holding.pd->id, span);
@@ -175,7 +147,7 @@ ipc::Done ClientKeys::serve(const ipc::InvalidateKey& request) {
       keys::invalidate(keys_.table, {holding.pd->id, keys::QpId::kNone}, key, keys::Origin::kLocal);
   if (outcome.refusal != Refusal::kNone) throw_refusal(outcome.refusal);
   record(holding, Action::kControlInvalidate);
-  workers_.await_revocation();
+  copies_.await_revocation();
   return {};
 }
 
@@ -183,9 +155,8 @@ ipc::Done ClientKeys::serve(const ipc::FreeKey& request) {
   Holding& holding = find(request.handle);
   expect(keys::close(keys_.table, *holding.entry), keys::key_of(*holding.entry), Action::kFree);
   record(holding, Action::kFree);
-  const keys::Ticket ticket = workers_.await_revocation();
+  const keys::Ticket ticket = copies_.await_revocation();
   keys_.table.recycle(*holding.entry, ticket);
-  release(std::move(holding.memory));
   holdings_.erase(request.handle);
   return {};
 }

@@ -133,6 +133,7 @@ ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
                          .srq = srq ? &*srq->queue : nullptr,
                          .addresses = addresses_.book(),
                          .events = base_.async_events,
+                         .engine = base_.copies.engine(),
                          .congestion = service != wire::Service::kUd ? congestion() : nullptr});
   qps_.put(handle, qp);
   place(*qp);
@@ -151,11 +152,15 @@ ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
   ipc::require(!path || !path->route.destination.is_multicast(), EINVAL,
                "a connection cannot lead to a multicast group");
   transport::ModifyResult result;
+  ClientCopies::Engines busy;
   on_owner(qp, [&](WorkerState state) {
+    busy = ClientCopies::busy_for(*qp.state);
     result = transport::modify(state.context, *qp.state, request, path, base_.device.mtu);
     state.scheduler.activate(*qp.state);
+    if (qp.state->state() != IBV_QPS_RESET && qp.state->state() != IBV_QPS_ERR) busy.clear();
   });
   ipc::require(result.error == 0, result.error, result.reason.c_str());
+  base_.copies.await_jobs(busy);
   return {};
 }
 
@@ -195,8 +200,13 @@ ipc::Done ClientQps::serve(const ipc::DestroyQp& request) {
                "the QP is still in a multicast group");
   std::shared_ptr<Qp> removed = qps_.remove(request.handle);  // first, so that no later command names it
   if (!qp.state->is_xrc_target()) {
-    on_owner(qp, [&](WorkerState state) { state.scheduler.detach(*qp.state); });
+    ClientCopies::Engines busy;
+    on_owner(qp, [&](WorkerState state) {
+      busy = ClientCopies::busy_for(*qp.state);
+      state.scheduler.detach(*qp.state);
+    });
     unplace(qp);
+    base_.copies.await_jobs(busy);
   }
   removed.reset();  // an XRC target goes on for others, and raises events here until this
   base_.async_events.discard(ipc::Subject::kQp, request.handle);

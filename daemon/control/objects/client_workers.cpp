@@ -20,16 +20,14 @@ ClientWorkers::~ClientWorkers() {
 ClientWorkers::Command ClientWorkers::start_polling(uint32_t worker) {
   if (!own_slots_[worker]) own_slots_[worker] = std::make_unique<ipc::Doorbell::Slots>();
   return [doorbell = &doorbells_[worker], slots = own_slots_[worker].get()](WorkerState state) {
-    doorbell->polled = 1;
     state.wakeup.add({doorbell, slots});
   };
 }
 
-// It need not wait: the client's barriers wait for the worker from now on, and a QP reaches it by a later command.
+// It need not wait: a QP reaches the worker by a later command.
 void ClientWorkers::include(uint32_t worker) {
   if (included_[worker]) return;
   pool_.post(worker, start_polling(worker));
-  doorbells_[worker].polled = 1;
   included_[worker] = true;
 }
 

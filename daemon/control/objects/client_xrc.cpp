@@ -25,7 +25,8 @@ ipc::Handle ClientXrc::serve(const ipc::AddXrcSrq& request) {
   const auto& srq = srqs_.srqs().at(request.srq);
   const auto& cq = cqs_.cqs().at(request.cq);
   const auto [entry, is_new] = listed_.emplace(
-      request.srq, Srq{domain, srq, cq, {all_.new_srq_id(), domain->domain->id, *srq->queue, *cq->queue}});
+      request.srq,
+      Srq{domain, srq, cq, {all_.new_srq_id(), domain->domain->id, *srq->queue, *cq->queue, base_.copies.engine()}});
   ipc::require(is_new, EINVAL, "the SRQ is in an XRC domain already");
   base_.workers.include_all();
   all_.srqs.add(entry->second.listed);
@@ -36,7 +37,7 @@ ipc::Done ClientXrc::serve(const ipc::RemoveXrcSrq& request) {
   const auto removed = listed_.extract(request.handle);
   ipc::require(!removed.empty(), ENOENT, "there is no such XRC SRQ");
   all_.srqs.remove(removed.mapped().listed);
-  base_.shared.workers.await_revocation();
+  base_.copies.await_revocation();
   return {};
 }
 

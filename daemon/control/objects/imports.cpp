@@ -53,7 +53,7 @@ ipc::RegionImported serve_import(const Clients& clients, const DeviceContext& co
   const ClientKeys::Holding& holding = owner.keys.holdings().at(request.handle);
   ipc::require(holding.memory != nullptr && holding.pd->id == context.pds.at(request.pd)->id, EINVAL,
                "the handle is not that of a region in this PD");
-  return {keys::key_of(*holding.entry).value(), holding.memory->attachment->backing.length()};
+  return {keys::key_of(*holding.entry).value(), holding.memory->backing.length()};
 }
 
 ipc::Done serve_import(const Clients& clients, const DeviceContext& context, const ipc::ImportDeviceMemory& request,

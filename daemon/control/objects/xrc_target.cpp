@@ -41,6 +41,7 @@ XrcTarget::XrcTarget(XrcDomains& domains, std::shared_ptr<XrcDomains::Domain> do
                                                                        .srq = nullptr,
                                                                        .addresses = domains.no_addresses,
                                                                        .events = *this,
+                                                                       .engine = domains.no_engine,
                                                                        .congestion = creators_qps.congestion()});
   creators_qps.place(qp_);
 }

@@ -175,11 +175,6 @@ void log_dpdk_messages() {
 }
 
 // A thread that DPDK has no room for still works, through the shared pool.
-unsigned register_thread() {
-  rte_thread_register();
-  return rte_lcore_id();
-}
-
-void succeed_thread(unsigned lcore) { RTE_PER_LCORE(_lcore_id) = lcore; }
+void register_thread() { rte_thread_register(); }
 
 }  // namespace roced::net

@@ -26,8 +26,6 @@ void check_dma_mappings();
 void log_dpdk_messages();
 
 // Gives the calling thread its own cache of frame buffers.
-unsigned register_thread();
-// Gives it the cache of a registered thread instead, which must never use DPDK again.
-void succeed_thread(unsigned lcore);
+void register_thread();
 
 }  // namespace roced::net

@@ -8,7 +8,6 @@ namespace roced::transport {
 namespace {
 
 void push(Context& context, QueuePair& qp, CompletionQueue& cq, ipc::Completion completion, bool solicited) {
-  context.copy_batch.flush(context);  // the client may reuse a buffer as soon as it sees this
   completion.time = context.now.count();
   const bool event_may_follow = qp.state() > IBV_QPS_RTS;
   if (!context.completions.push(cq, completion, solicited, event_may_follow) && qp.state() != IBV_QPS_ERR)
@@ -19,14 +18,15 @@ void push(Context& context, QueuePair& qp, CompletionQueue& cq, ipc::Completion 
   if (qp.is_reliable()) return enter_error(context, qp, Failure::kSendFailed, status);
   if (qp.is_stopped()) return;
   qp.attributes.qp_state = IBV_QPS_SQE;
+  if (qp.is_copying(Stream::kSources)) qp.stream(Stream::kSources).gathered = 0;  // its number goes to other work
   qp.failure = {Failure::kSendFailed, static_cast<uint8_t>(status), context.now};
   if (context.on_qp_failure) context.on_qp_failure(qp);
 }
 
 // Until now the completion has carried the id of its SRQ as its source.
 [[gnu::noinline]] void push_xrc_receive(Context& context, QueuePair& qp, ipc::Completion completion, bool solicited) {
-  CompletionQueue* cq = xrc_cq(context, std::exchange(completion.source_qpn, 0));
-  if (cq != nullptr) push(context, qp, *cq, completion, solicited);
+  const XrcSrq* srq = xrc_srq_by_id(context, std::exchange(completion.source_qpn, 0));
+  if (srq != nullptr) push(context, qp, srq->cq, completion, solicited);
 }
 
 void push_receive(Context& context, QueuePair& qp, const ipc::Completion& completion, bool solicited) {
@@ -34,6 +34,26 @@ void push_receive(Context& context, QueuePair& qp, const ipc::Completion& comple
     return push_xrc_receive(context, qp, completion, solicited);
   if (qp.srq == nullptr) qp.receives.pop();
   push(context, qp, qp.receive_cq, completion, solicited);
+}
+
+[[gnu::noinline]] bool is_revoked(const Context& context, const QueuePair& qp, const HeldCompletion& held) {
+  const XrcSrq* srq = qp.is_xrc_target() ? xrc_srq_by_id(context, held.completion.source_qpn) : nullptr;
+  return context.passed(held.ticket, srq != nullptr ? srq->engine : qp.engine);
+}
+
+[[gnu::noinline]] void hold_completion(Context& context, QueuePair& qp, const ipc::Completion& completion,
+                                       bool solicited, keys::Ticket ticket) {
+  ResponderState& state = qp.responder;
+  ROCED_ASSERT(state.held - state.released < Scratch::held_room(qp.shape));
+  CopyStream& stream = qp.stream(Stream::kResponder);
+  qp.held_at(state.held++) = {completion, solicited, qp.has_pending_copies(Stream::kResponder), stream.submitted,
+                              ticket};
+  if (ticket == keys::Ticket::kNone) return;
+  if (!std::exchange(state.revoking, true)) {
+    qp.scratch->revoking_psn = state.expected;
+    stream.stalled_since = context.now;
+  }
+  release_held(context, qp);
 }
 
 }  // namespace
@@ -76,10 +96,9 @@ void complete_receive(Context& context, QueuePair& qp, ipc::Completion completio
   if (qp.is_xrc_target()) [[unlikely]]
     completion.source_qpn = qp.scratch->xrc_srq;
   qp.responder.has_receive = false;
-  if (!qp.responder.holds_completions() && context.passed(ticket))
-    return push_receive(context, qp, completion, solicited);
-  ROCED_ASSERT(qp.responder.held - qp.responder.released < Scratch::held_room(qp.shape));
-  qp.held_at(qp.responder.held++) = {completion, solicited, ticket};
+  if (qp.responder.holds_completions() || ticket != keys::Ticket::kNone || qp.has_pending_copies(Stream::kResponder))
+    return hold_completion(context, qp, completion, solicited, ticket);
+  push_receive(context, qp, completion, solicited);
 }
 
 void fail_receive(Context& context, QueuePair& qp, ibv_wc_status status) {
@@ -90,19 +109,31 @@ void fail_receive(Context& context, QueuePair& qp, ibv_wc_status status) {
 }
 
 Progress release_held(Context& context, QueuePair& qp) {
+  ResponderState& state = qp.responder;
+  if (!state.holds_completions()) [[likely]]
+    return Progress::kIdle;
   Progress progress = Progress::kIdle;
-  for (; qp.responder.holds_completions(); qp.responder.released++) {
-    const HeldCompletion& held = qp.held_at(qp.responder.released);
-    if (!context.passed(held.ticket)) return std::max(progress, Progress::kBlocked);
+  for (; state.holds_completions(); state.released++) {
+    const HeldCompletion& held = qp.held_at(state.released);
+    if (held.copied && !qp.stream(Stream::kResponder).has_finished(held.after)) return progress;
+    // A program that sees an error must find its QP in ERR.
+    if (held.completion.status != IBV_WC_SUCCESS && state.fault && qp.state() != IBV_QPS_ERR) {
+      state.revoking = false;
+      return progress;
+    }
+    if (held.ticket != keys::Ticket::kNone && !is_revoked(context, qp, held))
+      return std::max(progress, Progress::kBlocked);
     push_receive(context, qp, held.completion, held.solicited);
     progress = Progress::kMade;
   }
+  state.held = state.released = 0;
+  state.revoking = false;
   return progress;
 }
 
 Progress flush(Context& context, QueuePair& qp, uint32_t quota) {
   Progress progress = release_held(context, qp);
-  for (uint32_t i = 0; i < quota && qp.sends.has_work(); i++) {
+  for (uint32_t i = 0; i < quota && !qp.has_pending_copies(Stream::kResults) && qp.sends.has_work(); i++) {
     complete_send(context, qp, IBV_WC_WR_FLUSH_ERR);
     progress = Progress::kMade;
   }

@@ -21,16 +21,20 @@ inline void complete_send(Context& context, QueuePair& qp, ibv_wc_status status)
     report_send(context, qp, work, status);
 }
 
+// A receive can be taken only while there is room to hold its completion.
+inline bool holds_most_completions(const QueuePair& qp) {
+  return qp.responder.held - qp.responder.released == Scratch::held_room(qp.shape);
+}
+
 // Makes the next receive the one in use, unless there is none or it holds fewer than `least` bytes.
 inline bool take_receive(QueuePair& qp, uint32_t least = 0) {
   ResponderState& state = qp.responder;
   const std::span room(qp.scratch->receive_buffers.data(), qp.shape.receive_sges);
   if (qp.srq == nullptr) return state.has_receive = qp.receives.take(room, least, qp.receive());
-  return state.has_receive =
-             state.held - state.released < Scratch::held_room(qp.shape) && qp.srq->take(room, least, qp.receive());
+  return state.has_receive = !holds_most_completions(qp) && qp.srq->take(room, least, qp.receive());
 }
 
-// Completes the receive in use, once `ticket` has passed and every earlier receive has completed.
+// Completes the receive in use, once its copies are done, `ticket` has passed, and every earlier receive has completed.
 void complete_receive(Context& context, QueuePair& qp, ipc::Completion completion, bool solicited = false,
                       keys::Ticket ticket = keys::Ticket::kNone);
 void fail_receive(Context& context, QueuePair& qp, ibv_wc_status status);

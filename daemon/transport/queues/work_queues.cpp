@@ -40,7 +40,7 @@ void SendQueue::copy_in(uint32_t index) {
   copy_once(&work.wqe, &ring_.at(index), sizeof work.wqe);
   work.length = 0;
   work.ticket = keys::Ticket::kNone;
-  work.in_parts = false;
+  work.in_parts = work.copied = false;
   work.status = copy_body(index, work);
   work.must_invalidate = work.wqe.op == ipc::Op::kReadInvalidate;
 }

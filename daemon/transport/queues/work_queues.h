@@ -38,9 +38,10 @@ struct SendWork {
   keys::Ticket ticket;   // must pass before it completes
   bool must_invalidate;
   bool in_parts;  // a READ that was split, or partly asked for again
+  bool copied;    // it completes only once `after` of the entries of the QP's results have finished
+  uint32_t after;
 
   bool is_inline() const { return (wqe.flags & IBV_SEND_INLINE) != 0; }
-  bool is_staged() const { return (wqe.flags & (ipc::kStaged | ipc::kStagedInWqe)) != 0; }
   bool awaits_peer(uint64_t unacknowledged) const { return status == IBV_WC_SUCCESS && end > unacknowledged; }
   uint8_t* inline_data() { return reinterpret_cast<uint8_t*>(this + 1); }
   std::span<LocalBuffer> buffers() { return {reinterpret_cast<LocalBuffer*>(this + 1), wqe.count}; }
@@ -81,7 +82,7 @@ class SendQueue {
     std::memcpy(&work.wqe, &entry, sizeof work.wqe);
     work.status = IBV_WC_SUCCESS;
     work.ticket = keys::Ticket::kNone;
-    work.must_invalidate = work.in_parts = false;
+    work.must_invalidate = work.in_parts = work.copied = false;
     copy_once(work.inline_data(), &entry + 1, sizeof(ipc::Sge));
     return &work;
   }
@@ -103,14 +104,6 @@ class SendQueue {
   }
   void discard_up_to(uint32_t posted);
   void copy_segments(uint32_t first, std::span<ipc::Sge> out) const;
-  // The library's copy of a whole message to send, or null. It stands in for no key check.
-  const uint8_t* staged_copy(const SendWork& work) const {
-    if ((work.wqe.flags & ipc::kStagedInWqe) != 0)
-      return work.length <= work.wqe.bytes.size() ? work.wqe.bytes.data() : nullptr;
-    const uint64_t start = work.wqe.staged.offset;
-    const bool staged = (work.wqe.flags & ipc::kStaged) != 0 && start + work.length <= ipc::kStagingBytes;
-    return staged ? segments_.staging() + start : nullptr;
-  }
   ipc::QueueHeader& header() const { return *ring_.header; }
 
  private:

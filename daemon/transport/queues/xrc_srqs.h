@@ -9,6 +9,8 @@
 
 namespace roced::transport {
 
+class CopyEngine;
+
 // Names an XRC domain for as long as it has a QP or an SRQ.
 enum class XrcDomainId : uint32_t { kNone };
 
@@ -18,6 +20,7 @@ struct XrcSrq {
   XrcDomainId domain;
   SharedReceiveQueue& queue;
   CompletionQueue& cq;
+  const CopyEngine& engine;
 
   uint32_t number() const { return id & wire::kMask24; }
 };

@@ -18,11 +18,7 @@ constexpr uint8_t kMostOffers = 4;
 constexpr uint32_t kHeldForEachPacket = 4;
 
 // The work that the oldest unacknowledged packet belongs to. There must be one.
-SendWork& oldest_in_flight(const QueuePair& qp) {
-  uint32_t index = qp.sends.completed();
-  while (qp.sends.at(index).end <= qp.requester.unacknowledged) index++;
-  return qp.sends.at(index);
-}
+SendWork& oldest_in_flight(const QueuePair& qp) { return work_of(qp, qp.requester.unacknowledged); }
 
 void fail_oldest(QueuePair& qp, ibv_wc_status status) {
   SendWork& work = oldest_in_flight(qp);
@@ -122,34 +118,52 @@ void take_acknowledge(Context& context, QueuePair& qp, Syndrome syndrome, uint64
   if (syndrome == Syndrome::kRemoteOperation) return fail_oldest(qp, IBV_WC_REM_OP_ERR);
 }
 
-ibv_wc_status place_read_data(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet,
-                              wire::OpcodeInfo opcode) {
+Copy refuse_response(SendWork& work, ibv_wc_status status) {
+  work.status = status;
+  return Copy::kFailed;
+}
+
+Copy place_result(Context& context, QueuePair& qp, SendWork& work, uint32_t offset, std::span<const uint8_t> bytes,
+                  bool more) {
+  const Copy copy = scatter(context, qp, {Stream::kResults, qp.requester.unacknowledged}, qp.actor, work.buffers(),
+                            offset, bytes, more);
+  if (qp.is_copying(Stream::kResults)) {
+    work.copied = true;
+    work.after = qp.stream(Stream::kResults).submitted;
+  }
+  return copy == Copy::kFailed ? refuse_response(work, IBV_WC_LOC_PROT_ERR) : copy;
+}
+
+Copy place_read_data(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet,
+                     wire::OpcodeInfo opcode) {
   const uint64_t number = qp.requester.unacknowledged;
   // The parts of a READ may be answered as messages of their own, or as the rest of the first.
   const bool last = number + 1 == work.end;
   const bool first_fits = number == work.first ? opcode.has(wire::kFirst) : work.in_parts || !opcode.has(wire::kFirst);
   const bool last_fits = last ? opcode.has(wire::kLast) : work.in_parts || !opcode.has(wire::kLast);
-  if (!first_fits || !last_fits) return IBV_WC_BAD_RESP_ERR;
+  if (!first_fits || !last_fits) return refuse_response(work, IBV_WC_BAD_RESP_ERR);
   const auto offset = static_cast<uint32_t>((number - work.first) << qp.mtu_shift());
-  if (packet.payload.size() != std::min(work.length - offset, qp.mtu())) return IBV_WC_LOC_LEN_ERR;
-  return scatter(context, qp, qp.actor, work.buffers(), offset, packet.payload, !last) ? IBV_WC_SUCCESS
-                                                                                       : IBV_WC_LOC_PROT_ERR;
+  if (packet.payload.size() != std::min(work.length - offset, qp.mtu()))
+    return refuse_response(work, IBV_WC_LOC_LEN_ERR);
+  return place_result(context, qp, work, offset, packet.payload, !last);
 }
 
-ibv_wc_status place_response(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet,
-                             wire::Opcode opcode) {
+// If that fails, the work gets its error status.
+Copy place_response(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet, wire::Opcode opcode) {
   const Flow flow = info(work.wqe.op).flow;
-  if (info(opcode).has(wire::kAeth) && !wire::is_ack(packet.syndrome)) return IBV_WC_BAD_RESP_ERR;
+  if (info(opcode).has(wire::kAeth) && !wire::is_ack(packet.syndrome))
+    return refuse_response(work, IBV_WC_BAD_RESP_ERR);
   if (flow == Flow::kRead && info(opcode).operation == wire::Operation::kReadResponse) {
     return place_read_data(context, qp, work, packet, info(opcode));
   }
-  if (!packet.payload.empty()) return IBV_WC_BAD_RESP_ERR;
+  if (!packet.payload.empty()) return refuse_response(work, IBV_WC_BAD_RESP_ERR);
   if (flow == Flow::kAtomic && opcode == wire::Opcode::kAtomicAcknowledge) {
     const std::span original(reinterpret_cast<const uint8_t*>(&packet.operand), sizeof packet.operand);
-    return scatter(context, qp, qp.actor, work.buffers(), 0, original) ? IBV_WC_SUCCESS : IBV_WC_LOC_PROT_ERR;
+    return place_result(context, qp, work, 0, original, false);
   }
   const bool empty = flow == Flow::kStore || flow == Flow::kFlush;
-  return empty && opcode == wire::Opcode::kReadResponseOnly ? IBV_WC_SUCCESS : IBV_WC_BAD_RESP_ERR;
+  return empty && opcode == wire::Opcode::kReadResponseOnly ? Copy::kStarted
+                                                            : refuse_response(work, IBV_WC_BAD_RESP_ERR);
 }
 
 // Completes the work ahead of a response. Returns the work that it answers, or null if it may not be placed now.
@@ -164,19 +178,23 @@ SendWork* reach_response(Context& context, QueuePair& qp, const wire::Packet& pa
   }
   // Work ahead of this may have failed, and then nothing behind it may touch memory.
   retire(context, qp);
-  return qp.state() != IBV_QPS_ERR ? &oldest_in_flight(qp) : nullptr;
+  if (qp.state() == IBV_QPS_ERR || qp.sends.at(qp.sends.completed()).status != IBV_WC_SUCCESS) return nullptr;
+  SendWork& work = oldest_in_flight(qp);
+  return work.status == IBV_WC_SUCCESS ? &work : nullptr;
 }
 
-void take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
+// Returns false if the packet must wait for a copy.
+bool take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
   using enum wire::Opcode;
   SendWork* work = reach_response(context, qp, packet, number);
-  if (work == nullptr) return;
+  if (work == nullptr) return true;
   // With a constant opcode the compiler drops the checks that cannot apply.
   const auto place_as = [&](wire::Opcode opcode) { return place_response(context, qp, *work, packet, opcode); };
-  work->status = packet.opcode == kReadResponseOnly    ? place_as(kReadResponseOnly)
-                 : packet.opcode == kAtomicAcknowledge ? place_as(kAtomicAcknowledge)
-                                                       : place_as(packet.opcode);
-  if (work->status == IBV_WC_SUCCESS) advance(context, qp, number + 1);
+  const Copy copy = packet.opcode == kReadResponseOnly    ? place_as(kReadResponseOnly)
+                    : packet.opcode == kAtomicAcknowledge ? place_as(kAtomicAcknowledge)
+                                                          : place_as(packet.opcode);
+  if (copy == Copy::kStarted) advance(context, qp, number + 1);
+  return copy != Copy::kWait;
 }
 
 [[gnu::noinline]] bool take_selective_ack(Context& context, QueuePair& qp, const wire::Packet& packet) {
@@ -206,6 +224,17 @@ void take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint
 }
 
 }  // namespace
+
+SendWork& work_of(const QueuePair& qp, uint64_t number) {
+  uint32_t low = qp.sends.completed();
+  for (uint32_t count = qp.sends.at(low).end > number ? 0 : qp.requester.started - low; count != 0;) {
+    const uint32_t half = count / 2;
+    const bool before = qp.sends.at(low + half).end <= number;
+    low += before ? half + 1 : 0;
+    count = before ? count - half - 1 : half;
+  }
+  return qp.sends.at(low);
+}
 
 [[gnu::noinline]] void go_back(Context& context, QueuePair& qp) {
   RequesterState& state = qp.requester;
@@ -238,34 +267,40 @@ void recover(Context& context, QueuePair& qp) {
   return false;
 }
 
-[[gnu::flatten, gnu::noinline]] void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::flatten, gnu::noinline]] bool receive_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
   RequesterState& state = qp.requester;
   qp.share.revive();
   if (packet.syndrome == Syndrome::kSequenceError && state.offers != 0 && take_selective_ack(context, qp, packet))
-    return;
+    return true;
   const uint64_t number = state.unacknowledged + packet.psn.since(wire::Psn(state.unacknowledged));
   if (number >= state.high) [[unlikely]] {
     const bool no_progress = packet.opcode == wire::Opcode::kAcknowledge && wire::is_ack(packet.syndrome) &&
                              packet.psn + 1 == wire::Psn(state.unacknowledged);
-    return no_progress && state.probe.awaits_answer() ? resend_after_probe(context, qp)
-                                                      : context.drop(wire::Drop::kStrayResponse);
+    no_progress&& state.probe.awaits_answer() ? resend_after_probe(context, qp)
+                                              : context.drop(wire::Drop::kStrayResponse);
+    return true;
   }
   if (packet.opcode == wire::Opcode::kAcknowledge) {
     state.has_request_holes = false;  // a peer that held anything would have said so
     state.held_by_peer = 0;
     take_acknowledge(context, qp, packet.syndrome, number);
-  } else {
-    take_data(context, qp, packet, number);
+  } else if (!take_data(context, qp, packet, number)) [[unlikely]] {
+    return false;
   }
   retire(context, qp);
   if (state.held_responses != HeldPackets::Id::kNone) [[unlikely]]
     take_held_responses(context, qp, kHeldForEachPacket);
+  return true;
 }
 
 void expire_deadline(Context& context, QueuePair& qp) {
   RequesterState& state = qp.requester;
   state.deadline = kNever;
   if (std::exchange(state.rnr_waiting, false)) return;
+  if (waits_for_engine(qp)) {
+    state.deadline = ack_deadline(context, qp);
+    return;
+  }
   context.counters.timeouts++;
   qp.counters.timeouts++;
   spend_retry(context, qp);
@@ -276,10 +311,11 @@ Progress retire(Context& context, QueuePair& qp) {
   Progress progress = Progress::kIdle;
   while (qp.sends.completed() != state.started && !qp.is_stopped()) {
     SendWork& work = qp.sends.at(qp.sends.completed());
+    if (work.copied && !qp.stream(Stream::kResults).has_finished(work.after)) return progress;
     if (work.status == IBV_WC_SUCCESS) {
       if (work.end > state.unacknowledged) return progress;
       if (work.must_invalidate) invalidate_destination(context, qp, work);
-      if (!context.passed(work.ticket)) return std::max(progress, Progress::kBlocked);
+      if (!context.passed(work.ticket, qp.engine)) return std::max(progress, Progress::kBlocked);
     }
     if (state.sending == qp.sends.completed()) state.sending++;
     if (info(work.wqe.op).awaits_response()) state.awaiting_responses--;

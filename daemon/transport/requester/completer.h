@@ -6,10 +6,14 @@
 
 namespace roced::transport {
 
-void receive_response(Context& context, QueuePair& qp, const wire::Packet& packet);
+// Returns false if the packet must wait for a copy, and be given again.
+bool receive_response(Context& context, QueuePair& qp, const wire::Packet& packet);
 
 // Takes responses that were held, as far as their turn has come. Returns whether more may be ready.
 bool take_held_responses(Context& context, QueuePair& qp, uint32_t most);
+
+// The started work that a packet belongs to. There must be one.
+SendWork& work_of(const QueuePair& qp, uint64_t number);
 
 // Makes ready to send everything in flight again.
 void go_back(Context& context, QueuePair& qp);
@@ -29,6 +33,12 @@ inline void update_share(Context& context, QueuePair& qp) {
   uint32_t arrived = state.held_by_peer;
   if (state.held_responses != HeldPackets::Id::kNone) arrived += context.held_packets.held(state.held_responses);
   qp.share.charge(sent - std::min<uint64_t>(arrived, sent) + qp.share.grant);
+}
+
+// Whether the peer's silence may be due to this end: requests have yet to leave, or responses to be taken.
+inline bool waits_for_engine(const QueuePair& qp) {
+  return (qp.is_copying(Stream::kSources) && qp.stream(Stream::kSources).is_active()) ||
+         (qp.is_copying(Stream::kResults) && qp.stream(Stream::kResults).is_waiting());
 }
 
 // Call once the requester's deadline has come.

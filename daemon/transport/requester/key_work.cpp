@@ -79,9 +79,14 @@ keys::Outcome run_key_work(Context& context, const QueuePair& qp, const ipc::Sen
 }
 
 keys::Outcome run_invalidate(Context& context, const QueuePair& qp, Action action, Key key) {
-  context.copy_batch.flush(context);
   const keys::Origin origin = action == Action::kSendInvalidate ? keys::Origin::kRemote : keys::Origin::kLocal;
-  return record(context, qp, action, {key, 0, 0, 0}, keys::invalidate(context.keys, qp.actor, key, origin));
+  keys::Outcome outcome = keys::invalidate(context.keys, qp.actor, key, origin);
+  // No other QP could use a window of this one's, but the engine may still have jobs of this one's.
+  if (outcome.refusal == keys::Refusal::kNone && outcome.ticket == keys::Ticket::kNone &&
+      qp.has_pending_copies(Stream::kResponder)) {
+    outcome.ticket = context.keys.quiescence().begin();
+  }
+  return record(context, qp, action, {key, 0, 0, 0}, outcome);
 }
 
 }  // namespace roced::transport

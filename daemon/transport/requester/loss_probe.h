@@ -59,6 +59,12 @@ class LossProbe {
     arm(times);
   }
 
+  // A probe is due, but would say nothing yet.
+  void postpone(const Times& times) {
+    doublings_ = std::min<uint8_t>(doublings_ + 1, kMostDoublings);
+    arm(times);
+  }
+
   // Whatever was in flight is to be sent again.
   void on_go_back() {
     due_ = timed_since_ = kNever;

@@ -22,18 +22,6 @@ Time time_for_answer(const QueuePair& qp, uint32_t tries) {
   return std::max(least, std::min(least * (1 << std::min(tries, 16U)), longest));
 }
 
-// The started work that a packet in flight belongs to.
-SendWork& work_of(const QueuePair& qp, uint64_t number) {
-  uint32_t low = qp.sends.completed();
-  for (uint32_t count = qp.requester.started - low; count != 0;) {
-    const uint32_t half = count / 2;
-    const bool before = qp.sends.at(low + half).end <= number;
-    low += before ? half + 1 : 0;
-    count = before ? count - half - 1 : half;
-  }
-  return qp.sends.at(low);
-}
-
 // Asking again for part of a READ reads those bytes later than the responses that are held. Programs order small READs
 // by their place in the queue, such as a version behind its data, so with one of those in flight the QP goes back.
 bool has_only_bulk_reads(const QueuePair& qp) {
@@ -70,6 +58,7 @@ Progress fill(Context& context, QueuePair& qp, FrameSink& sink, Holes& holes) {
         go_back(context, qp);  // so that the work fails in its turn
         return Progress::kMade;
       }
+      if (next == hole.next) return progress;
       context.counters.repairs += next - hole.next;
       if (hole.next == std::max(hole.start, state.unacknowledged)) qp.counters.recoveries++;
       window.on_lost(context.now, of_responses ? next - hole.next : 1);
@@ -122,6 +111,7 @@ bool hold_response(Context& context, QueuePair& qp, uint64_t number, const wire:
 void forget_repairs(Context& context, QueuePair& qp) {
   RequesterState& state = qp.requester;
   context.held_packets.close(state.held_responses);
+  if (qp.is_copying(Stream::kResults)) qp.stream(Stream::kResults).placed = 0;
   state.has_request_holes = false;
   state.held_by_peer = 0;
 }

@@ -17,7 +17,7 @@ uint32_t responder_slots(const QueuePair& qp) { return std::max<uint32_t>(qp.att
 [[gnu::noinline]] bool start_key_work(Context& context, QueuePair& qp, SendWork& work) {
   const keys::Outcome outcome = run_key_work(context, qp, work.wqe);
   if (outcome.refusal != keys::Refusal::kNone) work.status = IBV_WC_MW_BIND_ERR;
-  if (!context.passed(outcome.ticket)) work.ticket = outcome.ticket;
+  if (!context.passed(outcome.ticket, qp.engine)) work.ticket = outcome.ticket;
   return !outcome.retry;
 }
 
@@ -46,7 +46,7 @@ Progress start_next(Context& context, QueuePair& qp) {
   if (state.barrier) [[unlikely]] {
     const SendWork& last = qp.sends.at(state.started - 1);
     if (last.status != IBV_WC_SUCCESS || last.must_invalidate) return Progress::kIdle;
-    if (!context.passed(last.ticket)) return Progress::kBlocked;
+    if (!context.passed(last.ticket, qp.engine)) return Progress::kBlocked;
     state.barrier = false;
   }
   if (state.started == qp.sends.fetched() && !qp.sends.fetch()) return Progress::kIdle;
@@ -89,9 +89,9 @@ uint64_t end_of_request(const QueuePair& qp, const SendWork& work, uint64_t numb
   return qp.scratch->read_cuts.at(state.first_cut + state.cuts++) = end;
 }
 
-// Sends the packet with that number. A READ asks for the responses before `end`. Returns false if a local key no longer
+// Sends the packet with that number. A READ asks for the responses before `end`. It fails if a local key no longer
 // allows it.
-bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t end,
+Copy send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t end,
                  bool pausing) {
   const OperationInfo& operation = info(work.wqe.op);
   const auto offset = static_cast<uint32_t>((number - work.first) << qp.mtu_shift());
@@ -118,22 +118,26 @@ bool send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
                               .srq = xrc_srq_of(work.wqe)};
   const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, payload);
   work.in_parts |= offset != 0 || part_of_read;
-  return commit_part(context, qp, work, offset, payload, sink, draft);
+  return commit_part(context, qp, {Stream::kSources, number}, sink, draft, work, offset, payload);
 }
 
-bool send_next(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing) {
+Copy send_next(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing) {
   RequesterState& state = qp.requester;
   const bool one_packet = info(work.wqe.op).carries_data() || work.end == state.next + 1;
+  const uint8_t cuts = state.cuts;
   const uint64_t end = one_packet ? state.next + 1 : cut_read(qp, work);
-  if (!send_packet(context, qp, work, sink, state.next, end, pausing)) return false;
+  if (const Copy copy = send_packet(context, qp, work, sink, state.next, end, pausing); copy != Copy::kStarted) {
+    state.cuts = cuts;
+    return copy;
+  }
   state.next = end;
   if (end == work.end) state.sending++;
   state.high = std::max(state.high, end);
-  if (!qp.is_reliable()) {
+  if (!qp.is_reliable() && !qp.has_pending_copies(Stream::kSources)) {
     state.unacknowledged = end;
     if (end == work.end) retire(context, qp);
   }
-  return true;
+  return Copy::kStarted;
 }
 
 // A READ waits until there is room for a fair part of its response. A grant of one packet follows a stall.
@@ -221,8 +225,10 @@ void write_probe(Context& context, QueuePair& qp, FrameSink& sink) {
     // Whatever stops the QP after this packet, an ACK must come to start it again. A small window needs them often.
     const bool pausing = --quota == 0 || sink.room() == 1 || in_flight + 1 == state.window.packets() ||
                          state.next + 1 == limit || (small_window && state.next % 8 == 7);
+    const Copy copy = send_next(context, qp, work, sink, pausing);
+    if (copy == Copy::kWait) break;
     progress = Progress::kMade;
-    if (!send_next(context, qp, work, sink, pausing)) {
+    if (copy == Copy::kFailed) {
       work.status = IBV_WC_LOC_PROT_ERR;
       retire(context, qp);
     }
@@ -237,7 +243,7 @@ Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_
   const uint64_t first = state.next, high = state.high;
   if (state.sending == qp.sends.fetched() && !qp.sends.has_more()) return Progress::kIdle;
   const Progress progress = send_within_window(context, qp, sink, quota);
-  if (state.next > std::max(first, state.unacknowledged) && !qp.is_stopped()) {
+  if (state.next > std::max(first, state.unacknowledged) && !qp.is_stopped() && qp.is_reliable()) {
     if (state.deadline == kNever) state.deadline = ack_deadline(context, qp);
     qp.share.peer->window.on_sent(state.next - first);
     state.probe.on_sent(probe_times(context, qp), first, first == high);
@@ -246,6 +252,10 @@ Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_
 }
 
 Progress send_probe(Context& context, QueuePair& qp, FrameSink& sink) {
+  if (waits_for_engine(qp)) {
+    qp.requester.probe.postpone(probe_times(context, qp));
+    return Progress::kIdle;
+  }
   if (sink.room() == 0) return Progress::kBlocked;
   write_probe(context, qp, sink);
   qp.requester.probe.on_probe(probe_times(context, qp), qp.requester.next);
@@ -259,8 +269,9 @@ void send_offer(Context& context, QueuePair& qp, FrameSink& sink) {
 uint64_t send_again(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t limit) {
   const uint64_t end =
       info(work.wqe.op).carries_data() ? number + 1 : std::min(end_of_request(qp, work, number), limit);
-  if (!send_packet(context, qp, work, sink, number, end, true)) work.status = IBV_WC_LOC_PROT_ERR;
-  return end;
+  const Copy copy = send_packet(context, qp, work, sink, number, end, true);
+  if (copy == Copy::kFailed) work.status = IBV_WC_LOC_PROT_ERR;
+  return copy == Copy::kWait ? number : end;
 }
 
 }  // namespace roced::transport

@@ -12,8 +12,8 @@ Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_
 Progress send_probe(Context& context, QueuePair& qp, FrameSink& sink);
 // Call when the QP owes its peer an offer of selective repeat.
 void send_offer(Context& context, QueuePair& qp, FrameSink& sink);
-// Sends one packet in flight again, out of turn, and returns the number after it. A READ asks for nothing from `limit`
-// on. If a local key no longer allows it, the work gets an error status.
+// Sends one packet in flight again, out of turn, and returns the number after it, or its own if it must wait for a
+// copy. A READ asks for nothing from `limit` on. If a local key no longer allows it, the work gets an error status.
 uint64_t send_again(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t limit);
 
 }  // namespace roced::transport

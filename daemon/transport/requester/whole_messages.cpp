@@ -15,8 +15,7 @@ bool send_whole(Context& context, QueuePair& qp, FrameSink& sink, SendWork& work
   if (kOperation.awaits_response() && qp.requester.awaiting_responses >= qp.attributes.max_rd_atomic) return false;
 
   uint32_t length = wqe.count;
-  const uint8_t* bytes = work.inline_data();
-  const memory::Backing* backing = nullptr;
+  keys::Grant grant{};
   if (work.is_inline()) {
     if (!kOperation.carries_data() || length > qp.mtu() || !qp.sends.peek_inline(work)) return false;
     work.length = length;
@@ -26,15 +25,8 @@ bool send_whole(Context& context, QueuePair& qp, FrameSink& sink, SendWork& work
     work.length = length = buffer.sge.length;
     if (kOperation.flow == Flow::kAtomic ? length != sizeof(uint64_t) : length - 1 >= qp.mtu()) return false;
     buffer.generation = keys::Generation::kAny;
-    const keys::Grant grant =
-        check_buffer(context, qp.actor, buffer, kOperation.carries_data() ? 0 : IBV_ACCESS_LOCAL_WRITE);
+    grant = check_buffer(context, qp.actor, buffer, kOperation.carries_data() ? 0 : IBV_ACCESS_LOCAL_WRITE);
     if (!grant) return false;
-    if (kOperation.carries_data()) {
-      backing = grant.backing;
-      bytes = work.is_staged() && backing->allows_library_copies() ? qp.sends.staged_copy(work)
-                                                                   : backing->mapped_at(grant.offset, length);
-      if (bytes == nullptr) return false;
-    }
   }
 
   const bool uses_receive = kOpcode.operation == wire::Operation::kSend || kOpcode.has(wire::kImmediate);
@@ -51,11 +43,13 @@ bool send_whole(Context& context, QueuePair& qp, FrameSink& sink, SendWork& work
                               .compare = wqe.atomic.compare};
   const wire::Draft draft =
       wire::write_headers(sink.next(), qp.outer_headers, headers, kOperation.carries_data() ? length : 0);
-  kOperation.carries_data() ? sink.commit(draft, {bytes, length}) : sink.commit(draft.frame_bytes);
-  if (backing != nullptr && !backing->is_intact()) [[unlikely]] {
-    sink.retract();
-    return false;
-  }
+  const CopyFor packet{Stream::kSources, number};
+  const ipc::Sge& sge = work.buffers().data()->sge;
+  const Copy copy = !kOperation.carries_data() ? commit_frame(context, qp, packet, sink, draft)
+                    : work.is_inline() ? commit_frame(context, qp, packet, sink, draft, {work.inline_data(), length})
+                                       : commit_granted(context, qp, packet, sink, draft, keys::Action::kLocalRead,
+                                                        {keys::Key(sge.key), sge.address, 0, 0}, grant, 0, length);
+  if (copy != Copy::kStarted) return false;
   if (kOperation.awaits_response()) qp.requester.awaiting_responses++;
   return true;
 }

@@ -10,7 +10,7 @@ namespace roced::transport {
 inline bool owes_reply(const QueuePair& qp) {
   const ResponderState& state = qp.responder;
   return state.owed || qp.rate.notice_owed || state.fault || state.replying != state.saved_count ||
-         state.rereads != 0 || state.holds_completions();
+         state.rereads != 0 || state.revoking;
 }
 
 // Whether the newest request is one that has a response of its own. An ACK under its PSN would be legal, but a
@@ -20,6 +20,9 @@ inline bool newest_has_response(const QueuePair& qp) {
   const SavedRequest& saved = qp.saved_at(qp.responder.saved_count - 1);
   return saved.psn + saved.packets == qp.responder.expected && saved.msn == qp.responder.msn;
 }
+
+// Makes a fault the one that ends the connection, in place of any reply that is due for its packet or a later one.
+void refuse_from(QueuePair& qp, const PendingFault& fault);
 
 // Sends at most `quota` READ and atomic response packets; an ACK or NAK is not counted.
 Progress send_replies(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota);

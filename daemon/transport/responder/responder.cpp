@@ -1,5 +1,6 @@
 #include "daemon/transport/responder/responder.h"
 
+#include "daemon/transport/copies/waiting_packets.h"
 #include "daemon/transport/key_access.h"
 #include "daemon/transport/queues/completions.h"
 #include "daemon/transport/requester/key_work.h"
@@ -19,12 +20,15 @@ constexpr uint8_t kMostNaks = 3;
 
 // What became of a request at the expected PSN.
 struct Verdict {
-  enum Kind : uint8_t { kExecuted, kNoReceive, kFailed } kind;
+  enum Kind : uint8_t { kExecuted, kNoReceive, kFailed, kWaiting } kind;
   Fault fault{};
 };
 
-constexpr Verdict kExecuted{Verdict::kExecuted}, kNoReceive{Verdict::kNoReceive};
+constexpr Verdict kExecuted{Verdict::kExecuted}, kNoReceive{Verdict::kNoReceive}, kWaiting{Verdict::kWaiting};
 constexpr Verdict failed(Fault fault) { return {Verdict::kFailed, fault}; }
+constexpr Verdict verdict_on(Copy copy, Fault fault) {
+  return copy == Copy::kStarted ? kExecuted : copy == Copy::kWait ? kWaiting : failed(fault);
+}
 
 bool fits_sequence(const ResponderState& state, wire::OpcodeInfo opcode) {
   if (opcode.operation == Operation::kUnknown) return false;
@@ -57,12 +61,15 @@ bool payload_fits(const QueuePair& qp, wire::OpcodeInfo opcode, size_t bytes) {
   return bytes <= qp.mtu() && (bytes != 0 || opcode.has(wire::kFirst));
 }
 
-// A UC message that was abandoned leaves its receive to the next.
-bool find_receive(QueuePair& qp) {
-  if (!qp.responder.has_receive) [[likely]]
-    return take_receive(qp);
-  for (LocalBuffer& buffer : qp.receive().buffers) buffer.generation = keys::Generation::kAny;
-  return true;
+// A UC message that was abandoned leaves its receive to the next, and a packet that had to wait finds its own.
+Verdict find_receive(QueuePair& qp) {
+  if (qp.responder.has_receive) [[unlikely]] {
+    for (LocalBuffer& buffer : qp.receive().buffers) buffer.generation = keys::Generation::kAny;
+    return kExecuted;
+  }
+  if (take_receive(qp)) [[likely]]
+    return kExecuted;
+  return holds_most_completions(qp) && qp.has_pending_copies(Stream::kResponder) ? kWaiting : kNoReceive;
 }
 
 void finish_receive(Context& context, QueuePair& qp, const wire::Packet& packet, ibv_wc_opcode kind,
@@ -84,7 +91,7 @@ void finish_receive(Context& context, QueuePair& qp, const wire::Packet& packet,
 Verdict execute_send(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
   ResponderState& state = qp.responder;
   if (opcode.has(wire::kFirst)) {
-    if (!find_receive(qp)) return kNoReceive;
+    if (const Verdict found = find_receive(qp); found.kind != Verdict::kExecuted) return found;
     state.received = 0;
     if (qp.receive().malformed) return failed(Fault::kBadReceiveBuffer);
     if (!opcode.has(wire::kLast)) note_destinations(context, qp.receiving_actor(), qp.receive().buffers);
@@ -92,9 +99,13 @@ Verdict execute_send(Context& context, QueuePair& qp, const wire::Packet& packet
   if (state.received + packet.payload.size() > std::min(qp.receive().capacity, ipc::kMaxMessage)) {
     return failed(Fault::kReceiveTooSmall);
   }
-  if (!scatter(context, qp, qp.receiving_actor(), qp.receive().buffers, state.received, packet.payload,
-               !opcode.has(wire::kLast))) {
-    return failed(Fault::kBadReceiveBuffer);
+  const Copy copy =
+      scatter(context, qp, {Stream::kResponder, packet.psn.value(), Fault::kBadReceiveBuffer}, qp.receiving_actor(),
+              qp.receive().buffers, state.received, packet.payload, !opcode.has(wire::kLast));
+  if (copy != Copy::kStarted) return verdict_on(copy, Fault::kBadReceiveBuffer);
+  if (opcode.has(wire::kIeth) && !await_copies(qp, Stream::kResponder)) {  // a message that fails invalidates nothing
+    qp.stream(Stream::kResponder).placed = packet.payload.size();
+    return kWaiting;
   }
   state.received += packet.payload.size();
   if (!opcode.has(wire::kLast)) return kExecuted;
@@ -111,34 +122,40 @@ Verdict execute_send(Context& context, QueuePair& qp, const wire::Packet& packet
 
 // For a packet of a WRITE that starts or ends where a cut would tear a word. The bytes before such a cut wait for the
 // next packet.
-[[gnu::noinline]] bool place_across_words(Context& context, QueuePair& qp, const memory::Backing& backing,
-                                          uint64_t offset, std::span<const uint8_t> payload,
-                                          const CopyBatch::Writer& writer) {
-  std::array<uint8_t, wire::kMaxPayload + memory::Backing::kMostHeldBack> joined;
+[[gnu::noinline]] Copy place_across_words(Context& context, QueuePair& qp, const CopyFor& packet, Granted to,
+                                          std::span<const uint8_t> payload, bool last) {
+  std::array<uint8_t, wire::kMaxPayload + memory::kWordBytes> joined;
   const size_t before = qp.responder.carried, size = before + payload.size();
   memory::copy(std::copy_n(qp.scratch->carried.begin(), before, joined.data()), payload.data(), payload.size());
-  const size_t after = writer.more ? backing.bytes_to_hold_back(offset + payload.size()) : 0;
+  const size_t after = last ? 0 : to.backing.offset_in_word(to.offset + payload.size());
+  to.offset -= before;
+  const Copy copy = place_one(context, qp, packet, to, {joined.data(), size - after}, last);
+  if (copy != Copy::kStarted) return copy;
   std::copy_n(&joined[size - after], after, qp.scratch->carried.begin());
   qp.responder.carried = after;
-  return context.copy_batch.write(context, backing, offset - before, {joined.data(), size - after}, writer);
+  return copy;
 }
 
 // Every packet is checked against the whole range of its message, and against the mapping that the first one found.
-bool place_write(Context& context, QueuePair& qp, keys::Access& write, const wire::Packet& packet,
-                 wire::OpcodeInfo opcode) {
+Copy place_write(Context& context, QueuePair& qp, keys::Access& write, const wire::Packet& packet,
+                 wire::OpcodeInfo opcode, Fault fault) {
   const keys::Grant grant = check_access(context, qp, Action::kRemoteWrite, write);
-  if (!grant) return false;
-  const memory::Backing& backing = *grant.backing;
-  const uint64_t offset = grant.offset + qp.responder.received;
+  if (!grant) return Copy::kFailed;
+  const uint32_t offset = qp.responder.received;
+  const std::span payload = packet.payload;
   const bool last = opcode.has(wire::kLast), only = last && opcode.has(wire::kFirst);
-  const CopyBatch::Writer writer{
-      &qp, &write.generation, only && !opcode.has(wire::kImmediate) ? &write : nullptr, packet.psn, !last, true};
   if (opcode.has(wire::kFirst) && !last) qp.responder.carried = 0;
-  const bool on_words =
-      only || (qp.responder.carried == 0 && (last || backing.bytes_to_hold_back(offset + packet.payload.size()) == 0));
-  const bool placed = on_words ? context.copy_batch.write(context, backing, offset, packet.payload, writer)
-                               : place_across_words(context, qp, backing, offset, packet.payload, writer);
-  return qp.responder.fault ? false : check_copied(context, qp, Action::kRemoteWrite, write, placed);
+  const bool on_words = only || (qp.responder.carried == 0 &&
+                                 (last || grant.backing->offset_in_word(grant.offset + offset + payload.size()) == 0));
+  if (uint8_t* host = on_words ? at_hand(context, qp, Stream::kResponder, grant, offset, payload.size()) : nullptr) {
+    memory::place(host, payload.data(), payload.size(), last);
+    if (grant.backing->is_intact()) [[likely]]
+      return Copy::kStarted;
+  }
+  const CopyFor whose{Stream::kResponder, packet.psn.value(), fault};
+  const Granted to{*grant.backing, grant.offset + offset, Action::kRemoteWrite, write.key, write.address};
+  return on_words ? place_one(context, qp, whose, to, payload, last)
+                  : place_across_words(context, qp, whose, to, payload, last);
 }
 
 Verdict execute_write(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
@@ -154,10 +171,11 @@ Verdict execute_write(Context& context, QueuePair& qp, const wire::Packet& packe
   if (write.length > ipc::kMaxMessage || (last ? total != write.length : total >= write.length)) {
     return failed(Fault::kMalformedAccess);
   }
-  if (immediate && !find_receive(qp)) return kNoReceive;
-  if (write.length != 0 && !place_write(context, qp, write, packet, opcode)) {  // C9-88
-    return failed(immediate ? Fault::kAccessWithImmediate : Fault::kAccess);
-  }
+  if (const Verdict found = immediate ? find_receive(qp) : kExecuted; found.kind != Verdict::kExecuted) return found;
+  const Fault fault = immediate ? Fault::kAccessWithImmediate : Fault::kAccess;
+  const Copy copy =
+      write.length == 0 ? Copy::kStarted : place_write(context, qp, write, packet, opcode, fault);  // C9-88
+  if (copy != Copy::kStarted) return verdict_on(copy, fault);
   state.received = total;
   if (immediate) finish_receive(context, qp, packet, IBV_WC_RECV_RDMA_WITH_IMM, keys::Ticket::kNone);
   return kExecuted;
@@ -173,28 +191,41 @@ Verdict accept_read(Context& context, QueuePair& qp, const wire::Packet& packet,
 }
 
 Verdict execute_atomic(Context& context, QueuePair& qp, const wire::Packet& packet, SavedRequest& saved) {
-  using memory::AtomicOperation;
   const bool store = without_service(packet.opcode) == wire::Opcode::kAtomicWrite;
   if (packet.address % sizeof(uint64_t) != 0 || (store && packet.dma_length != sizeof(uint64_t))) {
     return failed(Fault::kMalformedAccess);
   }
-  AtomicOperation operation{AtomicOperation::kCompareSwap, packet.operand, packet.compare};
-  if (without_service(packet.opcode) == wire::Opcode::kFetchAdd) operation.kind = AtomicOperation::kFetchAdd;
-  if (store) {
-    operation.kind = AtomicOperation::kSwap;
-    std::memcpy(&operation.operand, packet.payload.data(), sizeof operation.operand);
-  }
+  using ipc::CopyJob;
+  const CopyJob::Kind kind = store                                                       ? CopyJob::kSwap
+                             : without_service(packet.opcode) == wire::Opcode::kFetchAdd ? CopyJob::kFetchAdd
+                                                                                         : CopyJob::kCompareSwap;
+  ipc::AtomicOperands operands{packet.operand, packet.compare};
+  if (store) std::memcpy(&operands.swap_or_add, packet.payload.data(), sizeof operands.swap_or_add);
   const Action action = store ? Action::kRemoteWrite : Action::kRemoteAtomic;
   keys::Access access{keys::Key(packet.rkey), packet.address, sizeof(uint64_t),
                       store ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC};
   const keys::Grant grant = check_access(context, qp, action, access);
   if (!grant) return failed(Fault::kAccess);
-  const std::optional<uint64_t> original = grant.backing->apply(grant.offset, operation);
-  saved.original = original.value_or(0);
-  return check_copied(context, qp, action, access, original.has_value()) ? kExecuted : failed(Fault::kAccess);
+  const memory::Backing& backing = *grant.backing;
+  uint8_t* host = at_hand(context, qp, Stream::kResponder, grant, 0, sizeof(uint64_t));
+  if (host != nullptr && reinterpret_cast<uintptr_t>(host) % sizeof(uint64_t) == 0) [[likely]] {
+    saved.original = ipc::apply_atomic(kind, host, operands);
+    if (backing.is_intact()) [[likely]]
+      return kExecuted;
+    record_refusal(context, qp, action, keys::Refusal::kMemoryGone, access);
+    return failed(Fault::kAccess);
+  }
+  // A zero-based or fast region can put an aligned address anywhere in memory.
+  if (backing.offset_in_word(grant.offset) != 0 ||
+      backing.part_at(grant.offset, sizeof(uint64_t)).bytes != sizeof(uint64_t))
+    return failed(Fault::kMalformedAccess);
+  return verdict_on(run_atomic(context, qp, {Stream::kResponder, packet.psn.value()},
+                               {backing, grant.offset, action, access.key, access.address}, kind,
+                               ipc::AtomicOperands(operands), saved),
+                    Fault::kAccess);
 }
 
-// Earlier writes are already in the client's memory, so making them globally visible takes only a fence.
+// The response follows all earlier copies, so making them globally visible takes only a fence.
 Verdict execute_flush(Context& context, QueuePair& qp, const wire::Packet& packet) {
   const uint32_t placement = packet.flush & wire::kFlushPlacementBits, scope = packet.flush & wire::kFlushScopeBits;
   if (placement == 0 || placement > (wire::kFlushGlobal | wire::kFlushPersistent) || scope > wire::kFlushWholeRegion) {
@@ -221,7 +252,7 @@ Verdict execute_saved(Context& context, QueuePair& qp, const wire::Packet& packe
   saved.msn = state.msn + 1;
   saved.packets = 1;
   saved.sent = saved.restart = saved.read.length = 0;
-  saved.answered = false;
+  saved.answered = saved.running = false;
   const Verdict verdict = operation == Operation::kRead    ? accept_read(context, qp, packet, saved)
                           : operation == Operation::kFlush ? execute_flush(context, qp, packet)
                                                            : execute_atomic(context, qp, packet, saved);
@@ -236,12 +267,6 @@ Verdict execute(Context& context, QueuePair& qp, const wire::Packet& packet, wir
   if (!fits_sequence(qp.responder, opcode) || !qp_allows(qp, opcode.operation)) return failed(Fault::kInvalidRequest);
   if (opcode.has(wire::kXrcEth) && !select_xrc_srq(context, qp, packet)) return failed(Fault::kBadXrcSrq);
   if (!payload_fits(qp, opcode, packet.payload.size())) return failed(Fault::kMalformedAccess);
-  // Only another WRITE may go ahead of one that waits in the batch, since that may yet fail.
-  const bool follows = opcode.operation == Operation::kWrite ? opcode.has(wire::kImmediate) : opcode.has(wire::kFirst);
-  if (follows && context.copy_batch.holds_writes()) [[unlikely]] {
-    context.copy_batch.flush(context);
-    if (qp.responder.fault) return failed(Fault::kAccess);
-  }
   if (opcode.operation == Operation::kWrite) return execute_write(context, qp, packet, opcode);
   if (opcode.operation == Operation::kSend) return execute_send(context, qp, packet, opcode);
   return execute_saved(context, qp, packet, opcode.operation);
@@ -255,11 +280,12 @@ void time_nak(const Context& context, const QueuePair& qp) {
   known = known == Time{} ? sample : std::min(sample, 2 * known);
 }
 
-void take_expected(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
+bool take_expected(Context& context, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
   ResponderState& state = qp.responder;
   const Verdict verdict = execute(context, qp, packet, opcode);
+  if (verdict.kind == Verdict::kWaiting) return false;
   if (verdict.kind == Verdict::kFailed) {
-    if (!state.fault) state.fault = {verdict.fault, packet.psn};
+    state.fault = {.fault = verdict.fault, .psn = packet.psn};
   } else if (verdict.kind == Verdict::kNoReceive) {
     state.owed = wire::rnr_syndrome(qp.attributes.min_rnr_timer);
     state.naks_left = 0;
@@ -273,6 +299,7 @@ void take_expected(Context& context, QueuePair& qp, const wire::Packet& packet, 
     // A NAK that has not left yet is out of date, but may stand in for an ACK that was asked for.
     if (state.owed || (packet.ack_request && is_acknowledged(opcode.operation))) state.owed = wire::Syndrome::kAck;
   }
+  return true;
 }
 
 // Queues part of a saved READ, from its packet number `skipped` on, if that is what the packet asks for.
@@ -323,6 +350,7 @@ bool offers_selective_repeat(const wire::Packet& packet) {
 void take_duplicate(Context& context, QueuePair& qp, const wire::Packet& packet) {
   ResponderState& state = qp.responder;
   context.counters.duplicate_requests++;
+  if (state.revoking && refuse_if_stalled(context, qp, packet)) return;
   if (offers_selective_repeat(packet) && context.recovery.selective_repeat)
     state.peer_is_selective = state.selective_ack_owed = true;
   if (!is_acknowledged(info(packet.opcode).operation)) {
@@ -378,15 +406,14 @@ void report_gap(Context& context, QueuePair& qp, uint32_t ahead) {
 
 // For the commonest packets: with a constant opcode the compiler drops the checks that cannot apply.
 template <wire::Opcode opcode>
-[[gnu::flatten, gnu::noinline]] void take_expected_as(Context& context, QueuePair& qp, const wire::Packet& packet) {
-  take_expected(context, qp, packet, info(opcode));
+[[gnu::flatten, gnu::noinline]] bool take_expected_as(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  return take_expected(context, qp, packet, info(opcode));
 }
 
-[[gnu::noinline]] void take_any(Context& context, QueuePair& qp, const wire::Packet& packet) {
+void take_unexpected(Context& context, QueuePair& qp, const wire::Packet& packet) {
   ResponderState& state = qp.responder;
   if (state.fault) return context.drop(wire::Drop::kQpNotReady);
   const uint32_t ahead = packet.psn.since(state.expected);
-  if (ahead == 0) return take_expected(context, qp, packet, info(packet.opcode));
   if (ahead > wire::Psn::kHalfRange) return take_duplicate(context, qp, packet);
   // The longest READ takes exactly half of all PSNs, so its duplicate lies on the border.
   if (ahead == wire::Psn::kHalfRange && replay(qp, packet)) return;
@@ -395,10 +422,18 @@ template <wire::Opcode opcode>
   report_gap(context, qp, ahead);
 }
 
-[[gnu::noinline]] void take_beside_held(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::noinline]] bool take_any(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  if (packet.psn == qp.responder.expected && !qp.responder.fault)
+    return take_expected(context, qp, packet, info(packet.opcode));
+  take_unexpected(context, qp, packet);
+  return true;
+}
+
+[[gnu::noinline]] bool take_beside_held(Context& context, QueuePair& qp, const wire::Packet& packet) {
   constexpr uint32_t kHeldForEachPacket = 4;  // the QP's turns take the rest
-  take_any(context, qp, packet);
+  if (!take_any(context, qp, packet)) return false;
   take_held_requests(context, qp, kHeldForEachPacket);
+  return true;
 }
 
 }  // namespace
@@ -424,13 +459,13 @@ bool take_held_requests(Context& context, QueuePair& qp, uint32_t most) {
     }
     if (packet == nullptr) break;
     if (most-- == 0) return true;
-    take_any(context, qp, *packet);
+    if (!take_any(context, qp, *packet)) break;
     if (!state.owed && !state.fault) state.owed = wire::Syndrome::kAck;
   }
   return false;
 }
 
-void receive_request(Context& context, QueuePair& qp, const wire::Packet& packet) {
+bool receive_request(Context& context, QueuePair& qp, const wire::Packet& packet) {
   using enum wire::Opcode;
   if (qp.responder.held_requests != HeldPackets::Id::kNone) [[unlikely]]
     return take_beside_held(context, qp, packet);
@@ -443,27 +478,28 @@ void receive_request(Context& context, QueuePair& qp, const wire::Packet& packet
     if (packet.opcode == kSendOnlyImmediate) return take_expected_as<kSendOnlyImmediate>(context, qp, packet);
     if (packet.opcode == kWriteOnlyImmediate) return take_expected_as<kWriteOnlyImmediate>(context, qp, packet);
   }
-  take_any(context, qp, packet);
+  return take_any(context, qp, packet);
 }
 
-void receive_unacknowledged(Context& context, QueuePair& qp, const wire::Packet& packet) {
+bool receive_unacknowledged(Context& context, QueuePair& qp, const wire::Packet& packet) {
   ResponderState& state = qp.responder;
   const wire::OpcodeInfo opcode = info(packet.opcode);
-  const bool in_order = packet.psn == std::exchange(state.expected, packet.psn + 1);
-  // A message that this one cuts short may have writes waiting, whose failure must not spoil this one.
-  if (opcode.has(wire::kFirst) && !opcode.has(wire::kLast)) context.copy_batch.flush(context);
-  if (opcode.has(wire::kFirst) || !in_order) state.open = Operation::kUnknown;
-  if (!fits_sequence(state, opcode)) {
-    state.open = Operation::kUnknown;
-    return context.drop(wire::Drop::kOutOfSequence);
-  }
-  const Verdict verdict = execute(context, qp, packet, opcode);
+  if (opcode.has(wire::kFirst) || packet.psn != state.expected) state.open = Operation::kUnknown;
+  const bool in_sequence = fits_sequence(state, opcode);
+  const Verdict verdict = in_sequence ? execute(context, qp, packet, opcode) : failed(Fault::kInvalidRequest);
+  if (verdict.kind == Verdict::kWaiting) return false;
+  if (qp.is_copying(Stream::kResponder)) qp.stream(Stream::kResponder).placed = 0;
+  state.expected = packet.psn + 1;
   state.open = verdict.kind != Verdict::kExecuted || opcode.has(wire::kLast) ? Operation::kUnknown : opcode.operation;
-  if (verdict.kind == Verdict::kNoReceive) return context.drop(wire::Drop::kNoReceive);
-  if (verdict.kind != Verdict::kFailed) return;
-  if (verdict.fault != Fault::kBadReceiveBuffer) return context.drop(wire::Drop::kRefusedMessage);
-  enter_error(context, qp, Failure::kReceiveFailed, IBV_WC_LOC_PROT_ERR);
-  fail_receive(context, qp, IBV_WC_LOC_PROT_ERR);
+  if (verdict.kind == Verdict::kNoReceive) context.drop(wire::Drop::kNoReceive);
+  if (verdict.kind != Verdict::kFailed) return true;
+  if (verdict.fault == Fault::kBadReceiveBuffer) {
+    enter_error(context, qp, Failure::kReceiveFailed, IBV_WC_LOC_PROT_ERR);
+    fail_receive(context, qp, IBV_WC_LOC_PROT_ERR);
+  } else {
+    context.drop(in_sequence ? wire::Drop::kRefusedMessage : wire::Drop::kOutOfSequence);
+  }
+  return true;
 }
 
 }  // namespace roced::transport

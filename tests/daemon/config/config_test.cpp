@@ -86,7 +86,6 @@ TEST_CASE("a fault in the file has its line and a suggestion") {
                          {"socket-group = 'no such group'", "2: socket-group: there is no group", "groupadd"},
                          {"max-qps = -1", "2: max-qps: '-1'", "such as 42"},
                          {"max-ring-bytes = 5", "2: max-ring-bytes: '5'", "from 1MiB"},
-                         {"copy-timeout = 250", "2: copy-timeout: '250'", "5ms"},
                          {"metrics = 70000", "2: metrics: '70000'", "9479"},
                          {"\ndcqcn-line-rate = '2M'", "3: dcqcn-least-rate is above dcqcn-line-rate", "lower"},
                          {"interface = 'eth0'", "2: interface describes a port", "after a [[port]]"},
@@ -101,6 +100,11 @@ TEST_CASE("a fault in the file has its line and a suggestion") {
     CHECK_THAT(output.text, Contains("f.toml:" + bad.place) && Contains(bad.suggestion));
     CHECK(std::ranges::count(output.text, '\n') == 1);
   }
+}
+
+TEST_CASE("a file with a key that no longer has any effect still opens") {
+  for (const std::string value : {"'250ms'", "0", "'60s'"})
+    CHECK(check_config("version = 1\ncopy-timeout = " + value + "\nidle = 'poll'\n").status == 0);
 }
 
 TEST_CASE("a file must be text of a known version, and all its unknown keys are named") {

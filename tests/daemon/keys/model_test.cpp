@@ -262,9 +262,12 @@ class Driver {
     const Grant grant = table_.check(by, access);
     const std::optional<Bytes> expected = model_.read(by, access.key, access.address, access.length, right, local);
     if (!agree("access", static_cast<bool>(grant), expected.has_value()) || !expected) return;
-    Bytes found(access.length + 1);
-    REQUIRE(grant.backing->read(grant.offset, found.data(), access.length));
-    REQUIRE_SAME(std::span(found).first(access.length), *expected);
+    Bytes found;
+    while (found.size() < access.length) {
+      const auto part = grant.backing->part_at(grant.offset + found.size(), access.length - found.size());
+      found.insert(found.end(), part.host, part.host + part.bytes);
+    }
+    REQUIRE_SAME(found, *expected);
     access.generation = grant.generation;
     begun_.push_back({by, access, model_.objects.at(access.key.index()).mapping});
     if (begun_.size() > 8) begun_.pop_front();

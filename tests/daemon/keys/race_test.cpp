@@ -65,8 +65,8 @@ class Race {
     if (!grant) return;
     // Holding the grant across a yield gives a revocation every chance to overtake it.
     if (granted.load(std::memory_order_relaxed) % 16 == 0) std::this_thread::yield();
-    uint8_t cell = 0;
-    if (grant.backing == nullptr || !grant.backing->read(grant.offset, &cell, 1) || cell != kLive) faults++;
+    const uint8_t* cell = grant.backing != nullptr ? grant.backing->part_at(grant.offset, 1).host : nullptr;
+    if (cell == nullptr || *cell != kLive) faults++;
   }
 
   void read_all(uint32_t worker) {

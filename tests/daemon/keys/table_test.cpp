@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 constexpr Actor kActor{PdId{1}, QpId{1}};
 
 struct Fixture {
-  Fixture() { backing.append_copied(0, 4096); }
+  Fixture() { backing.append_null(4096); }
 
   Key add_region(uint32_t access, uint64_t iova = 0x1000) {
     Entry* entry = table.add(Kind::kRegion, kActor.pd);

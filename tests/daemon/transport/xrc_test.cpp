@@ -48,8 +48,8 @@ struct Xrc {
   Sim sim;
   SimQp &sender = sim.add_qp(256, settings), &target = sim.add_qp(256, settings);
   SimQp &first_cq = sim.add_qp(), &second_cq = sim.add_qp();
-  transport::XrcSrq first_listed{0xABCDEF, kDomain, first.queue, first_cq.qp->receive_cq};
-  transport::XrcSrq second_listed{2, kDomain, second.queue, second_cq.qp->receive_cq};
+  transport::XrcSrq first_listed{0xABCDEF, kDomain, first.queue, first_cq.qp->receive_cq, sim.engine.core};
+  transport::XrcSrq second_listed{2, kDomain, second.queue, second_cq.qp->receive_cq, sim.engine.core};
   Region& region = sim.add_region(4096);
 };
 
@@ -84,7 +84,7 @@ TEST_CASE_METHOD(Xrc, "xrc: an SRQ that is destroyed halfway through a message t
   first.post({region.sge(0, 1024)});
   arrive(Opcode::kSendFirst, 100, 0xABCDEF);
   srqs.remove(first_listed);
-  const transport::XrcSrq successor{0x1ABCDEF, kDomain, first.queue, second_cq.qp->receive_cq};
+  const transport::XrcSrq successor{0x1ABCDEF, kDomain, first.queue, second_cq.qp->receive_cq, sim.engine.core};
   if (GENERATE(false, true)) srqs.add(successor);
   arrive(Opcode::kSendLast, 101, 0xABCDEF);
   check_refused();

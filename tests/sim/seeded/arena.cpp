@@ -1,7 +1,5 @@
 #include "tests/sim/seeded/arena.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cstring>
 
@@ -21,11 +19,7 @@ void for_parts(const Buffer& buffer, uint32_t position, uint32_t length, Visit v
 
 }  // namespace
 
-Arena::Arena()
-    : memory_(kBytes),
-      expected_(kBytes),
-      data_(2 * kLongestData),
-      own_memory_(ipc::Fd::checked(open("/proc/self/mem", O_RDWR | O_CLOEXEC), "/proc/self/mem")) {
+Arena::Arena() : memory_(kBytes), expected_(kBytes), data_(2 * kLongestData) {
   Dice dice(0);
   for (uint8_t& byte : data_) byte = dice.between(1, kPoison - 1);
 }
@@ -40,13 +34,6 @@ Buffer Arena::take(uint32_t length) {
   used_ += (length + 15) / 8 * 8;
   if (used_ > kBytes) throw std::length_error("the simulator's arena is too small");
   return buffer;
-}
-
-void Arena::back(memory::Backing& backing, const Buffer& buffer, bool copied) {
-  uint8_t* start = &memory_[buffer.offset];
-  if (!copied) return backing.append_mapped(start, buffer.length);
-  backing.set_owner({{own_memory_.get()}});
-  backing.append_copied(reinterpret_cast<uint64_t>(start), buffer.length);
 }
 
 void Arena::store(const Buffer& buffer, const uint8_t* data) {

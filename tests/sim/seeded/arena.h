@@ -3,8 +3,6 @@
 #include <span>
 #include <vector>
 
-#include "daemon/memory/backing.h"
-#include "ipc/support/fd.h"
 #include "tests/sim/seeded/scene.h"
 
 namespace roced::seeded {
@@ -29,8 +27,6 @@ class Arena {
   uint32_t used() const { return used_; }
   // Aligned to 8 bytes, with a gap after it.
   Buffer take(uint32_t length);
-  // Puts the buffer behind a region, on the mapped path or the copied one.
-  void back(memory::Backing& backing, const Buffer& buffer, bool copied);
   const uint8_t* some_data(Dice& dice) const { return &data_[dice.below(kLongestData)]; }
 
   // The client's own writes.
@@ -49,7 +45,6 @@ class Arena {
  private:
   std::vector<uint8_t> memory_, expected_, data_;
   uint32_t used_ = 0;
-  ipc::Fd own_memory_;
 };
 
 }  // namespace roced::seeded

@@ -78,9 +78,17 @@ bool network_explains_giving_up(World& world, const End& end) {
   const auto recent = [&](const std::vector<Time>& faults) {
     return std::ranges::count_if(faults, [&](Time fault) { return fault >= since; });
   };
+  // A peer is silent about a slow engine for half of the time that its own retries would take.
+  const ibv_qp_attr& peers = end.peer->session.attributes;
+  const Time silence = (peers.retry_cnt + 1) * Time(4096 << peers.timeout) / 2;
+  int64_t for_engine = 0;
+  for (const World::EngineStall& stall : world.engine_stalls) {
+    if (stall.until >= since)
+      for_engine += 1 + std::min(stall.until - stall.from, silence) / Time(4096 << attributes.timeout);
+  }
   Network& network = world.cluster.network;
-  return recent(network.history(end.core.number).faults) + recent(network.history(end.peer->core.number).faults) +
-             recent(world.stalls) >=
+  return for_engine + recent(network.history(end.core.number).faults) +
+             recent(network.history(end.peer->core.number).faults) + recent(world.stalls) >=
          attributes.retry_cnt;
 }
 
@@ -94,7 +102,7 @@ bool is_excused(World& world, const Work& work, uint8_t status) {
   switch (status) {
     case IBV_WC_RETRY_EXC_ERR: return peer_failed || network_explains_giving_up(world, end);
     case IBV_WC_RNR_RETRY_EXC_ERR:
-      return takes_receive(work.op) && end.session.attributes.rnr_retry != 7 &&
+      return (takes_receive(work.op) || !world.engine_stalls.empty()) && end.session.attributes.rnr_retry != 7 &&
              world.cluster.network.history(end.core.number).rnr_naks > 0;
     case IBV_WC_REM_ACCESS_ERR: return peer_failed && own_excuse;
     case IBV_WC_REM_OP_ERR: return peer_failed && receive != nullptr && receive->bad_key;

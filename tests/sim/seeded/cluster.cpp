@@ -43,13 +43,13 @@ transport::Path path_to_group(uint32_t from, bool ipv6) {
   return {transport::wire_link(from), {{2}, {1}, address_of(from, ipv6), group}};
 }
 
-Device::Device(uint32_t number, uint32_t workers, Events& events)
+Device::Device(uint32_t number, uint32_t workers, Events& events, const transport::CopyEngine& engine)
     : cq_shape{512, workers},
       cq(cq_header, cq_memory.data(), cq_shape, 0, events, nullptr),
       srq(srq_shape.view(srq_header.data(), srq_slots.data()), kPd, 0, events),
       other_srq(kOtherSrqShape.view(other_srq_header.data(), other_srq_slots.data()), kOtherPd, 0, events),
-      xrc_srq{0x10 + number, transport::XrcDomainId{1 + number}, srq, cq},
-      other_xrc_srq{0x7FABCD20 + number, xrc_srq.domain, other_srq, cq} {
+      xrc_srq{0x10 + number, transport::XrcDomainId{1 + number}, srq, cq, engine},
+      other_xrc_srq{0x7FABCD20 + number, xrc_srq.domain, other_srq, cq, engine} {
   other_srq_ring.attach(kOtherSrqShape.view(other_srq_header.data(), other_srq_slots.data()));
   srq_ring.attach(srq_shape.view(srq_header.data(), srq_slots.data()));
 }
@@ -99,6 +99,7 @@ Qp::Qp(Cluster& cluster, uint32_t index, uint32_t device, wire::Service service,
           .srq = uses_srq && service != wire::Service::kXrc ? &cluster.devices[device].srq : nullptr,
           .addresses = cluster.address_book,
           .events = cluster.events,
+          .engine = cluster.engine.core,
           .congestion = service == wire::Service::kUd ? nullptr : cluster.congestion}) {
   sends.attach(kShape.send_queue(rings.data()), {&worker.doorbell, -1, number});
   receives.attach(kShape.receive_queue(rings.data()), {&worker.doorbell, -1, number});
@@ -114,6 +115,8 @@ void Qp::modify(ibv_qp_state state, uint32_t mask, ibv_qp_attr attributes, const
 
 Cluster::Cluster(Scene& scene, uint32_t worker_count)
     : table(worker_count, keys::Secret{static_cast<uint8_t>(scene.dice.bits())}, false),
+      engine(worker_count),
+      other_engine(worker_count),
       network(scene, worker_count),
       congestion(scene.dice.one_in(4) ? nullptr : &kCongestion),
       scene_(scene),
@@ -123,7 +126,7 @@ Cluster::Cluster(Scene& scene, uint32_t worker_count)
     workers.back().context.xrc_srqs = &xrc_srqs;
   }
   for (uint32_t device = 0; device < kDevices; device++) {
-    xrc_srqs.add(devices.emplace_back(device, worker_count, events).xrc_srq);
+    xrc_srqs.add(devices.emplace_back(device, worker_count, events, engine.core).xrc_srq);
     xrc_srqs.add(devices.back().other_xrc_srq);
   }
 }
@@ -139,7 +142,6 @@ bool Cluster::step(Worker& worker) {
   test::Burst burst;
   for (Network::Frame frame{}; !burst.full() && network.receive(number, frame);) burst.add(frame.link, frame.bytes);
   worked |= burst.deliver(worker.scheduler);
-  worker.scheduler.end_burst();
   table.quiescence().announce(number);
   worked |= worker.scheduler.run();
   table.quiescence().announce(number);
@@ -154,8 +156,9 @@ bool Cluster::step(Worker& worker) {
 }
 
 bool Cluster::has_active() const {
-  return std::ranges::any_of(workers,
-                             [](const Worker& one) { return one.scheduler.has_active() || one.doorbell.rung(); });
+  return std::ranges::any_of(workers, [](const Worker& one) {
+    return one.scheduler.has_active() || one.doorbell.rung() || !one.context.copy_queues.active.empty();
+  });
 }
 
 Time Cluster::next_deadline() const {

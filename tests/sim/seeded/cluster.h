@@ -5,6 +5,7 @@
 
 #include "daemon/worker/scheduler.h"
 #include "lib/objects/ring_writer.h"
+#include "tests/sim/engine.h"
 #include "tests/sim/seeded/network.h"
 
 namespace roced::seeded {
@@ -38,7 +39,7 @@ struct Events : transport::EventSink {
 struct Device {
   static constexpr uint32_t kSges = 4;
 
-  Device(uint32_t number, uint32_t workers, Events& events);
+  Device(uint32_t number, uint32_t workers, Events& events, const transport::CopyEngine& engine);
   const ipc::Completion* poll(uint32_t worker);
   // Returns whether the receives fitted.
   bool resize_srq(uint32_t depth);
@@ -106,6 +107,7 @@ class Cluster {
   uint32_t add_address(const transport::Path& path, uint32_t mtu);
 
   keys::Table table;
+  test::SimEngine engine, other_engine;  // the second is for the other PD
   Network network;
   Events events;
   const transport::CongestionSettings* congestion;  // or null

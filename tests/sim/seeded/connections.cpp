@@ -142,7 +142,8 @@ void begin_closing(World& world, End& end) {
 
 bool is_closed(End& end) {
   const Session& session = end.session;
-  return end.sends.completed() == end.sends.posted() &&
+  // ibv_modify_qp waits for the QP's jobs.
+  return !end.core.has_pending_copies(transport::Stream::kResponder) && end.sends.completed() == end.sends.posted() &&
          (end.uses_srq() ? session.last_wqe_seen : session.received == session.receives.size());
 }
 

@@ -32,7 +32,7 @@ void begin_dying(World& world, Lease& lease, bool in_order) {
 
 void map_region(World& world, End& owner) {
   Lease& lease = new_lease(world, owner, Kind::kRegion);
-  world.arena.back(lease.backing, lease.memory, world.habits.copied);
+  back(world, world.cluster.engine, lease.backing, lease.memory);
   lease.key = register_region(world, kPd, kAllRights, lease.address, lease.backing);
   lease.state = Lease::kLive;
 }
@@ -119,6 +119,19 @@ bool is_busy(const Lease& lease) {
 
 }  // namespace
 
+void back(World& world, test::SimEngine& engine, memory::Backing& backing, const Buffer& buffer) {
+  constexpr uint32_t kMostParts = 400;
+  const Route route = world.habits.route;
+  bool copied = route == Route::kMixed ? world.dice.one_in(2) : route == Route::kCopied;
+  for (uint32_t done = 0, parts = 1; done != buffer.length; parts++, copied = !copied) {
+    uint32_t length = buffer.length - done;
+    if (route == Route::kMixed && parts != kMostParts) length = std::min(length, 8 * world.dice.between(1, 1000));
+    uint8_t* start = world.arena.memory() + buffer.offset + done;
+    copied ? engine.append(backing, start, length) : backing.append_mapped(start, length);
+    done += length;
+  }
+}
+
 uint32_t register_region(World& world, keys::PdId pd, uint32_t access, uint64_t address,
                          const memory::Backing& backing) {
   keys::Entry& entry = *world.cluster.table.add(Kind::kRegion, pd);
@@ -144,7 +157,8 @@ void change_key(World& world, End& owner) {
 
 void finish_deregistrations(World& world) {
   std::erase_if(world.deregistering, [&](Lease* lease) {
-    if (!world.cluster.table.quiescence().passed(lease->ticket)) return false;
+    if (!world.cluster.table.quiescence().passed(lease->ticket) || !world.cluster.engine.core.passed(lease->ticket))
+      return false;
     world.note("deregister");
     bury(world, *lease);
     return true;

@@ -5,6 +5,8 @@
 
 namespace roced::seeded {
 
+// Puts the buffer behind a region, by the seed's route.
+void back(World& world, test::SimEngine& engine, memory::Backing& backing, const Buffer& buffer);
 uint32_t register_region(World& world, keys::PdId pd, uint32_t access, uint64_t address,
                          const memory::Backing& backing);
 

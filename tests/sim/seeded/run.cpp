@@ -25,21 +25,43 @@ Habits pick_habits(Dice& dice) {
           .stall_odds = dice.pick({0U, 0U, 100U, 20U}),
           .receive_odds = dice.pick({1U, 1U, 3U, 8U}),
           .pause = dice.pick({10us, 60us, 400us}),
-          .copied = dice.one_in(6)};
+          .route = dice.pick({Route::kMapped, Route::kCopied, Route::kMixed}),
+          .engine_stall_odds = dice.pick({0U, 0U, 300U, 30U}),
+          .engine_jobs = dice.pick({4U, 40U, 1000U})};
 }
 
 void set_up(World& world) {
   Dice& dice = world.dice;
   world.habits = pick_habits(dice);
-  world.arena.back(world.backing, {0, Arena::kBytes}, world.habits.copied);
-  if (world.habits.copied) world.note("copied memory");
+  Cluster& cluster = world.cluster;
+  back(world, cluster.engine, world.backing, {0, Arena::kBytes});
+  back(world, cluster.other_engine, world.other_pd_backing, {0, Arena::kBytes});
+  cluster.engine.append_gone(world.gone_backing, Arena::kBytes);
+  if (world.habits.route == Route::kCopied) world.note("copied memory");
+  if (world.habits.route == Route::kMixed) world.note("mixed memory");
+  world.gone_key = register_region(world, kPd, kAllRights, kArenaAddress, world.gone_backing);
   world.key = register_region(world, kPd, kAllRights, kArenaAddress, world.backing);
   world.local_only_key = register_region(world, kPd, IBV_ACCESS_LOCAL_WRITE, kArenaAddress, world.backing);
-  world.other_pd_key = register_region(world, kOtherPd, kAllRights, kArenaAddress, world.backing);
+  world.other_pd_key = register_region(world, kOtherPd, kAllRights, kArenaAddress, world.other_pd_backing);
   add_connection(world, Service::kRc);
   for (uint32_t more = dice.below(4); more != 0; more--) {
     add_connection(world, dice.pick({Service::kRc, Service::kUc, Service::kUd, Service::kXrc}));
   }
+}
+
+// Returns whether they had jobs. Like a program whose pages are slow to come, they now and then stop.
+bool run_engines(World& world) {
+  Dice& dice = world.dice;
+  if (!world.engine_stalls.empty() && world.now < world.engine_stalls.back().until) return false;
+  bool worked = false;
+  for (test::SimEngine* engine : {&world.cluster.engine, &world.cluster.other_engine})
+    worked |= engine->has_jobs() && engine->run(dice.below(world.habits.engine_jobs + 1));
+  if (worked && dice.one_in(world.habits.engine_stall_odds)) {
+    world.engine_stalls.push_back({world.now, world.now + dice.up_to(dice.pick({100us, 300us, 1000us, 20000us}))});
+    world.trace("the engines stall");
+    world.note("engine stall");
+  }
+  return worked;
 }
 
 // Runs the workers, each now and then stuck for a while, and judges what they report.
@@ -47,7 +69,7 @@ void pass_time(World& world, Time duration) {
   Dice& dice = world.dice;
   Cluster& cluster = world.cluster;
   for (const Time end = world.now + duration; world.now <= end;) {
-    bool worked = false;
+    bool worked = run_engines(world);
     for (size_t i = 0, first = dice.below(cluster.workers.size()); i < cluster.workers.size(); i++) {
       Worker& worker = cluster.workers[(first + i) % cluster.workers.size()];
       if (world.now < worker.stalled_until) continue;
@@ -121,7 +143,7 @@ void heal(World& world) {
   world.trace("the network heals");
   world.cluster.network.heal();
   world.healed = true;
-  world.habits.flaw_odds = world.habits.stall_odds = 0;
+  world.habits.flaw_odds = world.habits.stall_odds = world.habits.engine_stall_odds = 0;
 }
 
 // On a sound network even UC and UD must deliver.
@@ -154,6 +176,7 @@ void note_workers(World& world) {
     world.note("timeout", counters.timeouts);
     world.note("sequence NAK", counters.sequence_naks_sent);
     world.note("RNR NAK", counters.rnr_naks_sent);
+    world.note("RNR NAK for an engine", counters.stalled_clients);
     world.note("duplicate request", counters.duplicate_requests);
     world.note("bad ICRC", counters.drops[static_cast<size_t>(wire::Drop::kBadIcrc)]);
   }

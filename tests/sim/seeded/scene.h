@@ -45,7 +45,8 @@ class Dice {
 inline constexpr auto kOccurrences = std::to_array<std::string_view>({
     "loss", "duplicate", "reorder", "delay", "corruption", "truncation", "partition", "ECN mark", "worker stall",
     "one worker", "two workers", "three workers", "IPv4", "IPv6", "loopback", "PSN wrap",
-    "timeout", "sequence NAK", "RNR NAK", "duplicate request", "bad ICRC", "loss probe", "selective repair", "CNP", "copied memory",
+    "timeout", "sequence NAK", "RNR NAK", "duplicate request", "bad ICRC", "loss probe", "selective repair", "CNP",
+    "copied memory", "mixed memory", "engine stall", "RNR NAK for an engine", "memory that is gone",
     "RC SEND", "RC SEND with immediate", "RC SEND with invalidate", "RC WRITE", "RC WRITE with immediate", "READ",
     "READ with invalidate", "compare-swap", "fetch-add", "ATOMIC WRITE",
     "UC SEND", "UC SEND with immediate", "UC WRITE", "UC WRITE with immediate", "UD SEND", "UD SEND with immediate",

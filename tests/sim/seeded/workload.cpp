@@ -161,6 +161,9 @@ void spoil_remote_key(World& world, Plan& plan) {
     plan.remote = {{}, other->address + other->memory.length - plan.work.length + beyond, other->key};
     // A READ of several packets may go in parts, and its key would rightly allow all but the last.
     if (is_read(plan.work.op) && plan.work.length > kSmallestMtu) plan.remote.address = other->address - 1;
+  } else if (dice.one_in(3) && (plan.work.from->is_reliable() || !has_immediate(plan.work.op))) {
+    plan.remote.key = world.gone_key;
+    world.note("memory that is gone");
   } else {
     plan.remote.key = dice.pick({world.key ^ 1, world.local_only_key, world.other_pd_key, 0U});
   }
@@ -205,7 +208,7 @@ Plan plan_flawed(World& world, End& end, Op op) {
     spoil_xrc_srq(world, plan);
   } else if (is_send(op) || (!is_atomic(op) && dice.one_in(3))) {
     plan.work.flags &= ~IBV_SEND_INLINE;
-    plan.local.key = dice.pick({world.key ^ 1, world.other_pd_key});
+    plan.local.key = dice.pick({world.key ^ 1, world.other_pd_key, world.gone_key});
     doom(plan.work, IBV_WC_LOC_PROT_ERR);
   } else if ((is_atomic(op) || op == Op::kAtomicWrite) && dice.one_in(2)) {
     plan.remote.address += 4;
@@ -352,7 +355,8 @@ void post_receives(World& world, End& end, uint32_t count) {
     const bool bad_key = flawed && dice.one_in(2);
     Place place = find_place(world, flawed && !bad_key ? dice.below(300) : world.habits.longest_send + kGrhBytes);
     if (dice.one_in(2)) place.buffer.turn = dice.below(place.buffer.length);
-    if (bad_key || other_srq) place.key = world.other_pd_key;
+    if (other_srq) place.key = world.other_pd_key;
+    if (bad_key) place.key = dice.pick({world.other_pd_key, world.gone_key});
 
     std::array<ipc::Sge, Device::kSges> room{};
     const std::span sges = cut(dice, place, room);

@@ -140,12 +140,15 @@ struct End : Qp {
   Session session;
 };
 
+enum class Route { kMapped, kCopied, kMixed };
+
 // What a seed's clients are like. Odds are one in so many, and 0 is never.
 struct Habits {
   uint32_t requests, longest, longest_send;
   uint32_t flaw_odds, lease_odds, race_odds, state_odds, stall_odds, receive_odds;
   Time pause;
-  bool copied;  // whether the workers reach memory by system calls
+  Route route;
+  uint32_t engine_stall_odds, engine_jobs;  // it runs up to so many in a step
 };
 
 struct World : Scene {
@@ -156,10 +159,15 @@ struct World : Scene {
   Habits habits{};
   bool healed = false;
   std::vector<Time> stalls;
+  struct EngineStall {
+    Time from, until;
+  };
+  std::vector<EngineStall> engine_stalls;
 
   // Keys to the whole arena that never die.
-  memory::Backing backing;
+  memory::Backing backing, other_pd_backing, gone_backing;
   uint32_t key = 0, local_only_key = 0, other_pd_key = 0;
+  uint32_t gone_key = 0;  // every copy through it fails
   std::deque<keys::FastStorage> fast_storage;
 
   std::deque<End> ends;

@@ -26,8 +26,7 @@ CASE("discarded pages read as zero", kPrivatePages, {"madvise", "syscall"}) {
   WANT(all_are(kept, 9) && all_are(gone, 0) && all_are(rest, 8));
 }
 
-CASE("a discard that libc does not see gives zeroes or an error", kPrivatePages,
-     {"at once", "after munlock", "after munlockall"}) {
+CASE("a discard that libc does not see gives zeroes", kPrivatePages, {"at once", "after munlock", "after munlockall"}) {
   Scene scene(run);
   const Region region = scene.enroll(scene.allocate(1));
   NEED(scene.write_lands(region, 9));
@@ -37,10 +36,9 @@ CASE("a discard that libc does not see gives zeroes or an error", kPrivatePages,
     return by_instruction(SYS_madvise, address_of(bytes.data()), bytes.size(), MADV_DONTNEED, 0, 0) == 0;
   };
   const Bytes part = pages_of(region.bytes, 3, 5);
-  const uint8_t expected = discard(part) ? 0 : 9;
-  WANT(all_are(part, expected));
+  WANT(discard(part) && all_are(part, 0));
   region.deregister();
-  WANT(all_are(part, expected) && all_are(pages_of(region.bytes, 8, 24), 9));
+  WANT(all_are(part, 0) && all_are(pages_of(region.bytes, 8, 24), 9));
   WANT(discard(region.bytes) && all_are(region.bytes, 0));
 }
 

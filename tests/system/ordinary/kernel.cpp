@@ -26,7 +26,11 @@ bool all_are(Bytes bytes, uint8_t value) {
 bool none_is(Bytes bytes, uint8_t value) { return std::memchr(bytes.data(), value, bytes.size()) == nullptr; }
 
 Bytes unused_range(size_t size) {
-  static std::atomic<uintptr_t> next = uintptr_t{1} << 37;
+#if defined(__SANITIZE_ADDRESS__)
+  static std::atomic<uintptr_t> next = uintptr_t{1} << 45;  // above its shadow
+#else
+  static std::atomic<uintptr_t> next = uintptr_t{1} << 36;
+#endif
   return {reinterpret_cast<uint8_t*>(next.fetch_add(2 * (size / kPage + 1) * kPage)), size};
 }
 
@@ -141,6 +145,8 @@ void Ring::transfer(uint8_t opcode, Bytes part) const {
   request_->len = part.size();
   index(parameters_.sq_off.tail)++;
   NEED(call_(SYS_io_uring_enter, fd_, 1, 1, IORING_ENTER_GETEVENTS, 0) == 1);
+  while (index(parameters_.cq_off.head) == index(parameters_.cq_off.tail))  // a stop ends the wait
+    call_(SYS_io_uring_enter, fd_, 0, 1, IORING_ENTER_GETEVENTS, 0);
   const auto* results = reinterpret_cast<io_uring_cqe*>(queues_ + parameters_.cq_off.cqes);
   NEED(results[index(parameters_.cq_off.head) % parameters_.cq_entries].res == std::ssize(part));
   index(parameters_.cq_off.head)++;

@@ -1,15 +1,18 @@
-// ordinary-programs DEVICE GID_INDEX [TEXT]: runs the cases, or those with TEXT in their title; "-TEXT" runs the
-// others.
+// ordinary-programs DEVICE GID_INDEX [[-]TEXT...]: runs the cases whose titles have each TEXT, and no -TEXT.
+// With ROCED_TEST_TOOL, each case is a program of its own, which is added to that command.
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <random>
+#include <span>
 
 #include "tests/system/ordinary/case.h"
 
@@ -46,8 +49,24 @@ int run_in_child(const std::function<void()>& body) {
   return status;
 }
 
-int run_cases(const std::string& filter) {
-  const bool inverted = filter.starts_with('-');
+bool is_chosen(const std::string& title, std::span<char*> filters) {
+  return std::ranges::all_of(filters, [&](std::string_view filter) {
+    const bool inverted = filter.starts_with('-');
+    return (title.find(filter.substr(inverted ? 1 : 0)) != std::string::npos) != inverted;
+  });
+}
+
+// For a debugger, which follows only one process.
+[[noreturn]] void run_under_tool(const std::string& tool, const std::string& title) {
+  setenv("ROCED_TEST_CASE", title.c_str(), 1);
+  const std::string command = "exec " + tool + " \"$@\"", self = std::filesystem::read_symlink("/proc/self/exe");
+  execlp("sh", "sh", "-c", command.c_str(), "sh", self.c_str(), chosen.device.c_str(),
+         std::to_string(chosen.gid_index).c_str(), nullptr);
+  _exit(1);
+}
+
+int run_cases(std::span<char*> filters) {
+  const char *tool = std::getenv("ROCED_TEST_TOOL"), *only = std::getenv("ROCED_TEST_CASE");
   int held = 0, broken = 0;
   for (const auto& entry : all_cases()) {
     for (const std::string& variant : entry.first.variants) {
@@ -55,9 +74,10 @@ int run_cases(const std::string& filter) {
         const Run run{static_cast<Kind>(1U << bit), variant};
         const std::string title =
             entry.first.name + (variant.empty() ? "" : ": ") + variant + " (" + kKindNames[bit] + ")";
-        const bool named = title.find(filter.substr(inverted ? 1 : 0)) != std::string::npos;
-        if ((entry.first.kinds & run.kind) == 0 || named == inverted) continue;
-        const int status = run_in_child([&] { entry.second(run); });
+        if ((entry.first.kinds & run.kind) == 0 || !is_chosen(title, filters)) continue;
+        if (only != nullptr && title == only) entry.second(run), finish();
+        if (only != nullptr) continue;
+        const int status = run_in_child([&] { tool != nullptr ? run_under_tool(tool, title) : entry.second(run); });
         unlink(shm_path().c_str());
         const bool skipped = WIFEXITED(status) && WEXITSTATUS(status) == kSkipped;
         if (status != 0) std::printf("%s %s\n", skipped ? "SKIPPED" : "FAILS", title.c_str());
@@ -107,14 +127,14 @@ bool holds_in_child(const std::function<void()>& body) { return run_in_child(bod
 
 int main(int argc, char** argv) {
   using namespace roced::ordinary;
-  if (argc != 3 && argc != 4) {
-    std::fprintf(stderr, "usage: %s DEVICE GID_INDEX [[-]TEXT]\n", argv[0]);
+  if (argc < 3) {
+    std::fprintf(stderr, "usage: %s DEVICE GID_INDEX [[-]TEXT...]\n", argv[0]);
     return 2;
   }
   std::setvbuf(stdout, nullptr, _IONBF, 0);
   const char* seed = std::getenv("ROCED_TEST_SEED");
   chosen = {argv[1], std::atoi(argv[2]), seed != nullptr ? std::strtoull(seed, nullptr, 10) : std::random_device()()};
   runner = getpid();
-  std::printf("ROCED_TEST_SEED=%lu\n", chosen.seed);
-  return run_cases(argc == 4 ? argv[3] : "");
+  if (std::getenv("ROCED_TEST_CASE") == nullptr) std::printf("ROCED_TEST_SEED=%lu\n", chosen.seed);
+  return run_cases({argv + 3, argv + argc});
 }

@@ -1,7 +1,10 @@
 // Random changes to an address space, with every byte checked against a model of what a NIC would give: a region or a
 // pin holds the page frames that were mapped when it was made. Roced may refuse a frame that has left its address.
+#include <sys/prctl.h>
+
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstring>
 #include <deque>
 #include <memory>
@@ -15,7 +18,7 @@ namespace roced::ordinary {
 namespace {
 
 constexpr size_t kSlots = 48, kLongest = 12, kMostRegions = 8;
-constexpr int kEpisodes = 12, kSteps = 250;
+constexpr int kEpisodes = 6, kSteps = 250;
 
 struct Frame {
   std::array<uint8_t, kPage> bytes{};
@@ -37,14 +40,13 @@ struct Extent {
 // What a region or a pin holds.
 struct Hold {
   Region region;
-  std::vector<Slot> slots;  // the whole address space, as it was then
+  std::vector<Slot> slots;       // the whole address space, as it was then
+  const Scene* scene = nullptr;  // of a region
 };
 
 class Model {
  public:
-  Model(const Run& run, uint64_t seed) : scene_(run), random_(seed), seed_(seed) {
-    // A ring may change how all later memory is registered, so some episodes have none.
-    if (below(3) == 0) pins_from_step_ = static_cast<int>(below(kSteps));
+  Model(const Run& run, uint64_t seed) : scenes_{Scene(run), Scene(run)}, random_(seed), seed_(seed) {
     map({0, kSlots}, false);
   }
 
@@ -104,9 +106,6 @@ class Model {
     log("mremap", from), log("to", to);
     const void* result = mremap(bytes_of(from).data(), from.count * kPage, to.count * kPage,
                                 MREMAP_MAYMOVE | MREMAP_FIXED, bytes_of(to).data());
-    // Pages that Roced has moved stay a mapping of their own once there is a ring that libc did not see being made.
-    if (result == MAP_FAILED && errno == EFAULT && ring_call_ == by_instruction)
-      return map(from, false), map(to, false);
     NEED(result == bytes_of(to).data());
     const uint64_t mapping = ++serial_;
     for (size_t page = 0; page < to.count; page++) {
@@ -122,11 +121,7 @@ class Model {
     const Extent extent = mapped_extent(false);
     const int advice = kAdvice[below(kAdvice.size())];
     log("madvise " + std::to_string(advice), extent);
-    const bool taken = madvise(bytes_of(extent).data(), extent.count * kPage, advice) == 0;
-    // Moved pages that cannot go back, as in `remap`, refuse it whole.
-    if (!taken && errno == EINVAL && ring_call_ == by_instruction && (advice == MADV_DONTFORK || advice == MADV_DOFORK))
-      return;
-    NEED(taken);
+    NEED(madvise(bytes_of(extent).data(), extent.count * kPage, advice) == 0);
     for (Slot& slot : slots_of(extent)) {
       if (advice == MADV_DONTFORK || advice == MADV_DOFORK) slot.inherited = advice == MADV_DOFORK;
       if (advice != MADV_DONTNEED && advice != MADV_WILLNEED) slot.mapping = ++serial_;
@@ -159,8 +154,7 @@ class Model {
   }
 
   void use_ring() {
-    if (step_ < pins_from_step_) return;
-    if (!ring_) ring_.emplace(ring_call_ = below(2) == 0 ? through_libc : by_instruction);
+    if (!ring_) ring_.emplace(below(2) == 0 ? through_libc : by_instruction);
     if (!pin_) {
       const Extent extent = mapped_extent(true);
       if (extent.count == 0) return;
@@ -187,7 +181,8 @@ class Model {
     if (pages.empty()) return;
     const Bytes bytes = below(2) == 0 ? pages : part_of(pages);
     log("register", bytes);
-    regions_.push_back({scene_.own.enroll(bytes), {slots_.begin(), slots_.end()}});
+    const Scene& scene = scenes_[below(scenes_.size())];
+    regions_.push_back({scene.own.enroll(bytes), {slots_.begin(), slots_.end()}, &scene});
   }
 
   void deregister() {
@@ -211,17 +206,18 @@ class Model {
   void access() {
     if (regions_.empty()) return;
     const Hold& hold = regions_[below(regions_.size())];
+    const Scene& scene = *hold.scene;
     const Range range = hold.region.at(part_of(hold.region.bytes));
-    const Bytes theirs = scene_.peer_bytes(range.size());
+    const Bytes theirs = scene.peer_bytes(range.size());
     std::vector<uint8_t> data = noise(range.size());
     std::memcpy(theirs.data(), data.data(), data.size());
     const size_t verb = below(5);
     log(std::array{"peer's READ of", "SEND from", "peer's WRITE to", "receive into", "READ into"}[verb], range.bytes);
-    const ibv_wc_status status = verb == 0   ? scene_.peer_runs(kRead, range)
-                                 : verb == 1 ? scene_.sends(range)
-                                 : verb == 2 ? scene_.peer_runs(kWrite, range)
-                                 : verb == 3 ? scene_.receives(range)
-                                             : scene_.reads_into(range);
+    const ibv_wc_status status = verb == 0   ? scene.peer_runs(kRead, range)
+                                 : verb == 1 ? scene.sends(range)
+                                 : verb == 2 ? scene.peer_runs(kWrite, range)
+                                 : verb == 3 ? scene.receives(range)
+                                             : scene.reads_into(range);
     const bool inbound = verb >= 2;
     if (status == kOk)
       return inbound ? record(hold.slots, range.bytes, data) : NEED(matches(hold.slots, range.bytes, theirs));
@@ -324,21 +320,34 @@ class Model {
     note(std::move(text));
   }
 
-  Scene scene_;
+  const std::array<Scene, 2> scenes_;  // as on two rails
   std::mt19937_64 random_;
   uint64_t seed_, serial_ = 0;
-  int step_ = 0, pins_from_step_ = kSteps;
+  int step_ = 0;
   const Bytes space_ = unused_range(kSlots * kPage);
   std::array<Slot, kSlots> slots_;
   std::vector<Hold> regions_;
-  SystemCall ring_call_ = nullptr;
   std::optional<Ring> ring_;
   std::optional<Hold> pin_;
   std::deque<std::string> history_;
 };
 
+// Stops this process again and again, for as long as it lives.
+void start_stopper(uint64_t seed) {
+  const pid_t program = getpid();
+  if (fork() != 0) return;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  for (std::mt19937_64 random(seed); getppid() == program; usleep(random() % 2000)) {
+    kill(program, SIGSTOP);
+    usleep(random() % 500);
+    kill(program, SIGCONT);
+  }
+  _exit(0);
+}
+
 // A second thread runs a model of its own, in other addresses.
 void run_episode(const Run& run, uint64_t seed) {
+  if (run.variant == "stopped at random") start_stopper(seed);
   Model model(run, seed);
   const int alone = run.kind == kOneThread ? kSteps : run.kind == kThreaded ? 0 : static_cast<int>(seed % kSteps);
   model.run(alone);
@@ -353,7 +362,7 @@ void run_episode(const Run& run, uint64_t seed) {
   model.end();
 }
 
-CASE("the model of a NIC holds", kOneThread | kThreaded | kThreadAfter) {
+CASE("the model of a NIC holds", kOneThread | kThreaded | kThreadAfter, {"running", "stopped at random"}) {
   for (int episode = 0; episode < kEpisodes; episode++) {
     NEED(holds_in_child([&] { run_episode(run, settings().seed + episode); }));
   }

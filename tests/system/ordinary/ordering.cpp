@@ -6,7 +6,6 @@ namespace roced::ordinary {
 namespace {
 
 constexpr size_t kMessage = 200;
-constexpr unsigned kSignaled = IBV_SEND_SIGNALED, kFenced = kSignaled | IBV_SEND_FENCE, kUnsignaled = 0;
 
 // The program has a region of zeroes, whose start is `buffer`. The peer has messages of ones and twos, and a sink.
 struct Exchange : Scene {

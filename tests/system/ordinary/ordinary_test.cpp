@@ -3,7 +3,6 @@
 
 #include <csignal>
 
-#include "daemon/memory/kernel_copy.h"
 #include "tests/support/daemon.h"
 
 namespace roced::test {
@@ -32,17 +31,12 @@ void check_cases(const std::string& filter) {
   // Root's cases change user, and so need a socket that is open to all.
   std::optional<Daemon> daemon;
   if (on_service || as_root) daemon.emplace(on_service ? "--user 4001" : "");
-  // These daemons may not use process ids.
-  const bool page_starts_tear = daemon && memory::kernel_copy_flaws.when_close;
-  const std::string variables = page_starts_tear ? "ROCED_TEST_PAGE_STARTS_TEAR=1 " : "";
-  const Output output = shell(variables + launcher + roce + (daemon ? " run -- " : " run --private -- ") + cases);
+  const Output output = shell(launcher + roce + (daemon ? " run -- " : " run --private -- ") + cases);
   std::printf("%s for %s on %s\n", output.text.substr(0, output.text.find('\n')).c_str(), user.c_str(), where.c_str());
   INFO(output.text);
   CHECK(output.status == 0);
   if (output.text.find("SKIPPED") != std::string::npos) skip(output.text);
   if (daemon) CHECK(daemon->stop(SIGTERM) == 0);
-  const bool warned = (daemon ? daemon->log() : output.text).find("half a word") != std::string::npos;
-  if (filter != "model") CHECK(warned == page_starts_tear);
 }
 
 TEST_CASE("a program cannot tell that its memory is registered") { check_cases("-model"); }

@@ -94,13 +94,12 @@ CASE("a registered page that is remapped beside a ring grows by zeroes", kOneThr
   WANT(all_are(region.bytes.subspan(kPage), 1));
 }
 
-CASE("fork advice on registered pages beside a ring works or fails", kOneThread, {"libc", "instruction"}) {
+CASE("fork advice on registered pages beside a ring works", kOneThread, {"libc", "instruction"}) {
   Scene scene(run);
   const Region region = scene.enroll(scene.allocate(1));
   const Ring ring(system_call_for(run));
-  const bool taken = madvise(region.bytes.data(), kPage, MADV_DONTFORK) == 0, refused = !taken && errno == EINVAL;
-  WANT(taken || (refused && run.variant == "instruction"));
-  WANT(holds_in_child([&] { WANT(is_mapped(region.bytes.data()) != taken && is_mapped(&region.bytes[kPage])); }));
+  NEED(madvise(region.bytes.data(), kPage, MADV_DONTFORK) == 0);
+  WANT(holds_in_child([&] { WANT(!is_mapped(region.bytes.data()) && is_mapped(&region.bytes[kPage])); }));
 }
 
 CASE("memory that was pinned across its deregistration is ordinary afterwards", kPrivatePages,

@@ -1,12 +1,15 @@
 // Changing user, closing descriptors, and making children and threads.
 #include <fcntl.h>
 #include <grp.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 
 #include "tests/system/ordinary/scene.h"
 
@@ -73,7 +76,6 @@ pid_t make_child(const Run& run) {
   return static_cast<pid_t>(system_call_for(run)(SYS_clone, SIGCHLD, 0, 0, 0, 0));
 }
 
-// A child that no library saw being made may lack registered pages, as under ibv_fork_init.
 CASE("a child has its own pages", kPrivatePages | kMalloc, {"fork", "_Fork", "clone", "clone by instruction"}) {
   Scene scene(run);
   const Region region = scene.enroll(scene.allocate(1));
@@ -82,7 +84,6 @@ CASE("a child has its own pages", kPrivatePages | kMalloc, {"fork", "_Fork", "cl
   NEED(pipe(go.data()) == 0);
   const pid_t child = make_child(run);
   if (child == 0) {
-    if (run.variant == "clone by instruction" && run.kind != kMalloc && !is_mapped(region.bytes.data())) _exit(0);
     const bool kept = readable(go[0], 20'000) && all_are(region.bytes, 2);
     fill(region.bytes, 5);
     _exit(kept ? 0 : 1);
@@ -91,6 +92,39 @@ CASE("a child has its own pages", kPrivatePages | kMalloc, {"fork", "_Fork", "cl
   NEED(write(go[1], "", 1) == 1);
   WANT(succeeds(child));
   WANT(all_are(region.bytes, 3) && scene.read_gives(region, 3));
+}
+
+CASE("the child of libc's clone has the buffer", kAny) {
+  Scene scene(run);
+  Region region = scene.enroll(scene.allocate(5));
+  const Bytes stack = private_pages(8 * kSize, 0);
+  const auto look = [](void* bytes) { return all_are(*static_cast<Bytes*>(bytes), 5) ? 0 : 1; };
+  WANT(succeeds(clone(look, stack.data() + stack.size(), SIGCHLD, &region.bytes)));
+}
+
+void ignore(int /*signal*/) {}
+
+CASE("registering gives a program no thread, no child and no signal", kOneThread | kMalloc | kShared) {
+  const auto threads = [] { return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task")); };
+  const auto before = threads();
+  sigset_t child_signal{};
+  sigaddset(&child_signal, SIGCHLD);
+  NEED(signal(SIGCHLD, ignore) != SIG_ERR && sigprocmask(SIG_BLOCK, &child_signal, nullptr) == 0);
+  Scene scene(run);
+  const Region region = scene.enroll(scene.allocate(0));
+  WANT(scene.works(region, 1) && threads() == before);
+  WANT(waitpid(-1, nullptr, WNOHANG) == -1 && errno == ECHILD);
+  region.deregister();
+  scene.own.close();
+  WANT(sigpending(&child_signal) == 0 && sigismember(&child_signal, SIGCHLD) == 0);
+}
+
+CASE("a pipe ends when the program closes it", kOneThread) {
+  std::array<int, 2> ends{};
+  NEED(pipe(ends.data()) == 0);
+  const Scene scene(run);
+  char byte = 0;
+  WANT(close(ends[1]) == 0 && readable(ends[0], 0) && read(ends[0], &byte, 1) == 0);
 }
 
 CASE("a child shares a shared mapping with the peer", kShared) {

@@ -8,8 +8,6 @@
 namespace roced::ordinary {
 namespace {
 
-constexpr unsigned kRemoteAccess = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-
 ibv_sge sge_of(const Range& range) {
   return {address_of(range.bytes.data()), static_cast<uint32_t>(range.size()), range.lkey};
 }
@@ -33,17 +31,17 @@ End::End() {
   ibv_qp_init_attr wanted{};
   NEED((wanted.send_cq = ibv_create_cq(context, kQueueDepth, nullptr, nullptr, 0)) != nullptr);
   NEED((wanted.recv_cq = ibv_create_cq(context, kQueueDepth, nullptr, nullptr, 0)) != nullptr);
-  wanted.cap = {kQueueDepth, kQueueDepth, 1, 3, 0};
+  wanted.cap = {kQueueDepth, kQueueDepth, 1, 3, 64};
   wanted.qp_type = IBV_QPT_RC;
   NEED((qp = ibv_create_qp(pd, &wanted)) != nullptr);
 }
 
-void End::connect(const End& other) const {
+void End::connect(uint32_t peer_qp) const {
   ibv_qp_attr to{};
   to.port_num = to.ah_attr.port_num = to.ah_attr.is_global = 1;
   to.qp_access_flags = kRemoteAccess;
   to.path_mtu = IBV_MTU_1024;
-  to.dest_qp_num = other.qp->qp_num;
+  to.dest_qp_num = peer_qp;
   to.max_rd_atomic = to.max_dest_rd_atomic = 4;
   to.min_rnr_timer = 12;
   to.timeout = 18;
@@ -72,9 +70,9 @@ void End::close() const {
   NEED(ibv_dealloc_pd(pd) == 0 && ibv_close_device(context) == 0);
 }
 
-Region End::enroll(Bytes bytes) const {
+Region End::enroll(Bytes bytes, unsigned access) const {
   ibv_mr* mr = nullptr;
-  NEED((mr = ibv_reg_mr(pd, bytes.data(), bytes.size(), IBV_ACCESS_LOCAL_WRITE | kRemoteAccess)) != nullptr);
+  NEED((mr = ibv_reg_mr(pd, bytes.data(), bytes.size(), access)) != nullptr);
   return {{bytes, mr->lkey, mr->rkey}, mr};
 }
 
@@ -139,8 +137,8 @@ Region Scene::enroll(Bytes bytes) {
 }
 
 void Scene::reconnect() const {
-  own.connect(peer);
-  peer.connect(own);
+  own.connect(peer.qp->qp_num);
+  peer.connect(own.qp->qp_num);
 }
 
 ibv_wc_status Scene::recover(ibv_wc_status status) const {

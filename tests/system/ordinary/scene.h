@@ -10,6 +10,9 @@ namespace roced::ordinary {
 constexpr auto kWrite = IBV_WR_RDMA_WRITE, kRead = IBV_WR_RDMA_READ, kSend = IBV_WR_SEND;
 constexpr auto kFetchAdd = IBV_WR_ATOMIC_FETCH_AND_ADD;
 constexpr auto kOk = IBV_WC_SUCCESS;
+constexpr unsigned kRemoteAccess = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+constexpr unsigned kAllAccess = kRemoteAccess | IBV_ACCESS_LOCAL_WRITE;
+constexpr unsigned kSignaled = IBV_SEND_SIGNALED, kFenced = kSignaled | IBV_SEND_FENCE, kUnsignaled = 0;
 constexpr size_t kMtu = 1024, kQueueDepth = 64;
 
 // Some bytes of a region, and its keys. It stays usable after the region has gone.
@@ -33,9 +36,9 @@ struct Region : Range {
 class End {
  public:
   End();
-  void connect(const End& other) const;
+  void connect(uint32_t peer_qp) const;
   void close() const;
-  Region enroll(Bytes bytes) const;
+  Region enroll(Bytes bytes, unsigned access = kAllAccess) const;
 
   // An atomic adds 1.
   void post(ibv_wr_opcode opcode, const Range& local, const Range& remote = {},

@@ -1,9 +1,13 @@
 // A key outlives its buffer, and the address is used again. An access through the key may reach the old pages, or be
 // refused. It never reaches the new ones.
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <malloc.h>
 #include <sys/shm.h>
 
+#include <array>
 #include <map>
+#include <thread>
 #include <tuple>
 
 #include "tests/system/ordinary/scene.h"
@@ -224,6 +228,83 @@ CASE("an old key spares a heap that has shrunk and grown again", kPrivatePages,
 }
 
 // A NIC keeps the old pages. Zeroes in their place would be a silent wrong result.
+// The first call leaves room behind the block.
+CASE("a key outlives a realloc in place", kOneThread | kThreaded, {"grow", "shrink"}) {
+  constexpr size_t kBlock = 1 << 20;
+  Scene scene(run);
+  auto* block = static_cast<uint8_t*>(std::realloc(std::malloc(8 * kBlock), kBlock));
+  const uintptr_t before = address_of(block);
+  const Region region = scene.enroll({block, kSize});
+  void* after = std::realloc(block, run.variant == "grow" ? kBlock + 4 * kPage : kBlock / 2);
+  NEED(address_of(after) == before);
+  WANT(scene.works(region, 5));
+  std::free(after);
+}
+
+Bytes page_of(const void* address) { return {reinterpret_cast<uint8_t*>(address_of(address) / kPage * kPage), kPage}; }
+
+// libc keeps only stacks that are smaller than this one.
+CASE("an old key spares what follows a thread's stack", kOneThread | kThreaded) {
+  static Scene scene(run);
+  static Region stale;
+  const auto body = [](void* /*unused*/) -> void* {
+    std::array<uint8_t, 2 * kPage> buffer{};
+    stale = scene.enroll(page_of(&buffer[kPage]));
+    return nullptr;
+  };
+  pthread_attr_t large{};
+  pthread_t thread{};
+  NEED(pthread_attr_init(&large) == 0 && pthread_attr_setstacksize(&large, 64 << 20) == 0);
+  NEED(pthread_create(&thread, &large, body, nullptr) == 0 && pthread_join(thread, nullptr) == 0);
+  map_at(stale.bytes, 0);
+  check_next_owner_is_spared(scene, stale);
+}
+
+// A thread's heap grows by mappings of 64 MiB, and libc drops each when it is empty.
+CASE("an old key spares what follows a thread's heap", kOneThread) {
+  Scene scene(run);
+  Region stale;
+  std::thread([&] {
+    std::vector<void*> blocks(1500);
+    for (void*& block : blocks) block = std::malloc(100'000);
+    stale = scene.enroll(page_of(static_cast<uint8_t*>(blocks.back()) + kPage));
+    for (void* block : blocks) std::free(block);
+  }).join();
+  map_at(stale.bytes, 0);
+  check_next_owner_is_spared(scene, stale);
+}
+
+CASE("an old key spares what follows a library", kOneThread | kThreaded) {
+  const Scene scene(run);
+  void* library = dlopen(LIBRESOLV_SO, RTLD_NOW);
+  NEED(library != nullptr);
+  const Region stale = scene.own.enroll(page_of(dlsym(library, "inet_net_pton")), IBV_ACCESS_REMOTE_READ);
+  NEED(scene.peer_runs(kRead, stale) == kOk && dlclose(library) == 0);
+  map_at(stale.bytes, kNextOwner);
+  WANT(scene.peer_runs(kRead, stale) == IBV_WC_REM_ACCESS_ERR || !all_are(scene.peer_bytes(kPage), kNextOwner));
+}
+
+// Soft-RoCE and a NIC still have the pages.
+CASE("memory that has gone unseen gives a completion, and no signal", kOneThread | kThreaded,
+     {"a private file is truncated", "unmapped by instruction"}) {
+  Scene scene(run);
+  const int file = memfd_create("file", 0);
+  const Bytes bytes = unused_range(kSize);
+  NEED(ftruncate(file, kSize) == 0);
+  NEED(mmap(bytes.data(), kSize, kReadWrite, MAP_PRIVATE | MAP_FIXED_NOREPLACE, file, 0) == bytes.data());
+  const Region region = scene.enroll(fill(bytes, 5));
+  NEED(run.variant.ends_with("truncated") ? ftruncate(file, 0) == 0
+                                          : by_instruction(SYS_munmap, address_of(bytes.data()), kSize, 0, 0, 0) == 0);
+  for (const Range& part : {region.first(64), Range(region)}) {
+    const ibv_wc_status status = scene.sends(part);
+    WANT(status == kOk ? all_are(scene.peer_bytes(part.size()), 5) : status == IBV_WC_LOC_PROT_ERR);
+    WANT(done_or_failed(scene.receives(part)) && done_or_failed(scene.reads_into(part)));
+    WANT(done_or_refused(scene.peer_runs(kRead, part)) && done_or_refused(scene.peer_writes(part, 9)));
+  }
+  WANT(done_or_refused(scene.peer_runs(kFetchAdd, region.first(8))));
+  WANT(scene.works(scene.enroll(scene.allocate(0)), 1));
+}
+
 CASE("a truncated file gives its old bytes or an error", kFiles) {
   Scene scene(run);
   const Region region = scene.enroll(scene.allocate(1));

@@ -32,31 +32,20 @@ Range message_for(const Run& run, Scene& scene) {
   return scene.enroll(bytes.subspan(offset % 8)).at(bytes.subspan(offset, length));
 }
 
-// With this variable, the daemon is one that warns of a message's bytes in the first 32 of the page where it starts.
-size_t excused_bytes(Bytes message) {
-  const size_t start = address_of(message.data()) % kPage;
-  return std::getenv("ROCED_TEST_PAGE_STARTS_TEAR") != nullptr && start != 0 && start < 32 ? 32 - start : 0;
+template <class Word>
+std::span<const volatile Word> aligned_words(Bytes message) {
+  const Bytes aligned = message.subspan(std::min(-address_of(message.data()) % sizeof(Word), message.size()));
+  return {reinterpret_cast<const volatile Word*>(aligned.data()), aligned.size() / sizeof(Word)};
 }
 
-// The aligned words of a message that are likeliest to tear: near its ends, and the ends of its packets and pages.
-template <class Word>
-std::vector<const volatile Word*> words_to_watch(Bytes message, size_t excused) {
-  std::vector<const volatile Word*> words;
-  const size_t first = std::max(-address_of(message.data()) % sizeof(Word), excused);
-  for (size_t at = first; at + sizeof(Word) <= message.size(); at += sizeof(Word)) {
-    const bool at_an_end = at < first + 16 || at + 24 > message.size();
-    if (at_an_end || (at + 8) % kMtu < 16 || (address_of(&message[at]) + 8) % kPage < 48 || at / 8 == 12) {
-      words.push_back(reinterpret_cast<const volatile Word*>(&message[at]));
-    }
-  }
-  return words;
-}
+// Each word is watched for a while in its turn, since a tear lasts only nanoseconds.
+constexpr size_t kWordsAtOnce = 16;
 
 template <class Word>
-bool any_torn(const std::vector<const volatile Word*>& words) {
+bool any_torn(std::span<const volatile Word> words, size_t turn) {
   bool torn = false;
-  for (const volatile Word* word : words) {
-    const Word seen = *word;
+  for (size_t i = 0; i < std::min(kWordsAtOnce, words.size()); i++) {
+    const Word seen = words[(turn * kWordsAtOnce + i) % words.size()];
     torn |= seen != 0 && seen != static_cast<Word>(-1);
   }
   return torn;
@@ -67,23 +56,24 @@ void watch_words(const Run& run) {
   Scene scene(run);
   const Range message = message_for(run, scene);
   fill(scene.scratch.bytes.last(kSize), 0xFF);
-  const size_t excused = run.kind == kMemfd ? 0 : excused_bytes(message.bytes);
-  const auto halves = words_to_watch<uint32_t>(message.bytes, excused);
-  const auto words = words_to_watch<uint64_t>(message.bytes, excused);
-  size_t posted = 0, completed = 0, changes = 0, blind = 0;
+  const auto halves = aligned_words<uint32_t>(message.bytes);
+  const auto words = aligned_words<uint64_t>(message.bytes);
+  const size_t turns = halves.size() / kWordsAtOnce + 1;
+  size_t posted = 0, completed = 0, changes = 0, blind = 0, turn = 0;
   const double began = seconds_now();
-  while (changes < 50 || (changes < 5000 && seconds_now() - began < 0.05)) {
+  while (changes < 50 || turn < turns || (changes < 5000 && seconds_now() - began < 0.05)) {
     while (posted - completed < kQueueDepth - 1) {
       scene.peer.post(kWrite, scene.scratch.part(++posted % 2 * kSize, message.size()), message);
     }
     const size_t before = changes;
-    uint32_t last = *halves.front();
-    for (size_t look = 0; look < 50'000 / halves.size(); look++) {
-      NEED(!any_torn(halves) && !any_torn(words));
-      const uint32_t seen = *halves.front();
+    uint32_t last = halves.front();
+    for (size_t look = 0; look < 1000; look++) {
+      NEED(!any_torn(halves, turn) && !any_torn(words, turn));
+      const uint32_t seen = halves.front();
       changes += seen != last ? 1 : 0;
       last = seen;
     }
+    turn += changes != before ? 1 : 0;
     blind = changes == before ? blind + 1 : 0;
     if (blind % 16 == 15) next_processor();
     for (ibv_wc wc{}; ibv_poll_cq(scene.peer.qp->send_cq, 1, &wc) == 1; completed++) NEED(wc.status == kOk);

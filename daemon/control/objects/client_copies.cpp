@@ -1,0 +1,88 @@
+#include "daemon/control/objects/client_copies.h"
+
+#include <linux/futex.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+
+#include "ipc/socket.h"
+
+namespace roced::control {
+
+using namespace std::chrono_literals;
+
+ClientCopies::ClientCopies(const ClientWorkers& workers, BlockPool& rings, BlockPool& scratch, int socket,
+                           const ipc::Fd& ended)
+    : workers_(workers),
+      shared_pool_(rings),
+      private_pool_(scratch),
+      socket_(socket),
+      ended_(ended),
+      engine_(std::make_shared<transport::CopyEngine>(workers.pool().size())) {
+  engine_->on_progress = [&pool = workers.pool()] { pool.notify(); };
+}
+
+ClientCopies::~ClientCopies() {
+  if (running_)
+    workers_.on_each([&](WorkerState state) { state.scheduler.close(engine_->queue(state.context.worker)); });
+}
+
+ipc::Block ClientCopies::serve(const ipc::StartCopyEngine& /*request*/, std::vector<ipc::Fd>& fds) {
+  ipc::require(!running_, EPROTO, "the context has a copy engine already");
+  const uint32_t workers = workers_.pool().size();
+  if (!entries_) entries_.emplace(private_pool_.take_fixed(workers * transport::CopyQueue::kPrivateBytes));
+  if (!rings_) rings_.emplace(shared_pool_.take_fixed(ipc::CopyEngineHeader::bytes_for(workers)));
+  lifeline_ = ipc::make_one_way_socket(fds);
+  return rings_->place();
+}
+
+transport::CopyEngine* ClientCopies::engine_for(const ipc::Range& range) {
+  if (range.region == 0 || !lifeline_) return nullptr;
+  if (running_) return engine_.get();
+  epoll_event hang_up{EPOLLONESHOT, {.fd = socket_}};
+  if (epoll_ctl(ended_.get(), EPOLL_CTL_ADD, lifeline_.get(), &hang_up) != 0) ipc::throw_errno("epoll_ctl");
+  auto& header = rings_->as<ipc::CopyEngineHeader>();
+  engine_->wake = [&header] { syscall(SYS_futex, &header.asleep, FUTEX_WAKE, 1); };
+  engine_->start(header, entries_->data());
+  running_ = true;
+  return engine_.get();
+}
+
+void ClientCopies::await(transport::CopyEngine& engine, keys::Ticket ticket) const {
+  const std::function<bool()> passed = [&] { return engine.passed(ticket); };
+  if (passed()) return;
+  engine.awaited++;
+  for (transport::Time pause = 1ms;
+       !workers_.pool().await(passed, pause == 1ms, worker::clock_now() + pause) && !ipc::has_hung_up(socket_);) {
+    pause = std::min<transport::Time>(2 * pause, 50ms);
+  }
+  engine.awaited--;
+}
+
+keys::Ticket ClientCopies::await_revocation() const {
+  const keys::Ticket ticket = workers_.await_revocation();
+  await(*engine_, ticket);
+  return ticket;
+}
+
+keys::Ticket ClientCopies::await_last_revocation() const {
+  const keys::Ticket ticket = workers_.await_revocation();
+  engine_->awaited++;
+  workers_.pool().await([&] { return engine_->passed(ticket); }, true, worker::clock_now() + 100ms);
+  return ticket;
+}
+
+ClientCopies::Engines ClientCopies::busy_for(const transport::QueuePair& qp) {
+  Engines engines;
+  for (const transport::Stream role : {transport::Stream::kResults, transport::Stream::kResponder}) {
+    if (qp.has_pending_copies(role)) engines.push_back(qp.stream(role).queue->engine().shared_from_this());
+  }
+  return engines;
+}
+
+void ClientCopies::await_jobs(const Engines& engines) const {
+  if (engines.empty()) return;
+  const keys::Ticket ticket = workers_.await_revocation();
+  for (const auto& engine : engines) await(*engine, ticket);
+}
+
+}  // namespace roced::control

@@ -1,0 +1,190 @@
+#include "daemon/transport/copies/finish.h"
+
+#include "daemon/transport/copies/failure.h"
+#include "daemon/transport/copies/waiting_packets.h"
+#include "daemon/transport/queues/completions.h"
+#include "daemon/transport/requester/completer.h"
+
+namespace roced::transport {
+namespace {
+
+// A request that is sent again may have been acknowledged meanwhile, and then its buffer is the program's again.
+bool is_needless(const CopyEntry& frame) {
+  if (frame.role != Stream::kSources) return false;
+  return frame.orphan || frame.stream->qp->is_stopped() || frame.number < frame.stream->qp->requester.unacknowledged;
+}
+
+// Returns false if the link has no room.
+bool send_frame(Context& context, const CopyQueue& queue, const CopyEntry& entry) {
+  if (is_needless(entry) || (entry.orphan && entry.kind == CopyEntry::kAssembledFrame)) [[unlikely]]
+    return true;
+  FrameSink& sink = *context.sinks[entry.link];
+  FrameSink* own = entry.multicast ? context.sinks[loopback_link(device_of(entry.link))] : nullptr;
+  if (sink.room() == 0 || (own != nullptr && own->room() == 0)) return false;
+
+  uint8_t* frame = sink.next();
+  std::memcpy(frame, entry.headers.data(), entry.headers.size());
+  const wire::Draft draft{frame + entry.offset, entry.frame_bytes};
+  std::memset(draft.payload + entry.bytes, 0, 4);  // the pad
+  if (entry.bytes == 0) {
+    sink.commit(entry.frame_bytes);
+  } else {
+    sink.commit(draft, {entry.has_job() ? queue.data_of(entry) : entry.stream->qp->assembly(entry.role), entry.bytes});
+  }
+  if (own != nullptr) own->append({frame, entry.frame_bytes});
+  if (entry.orphan) return true;
+  QueuePair& qp = *entry.stream->qp;
+  entry.stream->stalled_since = context.now;
+  if (entry.role == Stream::kSources && !qp.is_reliable()) qp.requester.unacknowledged = entry.number + 1;
+  return true;
+}
+
+void take_result(const CopyQueue& queue, const CopyEntry& entry) {
+  QueuePair& qp = *entry.stream->qp;
+  if (entry.kind == CopyEntry::kPiece)
+    return memory::copy(qp.assembly(entry.role) + entry.offset, queue.data_of(entry), entry.bytes);
+  SavedRequest& saved = qp.scratch->saved[entry.offset];
+  std::memcpy(&saved.original, queue.data_of(entry), sizeof saved.original);
+  saved.running = false;
+}
+
+// After a run of one stream's entries.
+void settle(Context& context, CopyStream* stream, const WakeQp& wake) {
+  if (stream == nullptr) return;
+  QueuePair& qp = *stream->qp;
+  stream == &qp.stream(Stream::kResponder) ? release_held(context, qp) : retire(context, qp);
+  if (!stream->has_pending()) stream->stalled_since = context.now;
+  wake(qp);
+}
+
+// Returns how many entries it finished.
+[[gnu::flatten]] uint32_t finish_done(Context& context, CopyQueue& queue, const WakeQp& wake) {
+  constexpr uint32_t kAhead = 4;
+  CopyStream* last = nullptr;
+  uint32_t count = 0;
+  for (const uint32_t done = queue.done(); count != done; count++) {
+    const CopyEntry& entry = queue[0];
+    if (done - count > kAhead && queue[kAhead].kind >= CopyEntry::kAtomic)
+      __builtin_prefetch(queue.data_of(queue[kAhead]));
+    if (!entry.orphan && entry.stream != last) settle(context, std::exchange(last, entry.stream), wake);
+    if (entry.kind >= CopyEntry::kFrame) {
+      if (!send_frame(context, queue, entry)) break;
+    } else if (entry.kind >= CopyEntry::kAtomic && !entry.orphan) {
+      take_result(queue, entry);
+    }
+    if (!entry.orphan) entry.stream->finished++;
+    queue.pop();
+  }
+  settle(context, last, wake);
+  return count;
+}
+
+void fail_first(Context& context, CopyQueue& queue, const WakeQp& wake) {
+  QueuePair* qp = queue[0].orphan ? nullptr : queue[0].stream->qp;
+  fail_copy(context, queue);
+  if (qp != nullptr) wake(*qp);
+}
+
+// A few at a time, and only to room that is worth a turn.
+bool admit_waiters(CopyQueue& queue, const WakeQp& wake) {
+  constexpr uint32_t kAtOnce = 4, kJobsEach = 8;
+  bool any = false;
+  for (const Direction direction : {kInbound, kOutbound}) {
+    CopyList<RoomWaiter>& line = queue.lines[direction];
+    for (uint32_t count = 1; count <= kAtOnce && !line.empty() && queue.has_room(direction, count * kJobsEach);
+         count++) {
+      RoomWaiter& waiter = line.front();
+      line.pop_front();
+      waiter.admitted = any = true;
+      wake(*waiter.stream->qp);
+    }
+  }
+  return any;
+}
+
+Progress serve(Context& context, CopyQueue& queue, const WakeQp& wake) {
+  const bool failed = queue.poll();
+  bool made = finish_done(context, queue, wake) != 0;
+  if (failed && queue.done() == 0) [[unlikely]] {
+    fail_first(context, queue, wake);
+    queue.resume_after_failure();
+    made = true;
+  }
+  const bool blocked = !made && queue.done() != 0;
+  made |= admit_waiters(queue, wake);
+  return blocked ? Progress::kBlocked : made ? Progress::kMade : Progress::kIdle;
+}
+
+}  // namespace
+
+Progress finish_copies(Context& context, const WakeQp& wake) {
+  CopyList<CopyQueue>& active = context.copy_queues.active;
+  bool made = false;
+  CopyQueue* first_blocked = nullptr;
+  for (auto next = active.begin(); next != active.end();) {
+    CopyQueue& queue = *next++;
+    const Progress progress = serve(context, queue, wake);
+    made |= progress == Progress::kMade;
+    if (progress == Progress::kBlocked && first_blocked == nullptr) first_blocked = &queue;
+    if (!queue.empty() || !queue.lines[kInbound].empty() || !queue.lines[kOutbound].empty()) continue;
+    queue.unlink();
+    if (!queue.holds_memory) continue;
+    queue.idle_since = context.now;
+    context.copy_queues.idle.push_back(queue);
+  }
+  if (first_blocked == nullptr) return made ? Progress::kMade : Progress::kIdle;
+  active.splice(active.end(), active, active.begin(), active.iterator_to(*first_blocked));  // it goes first next time
+  return Progress::kBlocked;
+}
+
+void close_queue(Context& context, CopyQueue& queue, const WakeQp& wake) {
+  queue.poll();
+  finish_done(context, queue, wake);
+  // Some of these may be done, but their frames have found no room.
+  queue.skip_all();
+  while (!queue.empty()) {
+    if (queue[0].kind != CopyEntry::kNothing) fail_first(context, queue, wake);
+    CopyStream* stream = queue[0].orphan ? nullptr : queue[0].stream;
+    queue.pop();
+    if (stream != nullptr) stream->finished++;
+    settle(context, stream, wake);
+  }
+  for (CopyList<RoomWaiter>& line : queue.lines)
+    line.clear_and_dispose([&](const RoomWaiter* waiter) { wake(*waiter->stream->qp); });
+  queue.unlink();
+}
+
+std::span<uint8_t> free_idle_queue(Context& context) {
+  CopyQueue& queue = context.copy_queues.idle.front();
+  context.copy_queues.activate(queue);
+  queue.holds_memory = false;
+  return queue.free_memory();
+}
+
+void abandon_copies(Context& context, QueuePair& qp) {
+  for (const Stream role : {Stream::kSources, Stream::kResults, Stream::kResponder}) {
+    if (!qp.is_copying(role)) continue;
+    CopyStream& stream = qp.stream(role);
+    for (uint32_t index = 0; stream.has_pending(); index++) {
+      CopyEntry& entry = (*stream.queue)[index];
+      if (entry.orphan || entry.stream != &stream) continue;
+      entry.orphan = true;
+      stream.finished++;
+    }
+    drop_waiting_packets(context, qp, role);
+    for (RoomWaiter& waiter : stream.waiters) waiter.unlink();
+    stream = {};
+  }
+  qp.copying = 0;
+}
+
+void update_copying(QueuePair& qp) {
+  for (const Stream role : {Stream::kSources, Stream::kResults, Stream::kResponder}) {
+    if (!qp.is_copying(role)) continue;
+    CopyStream& stream = qp.stream(role);
+    for (RoomWaiter& waiter : stream.waiters) waiter.admitted = false;
+    if (!stream.is_active() && stream.placed == 0 && stream.gathered == 0) qp.copying &= ~QueuePair::bit_of(role);
+  }
+}
+
+}  // namespace roced::transport

@@ -1,0 +1,241 @@
+#include "daemon/transport/copies/submit.h"
+
+#include "daemon/transport/key_access.h"
+
+namespace roced::transport {
+namespace {
+
+using ipc::CopyJob;
+using memory::Backing;
+
+[[gnu::noinline]] void join_line(Context& context, CopyStream& stream, CopyQueue& queue, Direction direction) {
+  RoomWaiter& waiter = stream.waiters[direction];
+  if (waiter.is_linked()) return;
+  waiter.stream = &stream;
+  queue.lines[direction].push_back(waiter);
+  context.copy_queues.activate(queue);
+}
+
+// Whether the stream may add a job to that queue now. If not, its QP gets a turn when it may.
+bool admit(Context& context, CopyStream& stream, CopyQueue& queue, Direction direction) {
+  if (stream.has_pending() && stream.queue != &queue) stream.draining = true;
+  if (stream.draining) return false;
+  if (queue.has_room(direction) && (queue.lines[direction].empty() || stream.waiters[direction].admitted)) [[likely]]
+    return true;
+  join_line(context, stream, queue, direction);
+  return false;
+}
+
+CopyEntry& push_entry(Context& context, CopyStream& stream, CopyQueue& queue, CopyEntry::Kind kind,
+                      const CopyFor& packet) {
+  if (queue.empty()) context.copy_queues.activate(queue);
+  CopyEntry& entry = queue.push(kind, context.keys.quiescence().announced(context.worker));
+  entry.stream = &stream;
+  entry.role = packet.role;
+  entry.number = packet.number;
+  entry.fault = packet.fault;
+  stream.queue = &queue;
+  stream.submitted++;
+  return entry;
+}
+
+uint8_t* add_job(CopyQueue& queue, CopyEntry& entry, CopyJob::Kind kind, const Backing::Part& part,
+                 const Granted& granted) {
+  entry.key = granted.key;
+  entry.address = granted.address;
+  entry.action = granted.action;
+  return queue.add_job(entry, {kind, static_cast<uint16_t>(part.bytes), part.region, part.address});
+}
+
+// To the QP's windows and its pacer, the frame has now been sent.
+CopyEntry& push_frame(Context& context, QueuePair& qp, CopyQueue& queue, CopyEntry::Kind kind, const CopyFor& packet,
+                      const FrameSink& sink, const wire::Draft& draft) {
+  CopyEntry& entry = push_entry(context, qp.stream(packet.role), queue, kind, packet);
+  entry.offset = draft.payload - sink.next();
+  ROCED_ASSERT(entry.offset <= entry.headers.size());
+  std::memcpy(entry.headers.data(), sink.next(), entry.headers.size());
+  entry.bytes = 0;
+  entry.key = {};
+  entry.frame_bytes = draft.frame_bytes;
+  entry.link = packet.link.value_or(qp.link);
+  entry.multicast = packet.multicast;
+  qp.counters.sent.add(1, draft.frame_bytes);
+  if (qp.rate.pacer.is_limiting()) [[unlikely]]
+    qp.rate.pacer.on_sent(*qp.congestion, draft.frame_bytes);
+  return entry;
+}
+
+bool has_entry(Context& context, CopyStream& stream) {
+  if (stream.queue->has_room_for_entry()) return true;
+  join_line(context, stream, *stream.queue, kOutbound);
+  return false;
+}
+
+[[gnu::noinline]] Copy refuse_if_broken(Context& context, const QueuePair& qp, const Granted& granted, uint32_t bytes) {
+  if (granted.backing.is_intact()) return Copy::kStarted;
+  record_refusal(context, qp, granted.action, keys::Refusal::kMemoryGone, {granted.key, granted.address, bytes, 0});
+  return Copy::kFailed;
+}
+
+}  // namespace
+
+CopyStream& use_stream(Context& context, QueuePair& qp, Stream role) {
+  CopyStream& stream = qp.stream(role);
+  if (stream.has_pending()) [[likely]]
+    return stream;
+  if (!stream.is_waiting()) stream.stalled_since = context.now;
+  stream.qp = &qp;
+  qp.copying |= QueuePair::bit_of(role);
+  return stream;
+}
+
+bool await_copies(QueuePair& qp, Stream role) {
+  if (!qp.has_pending_copies(role)) return true;
+  qp.stream(role).draining = true;
+  return false;
+}
+
+Copy Placement::add(const Granted& to, std::span<const uint8_t> bytes, bool last) {
+  for (uint32_t done = 0; done < bytes.size();) {
+    const Backing::Part part = to.backing.part_at(to.offset + done, bytes.size() - done);
+    if (position_ + part.bytes <= placed_before_) [[unlikely]] {
+      // It was placed before the packet had to wait.
+    } else if (part.engine != nullptr) {
+      CopyQueue& queue = part.engine->queue(context_.worker);
+      if (!admit(context_, use_stream(context_, qp_, packet_.role), queue, kInbound)) {
+        stream_.placed = position_;
+        return Copy::kWait;
+      }
+      CopyEntry& entry = push_entry(context_, stream_, queue, CopyEntry::kPlace, packet_);
+      memory::copy(add_job(queue, entry, CopyJob::kWrite, part, to), &bytes[done], part.bytes);
+    } else if (part.host != nullptr) {
+      if (!await_copies(qp_, packet_.role)) {
+        stream_.placed = position_;
+        return Copy::kWait;
+      }
+      memory::place(part.host, &bytes[done], part.bytes, last && done + part.bytes == bytes.size());
+      if (refuse_if_broken(context_, qp_, to, part.bytes) == Copy::kFailed) return Copy::kFailed;
+    }
+    done += part.bytes;
+    position_ += part.bytes;
+  }
+  return Copy::kStarted;
+}
+
+Gathering::Gathering(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink, const wire::Draft& draft,
+                     uint32_t bytes)
+    : context_(context),
+      qp_(qp),
+      packet_(packet),
+      stream_(qp.stream(packet.role)),
+      sink_(sink),
+      draft_(draft),
+      bytes_(bytes),
+      gathered_before_(stream_.gathering == packet.number ? stream_.gathered : 0),
+      out_(gathered_before_ != 0 ? qp.assembly(packet.role) : draft.payload) {
+  stream_.gathered = 0;
+}
+
+// Whatever is in the draft was read with no copies pending, so no earlier frame still needs the assembly.
+void Gathering::move_to_assembly() {
+  if (out_ == draft_.payload) std::copy_n(draft_.payload, position_, out_ = qp_.assembly(packet_.role));
+}
+
+[[gnu::noinline]] Copy Gathering::wait() {
+  move_to_assembly();
+  stream_.gathered = position_;
+  stream_.gathering = packet_.number;
+  return Copy::kWait;
+}
+
+Copy Gathering::add(const Granted& from, uint32_t bytes) {
+  for (uint32_t done = 0; done < bytes;) {
+    const Backing::Part part = from.backing.part_at(from.offset + done, bytes - done);
+    if (position_ + part.bytes <= gathered_before_) [[unlikely]] {
+      // It was read before the packet had to wait.
+    } else if (part.engine != nullptr) {
+      CopyQueue& queue = part.engine->queue(context_.worker);
+      if (!admit(context_, use_stream(context_, qp_, packet_.role), queue, kOutbound)) return wait();
+      if (part.bytes == bytes_) [[likely]] {
+        add_job(queue, push_frame(context_, qp_, queue, CopyEntry::kFrame, packet_, sink_, draft_), CopyJob::kRead,
+                part, from);
+        out_ = nullptr;
+        return Copy::kStarted;
+      }
+      move_to_assembly();
+      CopyEntry& entry = push_entry(context_, stream_, queue, CopyEntry::kPiece, packet_);
+      entry.offset = position_;
+      add_job(queue, entry, CopyJob::kRead, part, from);
+    } else {
+      if (!await_copies(qp_, packet_.role)) return wait();
+      part.host != nullptr ? memory::copy(out_ + position_, part.host, part.bytes)
+                           : void(std::memset(out_ + position_, 0, part.bytes));
+      if (refuse_if_broken(context_, qp_, from, part.bytes) == Copy::kFailed) return Copy::kFailed;
+    }
+    done += part.bytes;
+    position_ += part.bytes;
+  }
+  return Copy::kStarted;
+}
+
+Copy Gathering::commit() {
+  if (out_ == nullptr) return Copy::kStarted;
+  ROCED_ASSERT(position_ == bytes_);
+  if (!stream_.has_pending()) {
+    out_ == draft_.payload ? sink_.commit(draft_.frame_bytes) : sink_.commit(draft_, {out_, bytes_});
+    return Copy::kStarted;
+  }
+  if (!has_entry(context_, stream_)) return wait();
+  push_frame(context_, qp_, *stream_.queue, CopyEntry::kAssembledFrame, packet_, sink_, draft_).bytes = bytes_;
+  return Copy::kStarted;
+}
+
+[[gnu::flatten]] Copy place_one(Context& context, QueuePair& qp, const CopyFor& packet, const Granted& to,
+                                std::span<const uint8_t> bytes, bool last) {
+  return Placement(context, qp, packet).add(to, bytes, last);
+}
+
+[[gnu::flatten]] Copy gather_one(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
+                                 const wire::Draft& draft, const Granted& from, uint32_t bytes) {
+  Gathering gathering(context, qp, packet, sink, draft, bytes);
+  const Copy copy = gathering.add(from, bytes);
+  return copy == Copy::kStarted ? gathering.commit() : copy;
+}
+
+Copy commit_behind_copies(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
+                          const wire::Draft& draft, std::span<const uint8_t> payload) {
+  CopyStream& stream = qp.stream(packet.role);
+  if (!stream.has_pending()) {
+    payload.empty() ? sink.commit(draft.frame_bytes) : sink.commit(draft, payload);
+    return Copy::kStarted;
+  }
+  CopyQueue& queue = *stream.queue;
+  if (payload.empty() ? !has_entry(context, stream) : !admit(context, stream, queue, kOutbound)) return Copy::kWait;
+  CopyEntry& entry = push_frame(context, qp, queue, CopyEntry::kFrame, packet, sink, draft);
+  if (!payload.empty()) {
+    memory::copy(queue.add_job(entry, {CopyJob::kSkip, static_cast<uint16_t>(payload.size()), 0, 0}), payload.data(),
+                 payload.size());
+  }
+  return Copy::kStarted;
+}
+
+Copy run_atomic(Context& context, QueuePair& qp, const CopyFor& packet, const Granted& word, CopyJob::Kind kind,
+                const ipc::AtomicOperands& operands, SavedRequest& saved) {
+  Backing::Part part = word.backing.part_at(word.offset, sizeof(uint64_t));
+  if (part.engine == nullptr) {
+    if (!await_copies(qp, packet.role)) return Copy::kWait;
+    saved.original = part.host != nullptr ? ipc::apply_atomic(kind, part.host, operands) : 0;
+    return refuse_if_broken(context, qp, word, part.bytes);
+  }
+  CopyQueue& queue = part.engine->queue(context.worker);
+  CopyStream& stream = use_stream(context, qp, packet.role);
+  if (!admit(context, stream, queue, kInbound)) return Copy::kWait;
+  CopyEntry& entry = push_entry(context, stream, queue, CopyEntry::kAtomic, packet);
+  entry.offset = &saved - qp.scratch->saved.data();
+  part.bytes = sizeof operands;
+  std::memcpy(add_job(queue, entry, kind, part, word), &operands, sizeof operands);
+  saved.running = true;
+  return Copy::kStarted;
+}
+
+}  // namespace roced::transport

@@ -1,0 +1,91 @@
+#include "daemon/transport/copies/waiting_packets.h"
+
+#include "daemon/transport/copies/submit.h"
+#include "daemon/transport/requester/completer.h"
+
+namespace roced::transport {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Half of what the peer's retries take, if it has the same settings. No sooner, because an RNR NAK ends a connection
+// whose rnr_retry is 0.
+Time longest_silence(const QueuePair& qp) {
+  return qp.attributes.timeout == 0 ? Time(250ms) : ack_timeout(qp) * (qp.attributes.retry_cnt + 1) / 2;
+}
+
+// The wait grows with the stall, so that a few RNR retries last long.
+wire::Syndrome rnr_nak_after(Time stalled) {
+  constexpr uint8_t kShortest = 12, kLongest = 27;  // 0.64 and 123 ms
+  uint8_t code = kShortest;
+  while (code < kLongest && wire::rnr_wait(wire::rnr_syndrome(code)) < stalled) code++;
+  return wire::rnr_syndrome(code);
+}
+
+// A NAK acknowledges all that comes before it, so it must name the first request that is neither done nor answered. It
+// names an earlier one if the peer is still asking for that.
+wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
+  const ResponderState& state = qp.responder;
+  uint32_t back = 0;
+  const auto reach = [&](wire::Psn psn) {
+    if (const uint32_t distance = state.expected.since(psn); distance <= wire::Psn::kHalfRange)
+      back = std::max(back, distance);
+  };
+  const bool probe = info(packet.opcode).operation == wire::Operation::kWrite && packet.payload.empty();
+  reach(packet.psn + (probe ? 1 : 0));
+  if (state.revoking) reach(qp.scratch->revoking_psn);
+  for (uint64_t count = state.replying; count != state.saved_count; count++) {
+    if (const SavedRequest& saved = qp.saved_at(count); saved.sent != saved.packets) reach(saved.psn + saved.sent);
+  }
+  const CopyStream& stream = qp.stream(Stream::kResponder);
+  for (uint32_t index = 0, left = stream.submitted - stream.finished; left != 0; index++) {
+    const CopyEntry& entry = (*stream.queue)[index];
+    if (entry.orphan || entry.stream != &stream) continue;
+    reach(wire::Psn(entry.number));
+    left--;
+  }
+  return wire::Psn(state.expected.value() - back);
+}
+
+[[gnu::noinline]] void refuse_for_now(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  CopyStream& stream = qp.stream(Stream::kResponder);
+  drop_waiting_packets(context, qp, Stream::kResponder);
+  context.drop(wire::Drop::kMemoryStalled);
+  FrameSink& sink = *context.sinks[qp.link];
+  if (context.now < stream.next_rnr_nak || sink.room() == 0) return;
+  const wire::Headers headers{.opcode = wire::Opcode::kAcknowledge,
+                              .syndrome = rnr_nak_after(context.now - stream.stalled_since),
+                              .destination = qp.peer(),
+                              .psn = first_unfinished(qp, packet),
+                              .msn = qp.responder.msn};
+  sink.commit(wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, 0).frame_bytes);
+  stream.next_rnr_nak = context.now + std::min<Time>(wire::rnr_wait(headers.syndrome), longest_silence(qp) / 4) / 2;
+  context.counters.rnr_naks_sent++;
+  if (!qp.engine.has_stalled.exchange(true)) context.counters.stalled_clients++;
+}
+
+}  // namespace
+
+void keep_waiting_packet(Context& context, QueuePair& qp, Stream role, const wire::Packet& packet) {
+  CopyStream& stream = use_stream(context, qp, role);
+  if (context.backlogs.push(stream.backlog, packet, qp.engine.queue(context.worker).backlogged)) return;
+  if (stream.backlog.empty()) stream.placed = 0;
+  context.drop(wire::Drop::kMemoryStalled);
+}
+
+void drop_waiting_packets(Context& context, QueuePair& qp, Stream role) {
+  if (!qp.is_copying(role)) return;
+  CopyStream& stream = qp.stream(role);
+  while (!stream.backlog.empty()) context.backlogs.pop(stream.backlog, qp.engine.queue(context.worker).backlogged);
+  stream.placed = 0;
+}
+
+bool refuse_if_stalled(Context& context, QueuePair& qp, const wire::Packet& packet) {
+  const CopyStream& stream = qp.stream(Stream::kResponder);
+  if (context.now - stream.stalled_since < longest_silence(qp) || !(stream.is_active() || qp.responder.revoking))
+    return false;
+  refuse_for_now(context, qp, packet);
+  return true;
+}
+
+}  // namespace roced::transport
