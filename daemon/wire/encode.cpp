@@ -49,7 +49,9 @@ uint32_t write_congestion_notice(uint8_t* frame, const OuterHeaders& outer_heade
   constexpr uint8_t kDscp = 48;  // switches are set up to put it ahead of data
   const Draft draft = write_headers(frame, outer_headers,
                                     {.opcode = Opcode::kCongestionNotice, .destination = destination}, kReservedBytes);
-  header_at<Bth>(draft.payload - sizeof(Bth)).congestion_and_qpn |= Bth::kBecn;
+  auto& bth = header_at<Bth>(draft.payload - sizeof(Bth));
+  bth.flags = 0;  // the specification fixes these for a CNP, MigReq too
+  bth.congestion_and_qpn |= Bth::kBecn;
   std::memset(draft.payload, 0, kReservedBytes);
   change_traffic_class(frame, 0xFF, kDscp << 2 | kEcnCapable);
   take_vlan_priority(frame);  // so that its own traffic class decides

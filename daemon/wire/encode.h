@@ -104,7 +104,7 @@ void append(uint8_t*& at, const Header& header) {
 
   auto& bth = header_at<Bth>(std::exchange(at, at + sizeof(Bth)));
   bth.opcode = static_cast<uint8_t>(headers.opcode);
-  bth.flags = (headers.solicited ? Bth::kSolicited : 0) | pad << Bth::kPadShift;
+  bth.flags = Bth::kMigrated | (headers.solicited ? Bth::kSolicited : 0) | pad << Bth::kPadShift;
   bth.pkey = headers.pkey;
   bth.congestion_and_qpn = value(headers.destination);
   bth.ack_request_and_psn = (headers.ack_request ? Bth::kAckRequest : 0) | headers.psn.value();

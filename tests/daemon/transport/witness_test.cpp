@@ -74,10 +74,12 @@ TEST_CASE("we make Soft-RoCE's requests, and take its answers") {
   CHECK(lone.qp.statuses() == Statuses(2, IBV_WC_SUCCESS));
 }
 
-// From the BTH through the pad.
+// From the BTH through the pad, less MigReq, which Soft-RoCE leaves clear.
 Bytes transport_bytes(const Bytes& frame) {
   const bool ipv4 = wire::header_at<wire::Ethernet>(frame.data()).type == wire::kEtherTypeIpv4;
-  return {frame.begin() + (ipv4 ? 42 : 62), frame.end() - wire::kIcrcBytes};
+  Bytes bytes(frame.begin() + (ipv4 ? 42 : 62), frame.end() - wire::kIcrcBytes);
+  bytes[offsetof(wire::Bth, flags)] &= ~wire::Bth::kMigrated;
+  return bytes;
 }
 
 TEST_CASE("our UC frames are Soft-RoCE's, byte for byte, and we take its") {
@@ -209,6 +211,8 @@ TEST_CASE("tshark reads in our frames what we meant") {
                                  "1 10 107 0 0x0000000000000000 64\n"
                                  "1 17 107 0 98 4\n",
                                  window));
+  CHECK(shell("tshark -r " + directory / "ours.pcap" + " -T fields -e infiniband.bth.m 2>/dev/null | sort -u").text ==
+        "1\n");
 }
 
 }  // namespace

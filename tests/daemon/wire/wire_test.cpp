@@ -83,9 +83,11 @@ TEST_CASE("a flipped bit fails the ICRC check exactly when it is covered") {
   }
 }
 
-TEST_CASE("Soft-RoCE's frames encode again to the same bytes") {
+TEST_CASE("Soft-RoCE's frames encode again to the same bytes, but for MigReq") {
   size_t count = 0;
-  for (const Bytes& frame : softroce_frames()) {
+  for (Bytes frame : softroce_frames()) {
+    frame[kIp + (is_ipv4(frame) ? sizeof(wire::Ipv4) : sizeof(wire::Ipv6)) + sizeof(wire::Udp) + 1] |= 0x40;
+    wire::seal(frame.data(), frame.size());
     Packet packet;
     REQUIRE(parse(frame, packet) == Drop::kNone);
     CHECK_SAME(encode(route_of(frame), packet, packet.payload), frame);
