@@ -93,6 +93,16 @@ Refusal check_valid_for_invalidate(const Entry& entry, Word word, const Actor& a
   return word.pins() == 0 ? Refusal::kNone : Refusal::kInUse;
 }
 
+// Frees an entry that the caller has taken from `word` to kDraining.
+Ticket drain(Table& table, Entry& entry, Word word) {
+  entry.unpin_sources();
+  // Only the QP that is invalidating a type 2 window could use it, so no other worker needs waiting for.
+  const Ticket ticket = entry.kind == Kind::kWindow2 ? Ticket::kNone : table.quiescence().begin();
+  entry.invalidated.store(ticket, std::memory_order_release);
+  entry.store(word.with(State::kFree));
+  return ticket;
+}
+
 }  // namespace
 
 Outcome bind(Table& table, const Actor& actor, const Bind& request) {
@@ -117,9 +127,10 @@ Outcome bind(Table& table, const Actor& actor, const Bind& request) {
   window->unpin_sources();
   window->region = region;
   window->fill(span);
-  window->store(word.next(region != nullptr ? State::kValid : State::kFree, request.new_key.tag()));
+  const Word bound = word.next(region != nullptr ? State::kValid : State::kFree, request.new_key.tag());
+  window->store(bound);
   // Binding a type 1 window revokes its old key, which any worker may be using.
-  return {.ticket = any_qp ? table.quiescence().begin() : Ticket::kNone};
+  return {.ticket = any_qp ? table.quiescence().begin() : Ticket::kNone, .made = bound.generation()};
 }
 
 Outcome fast_register(Table& table, const Actor& actor, uint32_t worker, const FastRegister& request) {
@@ -144,8 +155,9 @@ Outcome fast_register(Table& table, const Actor& actor, uint32_t worker, const F
     return drawn;
   }
   region->fill(region_span(request.access, request.iova, region->fast->backing));
-  region->store(word.next(State::kValid, request.new_key.tag()));
-  return {};
+  const Word registered = word.next(State::kValid, request.new_key.tag());
+  region->store(registered);
+  return {.made = registered.generation()};
 }
 
 Outcome invalidate(Table& table, const Actor& actor, Key key, Origin origin) {
@@ -161,15 +173,20 @@ Outcome invalidate(Table& table, const Actor& actor, Key key, Origin origin) {
     if (const Refusal refusal = check_valid_for_invalidate(*entry, word, actor, origin); refusal != Refusal::kNone) {
       return {refusal};
     }
-    if (!entry->replace(word, word.with(State::kDraining))) continue;
-
-    entry->unpin_sources();
-    // Only the QP that is invalidating a type 2 window could use it, so no other worker needs waiting for.
-    const Ticket ticket = entry->kind == Kind::kWindow2 ? Ticket::kNone : table.quiescence().begin();
-    entry->invalidated.store(ticket, std::memory_order_release);
-    entry->store(word.with(State::kFree));
-    return {.ticket = ticket};
+    if (entry->replace(word, word.with(State::kDraining))) return {.ticket = drain(table, *entry, word)};
   }
+}
+
+bool withdraw(Table& table, uint32_t index, Generation made) {
+  Entry* entry = table.find(index);
+  while (entry != nullptr) {
+    const Word word = entry->load();
+    if (word.generation() != made || word.state() != State::kValid || word.pins() != 0) break;
+    if (!entry->replace(word, word.with(State::kDraining))) continue;
+    drain(table, *entry, word);
+    return true;
+  }
+  return false;
 }
 
 }  // namespace roced::keys

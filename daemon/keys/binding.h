@@ -15,6 +15,7 @@ struct Outcome {
   bool retry = false;
   // Success may be reported only once this has passed.
   Ticket ticket = Ticket::kNone;
+  Generation made = Generation::kNever;  // the mapping of a bind or fast registration
   // Set if it is the source region, and not the target, that is at fault: what was asked of it.
   std::optional<Access> source = std::nullopt;
 };
@@ -41,5 +42,8 @@ Outcome bind(Table& table, const Actor& actor, const Bind& request);
 Outcome fast_register(Table& table, const Actor& actor, uint32_t worker, const FastRegister& request);
 // Never asks for a retry.
 Outcome invalidate(Table& table, const Actor& actor, Key key, Origin origin);
+// Ends that mapping of a window or fast region, if it still has it and no window lies in it. Returns whether it did.
+// Take a ticket afterwards.
+bool withdraw(Table& table, uint32_t index, Generation made);
 
 }  // namespace roced::keys

@@ -17,6 +17,8 @@
 
 namespace roced::transport {
 
+enum class Flushing : uint8_t { kNotYet, kAwaitsRevocation, kFree };
+
 struct RequesterState {
   // Send queue positions: completed <= sending <= started <= fetched.
   uint32_t sending = 0, started = 0;
@@ -29,6 +31,7 @@ struct RequesterState {
   bool barrier = false;     // the newest work started has failed, or has yet to finish revoking a key
   bool recovering = false;  // gone back, with no progress since
   bool rnr_waiting = false;
+  Flushing flushing = Flushing::kNotYet;  // in ERR
   uint8_t retries_used = 0, rnr_retries_used = 0;
   uint8_t first_cut = 0, cuts = 0;  // in Scratch::read_cuts
   // Selective repeat.
@@ -150,7 +153,8 @@ struct Scratch {
   keys::Access write;
   std::array<uint8_t, memory::kWordBytes> carried;
   wire::Psn revoking_psn;
-  uint32_t xrc_srq;  // the id of the one that the message named
+  keys::Ticket withdrawal;  // of the keys of flushed requests
+  uint32_t xrc_srq;         // the id of the one that the message named
   ReceiveWork receive;
   std::array<LocalBuffer, ipc::kMaxSges> receive_buffers;
   std::array<CopyStream, kStreams> streams;

@@ -1,6 +1,7 @@
 #include "daemon/transport/queues/completions.h"
 
 #include "daemon/transport/operations.h"
+#include "daemon/transport/requester/key_work.h"
 #include "daemon/transport/xrc.h"
 #include "ipc/support/assert.h"
 
@@ -133,6 +134,7 @@ Progress release_held(Context& context, QueuePair& qp) {
 
 Progress flush(Context& context, QueuePair& qp, uint32_t quota) {
   Progress progress = release_held(context, qp);
+  if (qp.state() == IBV_QPS_ERR && !withdraw_flushed_keys(context, qp)) return std::max(progress, Progress::kBlocked);
   for (uint32_t i = 0; i < quota && !qp.has_pending_copies(Stream::kResults) && qp.sends.has_work(); i++) {
     complete_send(context, qp, IBV_WC_WR_FLUSH_ERR);
     progress = Progress::kMade;

@@ -40,6 +40,7 @@ struct SendWork {
   bool in_parts;  // a READ that was split, or partly asked for again
   bool copied;    // it completes only once `after` of the entries of the QP's results have finished
   uint32_t after;
+  keys::Generation made;  // by a bind or fast registration that has started
 
   bool is_inline() const { return (wqe.flags & IBV_SEND_INLINE) != 0; }
   bool awaits_peer(uint64_t unacknowledged) const { return status == IBV_WC_SUCCESS && end > unacknowledged; }

@@ -62,10 +62,11 @@ bool names_key(SendWork& work, uint32_t index) {
 
 }  // namespace
 
-bool waits_for_users_of_key(const QueuePair& qp, const ipc::SendWqe& wqe) {
+bool waits_for_earlier_work(const QueuePair& qp, const ipc::SendWqe& wqe) {
   constexpr uint32_t kMostSearched = 256;  // so that a deep queue cannot hold up the worker
-  if (wqe.op != ipc::Op::kInvalidate) return false;
   const uint32_t oldest = qp.sends.completed(), end = qp.requester.started;
+  if (!qp.is_reliable()) return end != oldest;  // so that SQE finds nothing to take back
+  if (wqe.op != ipc::Op::kInvalidate) return false;
   if (end - oldest > ((wqe.flags & IBV_SEND_FENCE) != 0 ? 0 : kMostSearched)) return true;
   for (uint32_t index = end; index != oldest;) {
     if (names_key(qp.sends.at(--index), Key(wqe.key).index())) return true;
@@ -87,6 +88,27 @@ keys::Outcome run_invalidate(Context& context, const QueuePair& qp, Action actio
     outcome.ticket = context.keys.quiescence().begin();
   }
   return record(context, qp, action, {key, 0, 0, 0}, outcome);
+}
+
+bool withdraw_flushed_keys(Context& context, QueuePair& qp) {
+  RequesterState& state = qp.requester;
+  if (state.flushing == Flushing::kNotYet) {
+    state.flushing = Flushing::kFree;
+    // The newest first, since a window may lie in a fast region.
+    for (uint32_t index = state.started; static_cast<int32_t>(index - qp.sends.completed()) > 0;) {
+      const SendWork& work = qp.sends.at(--index);
+      const bool maps = work.wqe.op == ipc::Op::kBind || work.wqe.op == ipc::Op::kFastRegister;
+      if (!maps || work.status != IBV_WC_SUCCESS) continue;
+      // Even if it is dead already, a later request may have killed it only just now.
+      state.flushing = Flushing::kAwaitsRevocation;
+      if (keys::withdraw(context.keys, work.wqe.target, work.made))
+        record(context, qp, Action::kLocalInvalidate, {Key(work.wqe.target, Key(work.wqe.key).tag()), 0, 0, 0}, {});
+    }
+    if (state.flushing == Flushing::kAwaitsRevocation) qp.scratch->withdrawal = context.keys.quiescence().begin();
+  }
+  if (state.flushing == Flushing::kAwaitsRevocation && context.passed(qp.scratch->withdrawal, qp.engine))
+    state.flushing = Flushing::kFree;
+  return state.flushing == Flushing::kFree;
 }
 
 }  // namespace roced::transport

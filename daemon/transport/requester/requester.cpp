@@ -17,6 +17,7 @@ uint32_t responder_slots(const QueuePair& qp) { return std::max<uint32_t>(qp.att
 [[gnu::noinline]] bool start_key_work(Context& context, QueuePair& qp, SendWork& work) {
   const keys::Outcome outcome = run_key_work(context, qp, work.wqe);
   if (outcome.refusal != keys::Refusal::kNone) work.status = IBV_WC_MW_BIND_ERR;
+  work.made = outcome.made;
   if (!context.passed(outcome.ticket, qp.engine)) work.ticket = outcome.ticket;
   return !outcome.retry;
 }
@@ -57,7 +58,7 @@ Progress start_next(Context& context, QueuePair& qp) {
   if (!qp.is_reliable() && needs_rc(work.wqe.op)) work.status = IBV_WC_LOC_QP_OP_ERR;
   if (work.status == IBV_WC_SUCCESS) {
     if (info(work.wqe.op).flow == Flow::kKeyOnly) {
-      if (waits_for_users_of_key(qp, work.wqe)) return Progress::kIdle;
+      if (waits_for_earlier_work(qp, work.wqe)) return Progress::kIdle;
       if (!start_key_work(context, qp, work)) return Progress::kBlocked;
     } else if (!start_transfer(context, qp, work)) {
       return Progress::kIdle;

@@ -164,7 +164,12 @@ void check_failure(World& world, Work& work, uint8_t status) {
   }
   if (!doomed) session.flushed_below = SIZE_MAX;
   release_buffers(world, work);
-  // Whether it took effect is unknown, so the key is given up.
+  if (Lease* lease = work.begins) {
+    const keys::Access first_byte{keys::Key(lease->key), lease->address, 1, IBV_ACCESS_REMOTE_READ};
+    expect(!world.cluster.table.check(end.core.actor, first_byte), "a request that fails leaves no live key");
+    world.note("flushed mapping");
+  }
+  // Whether an invalidation took effect is unknown, so the key is given up.
   for (const Lease* lease : {work.begins, work.ends}) {
     if (lease != nullptr && lease->owner == &end) end.slot(lease->kind) = {};
   }

@@ -54,7 +54,7 @@ inline constexpr auto kOccurrences = std::to_array<std::string_view>({
     "multicast", "inline", "unsignaled", "empty message", "fenced overwrite", "READ after WRITE",
     "compare-swap that swaps", "SRQ receive", "SRQ on several workers", "SRQ resize", "last WQE",
     "bind type 1", "bind type 2", "bind on UC", "fast register", "local invalidate", "deregister",
-    "key dies under traffic", "key dies halfway through a message", "dead key used",
+    "key dies under traffic", "key dies halfway through a message", "dead key used", "flushed mapping",
     "SQD drained", "SQE left", "forced error", "reconnection", "flush",
     "LOC_LEN_ERR", "LOC_QP_OP_ERR", "LOC_PROT_ERR", "MW_BIND_ERR", "LOC_ACCESS_ERR", "REM_INV_REQ_ERR",
     "REM_ACCESS_ERR", "REM_OP_ERR", "RETRY_EXC_ERR", "RNR_RETRY_EXC_ERR", "QP_ACCESS_ERR"});
