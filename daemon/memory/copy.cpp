@@ -1,5 +1,7 @@
 #include "daemon/memory/copy.h"
 
+#include "ipc/support/rising_copy.h"
+
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
@@ -7,7 +9,7 @@
 namespace roced::memory {
 namespace {
 
-void by_library(uint8_t* to, const uint8_t* from, size_t bytes) { std::memcpy(to, from, bytes); }
+void by_16(uint8_t* to, const uint8_t* from, size_t bytes) { ipc::copy_rising(to, from, bytes); }
 
 #if defined(__x86_64__)
 // All but the first and last stores are aligned.
@@ -15,7 +17,7 @@ template <size_t width>
 [[gnu::always_inline]] inline void by_vectors(uint8_t* to, const uint8_t* from, size_t bytes) {
   using Vector [[gnu::vector_size(width), gnu::aligned(1), gnu::may_alias]] = uint8_t;
   const auto move = [&](size_t at) __attribute__((always_inline)) {
-    *reinterpret_cast<Vector*>(to + at) = *reinterpret_cast<const Vector*>(from + at);
+    *reinterpret_cast<Vector*>(to + at) = *reinterpret_cast<const volatile Vector*>(from + at);
   };
   size_t at = -reinterpret_cast<uintptr_t>(to) % width;
   if (at != 0) move(0);
@@ -57,24 +59,24 @@ bool has_byte_masks() {
 }
 #endif
 
-// At these sizes glibc uses `rep movsb`, which on AMD's processors can take three times as long as a loop.
+// Some of Intel's processors slow down for the widest vectors.
 auto choose_bulk_copy() {
 #if defined(__x86_64__)
   __builtin_cpu_init();
-  if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx2"))
-    return __builtin_cpu_supports("avx512f") ? by_64 : by_32;
+  if (__builtin_cpu_supports("avx2"))
+    return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f") ? by_64 : by_32;
 #endif
-  return by_library;
+  return by_16;
 }
 
 }  // namespace
 
 const CopyFunction copy_bulk = choose_bulk_copy();
 #if defined(__x86_64__)
-const CopyFunction copy_short = has_byte_masks() ? copy_masked : by_library;
+const CopyFunction copy_short = has_byte_masks() ? copy_masked : by_16;
 const CopyFunction place_short = has_byte_masks() ? place_masked : place_unaligned;
 #else
-const CopyFunction copy_short = by_library, place_short = place_unaligned;
+const CopyFunction copy_short = by_16, place_short = place_unaligned;
 #endif
 
 [[gnu::noinline]] void place_unaligned(uint8_t* to, const uint8_t* from, size_t bytes) {

@@ -9,23 +9,21 @@
 
 namespace roced::memory {
 
-constexpr size_t kLeastBulkCopy = 1024, kMostShortCopy = 128;
+constexpr size_t kMostShortCopy = 128;
 constexpr size_t kWordBytes = sizeof(uint64_t);
 
 using CopyFunction = void (*)(uint8_t* to, const uint8_t* from, size_t bytes);
-// The fastest ways that this processor has to copy so many bytes, and so few.
+// The fastest ways that this processor has to copy more bytes than that, and no more.
 extern const CopyFunction copy_bulk, copy_short;
 
-// As memcpy, but a few bytes are not worth a call. If `to` and `bytes` are multiples of a word, no word is split
-// between two stores.
+// As memcpy, but it reads in rising order, as a READ must. If `to` and `bytes` are multiples of a word, no word is
+// split between two stores.
 inline void copy(uint8_t* to, const uint8_t* from, size_t bytes) {
   if (bytes - kWordBytes <= kWordBytes) {
     std::memcpy(to, from, kWordBytes);
     std::memcpy(to + bytes - kWordBytes, from + bytes - kWordBytes, kWordBytes);
   } else if (bytes <= kMostShortCopy) {
     copy_short(to, from, bytes);
-  } else if (bytes < kLeastBulkCopy) {
-    std::memcpy(to, from, bytes);
   } else {
     copy_bulk(to, from, bytes);
   }

@@ -16,6 +16,8 @@
 #define ROCED_WIDE __attribute__((target("avx2,pclmul,vpclmulqdq")))
 #define ROCED_WIDEST __attribute__((target("avx512f,avx512bw,bmi2,pclmul,vpclmulqdq")))
 
+#include "ipc/support/rising_copy.h"
+
 namespace roced::wire {
 namespace {
 
@@ -233,16 +235,16 @@ ROCED_WIDE inline __m256i move_wide(uint8_t* to, const uint8_t* from) {
 
 // The source may change meanwhile, so what is summed is always what was stored.
 ROCED_WIDE uint32_t wide_copying(Covered packet, std::span<uint8_t> payload, const uint8_t* from) {
-  std::memcpy(payload.data(), from, WideSums::kFirstBytes);
+  ipc::copy_rising<32>(payload.data(), from, WideSums::kFirstBytes);
   const uint8_t* after_headers = packet.ip + header_bytes(packet);
   WideSums sums(fold_headers(packet), after_headers);
   const size_t first = after_headers + WideSums::kFirstBytes - payload.data();
   uint8_t *at = payload.data() + first, *end = payload.data() + payload.size();
   for (from += first; end - at >= 128; at += 128, from += 128) {
-    sums.add(move_wide(at, from), move_wide(at + 32, from + 32), move_wide(at + 64, from + 64),
-             move_wide(at + 96, from + 96));
+    const __m256i a = move_wide(at, from), b = move_wide(at + 32, from + 32), c = move_wide(at + 64, from + 64);
+    sums.add(a, b, c, move_wide(at + 96, from + 96));
   }
-  std::memcpy(at, from, end - at);
+  ipc::copy_rising<32>(at, from, end - at);
   return reduce(finish(sums.total(), at, packet.ip + packet.length));
 }
 
@@ -395,7 +397,7 @@ ROCED_WIDEST uint32_t widest_copying(Covered packet, std::span<uint8_t> payload,
   const bool padded = payload.data() + payload.size() != packet.ip + packet.length;
   if (padded) return wide_copying(packet, payload, from);
   const size_t odd = payload.size() % kWidestStep;
-  if (odd != 0) std::memcpy(payload.data(), from, odd);
+  if (odd != 0) ipc::copy_rising<32>(payload.data(), from, odd);
   return reduce_widest(sum_widest<true>(packet, from + odd, payload.size() - odd, &payload[odd]));
 }
 

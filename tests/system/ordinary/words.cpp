@@ -1,8 +1,10 @@
 // What a program sees if it watches memory while a WRITE lands. That takes two processors.
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 #include <sstream>
+#include <thread>
 
 #include "tests/system/ordinary/scene.h"
 
@@ -126,6 +128,25 @@ CASE("the end of a WRITE lands last", kOneThread | kThreaded | kMalloc | kMemfd,
 CASE("the end of a long WRITE lands last", kOneThread | kThreaded | kMemfd,
      {"4096 at 8", "4096 at 16", "70001 at 4001"}) {
   watch_the_end(run);
+}
+
+// A writer keeps storing a greater number in each word, from the last to the first. So a READ that goes in rising order
+// never finds a word that is less than the one before it.
+CASE("a READ reads in rising order", kThreaded | kMemfd,
+     {"48 at 0", "200 at 8", "504 at 64", "1000 at 0", "5000 at 3000"}) {
+  Scene scene(run);
+  const Range source = message_for(run, scene);
+  const std::span words(reinterpret_cast<uint64_t*>(source.bytes.data()), source.size() / sizeof(uint64_t));
+  const std::span found(reinterpret_cast<const uint64_t*>(scene.scratch.bytes.data()), words.size());
+  const std::jthread writer([&](const std::stop_token& stop) {
+    for (uint64_t number = 1; !stop.stop_requested(); number++) {
+      for (size_t at = words.size(); at-- > 0;) std::atomic_ref(words[at]).store(number, std::memory_order_release);
+      if (number % 16 == 0) sched_yield();
+    }
+  });
+  const double began = seconds_now();
+  for (int round = 0; round < 20 || seconds_now() - began < 0.03; round++)
+    NEED(scene.peer_runs(kRead, source) == kOk && std::ranges::is_sorted(found));
 }
 
 }  // namespace
