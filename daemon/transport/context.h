@@ -11,6 +11,7 @@
 #include "daemon/transport/queues/completion_batch.h"
 #include "daemon/transport/queues/xrc_srqs.h"
 #include "daemon/transport/requester/peers.h"
+#include "daemon/transport/responder/readings.h"
 #include "daemon/transport/time.h"
 #include "daemon/wire/drop.h"
 
@@ -63,6 +64,7 @@ struct Context {
   std::function<void(const QueuePair&)> on_qp_failure{};  // if set, it hears of each QP that stops
   HeldPackets held_packets{};
   Backlogs backlogs{};
+  KeptResponses kept_responses{};
 
   void drop(wire::Drop reason) { counters.drops[static_cast<size_t>(reason)]++; }
   // Whether no byte can still move through a key that was revoked before the ticket, in that engine's context.

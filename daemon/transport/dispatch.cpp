@@ -203,7 +203,7 @@ std::span<uint8_t> spare_scratch(const QueuePair& qp) {
     return {};
   // A peer may repeat a READ or an atomic at any time, so those are kept.
   return std::span(reinterpret_cast<uint8_t*>(qp.scratch), Scratch::bytes(qp.shape))
-      .subspan(state.saved_count == 0 ? 0 : sizeof qp.scratch->saved);
+      .subspan(state.saved_count == 0 ? 0 : sizeof qp.scratch->reading + sizeof qp.scratch->saved);
 }
 
 }  // namespace roced::transport

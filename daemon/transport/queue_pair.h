@@ -34,6 +34,7 @@ struct RequesterState {
   Flushing flushing = Flushing::kNotYet;  // in ERR
   uint8_t retries_used = 0, rnr_retries_used = 0;
   uint8_t first_cut = 0, cuts = 0;  // in Scratch::read_cuts
+  uint8_t reading = 0;              // of the last READ response accepted
   // Selective repeat.
   uint8_t offers = 0;
   bool offer_owed = false, peer_is_selective = false, has_request_holes = false;
@@ -56,6 +57,7 @@ struct SavedRequest {
   bool running = false;   // an atomic that the copy engine has yet to do
   keys::Access read{};
   uint64_t original = 0;  // an atomic's result
+  uint64_t place = 0;     // of a READ's first packet, as Reading counts them
   keys::PdId pd{};        // that a READ's key must be of
 };
 
@@ -137,6 +139,7 @@ struct Scratch {
     return reinterpret_cast<HeldCompletion*>(send_copies() + SendQueue::private_bytes(shape));
   }
 
+  Reading reading;
   std::array<SavedRequest, ipc::kMaxReadsAndAtomics + 1> saved;  // the last requests, and room for the next
   // From here on, nothing matters between messages.
   std::array<Reread, 64> rereads;

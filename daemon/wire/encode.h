@@ -107,7 +107,8 @@ void append(uint8_t*& at, const Header& header) {
   bth.flags = Bth::kMigrated | (headers.solicited ? Bth::kSolicited : 0) | pad << Bth::kPadShift;
   bth.pkey = headers.pkey;
   bth.congestion_and_qpn = value(headers.destination);
-  bth.ack_request_and_psn = (headers.ack_request ? Bth::kAckRequest : 0) | headers.psn.value();
+  bth.ack_request_and_psn =
+      (headers.ack_request ? Bth::kAckRequest : 0) | headers.reading << Bth::kReadingShift | headers.psn.value();
 
   if (opcode.has(kXrcEth)) append(at, Be32(headers.srq & kMask24));
   if (opcode.has(kDeth)) {

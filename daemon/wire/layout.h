@@ -51,7 +51,7 @@ struct Udp {
 struct Bth {
   static constexpr uint8_t kSolicited = 0x80, kVersionBits = 0x0F;
   static constexpr uint8_t kMigrated = 0x40;  // MigReq: a QP with no alternate path is in the migrated state
-  static constexpr int kPadShift = 4;
+  static constexpr int kPadShift = 4, kReadingShift = 24;
   static constexpr uint32_t kAckRequest = 1U << 31, kBecn = 1U << 30;
 
   uint8_t opcode, flags;

@@ -36,6 +36,11 @@ struct Gid {
 constexpr uint32_t kFlushGlobal = 1, kFlushPersistent = 2, kFlushPlacementBits = 0x0F;
 constexpr uint32_t kFlushWholeRegion = 0x10, kFlushScopeBits = 0x30;
 
+// Between two Roced ends, READ responses say which reading of memory they are from, in six reserved bits of the BTH.
+// A READ request asks for that by leaving AckReq clear, and names the newest reading that its sender has accepted.
+constexpr uint8_t kReadingBits = 0x3F;
+constexpr bool is_superseded(uint8_t reading, uint8_t newest) { return ((newest - reading - 1) & kReadingBits) < 32; }
+
 // The BTH and its extensions. Only the fields that the opcode carries have a meaning.
 struct Headers {
   Opcode opcode{};
@@ -43,6 +48,7 @@ struct Headers {
   bool ack_request = false;
   Syndrome syndrome = Syndrome::kAck;
   uint16_t pkey = kDefaultPkey;
+  uint8_t reading = 0;
   Qpn destination{};
   Psn psn{};
   uint32_t msn = 0;

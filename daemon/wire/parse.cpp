@@ -111,6 +111,7 @@ Drop decode(const Covered& covered, Packet& packet) {
   packet.pkey = bth.pkey;
   packet.destination = Qpn{bth.congestion_and_qpn & kMask24};
   packet.ack_request = (sequence & Bth::kAckRequest) != 0;
+  packet.reading = sequence >> Bth::kReadingShift & kReadingBits;
   packet.psn = Psn(sequence);
 
   const ptrdiff_t payload = end - at - opcode.extension_bytes - (flags >> Bth::kPadShift & 3);

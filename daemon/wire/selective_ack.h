@@ -14,7 +14,7 @@
 
 namespace roced::wire {
 
-constexpr uint32_t kSelectiveRepeatMark = 0x52534131;  // "RSA1"
+constexpr uint32_t kSelectiveRepeatMark = 0x52534132;  // "RSA2"
 
 // Packets that are missing, counted from the first that is not acknowledged.
 struct Gap {

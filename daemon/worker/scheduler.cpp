@@ -26,7 +26,8 @@ void give_back_pages(std::span<uint8_t> memory) {
   if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
 }
 
-void give_back_spare_packets(transport::Context& context) {
+void give_back_spare_packets(transport::Context& context, const ScheduledQp& quiet) {
+  give_back_pages(context.kept_responses.take_spare_memory(quiet.number, context.now));
   give_back_pages(context.held_packets.take_spare_memory());
   give_back_pages(context.backlogs.take_spare_memory());
 }
@@ -56,7 +57,7 @@ void Scheduler::detach(ScheduledQp& qp) {
   transport::send_replies(context_, qp, *sinks_[qp.link], 0);
   transport::let_go(context_, qp);
   transport::abandon_copies(context_, qp);
-  give_back_spare_packets(context_);
+  give_back_spare_packets(context_, qp);
   context_.peers.disconnect(qp);
   slots_[ipc::qp_slot(value(qp.number))] = nullptr;
   qp.active.unlink();
@@ -239,7 +240,7 @@ void Scheduler::release_idle_qp() {
                           qp.state() >= IBV_QPS_RTS && qp.sends.has_more();
   overlooked ? activate(qp) : give_back_pages(transport::spare_scratch(qp));
   context_.held_packets.close(qp.responder.held_requests);  // their sender has given up, or will go back
-  give_back_spare_packets(context_);
+  give_back_spare_packets(context_, qp);
 }
 
 bool Scheduler::run_link(uint32_t link) {

@@ -35,6 +35,10 @@ bool send_frame(Context& context, const CopyQueue& queue, const CopyEntry& entry
   if (entry.orphan) return true;
   QueuePair& qp = *entry.stream->qp;
   entry.stream->stalled_since = context.now;
+  if (entry.role == Stream::kResponder && entry.bytes != 0 && qp.scratch->reading.keep_for != 0) [[unlikely]] {
+    context.kept_responses.fill_awaited(qp.scratch->reading, qp.number, wire::Psn(entry.number),
+                                        entry.stream->finished + 1, {draft.payload, entry.bytes});
+  }
   if (entry.role == Stream::kSources && !qp.is_reliable()) qp.requester.unacknowledged = entry.number + 1;
   return true;
 }

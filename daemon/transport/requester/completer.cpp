@@ -183,11 +183,22 @@ SendWork* reach_response(Context& context, QueuePair& qp, const wire::Packet& pa
   return work.status == IBV_WC_SUCCESS ? &work : nullptr;
 }
 
+// For the READ response that is next. Returns false if it was read before one that has been accepted.
+[[gnu::noinline]] bool follow_reading(Context& context, QueuePair& qp, uint8_t reading) {
+  RequesterState& state = qp.requester;
+  if (!wire::is_superseded(reading, state.reading)) return state.reading = reading, true;
+  context.drop(wire::Drop::kStrayResponse);
+  if (!state.recovering) resend(context, qp);
+  return false;
+}
+
 // Returns false if the packet must wait for a copy.
 bool take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
   using enum wire::Opcode;
   SendWork* work = reach_response(context, qp, packet, number);
   if (work == nullptr) return true;
+  if (packet.reading != qp.requester.reading && !packet.payload.empty() && !follow_reading(context, qp, packet.reading))
+    return true;
   // With a constant opcode the compiler drops the checks that cannot apply.
   const auto place_as = [&](wire::Opcode opcode) { return place_response(context, qp, *work, packet, opcode); };
   const Copy copy = packet.opcode == kReadResponseOnly    ? place_as(kReadResponseOnly)

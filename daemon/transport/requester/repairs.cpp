@@ -22,20 +22,6 @@ Time time_for_answer(const QueuePair& qp, uint32_t tries) {
   return std::max(least, std::min(least * (1 << std::min(tries, 16U)), longest));
 }
 
-// Asking again for part of a READ reads those bytes later than the responses that are held. Programs order small READs
-// by their place in the queue, such as a version behind its data, so with one of those in flight the QP goes back.
-bool has_only_bulk_reads(const QueuePair& qp) {
-  for (uint32_t index = qp.sends.completed(); index != qp.requester.started; index++) {
-    const SendWork& work = qp.sends.at(index);
-    if (info(work.wqe.op).flow != Flow::kRead || work.end - work.first < 2) return false;
-  }
-  return true;
-}
-
-bool is_due(const Context& context, Holes& holes) {
-  return std::ranges::any_of(holes.all(), [&](const Holes::Hole& hole) { return hole.due <= context.now; });
-}
-
 Progress fill(Context& context, QueuePair& qp, FrameSink& sink, Holes& holes) {
   RequesterState& state = qp.requester;
   PeerWindow& window = qp.share.peer->window;
@@ -123,10 +109,6 @@ Progress send_repairs(Context& context, QueuePair& qp, FrameSink& sink) {
     Holes& holes = qp.scratch->missing_responses;
     holes.update(state.unacknowledged, context.held_packets.describe(state.held_responses).gaps,
                  context.now + reordering_allowance(qp));
-    if (is_due(context, holes) && !has_only_bulk_reads(qp)) {
-      recover(context, qp);
-      return Progress::kMade;
-    }
     progress = fill(context, qp, sink, holes);
   }
   return state.has_request_holes ? std::max(progress, fill(context, qp, sink, qp.scratch->missing_requests)) : progress;

@@ -101,12 +101,13 @@ Copy send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
   const uint32_t payload = !operation.carries_data() ? 0 : std::min(rest, qp.mtu());
   const bool last = !operation.carries_data() || payload == rest;
   const wire::Opcode opcode = operation.opcodes.pick(offset == 0, last);
-  const bool reliable = qp.is_reliable();
+  const bool is_read = operation.flow == Flow::kRead;
   const bool uses_receive = info(opcode).operation == wire::Operation::kSend || info(opcode).has(wire::kImmediate);
 
   const wire::Headers headers{.opcode = for_service(qp.service, opcode),
                               .solicited = last && uses_receive && (work.wqe.flags & IBV_SEND_SOLICITED) != 0,
-                              .ack_request = reliable && (last || pausing),
+                              .ack_request = qp.is_reliable() && !is_read && (last || pausing),
+                              .reading = is_read ? qp.requester.reading : uint8_t{0},
                               .destination = qp.peer(),
                               .psn = wire::Psn(number),
                               .rkey = work.wqe.key,

@@ -32,7 +32,8 @@ bool send_whole(Context& context, QueuePair& qp, FrameSink& sink, SendWork& work
   const bool uses_receive = kOpcode.operation == wire::Operation::kSend || kOpcode.has(wire::kImmediate);
   const wire::Headers headers{.opcode = kOperation.opcodes.only,
                               .solicited = uses_receive && (wqe.flags & IBV_SEND_SOLICITED) != 0,
-                              .ack_request = true,
+                              .ack_request = op != ipc::Op::kRead,
+                              .reading = op == ipc::Op::kRead ? qp.requester.reading : uint8_t{0},
                               .destination = qp.peer(),
                               .psn = wire::Psn(number),
                               .rkey = wqe.key,

@@ -81,27 +81,51 @@ bool send_owed(Context& context, QueuePair& qp, FrameSink& sink, Syndrome syndro
   return true;
 }
 
-// It fails if the key of a READ no longer allows it (C10-59, C10-67).
+[[gnu::noinline]] void keep_response(Context& context, QueuePair& qp, wire::Psn psn, uint64_t place,
+                                     std::span<const uint8_t> payload) {
+  KeptResponses::Slot& slot = context.kept_responses.claim(qp.scratch->reading, qp.number, psn, place, context.now);
+  slot.awaited = qp.stream(Stream::kResponder).submitted;
+  if (!qp.has_pending_copies(Stream::kResponder)) KeptResponses::fill(slot, payload);
+}
+
+// It fails if the key no longer allows the READ (C10-59, C10-67), even where the bytes have been kept.
+Copy send_read_data(Context& context, QueuePair& qp, FrameSink& sink, SavedRequest& saved, wire::Headers& headers,
+                    uint64_t offset, uint32_t bytes) {
+  qp.actor.pd = saved.pd;  // on XRC, later requests may have named SRQs of other PDs
+  const keys::Grant grant = check_access(context, qp, keys::Action::kRemoteRead, saved.read);
+  if (!grant) return Copy::kFailed;
+  Reading& reading = qp.scratch->reading;
+  const uint64_t place = saved.place + saved.sent;
+  std::span<const uint8_t> kept;
+  if (place < reading.next) [[unlikely]]
+    kept = context.kept_responses.find(reading, qp.number, headers.psn, place, bytes);
+  headers.reading = reading.number;
+  const wire::Draft draft = wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, bytes);
+  const CopyFor packet{Stream::kResponder, headers.psn.value()};
+  if (!kept.empty()) [[unlikely]]
+    return commit_behind_copies(context, qp, CopyFor(packet), sink, wire::Draft(draft), kept);
+  const Copy copy =
+      commit_granted(context, qp, packet, sink, draft, keys::Action::kRemoteRead, saved.read, grant, offset, bytes);
+  if (copy != Copy::kStarted) return copy;
+  reading.next = place + 1;
+  if (reading.keep_for != 0) [[unlikely]]
+    keep_response(context, qp, headers.psn, place, {draft.payload, bytes});
+  return copy;
+}
+
 Copy send_response(Context& context, QueuePair& qp, FrameSink& sink, SavedRequest& saved, Opcode opcode) {
-  const wire::Headers headers{.opcode = opcode,
-                              .destination = qp.peer(),
-                              .psn = saved.psn + saved.sent,
-                              .msn = saved.msn,
-                              .operand = saved.original};
+  wire::Headers headers{.opcode = opcode,
+                        .destination = qp.peer(),
+                        .psn = saved.psn + saved.sent,
+                        .msn = saved.msn,
+                        .operand = saved.original};
   const uint64_t offset = uint64_t{saved.sent} << qp.mtu_shift();
   const uint32_t bytes =
       opcode == Opcode::kAtomicAcknowledge ? 0 : std::min<uint64_t>(saved.read.length - offset, qp.mtu());
-  const wire::Draft draft = wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, bytes);
-  const CopyFor packet{Stream::kResponder, headers.psn.value()};
-  Copy copy = Copy::kFailed;
-  if (bytes == 0) {
-    copy = commit_frame(context, qp, packet, sink, draft);
-  } else {
-    qp.actor.pd = saved.pd;  // on XRC, later requests may have named SRQs of other PDs
-    if (const keys::Grant grant = check_access(context, qp, keys::Action::kRemoteRead, saved.read))
-      copy =
-          commit_granted(context, qp, packet, sink, draft, keys::Action::kRemoteRead, saved.read, grant, offset, bytes);
-  }
+  const Copy copy = bytes != 0
+                        ? send_read_data(context, qp, sink, saved, headers, offset, bytes)
+                        : commit_frame(context, qp, {Stream::kResponder, headers.psn.value()}, sink,
+                                       wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, 0));
   if (copy != Copy::kStarted) return copy;
   saved.sent++;
   saved.answered |= info(opcode).has(wire::kLast);

@@ -185,6 +185,7 @@ Verdict accept_read(Context& context, QueuePair& qp, const wire::Packet& packet,
   if (packet.dma_length > ipc::kMaxMessage) return failed(Fault::kMalformedAccess);
   saved.read = {keys::Key(packet.rkey), packet.address, packet.dma_length, IBV_ACCESS_REMOTE_READ};
   saved.pd = qp.actor.pd;
+  saved.place = qp.responder.saved_count << 24;
   saved.packets = qp.packets_for(packet.dma_length);
   if (packet.dma_length == 0) return kExecuted;  // C9-88
   return check_access(context, qp, Action::kRemoteRead, saved.read) ? kExecuted : failed(Fault::kAccess);
@@ -316,6 +317,7 @@ bool reread(QueuePair& qp, const wire::Packet& packet, uint64_t count, uint32_t 
   if (packet.dma_length == 0 || packet.dma_length > rest || state.rereads == qp.scratch->rereads.size()) return false;
   SavedRequest& part = (qp.reread_at(state.first_reread + state.rereads++) = {count, saved}).part;
   part.psn = packet.psn;
+  part.place += skipped;
   part.packets = qp.packets_for(packet.dma_length);
   part.sent = part.restart = 0;
   part.read.address = packet.address;
@@ -323,8 +325,16 @@ bool reread(QueuePair& qp, const wire::Packet& packet, uint64_t count, uint32_t 
   return true;
 }
 
-// Queues the response to a saved request again. A READ is run again; anything else only repeats its answer.
-bool replay(QueuePair& qp, const wire::Packet& packet) {
+// If the requester has missed so many readings that the current one looks old to it, the numbers go on from its own.
+void follow_requester(Context& context, Reading& reading, const wire::Packet& request) {
+  reading.is_numbered = !request.ack_request;
+  if (!reading.is_numbered || !wire::is_superseded(reading.number, request.reading)) return;
+  reading.number = request.reading;
+  context.kept_responses.begin(reading);
+}
+
+// Queues the response to a saved request again. Only a READ may reach memory again.
+bool replay(Context& context, QueuePair& qp, const wire::Packet& packet) {
   ResponderState& state = qp.responder;
   const uint64_t oldest = state.saved_count - std::min<uint64_t>(state.saved_count, ipc::kMaxReadsAndAtomics);
   for (uint64_t count = state.saved_count; count-- > oldest;) {
@@ -332,8 +342,9 @@ bool replay(QueuePair& qp, const wire::Packet& packet) {
     const uint32_t skipped = packet.psn.since(saved.psn);
     if (skipped >= saved.packets || saved.operation != info(packet.opcode).operation) continue;
     if (saved.operation == Operation::kRead) {
-      if (reread(qp, packet, count, skipped)) return true;
-      continue;
+      if (!reread(qp, packet, count, skipped)) continue;
+      follow_requester(context, qp.scratch->reading, packet);
+      return true;
     }
     saved.sent = saved.restart = 0;
     state.replying = std::min(state.replying, count);
@@ -354,7 +365,7 @@ void take_duplicate(Context& context, QueuePair& qp, const wire::Packet& packet)
   if (offers_selective_repeat(packet) && context.recovery.selective_repeat)
     state.peer_is_selective = state.selective_ack_owed = true;
   if (!is_acknowledged(info(packet.opcode).operation)) {
-    if (!replay(qp, packet)) context.drop(wire::Drop::kUnmatchedDuplicate);
+    if (!replay(context, qp, packet)) context.drop(wire::Drop::kUnmatchedDuplicate);
     return;
   }
   // Only a Roced peer, which learns from it what it has lost, gets an ACK under the PSN of a response.
@@ -416,7 +427,7 @@ void take_unexpected(Context& context, QueuePair& qp, const wire::Packet& packet
   const uint32_t ahead = packet.psn.since(state.expected);
   if (ahead > wire::Psn::kHalfRange) return take_duplicate(context, qp, packet);
   // The longest READ takes exactly half of all PSNs, so its duplicate lies on the border.
-  if (ahead == wire::Psn::kHalfRange && replay(qp, packet)) return;
+  if (ahead == wire::Psn::kHalfRange && replay(context, qp, packet)) return;
   if (hold_request(context, qp, packet)) return;
   context.drop(wire::Drop::kOutOfSequence);
   report_gap(context, qp, ahead);

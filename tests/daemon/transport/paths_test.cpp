@@ -141,7 +141,7 @@ TEST_CASE_METHOD(SharedPath, "paths: QPs whose far ends have gone neither hold t
   for (SimQp* qp : std::span(dead).subspan(1)) REQUIRE(qp->statuses() == Statuses{IBV_WC_RETRY_EXC_ERR});
 }
 
-TEST_CASE_METHOD(SharedPath, "paths: a small READ behind a lost response is read again after it") {
+TEST_CASE_METHOD(SharedPath, "paths: a lost response comes again as it was first read") {
   SimQp& qp = connect();
   loss_odds = 20;
   transfer(Op::kRead, 50);
@@ -149,6 +149,7 @@ TEST_CASE_METHOD(SharedPath, "paths: a small READ behind a lost response is read
   loss_odds = 0;
   transfer(Op::kRead, 50);
   std::ranges::fill(source.bytes, 1);
+  const uint64_t recoveries = sim.context().counters.recoveries;
   // The data changes, and then its version, just as the first response is lost.
   loses = [&, lost = false](const Sent& sent) mutable {
     if (sent.opcode == Opcode::kReadResponseOnly && sent.payload.size() == 4) std::ranges::fill(source.bytes, 2);
@@ -158,7 +159,8 @@ TEST_CASE_METHOD(SharedPath, "paths: a small READ behind a lost response is read
   qp.post(Op::kRead, {target.sge(kMessageBytes, 4)}, source.sge(kMessageBytes, 0));
   sim.advance(20ms);
   CHECK(qp.statuses() == Statuses{IBV_WC_SUCCESS, IBV_WC_SUCCESS});
-  CHECK((target.bytes[0] == 2 && target.bytes[kMessageBytes] == 2));
+  CHECK((target.bytes[0] == 1 && target.bytes[kMessageBytes] == 1));
+  CHECK(sim.context().counters.recoveries == recoveries);
 }
 
 struct SelectiveResponder : LoneQp {
@@ -174,7 +176,7 @@ TEST_CASE_METHOD(SelectiveResponder,
   arrive(Opcode::kWriteOnly, 101, region.sge(0, 8), small);
   arrive(Opcode::kWriteOnly, 104, region.sge(8, 8), small);
   REQUIRE(output() == "10@99");
-  CHECK(last[0].payload == Bytes{'R', 'S', 'A', '1', 0, 0, 0, 2, 0, 0, 0, 1, 0, 2, 0, 4});
+  CHECK(last[0].payload == Bytes{'R', 'S', 'A', '2', 0, 0, 0, 2, 0, 0, 0, 1, 0, 2, 0, 4});
   CHECK(all_equal(region.bytes, 0));
   if (GENERATE(false, true)) {
     sim.deregister(region.key);

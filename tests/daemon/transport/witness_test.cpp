@@ -19,7 +19,8 @@ struct Recording {
     CHECK(ours.opcode == theirs.opcode);
     CHECK(ours.psn == theirs.psn);
     CHECK(ours.syndrome == theirs.syndrome);
-    CHECK(ours.ack_request == (theirs.ack_request && !info(theirs.opcode).is_response()));
+    const bool bit_matters = !info(theirs.opcode).is_response() && theirs.opcode != Opcode::kReadRequest;
+    CHECK(ours.ack_request == (theirs.ack_request && bit_matters));
     CHECK(ours.dma_length == theirs.dma_length);
     if (same_msn) CHECK(ours.msn == theirs.msn);
     CHECK_SAME(ours.payload, theirs.payload);

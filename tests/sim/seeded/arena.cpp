@@ -48,6 +48,12 @@ void Arena::fill(const Buffer& buffer, uint8_t byte) {
   std::memset(&expected_[buffer.offset], byte, buffer.length);
 }
 
+void Arena::fill_words(const Buffer& buffer, uint64_t word) {
+  for (uint32_t at = 0; at < buffer.length; at += sizeof word)
+    std::memcpy(&memory_[buffer.offset + at], &word, sizeof word);
+  accept_any(buffer, buffer.length);
+}
+
 bool Arena::holds(const Buffer& buffer, uint32_t position, std::span<const uint8_t> data) const {
   if (position + data.size() > buffer.length) return false;
   bool same = true;

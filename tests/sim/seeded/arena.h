@@ -32,6 +32,7 @@ class Arena {
   // The client's own writes.
   void store(const Buffer& buffer, const uint8_t* data);
   void fill(const Buffer& buffer, uint8_t byte);
+  void fill_words(const Buffer& buffer, uint64_t word);
 
   // Whether the message in the buffer has `data` at `position`.
   bool holds(const Buffer& buffer, uint32_t position, std::span<const uint8_t> data) const;

@@ -115,9 +115,23 @@ bool is_excused(World& world, const Work& work, uint8_t status) {
 // The client has its local buffers back.
 void release_buffers(World& world, Work& work) {
   work.completed = true;
+  if (work.reads_clock) {
+    world.clock_readers--;
+    world.arena.accept_any(work.result, work.length);
+  }
   if (is_read(work.op)) return settle(world, work);
   world.arena.fill(work.source, Arena::kPoison);
   if (!work.flawed) world.arena.accept_any(work.result, work.result.length);
+}
+
+void check_clock(World& world, const Work& work) {
+  std::vector<uint64_t> ticks(work.length / sizeof(uint64_t));
+  world.arena.read(work.result, {reinterpret_cast<uint8_t*>(ticks.data()), work.length});
+  expect(ticks.front() >= std::max(work.from->session.clock_read, work.posted_at) && std::ranges::is_sorted(ticks) &&
+             ticks.back() <= world.tick,
+         "READs see memory in the order of their bytes");
+  work.from->session.clock_read = ticks.back();
+  world.note("READ of a changing source");
 }
 
 void check_success(World& world, Work& work) {
@@ -128,6 +142,7 @@ void check_success(World& world, Work& work) {
   expect(position < session.held_from, "nothing starts in SQD");
   work.succeeded = true;
   release_buffers(world, work);
+  if (work.reads_clock) check_clock(world, work);
   if (is_atomic(work.op)) {
     world.arena.read(work.result, {reinterpret_cast<uint8_t*>(&work.original), sizeof work.original});
     expect(work.counter != nullptr ? (work.original & 3 * work.addend) == 0 : work.original == 0,

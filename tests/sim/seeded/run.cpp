@@ -24,6 +24,7 @@ Habits pick_habits(Dice& dice) {
           .state_odds = dice.pick({0U, 50U, 10U}),
           .stall_odds = dice.pick({0U, 0U, 100U, 20U}),
           .receive_odds = dice.pick({1U, 1U, 3U, 8U}),
+          .clock_odds = dice.pick({0U, 0U, 5U, 1U}),
           .pause = dice.pick({10us, 60us, 400us}),
           .route = dice.pick({Route::kMapped, Route::kCopied, Route::kMixed}),
           .engine_stall_odds = dice.pick({0U, 0U, 300U, 30U}),
@@ -43,6 +44,7 @@ void set_up(World& world) {
   world.key = register_region(world, kPd, kAllRights, kArenaAddress, world.backing);
   world.local_only_key = register_region(world, kPd, IBV_ACCESS_LOCAL_WRITE, kArenaAddress, world.backing);
   world.other_pd_key = register_region(world, kOtherPd, kAllRights, kArenaAddress, world.other_pd_backing);
+  world.clock = world.arena.take(2048);
   add_connection(world, Service::kRc);
   for (uint32_t more = dice.below(4); more != 0; more--) {
     add_connection(world, dice.pick({Service::kRc, Service::kUc, Service::kUd, Service::kXrc}));
@@ -64,11 +66,19 @@ bool run_engines(World& world) {
   return worked;
 }
 
+void advance_clock(World& world) {
+  constexpr uint64_t kHighBits = 0x8080'8080'8080'8080;  // left clear, so that no byte is the poison
+  if (world.clock_readers == 0) return;
+  world.tick = ((world.tick | kHighBits) + 1) & ~kHighBits;
+  world.arena.fill_words(world.clock, world.tick);
+}
+
 // Runs the workers, each now and then stuck for a while, and judges what they report.
 void pass_time(World& world, Time duration) {
   Dice& dice = world.dice;
   Cluster& cluster = world.cluster;
   for (const Time end = world.now + duration; world.now <= end;) {
+    advance_clock(world);
     bool worked = run_engines(world);
     for (size_t i = 0, first = dice.below(cluster.workers.size()); i < cluster.workers.size(); i++) {
       Worker& worker = cluster.workers[(first + i) % cluster.workers.size()];

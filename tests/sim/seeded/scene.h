@@ -52,7 +52,7 @@ inline constexpr auto kOccurrences = std::to_array<std::string_view>({
     "UC SEND", "UC SEND with immediate", "UC WRITE", "UC WRITE with immediate", "UD SEND", "UD SEND with immediate",
     "XRC SEND", "XRC WRITE", "XRC READ", "XRC atomic", "XRC SRQ of another PD", "XRC SRQ refused",
     "multicast", "inline", "unsignaled", "empty message", "fenced overwrite", "READ after WRITE",
-    "compare-swap that swaps", "SRQ receive", "SRQ on several workers", "SRQ resize", "last WQE",
+    "READ of a changing source", "compare-swap that swaps", "SRQ receive", "SRQ on several workers", "SRQ resize", "last WQE",
     "bind type 1", "bind type 2", "bind on UC", "fast register", "local invalidate", "deregister",
     "key dies under traffic", "key dies halfway through a message", "dead key used", "flushed mapping",
     "SQD drained", "SQE left", "forced error", "reconnection", "flush",

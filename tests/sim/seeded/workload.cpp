@@ -247,7 +247,9 @@ void carry_out(World& world, Plan& plan, bool source_is_ready = false) {
     world.arena.store(work.source, work.data);
   }
   if (is_atomic(work.op)) work.result = std::exchange(work.source, {});
-  if (!work.flawed && work.counter == nullptr) work.target = (is_read(work.op) ? plan.local : plan.remote).buffer;
+  if (work.reads_clock) work.result = plan.local.buffer;
+  if (!work.flawed && work.counter == nullptr && !work.reads_clock)
+    work.target = (is_read(work.op) ? plan.local : plan.remote).buffer;
   if (takes_receive(work.op) && end.service() != Service::kUd) {
     work.ordinal = end.peer->session.incoming.size();
     end.peer->session.incoming.push_back({&work});
@@ -290,6 +292,16 @@ bool post_dependent(World& world, End& end) {
   return true;
 }
 
+void post_clock_read(World& world, End& end) {
+  const uint32_t length = world.dice.pick({8U, 8 * world.dice.between(1, world.clock.length / 8)});
+  Plan plan = plan_transfer(world, end, Op::kRead, length, nullptr, nullptr);
+  plan.remote = lasting_place(world, world.clock);
+  plan.work.reads_clock = true;
+  plan.work.posted_at = world.tick;
+  world.clock_readers++;
+  carry_out(world, plan, true);
+}
+
 }  // namespace
 
 bool can_post(End& end) {
@@ -320,6 +332,7 @@ void post(World& world, Work& work, ipc::SendWqe wqe, std::span<const std::byte>
 
 void post_transfer(World& world, End& end) {
   Dice& dice = world.dice;
+  if (end.is_reliable() && dice.one_in(world.habits.clock_odds)) return post_clock_read(world, end);
   if (dice.one_in(4) && post_dependent(world, end)) return;
   const Op op = pick_op(dice, end.service());
   if (dice.one_in(world.habits.flaw_odds)) {

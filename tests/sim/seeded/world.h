@@ -74,6 +74,8 @@ struct Work {
   bool must_arrive = false;  // though its service is unreliable
   bool read_later = false;   // a READ depends on its target
   bool overwrites = false;   // the source of the READ before it
+  bool reads_clock = false;  // into `result`
+  uint64_t posted_at = 0;    // its tick then
   bool multicast = false, ipv6 = false;
   bool other_srq = false;  // on XRC, it names the SRQ of the other PD
 
@@ -118,6 +120,7 @@ struct Session {
   size_t next_incoming = 0;
   size_t peer_works_checked = 0;
   uint32_t repeats = 0;
+  uint64_t clock_read = 0;  // the latest tick that its READs have brought
 
   bool may_refuse = false;  // the peer has asked for an access that is, or may be, forbidden
   bool error_explained = false, last_wqe_seen = false;
@@ -145,7 +148,7 @@ enum class Route { kMapped, kCopied, kMixed };
 // What a seed's clients are like. Odds are one in so many, and 0 is never.
 struct Habits {
   uint32_t requests, longest, longest_send;
-  uint32_t flaw_odds, lease_odds, race_odds, state_odds, stall_odds, receive_odds;
+  uint32_t flaw_odds, lease_odds, race_odds, state_odds, stall_odds, receive_odds, clock_odds;
   Time pause;
   Route route;
   uint32_t engine_stall_odds, engine_jobs;  // it runs up to so many in a step
@@ -169,6 +172,11 @@ struct World : Scene {
   uint32_t key = 0, local_only_key = 0, other_pd_key = 0;
   uint32_t gone_key = 0;  // every copy through it fails
   std::deque<keys::FastStorage> fast_storage;
+
+  // A source that changes: every word of it holds the tick, which rises with each step.
+  Buffer clock;
+  uint64_t tick = 0;
+  uint32_t clock_readers = 0;
 
   std::deque<End> ends;
   std::vector<End*> datagram_ends;
