@@ -4,22 +4,12 @@
 #include <algorithm>
 #include <iostream>
 
-#include "bench/perf/endpoint.h"
-#include "bench/perf/peer.h"
+#include "tests/guest/peer_program.h"
 
 namespace roced::perf {
 namespace {
 
 constexpr uint32_t kWindowBytes = 20000;
-
-void expect(bool condition, const char* otherwise) {
-  if (!condition) throw std::runtime_error(otherwise);
-}
-
-// Gives the other side's value for ours, so it is also a barrier.
-nlohmann::json swap_with(Peer& peer, const nlohmann::json& value) {
-  return peer.exchange({{"value", value}}).at("value");
-}
 
 uint8_t byte_of(uint64_t round, uint32_t offset) { return (round * 131 + offset) % 251; }
 
@@ -32,16 +22,6 @@ bool holds(const uint8_t* bytes, uint64_t round) {
 
 void fill_for(uint8_t* bytes, uint64_t round) {
   for (uint32_t i = 0; i < kWindowBytes; i++) bytes[i] = byte_of(round, i);
-}
-
-ibv_wc_status run_request(Endpoint& end, ibv_send_wr request) {
-  request.send_flags = IBV_SEND_SIGNALED;
-  end.post(0, request);
-  for (;;) {
-    ibv_wc done{};
-    if (ibv_poll_cq(end.qp(0)->send_cq, 1, &done) == 1) return done.status;
-    sched_yield();
-  }
 }
 
 void own_window(Endpoint& end, Peer& peer, uint64_t rounds) {
@@ -103,11 +83,7 @@ void use_window(Endpoint& end, Peer& peer, uint64_t address, uint64_t rounds) {
 void run_window_peer(const Options& options) {
   Endpoint end(options, options.device);
   Peer peer(options);
-  const Address& ours = end.address();
-  const nlohmann::json told = swap_with(peer, {ours.qpns, ours.psn, ours.gid, ours.mtu, ours.reads, ours.target});
-  const Address theirs{told[0], told[1], 0, told[2], told[3], told[4], 0, 0, told[5]};
-  end.connect(theirs);
-  swap_with(peer, "connected");
+  const Address theirs = connect_to(peer, end);
   options.server.empty() ? own_window(end, peer, options.iterations)
                          : use_window(end, peer, theirs.target, options.iterations);
 }
@@ -115,12 +91,4 @@ void run_window_peer(const Options& options) {
 }  // namespace
 }  // namespace roced::perf
 
-int main(int argc, char** argv) {
-  try {
-    if (const auto options = roced::perf::parse_options(argc, argv)) roced::perf::run_window_peer(*options);
-    return 0;
-  } catch (const std::exception& error) {
-    std::cerr << "window-peer: " << error.what() << '\n';
-    return 1;
-  }
-}
+int main(int argc, char** argv) { return roced::perf::run_program(argc, argv, roced::perf::run_window_peer); }
