@@ -132,6 +132,21 @@ TEST_CASE("against Soft-RoCE, with 1% of frames lost, and with 2% reordered too"
   CHECK(daemon.count("/workers/0/probes") > probes);
 }
 
+TEST_CASE("against Soft-RoCE, a probe finds a loss behind a READ, and completes nothing that was lost after a reset") {
+  Lab* lab = Lab::get();
+  if (lab == nullptr) return;
+  lab->use_driver("udp");
+  Meeting meeting(*lab, false);
+  const Daemon& daemon = *lab->host.daemon;
+  const uint64_t timeouts = daemon.count("/workers/0/timeouts");
+  // The UDP, BTH and RETH headers and the ICRC take 40 bytes.
+  const auto once = lab->drop("udp length 140 numgen inc mod 1000 0"), always = lab->drop("udp length 240");
+  CHECK_THAT(meeting.program(ROCED_BUILD_DIR "/tests/guest/probing-peer write_bw -u 16", "-x"),
+             Contains("before: success, success") && Contains("lost once: success") &&
+                 Contains("lost for good: transport retry counter exceeded"));
+  CHECK(daemon.count("/workers/0/timeouts") == timeouts + 8);  // all for what was lost for good
+}
+
 TEST_CASE("VLAN interfaces, and a DPDK port's own VLAN, talk to Soft-RoCE and each other") {
   Lab* lab = Lab::get();
   if (lab == nullptr) return;

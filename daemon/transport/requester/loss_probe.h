@@ -12,7 +12,8 @@ namespace roced::transport {
 //
 // A probe is an empty WRITE under a PSN that is already acknowledged. Any responder takes it for a duplicate, executes
 // nothing, and acknowledges all that it has executed, behind any responses that it owes. So a probe that proves
-// needless costs two small frames, and never makes a READ run again.
+// needless costs two small frames, and never makes a READ run again. Where the answer could not be trusted, the
+// probe is the oldest packet in flight instead; see may_send_empty_probe.
 class LossProbe {
  public:
   struct Times {

@@ -179,6 +179,28 @@ void write_probe(Context& context, QueuePair& qp, FrameSink& sink) {
   sink.commit(wire::write_headers(sink.next(), qp.outer_headers, headers, 0).frame_bytes);
   if (mark != 0 && (state.offers == 0 || state.offer_owed)) state.offers++;
   state.offer_owed = false;
+}
+
+// Whether it arrived or not, the answer is about this connection.
+void probe_by_resending(Context& context, QueuePair& qp, FrameSink& sink) {
+  const uint64_t oldest = qp.requester.unacknowledged;
+  SendWork& work = work_of(qp, oldest);
+  if (work.status != IBV_WC_SUCCESS) return;
+  send_again(context, qp, work, sink, oldest, work.end);
+  if (work.status != IBV_WC_SUCCESS) go_back(context, qp);  // so that the work fails in its turn
+}
+
+// A long READ is dear to repeat, and may only be queued behind other QPs' data. So while that flows, it gets more time.
+bool is_too_early_to_resend(const Context& context, const QueuePair& qp) {
+  const RequesterState& state = qp.requester;
+  const SendWork& work = work_of(qp, state.unacknowledged);
+  const Peer& peer = *qp.share.peer;
+  return !info(work.wqe.op).carries_data() && work.end - state.unacknowledged > 1 &&
+         context.now - peer.last_progress < peer.window.longest_round_trip() &&
+         state.deadline - context.now > ack_timeout(qp) / 2;
+}
+
+void count_probe(Context& context, QueuePair& qp) {
   context.counters.probes++;
   qp.counters.probes++;
 }
@@ -254,18 +276,22 @@ Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_
 }
 
 Progress send_probe(Context& context, QueuePair& qp, FrameSink& sink) {
-  if (waits_for_engine(qp)) {
+  const bool empty = may_send_empty_probe(qp.requester);
+  if (waits_for_engine(qp) || (!empty && is_too_early_to_resend(context, qp))) {
     qp.requester.probe.postpone(probe_times(context, qp));
     return Progress::kIdle;
   }
   if (sink.room() == 0) return Progress::kBlocked;
-  write_probe(context, qp, sink);
+  count_probe(context, qp);
   qp.requester.probe.on_probe(probe_times(context, qp), qp.requester.next);
+  empty ? write_probe(context, qp, sink) : probe_by_resending(context, qp, sink);
   return Progress::kMade;
 }
 
 void send_offer(Context& context, QueuePair& qp, FrameSink& sink) {
-  if (sink.room() != 0) write_probe(context, qp, sink);
+  if (sink.room() == 0) return;
+  count_probe(context, qp);
+  write_probe(context, qp, sink);
 }
 
 uint64_t send_again(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t limit) {

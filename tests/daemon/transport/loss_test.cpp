@@ -115,6 +115,8 @@ TEST_CASE_METHOD(LossyNetwork,
 
 TEST_CASE_METHOD(LossyNetwork, "loss: a needless probe makes nothing go twice") {
   connect();
+  post(Op::kWrite);
+  REQUIRE(finish().first == IBV_WC_SUCCESS);
   int packets = 0;
   sim.network = [&](const Sent& sent) {
     packets += sent.payload.empty() ? 0 : 1;
@@ -125,6 +127,34 @@ TEST_CASE_METHOD(LossyNetwork, "loss: a needless probe makes nothing go twice") 
   sim.advance(10ms);
   CHECK(sim.context().counters.probes > 0);
   CHECK(packets == 4);
+}
+
+TEST_CASE("loss: a probe is an empty WRITE only once an ACK has come, and then an old answer shows a loss") {
+  LoneQp lone;
+  std::vector<std::pair<Opcode, uint32_t>> frames;
+  lone.sim.context().recovery.probes = true;
+  lone.sim.watch = [&](const Sent& sent) { frames.emplace_back(sent.opcode, sent.psn.value()); };
+  const auto next_frame = [&] {
+    for (frames.clear(); frames.empty();) lone.sim.advance(5us);
+    return frames.front();
+  };
+  const auto read = [&](uint32_t psn) {
+    lone.qp.post(Op::kRead, {lone.region.sge(0, 8)}, kRemote);
+    lone.sim.settle();
+    lone.sim.inject(lone.qp, {.opcode = Opcode::kReadResponseOnly, .psn = Psn(psn)}, lone.small);
+  };
+  const auto send = [&] { lone.qp.post(Op::kSend, {}), lone.sim.settle(); };
+  read(100);
+  send();
+  CHECK(next_frame() == std::pair{Opcode::kSendOnly, 101U});
+  lone.respond(Syndrome::kAck, 101);
+
+  read(102);
+  send();
+  CHECK(next_frame() == std::pair{Opcode::kWriteOnly, 102U});
+  lone.respond(Syndrome::kAck, 101);  // as Soft-RoCE answers
+  CHECK(next_frame() == std::pair{Opcode::kSendOnly, 103U});
+  CHECK(lone.sim.context().counters.timeouts == 0);
 }
 
 TEST_CASE("loss: the bound on packets in flight falls with each loss, never to nothing, and comes back") {

@@ -8,7 +8,7 @@
 namespace roced::seeded {
 
 Network::Network(Scene& scene, uint32_t workers)
-    : scene_(scene), latency_(1us + scene.dice.up_to(40us)), arriving_(workers) {
+    : scene_(scene), latency_(1us + scene.dice.up_to(40us)), arriving_(workers), stale_answers_(scene.dice.one_in(3)) {
   Dice& dice = scene.dice;
   for (uint32_t* odds : {&odds_.loss, &odds_.duplicate, &odds_.reorder, &odds_.delay, &odds_.corruption}) {
     *odds = dice.pick({0, 0, 300, 100, 30, 10});
@@ -30,6 +30,25 @@ void Network::inspect(const wire::Packet& packet) {
   if (!packet.is_ipv4()) scene_.note("IPv6");
   if (packet.psn.value() == wire::kMask24) scene_.note("PSN wrap");
   if (answers && is_rnr(packet.syndrome)) history(packet.destination).rnr_naks++;
+}
+
+void Network::note_response(const wire::Packet& packet, const Frame& frame) {
+  LastAck& last = last_acks_[packet.destination];
+  const bool is_ack = without_service(packet.opcode) == wire::Opcode::kAcknowledge;
+  last.peer_is_known |= packet.reading != 0 || (!is_ack && packet.syndrome == wire::Syndrome::kSequenceError);
+  if (is_ack && wire::is_ack(packet.syndrome)) last = {frame, false, last.peer_is_known};
+  if (info(packet.opcode).operation == wire::Operation::kReadResponse && !packet.payload.empty()) last.is_stale = true;
+}
+
+// The two QPs of a connection differ in their last bit. Of empty WRITEs, only probes have no address in the arena.
+bool Network::answer_as_soft_roce(const wire::Packet& packet, Time due) {
+  const bool is_probe = without_service(packet.opcode) == wire::Opcode::kWriteOnly && packet.dma_length == 0 &&
+                        packet.address == packet.rkey;
+  const LastAck& last = last_acks_[wire::Qpn{value(packet.destination) ^ 1}];
+  if (!is_probe || !last.frame || !last.is_stale || last.peer_is_known) return false;
+  record(*last.frame, "stale answer to a probe", due);
+  carry(*last.frame, due);
+  return true;
 }
 
 bool Network::is_cut(uint32_t device) {
@@ -72,6 +91,8 @@ void Network::send(uint32_t link, std::span<const uint8_t> bytes) {
   if (looped) scene_.note("loopback");
   Frame frame{looped ? link : transport::wire_link(1 - device), packet.destination, {bytes.begin(), bytes.end()}};
   Time due = scene_.now + latency_;
+  if (stale_answers_ && info(packet.opcode).is_response()) note_response(packet, frame);
+  if (stale_answers_ && answer_as_soft_roce(packet, due + latency_)) return;
   if (!looped && is_cut(device)) return record(frame, "partition", due);
   if (dice.one_in(odds_.loss)) return record(frame, "loss", due);
   if (dice.one_in(odds_.mark)) {
@@ -121,6 +142,8 @@ Time Network::next_arrival() const {
 void Network::purge(wire::Qpn qpn) {
   for (auto& frames : arriving_) std::erase_if(frames, [&](const auto& entry) { return entry.second.meant == qpn; });
   histories_.erase(qpn);
+  last_acks_[qpn].is_stale = true;
+  last_acks_[qpn].peer_is_known = false;
 }
 
 }  // namespace roced::seeded

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -43,6 +44,14 @@ class Network {
     uint32_t loss, duplicate, reorder, delay, corruption, mark, partition;
   };
 
+  // Some seeds have the network answer probes as Soft-RoCE would, for as long as a peer has not shown that it is Roced.
+  struct LastAck {
+    std::optional<Frame> frame;  // it outlasts a reset
+    bool is_stale = false, peer_is_known = false;
+  };
+
+  void note_response(const wire::Packet& packet, const Frame& frame);
+  bool answer_as_soft_roce(const wire::Packet& packet, Time due);
   void inspect(const wire::Packet& packet);
   bool is_cut(uint32_t device);
   void damage(std::vector<uint8_t>& bytes);
@@ -55,6 +64,8 @@ class Network {
   std::array<Time, 2> cut_until_{};                   // by the device that sends
   std::vector<std::multimap<Time, Frame>> arriving_;  // by worker
   std::map<wire::Qpn, History> histories_;
+  std::map<wire::Qpn, LastAck> last_acks_;  // by requester
+  bool stale_answers_;
 };
 
 }  // namespace roced::seeded
