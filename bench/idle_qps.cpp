@@ -1,4 +1,5 @@
-// Connects QPs in pairs, sends one WRITE on each, prints "ready", and leaves them idle until standard input ends.
+// Connects QPs in pairs, sends one WRITE each way on each, prints "ready", and leaves them idle until standard input
+// ends.
 #include "bench/perf/roles.h"
 #include "bench/program.h"
 
@@ -8,14 +9,16 @@ namespace {
 void hold_idle_qps(const Arguments& arguments) {
   Options options;
   options.qps = number_up_to(65536, arguments[0]);
-  options.sizes = {8};
+  options.sizes = {number_up_to(1 << 30, arguments[1])};
   options.iterations = options.tx_depth = 1;
   Endpoint near(options, ""), far(options, Endpoint::device_after(""));
   near.connect(far.address());
   far.connect(near.address());
   for (Endpoint* end : {&near, &far}) {
     Bandwidth ignored;
-    for (const std::unique_ptr<Role> sender = make_sender(options, *end, 8, ignored); sender->step();) continue;
+    for (const std::unique_ptr<Role> sender = make_sender(options, *end, options.sizes.back(), ignored);
+         sender->step();)
+      continue;
   }
   std::puts("ready");
   std::fflush(stdout);
@@ -26,5 +29,5 @@ void hold_idle_qps(const Arguments& arguments) {
 }  // namespace roced::perf
 
 int main(int argc, char** argv) {
-  return roced::perf::run_program({"idle-qps", "PAIRS"}, argc, argv, roced::perf::hold_idle_qps);
+  return roced::perf::run_program({"idle-qps", "PAIRS", "BYTES"}, argc, argv, roced::perf::hold_idle_qps);
 }

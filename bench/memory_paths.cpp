@@ -1,4 +1,5 @@
 // The rate of one kind of request between two buffers of one kind of memory, with 128 signaled requests in flight.
+// With "fresh-write" the program fills each message just before it posts it, and 16 are in flight, in different slots.
 // Prints "name value" lines. Both ends are in this process, and one thread drives them.
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -7,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <random>
 #include <thread>
 
@@ -16,7 +18,7 @@
 namespace roced::perf {
 namespace {
 
-constexpr uint32_t kInFlight = 128, kSmallBuffer = 1000, kLargestMessage = 512 << 10;
+constexpr uint32_t kInFlight = 128, kFreshInFlight = 16, kSmallBuffer = 1000, kLargestMessage = 512 << 10;
 constexpr size_t kLargeBuffer = 2 << 20;  // one huge page
 constexpr std::chrono::milliseconds kWarmUp(30);
 
@@ -35,7 +37,7 @@ std::span<uint8_t> map_file(int file) {
 std::span<uint8_t> allocate(const std::string& kind) {
   if (kind == "mapped") return {static_cast<uint8_t*>(checked(roced_alloc(kLargeBuffer), "roced_alloc")), kLargeBuffer};
   if (kind == "malloc") return {static_cast<uint8_t*>(checked(std::malloc(kSmallBuffer), "malloc")), kSmallBuffer};
-  if (kind == "private" || kind == "threaded") return map(MAP_PRIVATE | MAP_ANONYMOUS, -1);
+  if (kind == "threaded") return map(MAP_PRIVATE | MAP_ANONYMOUS, -1);
   if (kind == "memfd") return map_file(memfd_create("buffer", 0));
   if (kind == "hugetlb") return map_file(memfd_create("buffer", MFD_HUGETLB));
   if (kind == "shm") return map_file(open("/dev/shm", O_TMPFILE | O_RDWR, 0600));
@@ -43,7 +45,7 @@ std::span<uint8_t> allocate(const std::string& kind) {
 }
 
 ibv_wr_opcode opcode_of(const std::string& verb) {
-  if (verb == "write") return IBV_WR_RDMA_WRITE;
+  if (verb == "write" || verb == "fresh-write") return IBV_WR_RDMA_WRITE;
   if (verb == "read") return IBV_WR_RDMA_READ;
   if (verb == "send") return IBV_WR_SEND;
   throw std::invalid_argument("there is no verb called '" + verb + "'");
@@ -52,8 +54,8 @@ ibv_wr_opcode opcode_of(const std::string& verb) {
 // Messages take turns among slots that do not touch, so that no two copies can be merged or left out.
 class Buffer {
  public:
-  Buffer(const Endpoint& end, std::span<uint8_t> bytes, uint32_t size)
-      : bytes_(bytes), size_(size), slots_(std::max(2U, (kSmallBuffer + size) / (2 * size))) {
+  Buffer(const Endpoint& end, std::span<uint8_t> bytes, uint32_t size, uint32_t least_slots)
+      : bytes_(bytes), size_(size), slots_(std::max(least_slots, (kSmallBuffer + size) / (2 * size))) {
     if ((2 * slots_ - 1) * size > bytes.size()) throw std::invalid_argument("the message is too large for that memory");
     std::ranges::generate(bytes, std::minstd_rand(std::random_device()()));
     region_ = checked(ibv_reg_mr(end.pd(), bytes.data(), bytes.size(),
@@ -65,6 +67,7 @@ class Buffer {
   ibv_sge sge(uint32_t message) const {
     return {reinterpret_cast<uint64_t>(slot(message).data()), size_, region_->lkey};
   }
+  void fill(uint32_t message) const { std::memset(slot(message).data(), static_cast<uint8_t>(message), size_); }
   bool same_slots_as(const Buffer& other) const {
     for (uint32_t i = 0; i < slots_; i++) {
       if (!std::ranges::equal(slot(i), other.slot(i))) return false;
@@ -82,12 +85,13 @@ class Buffer {
 
 class Traffic {
  public:
-  Traffic(const Options& options, const std::string& memory, ibv_wr_opcode opcode)
+  Traffic(const Options& options, const std::string& memory, ibv_wr_opcode opcode, bool fresh)
       : opcode_(opcode),
+        fresh_(fresh),
         near_(options, ""),
         far_(options, Endpoint::device_after("")),
-        local_(near_, allocate(memory), options.sizes.back()),
-        remote_(far_, allocate(memory), options.sizes.back()),
+        local_(near_, allocate(memory), options.sizes.back(), fresh ? kFreshInFlight : 2),
+        remote_(far_, allocate(memory), options.sizes.back(), fresh ? kFreshInFlight : 2),
         receives_(options.rx_depth) {
     near_.connect(far_.address());
     far_.connect(near_.address());
@@ -100,7 +104,7 @@ class Traffic {
     const uint32_t before = completed_;
     const Clock::time_point start = Clock::now();
     for (uint32_t pass = 0; pass % 64 != 0 || Clock::now() - start < duration; pass++) {
-      while (posted_ - completed_ < kInFlight) post();
+      while (posted_ - completed_ < (fresh_ ? kFreshInFlight : kInFlight)) post();
       poll();
     }
     while (completed_ != posted_ || (opcode_ == IBV_WR_SEND && received_ != posted_)) poll();
@@ -111,6 +115,7 @@ class Traffic {
 
  private:
   void post() {
+    if (fresh_) local_.fill(posted_);
     ibv_sge sge = local_.sge(posted_);
     ibv_send_wr wr{};
     wr.sg_list = &sge;
@@ -137,6 +142,7 @@ class Traffic {
   }
 
   ibv_wr_opcode opcode_;
+  bool fresh_;
   Endpoint near_, far_;
   Buffer local_, remote_;
   uint32_t receives_, posted_ = 0, completed_ = 0, received_ = 0;
@@ -154,7 +160,7 @@ void memory_paths(const Arguments& arguments) {
   const std::chrono::milliseconds duration(number_up_to(60'000, arguments[3]));
   if (memory == "threaded") std::thread(pause).detach();
 
-  Traffic traffic(options, memory, opcode);
+  Traffic traffic(options, memory, opcode, arguments[1] == "fresh-write");
   const double rate = traffic.run(duration);
   if (!traffic.data_arrived()) throw std::runtime_error("the two buffers differ");
   fmt::print("mpps {:.4f}\ngbps {:.3f}\n", rate / 1e6, rate * options.sizes.back() * 8 / 1e9);
@@ -164,7 +170,7 @@ void memory_paths(const Arguments& arguments) {
 }  // namespace roced::perf
 
 int main(int argc, char** argv) {
-  return roced::perf::run_program(
-      {"memory-paths", "mapped|private|threaded|malloc|shm|memfd|hugetlb", "write|read|send", "BYTES", "MILLISECONDS"},
-      argc, argv, roced::perf::memory_paths);
+  return roced::perf::run_program({"memory-paths", "mapped|threaded|malloc|shm|memfd|hugetlb",
+                                   "write|fresh-write|read|send", "BYTES", "MILLISECONDS"},
+                                  argc, argv, roced::perf::memory_paths);
 }

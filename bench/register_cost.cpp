@@ -33,7 +33,7 @@ int64_t kib_in_use() {
   return total;
 }
 
-// Watches from another process, because a second thread would change how memory is registered.
+// Watches from another process, which may use any core.
 class PeakWatcher {
  public:
   PeakWatcher() : peak_(new (map(sizeof *peak_, MAP_SHARED)) std::atomic<int64_t>(0)), pid_(fork()) {

@@ -14,6 +14,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 # Programs run on core 0, and the worker on core 1, where the yardstick runs too.
 CLIENT_CORE: Command = ("taskset", "-c", 0)
 WORKER_CORE: Command = ("taskset", "-c", 1)
+DEFAULT_MEMORY: Command = ("env", "-u", "ROCED_MEMORY")
 ONE_WORKER: Command = ("--cores", 1)
 POLLING: Command = (*ONE_WORKER, "--idle", "poll")
 

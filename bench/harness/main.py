@@ -67,6 +67,7 @@ def benchmark(arguments: argparse.Namespace) -> bool:
         raise Failed(f"there is no build in {lab.build}; run ./dev build")
     if not {0, 1} <= os.sched_getaffinity(0):
         raise Failed("cores 0 and 1 are needed")
+    os.environ["ROCED_MEMORY"] = "move"  # so memory is mapped, unless a row asks for DEFAULT_MEMORY
     output = arguments.output or lab.build / "bench-results"
     output.mkdir(parents=True, exist_ok=True)
     records: list[Record] = []

@@ -3,7 +3,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .lab import CLIENT_CORE, POLLING, Daemon, Lab
+from .lab import CLIENT_CORE, DEFAULT_MEMORY, POLLING, Daemon, Lab
 from .processes import Command, Failed, Skipped, run
 
 NOBODY, SERVICE_USER = 65534, 4001
@@ -22,12 +22,12 @@ def as_ordinary_user(lab: Lab, grants: Command = ()) -> Command:
 
 
 def client_of(daemon: Daemon, lab: Lab, grants: Command = ()) -> Command:
-    return (*as_ordinary_user(lab, grants), *CLIENT_CORE, *daemon.launcher())
+    return (*as_ordinary_user(lab, grants), *CLIENT_CORE, *DEFAULT_MEMORY, *daemon.launcher())
 
 
 @contextmanager
 def private_daemon(lab: Lab, flags: Command = POLLING) -> Iterator[Daemon]:
-    """A daemon of the ordinary user, which may reach that user's programs by process id."""
+    """A daemon of the ordinary user."""
     with lab.daemon(flags, as_ordinary_user(lab), os.geteuid() or NOBODY) as daemon:
         yield daemon
 

@@ -1,15 +1,12 @@
 """One QP on the pair."""
 from collections.abc import Mapping
 
-from ..lab import CLIENT_CORE, ONE_WORKER, Lab
+from ..lab import ONE_WORKER, Lab
 from ..model import Figure, Part, Row, at_least, at_most
-from ..processes import Command, named_values, run
-from ..programs import both_on, perftest, perftest_probe, roce_perf_probe, yardstick
-from ..users import as_ordinary_user, private_daemon
+from ..processes import named_values, run
+from ..programs import both_on, perftest_probe, roce_perf_probe, yardstick
 
 LARGE_WRITES, SMALL_WRITES = "ib_write_bw -s 65536 -n 30000", "ib_write_bw -s 8 -n 4000000"
-COPIED_WRITES = "ib_write_bw -s 65536 -n 15000"
-COPYING: Command = (*CLIENT_CORE, "env", "ROCED_MEMORY=copy")
 
 GBPS_4096, MPPS_8 = Figure(yardstick, "gbps_4096"), Figure(yardstick, "mpps_8")
 WRITE_64K, WRITE_8 = Figure(perftest_probe(LARGE_WRITES), "gbps"), Figure(perftest_probe(SMALL_WRITES), "mpps")
@@ -18,12 +15,6 @@ WRITE_64K, WRITE_8 = Figure(perftest_probe(LARGE_WRITES), "gbps"), Figure(perfte
 def read_beside_bulk(lab: Lab) -> Mapping[str, float]:
     with lab.daemon() as daemon:
         return named_values(run((lab.program("read-beside-bulk"), 500), both_on(daemon).client))
-
-
-def copy_as_ordinary_user(lab: Lab) -> Mapping[str, float]:
-    """Only a daemon with no privilege uses process_vm_readv and process_vm_writev."""
-    with private_daemon(lab) as daemon:
-        return perftest(both_on(daemon, (*as_ordinary_user(lab), *COPYING)), COPIED_WRITES)
 
 
 def latency_rows(verb: str) -> list[Row]:
@@ -57,11 +48,7 @@ PARTS = [
             Figure(read_beside_bulk, "bulk_gbps"), GBPS_4096),
         *latency_rows("write"), *latency_rows("send"), *latency_rows("read"),
     ]),
-    Part("modes", "Other modes, against mapped memory and --idle poll", [
-        Row("copy", "WRITE 64 KiB with ROCED_MEMORY=copy", "Gb/s",
-            Figure(perftest_probe(COPIED_WRITES, launcher=COPYING), "gbps"), WRITE_64K, at_least(0.4)),
-        Row("copy-ordinary", "the same, all as an ordinary user", "Gb/s",
-            Figure(copy_as_ordinary_user, "gbps"), WRITE_64K, at_least(0.4)),
+    Part("modes", "The default idle mode, against --idle poll", [
         Row("sleep-64k", "WRITE 64 KiB in the default idle mode", "Gb/s",
             Figure(perftest_probe(LARGE_WRITES, ONE_WORKER), "gbps"), WRITE_64K, at_least(0.95)),
         Row("sleep-8", "WRITE 8 B in the default idle mode", "M/s",

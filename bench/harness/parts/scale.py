@@ -19,7 +19,7 @@ def idle_qps(lab: Lab) -> Mapping[str, float]:
     with lab.daemon() as daemon:
         ends = both_on(daemon)
         before = daemon.memory_kib("RssAnon")
-        with background((lab.program("idle-qps"), IDLE_QPS // 2), ends.client) as holder:
+        with background((lab.program("idle-qps"), IDLE_QPS // 2, 8), ends.client) as holder:
             holder.await_state(lambda: "ready" in holder.output(), seconds=180)
             if daemon.total("qps") != IDLE_QPS:
                 raise Failed(f"the daemon has {daemon.total('qps')} QPs, not {IDLE_QPS}")

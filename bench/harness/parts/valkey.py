@@ -4,8 +4,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..lab import SOURCE, Lab
-from ..model import Figure, Part, Probe, Row
+from ..lab import DEFAULT_MEMORY, SOURCE, Lab
+from ..model import Figure, Part, Probe, Row, at_least
 from ..processes import Failed, Skipped, background, run
 from ..programs import free_port
 
@@ -22,7 +22,7 @@ def valkey(rdma: bool, clients: int, requests: int) -> Probe:
         port = free_port()
         listen = f"--port 0 --rdma-bind {ADDRESS} --rdma-port {port}" if rdma else f"--bind {ADDRESS} --port {port}"
         with lab.daemon(()) as daemon, tempfile.TemporaryDirectory(prefix="roced-bench-") as directory:
-            launcher = daemon.launcher() if rdma else ()
+            launcher = (*DEFAULT_MEMORY, *daemon.launcher()) if rdma else ()
             with background((programs / "valkey-server", *listen.split(), "--dir", directory), launcher) as server:
                 server.await_state(lambda: "Ready to accept" in server.output())
                 output = run((programs / "valkey-benchmark", *(("--rdma",) if rdma else ()), "-h", ADDRESS, "-p", port,
@@ -35,7 +35,8 @@ def valkey(rdma: bool, clients: int, requests: int) -> Probe:
 def rows(clients: int, requests: int) -> list[Row]:
     rdma, tcp = valkey(True, clients, requests), valkey(False, clients, requests)
     return [Row(f"valkey-{command.lower()}-{clients}", f"{command} of 200 B, valkey-benchmark -c {clients}", "k/s",
-                Figure(rdma, command), Figure(tcp, command)) for command in ("SET", "GET")]
+                Figure(rdma, command), Figure(tcp, command), at_least(1) if clients == 50 else None)
+            for command in ("SET", "GET")]
 
 
 PARTS = [Part("valkey", "Valkey over RDMA, against itself over loopback TCP", [*rows(1, 20_000), *rows(50, 100_000)])]

@@ -105,16 +105,15 @@ CASE("aligned words at the start of a page are never torn", kThreaded,
 void watch_the_end(const Run& run) {
   Scene scene(run);
   const Range message = message_for(run, scene), source = scene.scratch.first(message.size());
-  const volatile uint8_t* end = &message.bytes.back();
+  const std::atomic_ref end(message.bytes.back());
   const double began = seconds_now();
   for (int round = 1; round < 10 || (round < 1000 && seconds_now() - began < 0.03); round++) {
     const auto value = static_cast<uint8_t>(round);
     fill(source.bytes, value);
     scene.peer.post(kWrite, source, message);
-    for (int look = 1; *end != value; look++) {
+    for (int look = 1; end != value; look++) {
       if (look % 200'000 == 0) next_processor();
     }
-    std::atomic_thread_fence(std::memory_order_acquire);
     // From the back, where a byte that is late would be.
     for (size_t at = message.size(); at-- > 0;) NEED(message.bytes[at] == value);
     NEED(scene.peer.sent() == kOk);
