@@ -38,6 +38,17 @@ std::vector<Fd> take_fds(msghdr& header) {
   return fds;
 }
 
+// A socket polls as writable even when it is shut for sending, unless its buffer is full. So the buffer is made as
+// small as can be, and filled with bytes that are never read. On Linux one piece is enough.
+void make_unwritable(int socket) {
+  constexpr int kSmallest = 1;
+  constexpr std::array<char, 512> kPiece{};
+  if (setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &kSmallest, sizeof kSmallest) != 0) throw_errno("SO_SNDBUF");
+  for (pollfd watch{socket, POLLOUT, 0}; poll(&watch, 1, 0) != 0;) {
+    if (send(socket, kPiece.data(), kPiece.size(), MSG_DONTWAIT) < 0) throw_errno("filling a socket in the daemon");
+  }
+}
+
 }  // namespace
 
 std::string expand_home(const std::string& path) {
@@ -76,11 +87,18 @@ sockaddr_un socket_address(const std::string& path) {
   return address;
 }
 
+// The writer closes with the filling unread, which the kernel reports once, as a reset.
+ssize_t receive_one_way(int reader, void* data, size_t bytes, int flags) {
+  const ssize_t size = recv(reader, data, bytes, flags);
+  return size < 0 && errno == ECONNRESET ? 0 : size;
+}
+
 Fd make_one_way_socket(std::vector<Fd>& reader_fds) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw_errno("socketpair in the daemon");
   Fd writer(ends[0]);
   reader_fds.push_back(Fd(ends[1]));
+  make_unwritable(ends[1]);
   shutdown(writer.get(), SHUT_RD);
   return writer;
 }

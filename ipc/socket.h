@@ -32,9 +32,11 @@ struct Message {
   std::vector<Fd> fds;
 };
 
-// The writing end of a new stream. The other end, through which nothing can be sent back, is appended to `reader_fds`.
-// Throws Error.
+// The writing end of a new stream. The other end is appended to `reader_fds`: nothing can be sent back through it, and
+// it does not poll as writable while the writer lives. Throws Error.
 Fd make_one_way_socket(std::vector<Fd>& reader_fds);
+// As recv, for that other end. It gives 0 once the writer has gone and all has been read.
+ssize_t receive_one_way(int reader, void* data, size_t bytes, int flags);
 
 // Throws Error if the body has another size.
 template <class Body>

@@ -109,7 +109,7 @@ Channel::Source Channel::await() {
 // Peeking meets O_NONBLOCK, signals and cancellation just as the kernel's channel does.
 Channel::Source Channel::await_daemon() const {
   char byte = 0;
-  const ssize_t size = recv(fd, &byte, 1, MSG_PEEK);
+  const ssize_t size = ipc::receive_one_way(fd, &byte, 1, MSG_PEEK);
   return size < 0 ? Source::kNone : size == 0 ? Source::kDaemonGone : Source::kDaemon;
 }
 

@@ -23,12 +23,12 @@ bool EventReader::next(int fd, ipc::Event& event) {
         taken_.pop_front();
         return true;
       }
-      const ssize_t size = recv(fd, &event, sizeof event, MSG_DONTWAIT);
+      const ssize_t size = ipc::receive_one_way(fd, &event, sizeof event, MSG_DONTWAIT);
       if (size == 0) errno = ipc::kDaemonGone;
       if (size >= 0 || errno != EAGAIN) return size == sizeof event;
     }
     // Peeking waits as a read would, but leaves the taking to whoever holds the lock.
-    if (recv(fd, &byte, 1, MSG_PEEK) < 0) return false;
+    if (ipc::receive_one_way(fd, &byte, 1, MSG_PEEK) < 0) return false;
   }
 }
 

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <thread>
 
+#include "tests/support/event_loop.h"
 #include "tests/system/other_qps.h"
 
 namespace roced::test {
@@ -94,6 +95,15 @@ TEST_CASE_METHOD(Events, "a thread that waits on a channel misses no event while
   }
   waiter.join();
   CHECK(!readable(channel->fd));
+}
+
+TEST_CASE_METHOD(Events, "neither a completion channel nor a context's descriptor is ever writable") {
+  for (const int fd : {channel->fd, target.context->async_fd}) CHECK(polled(fd) == 0);
+  const Qp qp = failed_qp();
+  raise(qp);
+  CHECK(polled(channel->fd) == POLLIN);
+  CHECK(next() == qp.qp->recv_cq);
+  CHECK(polled(channel->fd) == 0);
 }
 
 // As libfabric reasons: if the CQ is empty and the peer has finished, nothing more will come. Being preempted at the
