@@ -1,7 +1,8 @@
 // Control messages of the connection manager. Ids and channels belong to the connection that made them.
 //
 // Events wait in the daemon until they are asked for, so a slow client loses none. A channel's descriptor holds one
-// byte while there is something to ask for. Only the client reads it: a reply with `emptied` set tells it to.
+// byte while there is something to ask for, and has an edge for each event. Only the client reads that byte: a reply
+// with `emptied` set tells it to.
 #pragma once
 
 #include <rdma/rdma_cma.h>

@@ -87,6 +87,9 @@ sockaddr_un socket_address(const std::string& path) {
   return address;
 }
 
+// The writer is shut for reading already, so this changes nothing, but the kernel still wakes the other end.
+void renew_edge(int writer) { shutdown(writer, SHUT_RD); }
+
 // The writer closes with the filling unread, which the kernel reports once, as a reset.
 ssize_t receive_one_way(int reader, void* data, size_t bytes, int flags) {
   const ssize_t size = recv(reader, data, bytes, flags);

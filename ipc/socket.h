@@ -35,7 +35,9 @@ struct Message {
 // The writing end of a new stream. The other end is appended to `reader_fds`: nothing can be sent back through it, and
 // it does not poll as writable while the writer lives. Throws Error.
 Fd make_one_way_socket(std::vector<Fd>& reader_fds);
-// As recv, for that other end. It gives 0 once the writer has gone and all has been read.
+// Gives the reader a new edge, as epoll(7) calls it, if it has anything to read. This takes no room in the stream.
+void renew_edge(int writer);
+// As recv, for the reading end. It gives 0 once the writer has gone and all has been read.
 ssize_t receive_one_way(int reader, void* data, size_t bytes, int flags);
 
 // Throws Error if the body has another size.

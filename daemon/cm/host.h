@@ -57,8 +57,8 @@ class Host {
   virtual int reach(const PeerPath& peer_path) = 0;
   // Unreliable.
   virtual void send(const PeerPath& peer_path, const Mad& mad) = 0;
-  // A channel that had no events has one.
-  virtual void wake(uint32_t channel) = 0;
+  // A channel has a new event. `first` says that it had none.
+  virtual void wake(uint32_t channel, bool first) = 0;
 
  protected:
   ~Host() = default;

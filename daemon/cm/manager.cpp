@@ -189,7 +189,7 @@ void Manager::raise(Id& id, ipc::CmEvent event) {
   id.unread++;
   clients_.at(id.client).unread++;
   unread_++;
-  if (!std::exchange(channel.woken, true)) host_.wake(id.channel);
+  host_.wake(id.channel, !std::exchange(channel.woken, true));
 }
 
 void Manager::raise(Id& id, rdma_cm_event_type type, int status) {

@@ -94,9 +94,11 @@ ipc::Message CmService::create_channel(const cm::Caller& caller) {
   return reply;
 }
 
-// This fails only for a client that has closed its end, or does not take its bytes.
-void CmService::wake(uint32_t channel) {
-  ::send(channel_sockets_.at(channel).get(), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+// Sending fails only for a client that has closed its end, or does not take its bytes.
+void CmService::wake(uint32_t channel, bool first) {
+  const int socket = channel_sockets_.at(channel).get();
+  if (!first) return ipc::renew_edge(socket);
+  ::send(socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 std::optional<cm::PeerPath> CmService::peer_path_to(const wire::Gid& destination) {

@@ -35,7 +35,7 @@ class CmService : private cm::Host {
   std::optional<cm::PeerPath> peer_path_to(const wire::Gid& destination) override;
   int reach(const cm::PeerPath& peer_path) override;
   void send(const cm::PeerPath& peer_path, const cm::Mad& mad) override { outbox_.add(peer_path, mad, now_); }
-  void wake(uint32_t channel) override;
+  void wake(uint32_t channel, bool first) override;
 
   ipc::Message dispatch(const cm::Caller& caller, const ipc::Message& request);
   ipc::Message create_channel(const cm::Caller& caller);

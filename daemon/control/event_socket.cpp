@@ -22,6 +22,7 @@ EventSocket::~EventSocket() { epoll_ctl(backlogs_.fd(), EPOLL_CTL_DEL, socket_.g
 
 void EventSocket::raise(ipc::Event event) {
   if (waiting_ == 0 && try_send(&event, 1)) return;
+  ipc::renew_edge(socket_.get());
   const std::lock_guard lock(mutex_);
   if (waiting_ == kBacklog) {
     backlogs_.lost_++;

@@ -38,7 +38,8 @@ class EventSocket : public transport::EventSink {
   EventSocket& operator=(const EventSocket&) = delete;
   ~EventSocket() override;
 
-  // Takes a lock only while there is a backlog, and nobody who holds that lock waits for a client.
+  // Each event is an edge on the client's end, even one that has to wait. Takes a lock only while there is a backlog,
+  // and nobody who holds that lock waits for a client.
   void raise(ipc::Event event) override;
   // Removes a destroyed object's events from the backlog. The library removes those that are in the socket.
   void discard(ipc::Subject subject, uint32_t handle);

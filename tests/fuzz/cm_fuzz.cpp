@@ -50,7 +50,7 @@ class CmWorld : cm::Host {
     const uint32_t device = peer_path.remote == gid(0) ? 0 : 1;
     if (in_flight_.size() < 64) in_flight_.emplace_back(cm::PeerPath{device, gid(device), peer_path.local}, mad);
   }
-  void wake(uint32_t /*channel*/) override {}
+  void wake(uint32_t /*channel*/, bool /*first*/) override {}
 
   template <class Request>
   auto ask(Request request) {

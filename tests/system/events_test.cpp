@@ -106,6 +106,39 @@ TEST_CASE_METHOD(Events, "neither a completion channel nor a context's descripto
   CHECK(polled(channel->fd) == 0);
 }
 
+// These two raise more events than the socket holds.
+TEST_CASE_METHOD(Events, "each completion event is an edge, however many are unread") {
+  constexpr int kEvents = 600;
+  const Edges edges(channel->fd);
+  const Qp qp = failed_qp(), brief = failed_qp();
+  raise(brief);
+  raise(qp);
+  REQUIRE(edges.wakes());
+  if (GENERATE(false, true)) destroy(brief);  // which leaves the unread event with the library
+  for (int event = 0; event < kEvents; event++) {
+    REQUIRE(!edges.wakes(0));
+    raise(qp);
+    REQUIRE(edges.wakes());
+  }
+}
+
+TEST_CASE_METHOD(Events, "each asynchronous event is an edge, however many are unread") {
+  constexpr size_t kEvents = 600;
+  const Edges edges(target.context->async_fd);
+  ibv_srq_init_attr wanted{nullptr, {4, 1, 0}};
+  const Qp qp = make_qp(target.pd, IBV_QPT_RC, ibv_create_srq(target.pd, &wanted));
+  for (size_t event = 0; event < kEvents; event++) {
+    REQUIRE(qp.move_to(IBV_QPS_RESET) == 0);
+    REQUIRE(!edges.wakes(0));
+    REQUIRE(qp.move_to(IBV_QPS_ERR) == 0);
+    REQUIRE(edges.wakes());
+  }
+  ibv_async_event first{};
+  REQUIRE(ibv_get_async_event(target.context, &first) == 0);
+  ibv_ack_async_event(&first);
+  CHECK(first.event_type == IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
 // As libfabric reasons: if the CQ is empty and the peer has finished, nothing more will come. Being preempted at the
 // wrong instant misleads it on any device, but rarely. A yield at that instant does so about one time in five.
 TEST_CASE_METHOD(Link, "a poll that yields does not say empty about a message that came meanwhile") {

@@ -51,7 +51,7 @@ class Node : public cm::Host {
   std::optional<cm::PeerPath> peer_path_to(const wire::Gid& destination) override;
   int reach(const cm::PeerPath& /*way*/) override { return reachability; }
   void send(const cm::PeerPath& peer_path, const cm::Mad& mad) override;
-  void wake(uint32_t /*channel*/) override { bytes_waiting++; }
+  void wake(uint32_t /*channel*/, bool first) override { bytes_waiting += first ? 1 : 0; }
 
   std::vector<cm::Device> device_list;
   std::optional<cm::Manager> manager;
