@@ -42,6 +42,12 @@ struct CmRoute {
   uint32_t mtu;  // ibv_mtu, or 0 until the route is resolved
 };
 
+// Events that came after rdma-core 44, whose headers we may be built with. A client raises them itself.
+constexpr uint32_t kAddressInfoResolved = 16, kUserEvent = 18;
+using CmArgument = std::array<uint8_t, 8>;
+
+constexpr bool is_raised_by_client(uint32_t type) { return type == kAddressInfoResolved || type == kUserEvent; }
+
 struct CmEvent {
   uint32_t id;        // 0 if there was no event
   uint32_t listener;  // of a connection request, whose id is new
@@ -50,6 +56,7 @@ struct CmEvent {
   uint32_t qkey;
   uint32_t most_reads;  // of a connection request: how many outstanding READs its peer is known to take
   CmIp group;           // that was joined
+  CmArgument argument;  // of an event that the client raised
   CmParameters parameters;
 };
 
@@ -162,6 +169,12 @@ struct CmJoin : Request<cm_type(18), Done> {
 struct CmLeave : Request<cm_type(19), CmEmptied> {
   uint32_t id;
   CmIp group;
+};
+
+struct CmRaise : Request<cm_type(20), Done> {
+  uint32_t id, type;
+  int32_t status;
+  CmArgument argument;
 };
 
 }  // namespace roced::ipc

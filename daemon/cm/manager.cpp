@@ -131,6 +131,18 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmSetOption& request) 
   return {};
 }
 
+ipc::Done Manager::serve(const Caller& caller, const ipc::CmRaise& request) {
+  Id& id = id_of(caller, request.id);
+  ipc::require(ipc::is_raised_by_client(request.type), EINVAL, "a program cannot raise that type of event");
+  require_room_for_event(id);
+  ipc::CmEvent event{};
+  event.type = request.type;
+  event.status = request.status;
+  event.argument = request.argument;
+  raise(id, event);
+  return {};
+}
+
 // An unclaimed request's id is not the client's yet.
 Id& Manager::id_of(const Caller& caller, uint32_t handle) {
   const auto found = ids_.find(handle);

@@ -48,6 +48,7 @@ class Manager : private Owners {
   ipc::CmEmptied serve(const Caller& caller, const ipc::CmDestroyId& request);
   ipc::CmEmptied serve(const Caller& caller, const ipc::CmMigrate& request);
   ipc::Done serve(const Caller& caller, const ipc::CmSetOption& request);
+  ipc::Done serve(const Caller& caller, const ipc::CmRaise& request);
   ipc::CmRoute serve(const Caller& caller, const ipc::CmBind& request);
   ipc::CmRoute serve(const Caller& caller, const ipc::CmListen& request);
   ipc::CmRoute serve(const Caller& caller, const ipc::CmResolveAddress& request);

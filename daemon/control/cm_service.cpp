@@ -76,9 +76,10 @@ void CmService::devices_changed() {
 ipc::Message CmService::dispatch(const cm::Caller& caller, const ipc::Message& request) {
   using namespace ipc;
   if (Type{request.head} == CmCreateChannel::kType) return create_channel(caller);
-  Message reply = serve_one_of<CmGetEvent, CmQueryQp, CmDestroyChannel, CmCreateId, CmDestroyId, CmMigrate, CmSetOption,
-                               CmBind, CmListen, CmResolveAddress, CmResolveRoute, CmConnect, CmAccept, CmReject,
-                               CmEstablish, CmNotify, CmDisconnect, CmJoin, CmLeave>(manager_, caller, request);
+  Message reply =
+      serve_one_of<CmGetEvent, CmQueryQp, CmDestroyChannel, CmCreateId, CmDestroyId, CmMigrate, CmSetOption, CmBind,
+                   CmListen, CmResolveAddress, CmResolveRoute, CmConnect, CmAccept, CmReject, CmEstablish, CmNotify,
+                   CmDisconnect, CmJoin, CmLeave, CmRaise>(manager_, caller, request);
   if (Type{request.head} == CmDestroyChannel::kType) {
     channel_sockets_.erase(ipc::body_as<CmDestroyChannel>(request).handle);
   }

@@ -75,6 +75,10 @@ bool from_daemon(Channel& channel, Event& event) {
   event.id = event.holder = &id;
   event.event = static_cast<rdma_cm_event_type>(next.event.type);
   event.status = next.event.status;
+  if (ipc::is_raised_by_client(next.event.type)) {
+    std::memcpy(&event.param, next.event.argument.data(), next.event.argument.size());
+    return true;
+  }
   copy_parameters(id, next, event);
   switch (event.event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:

@@ -25,6 +25,11 @@ struct Membership {
   bool send_only, announced = false, attached = false;
 };
 
+struct FreeAddressInfo {
+  void operator()(rdma_addrinfo* list) const { rdma_freeaddrinfo(list); }
+};
+using AddressInfo = std::unique_ptr<rdma_addrinfo, FreeAddressInfo>;
+
 // A program is given an id before it says which device it wants. If that turns out to be a real one, the id is handed
 // over: a twin in the system's library does the work, and this mirrors it. A wildcard listener listens with both.
 struct Id : SystemLayout {
@@ -79,6 +84,7 @@ struct Id : SystemLayout {
   uint32_t unacknowledged = 0;
   bool failed = false, removed = false;  // it has had its CONNECT_ERROR, or its DEVICE_REMOVAL
   std::list<Membership> memberships{};
+  AddressInfo address_info{};  // from rdma_resolve_addrinfo, until the program takes it
 
  private:
   Id(Session& in, rdma_port_space space, ibv_qp_type type);

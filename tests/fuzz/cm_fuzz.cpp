@@ -125,7 +125,10 @@ class CmWorld : cm::Host {
       case 14: channels_[caller_] = ask(CmCreateChannel{}).value; break;
       case 15: ask(CmDestroyChannel{{}, input_.around(channel)}); break;
       case 16: ask(CmJoin{{}, id, wire::Gid::from_ipv4({239, 0, 0, 1}).bytes}); break;
-      case 17: new_id(); break;
+      case 17:
+        new_id();
+        if (input_.rarely()) ask(CmRaise{{}, id, input_.below(20), 0, {}});
+        break;
       case 18: ask(CmBind{{}, id, address}); break;
       case 19: ask(CmListen{{}, id, 1}); break;
       case 20: manager_.remove_client(callers_[caller_].client); break;

@@ -130,6 +130,8 @@ TEST_CASE("limits hold against clients and against peers") {
   const uint32_t id = a.new_id();
   const auto fail_to_resolve = [&] { a.call(ipc::CmResolveAddress{{}, id, 0, 0, address("198.51.100.1", 1)}); };
   for (const int error : {0, 0, ENOMEM}) CHECK(error_of(fail_to_resolve) == error);
+  CHECK(error_of([&] { a.call(ipc::CmRaise{{}, id, ipc::kUserEvent, 0, {}}); }) == ENOMEM);
+  CHECK(error_of([&] { a.call(ipc::CmRaise{{}, id, RDMA_CM_EVENT_CONNECT_REQUEST, 0, {}}); }) == EINVAL);
   a.call(ipc::CmDestroyId{{}, id});
 
   b.listen(5000);

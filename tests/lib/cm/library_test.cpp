@@ -371,7 +371,7 @@ TEST_CASE("random CM requests get errors, and leave nothing") {
       std::apply([&](auto... request) { (send(request), ...); },
                  std::tuple<ipc::CmBind, ipc::CmResolveAddress, ipc::CmResolveRoute, ipc::CmConnect, ipc::CmAccept,
                             ipc::CmReject, ipc::CmQueryQp, ipc::CmSetOption, ipc::CmMigrate, ipc::CmJoin, ipc::CmLeave,
-                            ipc::CmDisconnect, ipc::CmListen>());
+                            ipc::CmDisconnect, ipc::CmListen, ipc::CmRaise>());
     }
     CHECK(refused > 1000);
     struct Short : ipc::Request<ipc::CmConnect::kType, ipc::Done> {};

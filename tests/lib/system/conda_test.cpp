@@ -48,6 +48,14 @@ TEST_CASE_METHOD(CondaFixture, "ibv_reg_mr_ex, the port's speed and FLUSH work f
   CHECK(succeed(kUnderRoce + directory / "newer") == "all is well\n");
 }
 
+TEST_CASE_METHOD(CondaFixture, "a program with the newest headers writes events and resolves names on its channel") {
+  if (!has_conda()) return;
+  const TemporaryDirectory directory;
+  succeed("cc -Wall -Werror -x c " ROCED_SOURCE_DIR "/tests/lib/system/newer_cm.c.txt -I" + conda + "/include -L" +
+          conda + "/lib -lrdmacm -Wl,-rpath," + conda + "/lib -o " + directory / "newer");
+  CHECK(succeed(kUnderRoce + directory / "newer") == "all is well\n");
+}
+
 TEST_CASE_METHOD(CondaFixture, "each export of the newest rdma-core is ours, takes no object of ours, or is refused") {
   if (!has_conda()) return;
   const std::string ours = succeed("nm -D --defined-only " ROCED_BUILD_DIR "/lib/libroced-redirect.so");
@@ -73,9 +81,6 @@ TEST_CASE_METHOD(CondaFixture, "each export of the newest rdma-core is ours, tak
   }
   // rdma-core 65 has four, for DMA handles and completion counters.
   CHECK(refused >= 4);
-  for (const char* verb : {"rdma_resolve_addrinfo", "rdma_query_addrinfo", "rdma_write_cm_event"}) {
-    CHECK(call_verb(conda + "/lib/librdmacm.so.1", verb, "rdma_cm_id") == "refused\n");
-  }
 }
 
 }  // namespace
