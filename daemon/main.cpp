@@ -44,9 +44,9 @@ void serve(const Config& config) {
   if (config.user) service::become(*config.user);
   shared.device_tree.update();  // its files are that user's
   server::Server server(shared, listener, stop_signals);
-  const server::CounterFiles counter_files(server);
   observe::QpFailureLog qp_failures(server.daemon());
   server.on_readable(qp_failures.fd(), [&] { qp_failures.write_pending(); });
+  const server::CounterFiles counter_files(server, qp_failures.counts());
   std::optional<server::MetricsServer> metrics;
   if (!config.metrics.empty()) metrics.emplace(server, config.metrics, config.metrics_clients);
   service::drop_privileges(config.network);

@@ -31,7 +31,7 @@ std::string every_cpu() {
   return mask;
 }
 
-void describe_device(TreeFiles& files, const net::Device& device, bool up, const DeviceTree::Counters& counters) {
+void describe_device(TreeFiles& files, const net::Device& device, bool up, const std::vector<CounterFile>& counters) {
   const auto add = [&](const std::string& name, const std::string& text) {
     files["sys/class/infiniband/" + device.name + "/" + name] = text + "\n";
   };
@@ -56,13 +56,7 @@ void describe_device(TreeFiles& files, const net::Device& device, bool up, const
   add("ports/1/sm_lid", "0x0");
   add("ports/1/sm_sl", "0");
   add("ports/1/lid_mask_count", "0");
-  // InfiniBand counts data in words of four bytes.
-  add("ports/1/counters/port_xmit_data", std::to_string(counters.bytes_sent / 4));
-  add("ports/1/counters/port_rcv_data", std::to_string(counters.bytes_received / 4));
-  add("ports/1/counters/port_xmit_packets", std::to_string(counters.frames_sent));
-  add("ports/1/counters/port_rcv_packets", std::to_string(counters.frames_received));
-  add("ports/1/counters/port_xmit_discards", std::to_string(counters.unsent));
-  add("ports/1/counters/port_rcv_discards", std::to_string(counters.missed));
+  for (const auto& [name, count] : counters) add(std::string("ports/1/") + name, std::to_string(count));
   add("ports/1/pkeys/0", "0xffff");
   for (size_t index = 0; index < device.gids.size(); index++) {
     const wire::Gid& gid = device.gids[index];
@@ -120,7 +114,9 @@ void DeviceTree::update() {
   }
   TreeFiles wanted;
   for (const net::Device& device : devices_.all()) {
-    describe_device(wanted, device, devices_.is_up(device), counters_[device.number]);
+    Link& link = links_[device.number];
+    if (std::exchange(link.up, devices_.is_up(device)) && !link.up) link.times_down++;
+    describe_device(wanted, device, link.up, counter_files(counters_[device.number], link.times_down));
   }
   try {
     for (const auto& [name, text] : files_) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "daemon/control/port_counters.h"
 #include "ipc/bounds.h"
 
 namespace roced::control {
@@ -15,12 +16,7 @@ struct Devices;
 // programs here. It is a convenience, so a failure is logged and the daemon goes on.
 class DeviceTree {
  public:
-  struct Counters {
-    uint64_t frames_sent = 0, bytes_sent = 0, frames_received = 0, bytes_received = 0, unsent = 0, missed = 0;
-
-    bool operator==(const Counters&) const = default;
-  };
-  using AllCounters = std::array<Counters, ipc::kMaxDevices>;
+  using AllCounters = std::array<PortCounters, ipc::kMaxDevices>;
 
   // Make it only while holding the socket's lock.
   DeviceTree(const Devices& devices, const std::string& socket);
@@ -34,6 +30,11 @@ class DeviceTree {
   void update(const AllCounters& counters);
 
  private:
+  struct Link {
+    bool up = false;
+    uint64_t times_down = 0;
+  };
+
   void create();
   void make_folder(const std::filesystem::path& folder) const;
   void write(const std::string& name, const std::string& text) const;
@@ -41,6 +42,7 @@ class DeviceTree {
   const Devices& devices_;
   const std::filesystem::path root_;
   AllCounters counters_{};
+  std::array<Link, ipc::kMaxDevices> links_{};
   bool created_ = false;
   std::map<std::string, std::string> files_;
 };

@@ -79,6 +79,7 @@ QpFailureLog::QpFailureLog(const control::Daemon& daemon) : clients_(daemon.clie
   daemon.shared.workers.on_each([&](control::WorkerState state) {
     state.context.on_qp_failure = [inbox = inbox_, worker = state.context.worker](const transport::QueuePair& qp) {
       if (qp.failure.cause == transport::Failure::kModified) return;
+      inbox->counts.add(transport::device_of(qp.link), qp.failure);
       const bool heard = qp.counters.received.frames != 0;
       if (inbox->by_worker[worker].push(
               {qp.actor.qp, qp.handle, qp.number, qp.service, qp.failure, qp.attributes, heard})) {

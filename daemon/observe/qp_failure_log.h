@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "daemon/control/objects/client.h"
+#include "daemon/observe/qp_failure_counts.h"
 
 namespace roced::observe {
 
@@ -21,6 +22,8 @@ class QpFailureLog {
   // Readable when there is something to write.
   int fd() const { return inbox_->ready.get(); }
   void write_pending();
+  // These take in the failures that had no line.
+  const QpFailureCounts& counts() const { return inbox_->counts; }
 
   // A copy, since the QP may be reset or destroyed before its line is written.
   struct Record {
@@ -38,6 +41,7 @@ class QpFailureLog {
     std::deque<boost::lockfree::spsc_queue<Record, boost::lockfree::capacity<64>>> by_worker;
     ipc::Fd ready = ipc::make_eventfd();
     std::atomic<uint64_t> left_out = 0;
+    QpFailureCounts counts;
   };
 
   std::string describe_owner(const Record& record) const;
