@@ -112,13 +112,17 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmSetOption& request) 
   switch (request.name) {
     case RDMA_OPTION_ID_TOS: id.traffic_class = request.value; break;
     case RDMA_OPTION_ID_REUSEADDR:
+      ipc::require(request.value != 0 ? id.stage != Stage::kListening : id.stage == Stage::kIdle, EINVAL,
+                   "REUSEADDR cannot be set on a listener, nor cleared once the id is bound");
+      id.reuse_address = request.value != 0;
+      if (id.holds_port) ports_.change(id.port_space, id.local.port, binding_of(id));
+      break;
     case RDMA_OPTION_ID_AFONLY: {
       ipc::require(id.stage == Stage::kIdle || id.stage == Stage::kBound, EINVAL, "the id is past choosing its port");
       Ports::Binding wanted = binding_of(id);
-      (request.name == RDMA_OPTION_ID_AFONLY ? wanted.one_family : wanted.shareable) = request.value != 0;
+      wanted.one_family = request.value != 0;
       if (id.holds_port) ports_.change(id.port_space, id.local.port, wanted);
       id.one_family = wanted.one_family;
-      id.reuse_address = wanted.shareable;
       break;
     }
     case RDMA_OPTION_ID_ACK_TIMEOUT:

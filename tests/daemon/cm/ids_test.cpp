@@ -36,6 +36,14 @@ TEST_CASE_METHOD(World, "options and privilege decide on ports too") {
   CHECK(bind_error(a, "0.0.0.0", 1023) == 0);
 }
 
+TEST_CASE_METHOD(World, "an id that sets REUSEADDR after resolving lets another have its port") {
+  const uint32_t id = a.resolve("192.0.2.2", 5000);
+  const uint16_t port = a.manager->ids().at(id).local.port;
+  CHECK(bind_error(a, "192.0.2.1", port, RDMA_OPTION_ID_REUSEADDR) != 0);
+  a.call(ipc::CmSetOption{{}, id, RDMA_OPTION_ID_REUSEADDR, 1});
+  CHECK(bind_error(a, "192.0.2.1", port, RDMA_OPTION_ID_REUSEADDR) == 0);
+}
+
 TEST_CASE_METHOD(World, "which requests a listener gets") {
   const auto [at, local, destination, heard] = GENERATE(table<std::string, bool, std::string, bool>({
       {"::", false, "192.0.2.2", true},
