@@ -109,8 +109,10 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmNotify& request) {
 
 ipc::CmDisconnecting Manager::serve(const Caller& caller, const ipc::CmDisconnect& request) {
   const Id& id = id_of(caller, request.id);
-  ipc::require(id.type != IBV_QPT_UD, EINVAL, "a UD id has no connection");
+  // As on Linux, these have nothing to end and yet succeed. A program's clean-up may reach them.
+  if (id.stage == Stage::kListening && id.peer_path) return {};
   Connection& connection = connection_of(id);
+  if (id.type == IBV_QPT_UD) return {};
   agent_.disconnect(connection);
   return {id.unread != 0 || connection.state == State::kDreqSent || connection.state == State::kRepSent ? 1U : 0U};
 }

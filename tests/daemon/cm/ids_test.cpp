@@ -44,6 +44,14 @@ TEST_CASE_METHOD(World, "an id that sets REUSEADDR after resolving lets another 
   CHECK(bind_error(a, "192.0.2.1", port, RDMA_OPTION_ID_REUSEADDR) == 0);
 }
 
+TEST_CASE_METHOD(World, "a listener on a device can be disconnected, and listens on") {
+  const uint32_t listener = b.listen(5000, RDMA_PS_TCP, 0, "192.0.2.2");
+  CHECK(b.call(ipc::CmDisconnect{{}, listener}).event_follows == 0);
+  a.connect("192.0.2.2", 5000, parameters(100));
+  run();
+  b.expect(RDMA_CM_EVENT_CONNECT_REQUEST);
+}
+
 TEST_CASE_METHOD(World, "which requests a listener gets") {
   const auto [at, local, destination, heard] = GENERATE(table<std::string, bool, std::string, bool>({
       {"::", false, "192.0.2.2", true},
