@@ -102,6 +102,9 @@ struct CmSetOption : Request<cm_type(6), Done> {
   uint32_t id, name, value;  // a RDMA_OPTION_ID_*
 };
 
+// The error for an address that no device has. It differs from those for a port, since a real device may have it.
+constexpr int kForeignAddress = ENODEV;
+
 struct CmBind : Request<cm_type(7), CmRoute> {
   uint32_t id;
   CmAddress address;

@@ -25,7 +25,7 @@ struct Id {
   Stage stage = Stage::kIdle;
   uint32_t unread = 0;  // events
 
-  bool holds_port = false;
+  bool holds_port = false, bound_to_device = false;
   wire::Gid bound{};  // what was asked for, which may be a wildcard
   Endpoint local{}, remote{};
   std::optional<PeerPath> peer_path{};  // with only its own end, if the id is merely bound to a device
@@ -34,7 +34,8 @@ struct Id {
   uint8_t mtu = 0;
   uint32_t connection = 0;  // its local ID, from kConnecting on
 
-  bool reuse_address = false, one_family = false;
+  bool reuse_address = false;
+  std::optional<bool> one_family{};
   uint8_t traffic_class = 0;
   std::optional<uint8_t> ack_timeout{};
 
@@ -44,7 +45,8 @@ struct Id {
 };
 
 inline Ports::Binding binding_of(const Id& id, bool listening = false) {
-  return {id.handle, id.bound, id.one_family, id.reuse_address, listening};
+  return {id.handle,        id.bound, id.bound_to_device, id.one_family.value_or(id.bound.is_ipv4()),
+          id.reuse_address, listening};
 }
 
 }  // namespace roced::cm

@@ -149,15 +149,19 @@ std::optional<uint32_t> Manager::device_with(const wire::Gid& ip, uint32_t scope
   const std::vector<Device>& devices = host_.devices();
   for (uint32_t number = 0; number < devices.size(); number++) {
     const Device& device = devices[number];
-    if (device.index_of(ip) && (!is_link_local(ip) || scope == 0 || scope == device.ifindex)) return number;
+    if (device.index_of(ip) && (!is_link_local(ip) || scope == device.ifindex)) return number;
   }
   return std::nullopt;
 }
 
 void Manager::bind(Id& id, const wire::Gid& ip, uint16_t port, uint32_t scope) {
   const std::optional<uint32_t> device = device_with(ip, scope);
-  if (!device && !is_wildcard(ip) && !is_loopback(ip)) throw ipc::Error(EADDRNOTAVAIL, "no device has " + to_text(ip));
+  if (!device && !is_wildcard(ip) && !is_loopback(ip)) {
+    ipc::require(!is_link_local(ip) || scope != 0, EINVAL, "a link-local address needs its scope");
+    throw ipc::Error(ipc::kForeignAddress, "no device has " + to_text(ip));
+  }
   id.bound = ip;
+  id.bound_to_device = device.has_value();
   id.local = {ip, ports_.bind(id.port_space, port, binding_of(id))};
   id.holds_port = true;
   id.stage = Stage::kBound;

@@ -23,16 +23,20 @@ auto* find_binding(Bindings& bindings, uint64_t service, Test test) {
 
 }  // namespace
 
-bool Ports::conflicts(uint64_t service, const Binding& wanted) const {
-  return find_binding(bindings_, service, [&](const Binding& held) {
-           const bool shared = held.shareable && wanted.shareable && !held.listening && !wanted.listening;
-           return held.id != wanted.id && !shared && (covers(held, wanted.ip) || covers(wanted, held.ip));
-         }) != nullptr;
+// The rules and the two errors are Linux's.
+void Ports::require_free(uint64_t service, const Binding& wanted) const {
+  const Binding* rival = find_binding(bindings_, service, [&](const Binding& held) {
+    const bool shared = held.shareable && wanted.shareable && !held.listening && !wanted.listening;
+    const bool apart = held.one_family && wanted.one_family && held.ip.is_ipv4() != wanted.ip.is_ipv4();
+    return held.id != wanted.id && !shared && !apart && (!held.of_device || !wanted.of_device || held.ip == wanted.ip);
+  });
+  if (rival == nullptr) return;
+  throw ipc::Error(rival->of_device && wanted.of_device ? EADDRINUSE : EADDRNOTAVAIL, "another id has that port");
 }
 
 uint16_t Ports::bind(uint16_t space, uint16_t port, const Binding& binding) {
   constexpr uint32_t kRange = kLastEphemeral - kFirstEphemeral + 1;
-  ipc::require(port == 0 || !conflicts(service_id(space, port), binding), EADDRINUSE, "another id has that port");
+  if (port != 0) require_free(service_id(space, port), binding);
   for (uint32_t tries = 0; port == 0; tries++) {
     ipc::require(tries < kRange, EADDRNOTAVAIL, "every ephemeral port is taken");
     const uint16_t candidate = kFirstEphemeral + next_++ % kRange;
@@ -44,7 +48,7 @@ uint16_t Ports::bind(uint16_t space, uint16_t port, const Binding& binding) {
 
 void Ports::change(uint16_t space, uint16_t port, const Binding& wanted) {
   const uint64_t service = service_id(space, port);
-  ipc::require(!conflicts(service, wanted), EADDRINUSE, "another id shares the port");
+  require_free(service, wanted);
   *find_binding(bindings_, service, [&](const Binding& held) { return held.id == wanted.id; }) = wanted;
 }
 

@@ -15,6 +15,7 @@ class Ports {
   struct Binding {
     uint32_t id;
     wire::Gid ip;
+    bool of_device;   // and so neither a wildcard nor a loopback address
     bool one_family;  // an IPv6 wildcard otherwise takes in IPv4
     bool shareable;
     bool listening = false;
@@ -30,7 +31,7 @@ class Ports {
   bool is_bound(uint64_t service, const wire::Gid& destination) const;
 
  private:
-  bool conflicts(uint64_t service, const Binding& wanted) const;
+  void require_free(uint64_t service, const Binding& wanted) const;
 
   std::multimap<uint64_t, Binding> bindings_;  // by service ID
   uint64_t next_;

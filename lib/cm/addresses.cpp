@@ -48,7 +48,9 @@ void bind_id(Id& id, sockaddr* address) {
     id.bound = true;
     id.learn(route);
   } catch (const ipc::Error& error) {
-    if ((error.code() != EADDRNOTAVAIL && error.code() != EAFNOSUPPORT) || id.bound || !id.make_twin()) throw;
+    const bool foreign = error.code() == ipc::kForeignAddress;
+    if (id.bound || (!foreign && error.code() != EAFNOSUPPORT)) throw;
+    if (!id.make_twin()) throw ipc::Error(foreign ? EADDRNOTAVAIL : EAFNOSUPPORT, error.what());
     hand_over(id, [&] { ROCED_CM_ON_TWIN(id, rdma_bind_addr, address); });
   }
 }

@@ -62,6 +62,7 @@ void serve(uint16_t port) {
   const Channel channel;
   const std::unique_ptr<rdma_cm_id, int (*)(rdma_cm_id*)> listener(channel.make_id(), rdma_destroy_id);
   if (rdma_bind_addr(listener.get(), look_up("::", port)->ai_addr) != 0 || rdma_listen(listener.get(), 16) != 0) {
+    if (errno == EADDRNOTAVAIL) errno = EADDRINUSE;  // which is what it means of a wildcard
     ipc::throw_errno(fmt::format("listening on port {}", port));
   }
   fmt::print("waiting; on the other host, run roce-selftest with this one's address\n");

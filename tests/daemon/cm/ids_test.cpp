@@ -12,12 +12,12 @@ int bind_error(Node& node, const std::string& at, uint16_t port, std::optional<u
 
 TEST_CASE_METHOD(World, "who may have a port") {
   const auto [first, second, error] = GENERATE(table<std::string, std::string, int>({
-      {"0.0.0.0", "192.0.2.1", EADDRINUSE},
-      {"192.0.2.1", "::", EADDRINUSE},
-      {"::", "127.0.0.1", EADDRINUSE},
-      {"0.0.0.0", "2001:db8::1", 0},
-      {"192.0.2.1", "127.0.0.1", 0},
-      {"192.0.2.1", "192.0.2.2", EADDRNOTAVAIL},
+      {"192.0.2.1", "192.0.2.1", EADDRINUSE},
+      {"0.0.0.0", "192.0.2.1", EADDRNOTAVAIL},
+      {"192.0.2.1", "127.0.0.1", EADDRNOTAVAIL},
+      {"0.0.0.0", "2001:db8::1", EADDRNOTAVAIL},
+      {"192.0.2.1", "2001:db8::1", 0},
+      {"192.0.2.1", "192.0.2.2", ipc::kForeignAddress},
   }));
   REQUIRE(bind_error(a, first, 5000) == 0);
   CHECK(bind_error(a, second, 5000) == error);
@@ -29,7 +29,7 @@ TEST_CASE_METHOD(World, "options and privilege decide on ports too") {
   const uint32_t sharer = a.new_id();
   a.call(ipc::CmSetOption{{}, sharer, RDMA_OPTION_ID_REUSEADDR, 1});
   a.call(ipc::CmBind{{}, sharer, address("192.0.2.1", 5000)});
-  CHECK(error_of([&] { a.call(ipc::CmListen{{}, sharer, 1}); }) == EADDRINUSE);
+  CHECK(error_of([&] { a.call(ipc::CmListen{{}, sharer, 1}); }) == EADDRNOTAVAIL);
   a.listen(5000, RDMA_PS_UDP);
   CHECK(bind_error(a, "0.0.0.0", 1023) == EACCES);
   a.caller.privileged = true;
