@@ -149,9 +149,9 @@ struct CmEstablish : Request<cm_type(15), Done> {
   uint32_t id;
 };
 
-// The passive side's QP has received data.
+// The passive side's QP has received data, or a QP has changed its path.
 struct CmNotify : Request<cm_type(16), Done> {
-  uint32_t id;
+  uint32_t id, event = IBV_EVENT_COMM_EST;
 };
 
 struct CmDisconnecting {
@@ -168,7 +168,7 @@ struct CmJoin : Request<cm_type(18), Done> {
   CmIp group;
 };
 
-// Membership is the QP's. This only withdraws the join's event, if that is unread.
+// Membership is the QP's. This only withdraws the event of the group's latest join, if that is unread.
 struct CmLeave : Request<cm_type(19), CmEmptied> {
   uint32_t id;
   CmIp group;

@@ -77,6 +77,11 @@ void Agent::accept(Connection& connection, Message reply) {
 }
 
 void Agent::reject(Connection& connection, uint16_t reason, Message rejection) {
+  // A request is withdrawn as timed out: only with that reason does the peer find it without its own ID.
+  if (connection.state == State::kReqSent && connection.type != IBV_QPT_UD) {
+    send_refusal(connection, kTimedOut, rejection);
+    return finish(connection, State::kClosed);
+  }
   ipc::require(connection.state == State::kReqReceived || connection.state == State::kRepReceived ||
                    connection.state == State::kRepSent,
                EINVAL, "the id has nothing to reject");

@@ -39,7 +39,7 @@ ipc::CmRoute Manager::serve(const Caller& caller, const ipc::CmBind& request) {
 ipc::CmRoute Manager::serve(const Caller& caller, const ipc::CmListen& request) {
   Id& id = id_of(caller, request.id);
   if (id.stage == Stage::kIdle) bind(id, wire::Gid::from_ipv4({}), 0, 0);
-  ipc::require(id.stage == Stage::kBound || id.stage == Stage::kListening, EINVAL, "the id is an active one");
+  ipc::require(id.stage == Stage::kBound, EINVAL, "the id listens already, or is an active one");
   ports_.change(id.port_space, id.local.port, binding_of(id, true));
   id.stage = Stage::kListening;
   id.backlog = request.backlog > 0 ? std::min<size_t>(request.backlog, limits_.backlog) : limits_.backlog;
@@ -98,8 +98,8 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmJoin& request) {
   Id& id = id_of(caller, request.id);
   const wire::Gid group{request.group};
   ipc::require(id.type == IBV_QPT_UD, EINVAL, "only a UD id can join a group");
-  ipc::require(id.peer_path && id.stage != Stage::kResolving, EINVAL,
-               "bind the id to a device, or resolve an address, first");
+  ipc::require(id.peer_path && (id.stage == Stage::kBound || id.stage == Stage::kAddressResolved), EINVAL,
+               "join once the id is bound to a device or has resolved an address, and before any later step");
   ipc::require(group.is_multicast(), EINVAL, "that is not a multicast address");
   ipc::require(group.is_ipv4() == id.peer_path->local.is_ipv4(), EINVAL,
                "the id and the group are of different families");
@@ -116,12 +116,13 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmJoin& request) {
 ipc::CmEmptied Manager::serve(const Caller& caller, const ipc::CmLeave& request) {
   const Id& id = id_of(caller, request.id);
   Channel& channel = channels_.at(id.channel);
-  std::erase_if(channel.events, [&](const ipc::CmEvent& event) {
-    if (event.id != id.handle || event.type != RDMA_CM_EVENT_MULTICAST_JOIN || event.group != request.group)
-      return false;
-    count_as_read(event);
-    return true;
+  const auto last = std::find_if(channel.events.rbegin(), channel.events.rend(), [&](const ipc::CmEvent& event) {
+    return event.id == id.handle && event.type == RDMA_CM_EVENT_MULTICAST_JOIN && event.group == request.group;
   });
+  if (last != channel.events.rend()) {
+    count_as_read(*last);
+    channel.events.erase(std::prev(last.base()));
+  }
   return settle(channel);
 }
 

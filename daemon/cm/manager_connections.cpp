@@ -57,6 +57,7 @@ ipc::CmEvent event_from(rdma_cm_event_type type, const Message& message) {
 ipc::CmQpAttributes Manager::serve(const Caller& caller, const ipc::CmQueryQp& request) {
   const Id& id = id_of(caller, request.id);
   ipc::require(id.peer_path.has_value(), EINVAL, "the id has no device yet");
+  ipc::require(id.stage != Stage::kListening || id.type == IBV_QPT_UD, EINVAL, "only a UD listener can have a QP");
   ipc::CmQpAttributes result = qp_attributes(request.state, id.type, id.connection != 0 ? &connection_of(id) : nullptr,
                                              host_.devices()[id.peer_path->device]);
   if ((result.mask & IBV_QP_TIMEOUT) != 0)
@@ -103,7 +104,14 @@ ipc::Done Manager::serve(const Caller& caller, const ipc::CmEstablish& request) 
 }
 
 ipc::Done Manager::serve(const Caller& caller, const ipc::CmNotify& request) {
-  agent_.notify(connection_of(id_of(caller, request.id)));
+  Connection& connection = connection_of(id_of(caller, request.id));
+  if (request.event == IBV_EVENT_COMM_EST) {
+    agent_.notify(connection);
+  } else {
+    // There is only one path, so nothing changes.
+    ipc::require(request.event == IBV_EVENT_PATH_MIG && connection.state == State::kEstablished, EINVAL,
+                 "only IBV_EVENT_COMM_EST, or IBV_EVENT_PATH_MIG once connected, can be passed on");
+  }
   return {};
 }
 

@@ -52,16 +52,20 @@ uint32_t for_rts(ibv_qp_attr& out, const Connection& connection) {
 
 ipc::CmQpAttributes qp_attributes(uint32_t state, ibv_qp_type type, const Connection* connection,
                                   const Device& device) {
-  ipc::require(state >= IBV_QPS_INIT && state <= IBV_QPS_RTS, EINVAL, "the state must be INIT, RTR or RTS");
+  const bool past_init = state == IBV_QPS_RTR || state == IBV_QPS_RTS;
+  // As on Linux, an id with no connection answers for any state, with what it has.
+  const bool unconnected = type == IBV_QPT_UD || connection == nullptr;
+  ipc::require(past_init || state == IBV_QPS_INIT || (unconnected && state <= IBV_QPS_ERR), EINVAL,
+               "the state must be INIT, RTR or RTS");
   ipc::CmQpAttributes result;
   std::memset(&result, 0, sizeof result);
   ibv_qp_attr& out = result.attributes;
   out.qp_state = static_cast<ibv_qp_state>(state);
-  if (state == IBV_QPS_INIT) {
-    result.mask = for_init(out, type, connection);
-  } else if (type == IBV_QPT_UD) {
+  if (type == IBV_QPT_UD && past_init) {
     result.mask = state == IBV_QPS_RTS ? IBV_QP_SQ_PSN : 0;
-  } else if (connection == nullptr || !connection->knows_peer) {
+  } else if (connection == nullptr || !past_init) {
+    result.mask = for_init(out, type, connection);
+  } else if (!connection->knows_peer) {
     throw ipc::Error(EINVAL, "the id has not heard from a peer yet");
   } else {
     result.mask = state == IBV_QPS_RTR ? for_rtr(out, *connection, device) : for_rts(out, *connection);

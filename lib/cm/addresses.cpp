@@ -75,7 +75,9 @@ bool resolve_here(Id& id, const sockaddr* destination, int timeout_ms, bool prob
 
 void resolve(Id& id, sockaddr* source, sockaddr* destination, int timeout_ms) {
   ipc::require(destination != nullptr, EINVAL, "there is no destination");
-  if (source != nullptr && source->sa_family != AF_UNSPEC && !id.bound && !id.handed_over) bind_id(id, source);
+  ipc::require(source == nullptr || is_ip(source) || source->sa_family == AF_IB, EINVAL,
+               "the source has no known address family; for any source, pass null");
+  if (source != nullptr && !id.bound && !id.handed_over) bind_id(id, source);
   if (id.handed_over) return ROCED_CM_ON_TWIN(id, rdma_resolve_addr, nullptr, destination, timeout_ms);
   if (resolve_here(id, destination, timeout_ms, id.events().twin != nullptr && id.verbs == nullptr)) return;
   if (!id.make_twin()) {
@@ -101,7 +103,7 @@ void listen_on_real_devices(Id& id, int backlog) {
 
 ipc::CmAddress address_from(const sockaddr* address) {
   ipc::require(address != nullptr, EINVAL, "there is no address");
-  ipc::require(is_ip(address), EAFNOSUPPORT, "the address must be IPv4 or IPv6");
+  ipc::require(is_ip(address), address->sa_family == AF_IB ? EAFNOSUPPORT : EINVAL, "the address must be IPv4 or IPv6");
   if (address->sa_family == AF_INET6) {
     const auto& ipv6 = *reinterpret_cast<const sockaddr_in6*>(address);
     return {std::bit_cast<ipc::CmIp>(ipv6.sin6_addr), ntohs(ipv6.sin6_port), 0, ipv6.sin6_scope_id};
@@ -180,6 +182,7 @@ ROCED_EXPORT int rdma_resolve_route(rdma_cm_id* id, int timeout_ms) {
   return status_of([&] {
     self.start([&] {
       if (self.handed_over) return ROCED_CM_ON_TWIN(self, rdma_resolve_route, timeout_ms);
+      ipc::require(timeout_ms != 0, EINVAL, "the timeout cannot be 0");
       self.session.call(ipc::CmResolveRoute{{}, self.handle});
     });
   });

@@ -116,8 +116,7 @@ ROCED_EXPORT int rdma_notify(rdma_cm_id* id, ibv_event_type event) {
   Id& self = Id::of(id);
   return status_of([&] {
     if (self.handed_over) return ROCED_CM_ON_TWIN(self, rdma_notify, event);
-    ipc::require(event == IBV_EVENT_COMM_EST, EINVAL, "only IBV_EVENT_COMM_EST can be passed on");
-    self.session.call(ipc::CmNotify{{}, self.handle});
+    self.session.call(ipc::CmNotify{{}, self.handle, event});
   });
 }
 

@@ -83,8 +83,8 @@ struct Id : SystemLayout {
   // Guarded by the session's mutex.
   uint32_t unacknowledged = 0;
   bool failed = false, removed = false;  // it has had its CONNECT_ERROR, or its DEVICE_REMOVAL
-  std::list<Membership> memberships{};
-  AddressInfo address_info{};  // from rdma_resolve_addrinfo, until the program takes it
+  std::list<Membership> memberships{};   // the latest first; a group may be joined twice
+  AddressInfo address_info{};            // from rdma_resolve_addrinfo, until the program takes it
 
  private:
   Id(Session& in, rdma_port_space space, ibv_qp_type type);

@@ -12,17 +12,18 @@ void join_group(Id& id, rdma_cm_join_mc_attr_ex& wanted, void* context) {
   if (id.handed_over) return ROCED_CM_ON_TWIN(id, rdma_join_multicast_ex, &wanted, context);
   const ipc::CmIp group = address_from(wanted.addr).ip;
   const std::lock_guard lock(id.session.mutex);
-  ipc::require(std::ranges::count(id.memberships, group, &Membership::group) == 0, EADDRINUSE,
-               "the id is already in that group");
   id.session.call(ipc::CmJoin{{}, id.handle, group});
-  id.memberships.push_back({group, context, wanted.join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER});
+  id.memberships.push_front({group, context, wanted.join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER});
 }
 
 }  // namespace
 
 bool finish_join(Id& id, const ipc::CmNextEvent& next, rdma_cm_event& event) {
-  const auto membership = std::ranges::find(id.memberships, next.event.group, &Membership::group);
-  if (membership == id.memberships.end() || std::exchange(membership->announced, true)) return false;
+  const auto membership = std::find_if(id.memberships.rbegin(), id.memberships.rend(), [&](const Membership& one) {
+    return one.group == next.event.group && !one.announced;
+  });
+  if (membership == id.memberships.rend()) return false;
+  membership->announced = true;
   event.param.ud = {membership->context, 0, ah_attributes(next.route, membership->group), next.event.parameters.qpn,
                     next.event.qkey};
   if (id.qp == nullptr || membership->send_only) return true;

@@ -46,7 +46,7 @@ TEST_CASE_METHOD(Handshake, "each QP attribute comes from the right message") {
   active = a.resolve("192.0.2.2", kPort);
   a.call(ipc::CmSetOption{{}, active, RDMA_OPTION_ID_TOS, 0x68});
   CHECK(a.attributes(active, IBV_QPS_INIT).qp_access_flags == 0);
-  CHECK(error_of([&] { a.attributes(active, IBV_QPS_RTR); }) == EINVAL);
+  CHECK((a.call(ipc::CmQueryQp{{}, active, IBV_QPS_RTR}).mask & IBV_QP_DEST_QPN) == 0);
   a.call(ipc::CmConnect{{}, active, {100, 8, 4, 1, 5, 6, 1, 2, {'h', 'i'}}});
   run();
   const ipc::CmEvent asked = b.expect(RDMA_CM_EVENT_CONNECT_REQUEST).event;

@@ -52,6 +52,15 @@ TEST_CASE_METHOD(World, "a listener on a device can be disconnected, and listens
   b.expect(RDMA_CM_EVENT_CONNECT_REQUEST);
 }
 
+TEST_CASE_METHOD(World, "rejecting its own request withdraws it") {
+  b.listen(5000);
+  a.call(ipc::CmReject{{}, a.connect("192.0.2.2", 5000, parameters(100)), 0, {}});
+  run(100s);
+  b.expect(RDMA_CM_EVENT_CONNECT_REQUEST);
+  b.expect(RDMA_CM_EVENT_REJECTED, 4);
+  CHECK((a.quiet() && b.quiet()));
+}
+
 TEST_CASE_METHOD(World, "which requests a listener gets") {
   const auto [at, local, destination, heard] = GENERATE(table<std::string, bool, std::string, bool>({
       {"::", false, "192.0.2.2", true},

@@ -343,6 +343,12 @@ TEST_CASE("leaving a group, or destroying an id, takes its unread events along")
   for (SocketAddress* group : {&left, &kept}) REQUIRE(rdma_join_multicast(id.get(), group->get(), group) == 0);
   REQUIRE(rdma_leave_multicast(id.get(), left.get()) == 0);
   CHECK(events.expect(RDMA_CM_EVENT_MULTICAST_JOIN).param.ud.private_data == &kept);
+  std::array<int, 3> joins{};
+  for (int& join : joins) REQUIRE(rdma_join_multicast(id.get(), left.get(), &join) == 0);
+  REQUIRE(rdma_leave_multicast(id.get(), left.get()) == 0);
+  for (const int which : {0, 1})
+    CHECK(events.expect(RDMA_CM_EVENT_MULTICAST_JOIN).param.ud.private_data == &joins[which]);
+  CHECK(!events.readable());
   REQUIRE((rdma_join_multicast(id.get(), left.get(), nullptr) == 0 && events.readable(30'000)));
   id.reset();
   CHECK(!events.readable());
