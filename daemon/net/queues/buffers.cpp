@@ -54,15 +54,18 @@ void throw_dpdk_error(const std::string& what, int error) {
 
 void free_frames(std::span<const Frame> frames) {
   if (frames.empty()) return;
-  // Every frame is one unshared buffer, and only a burst from another worker can mix pools.
+  // A burst nearly always has unshared buffers of one pool, which can go back without being written to. But a driver
+  // may lend memory of its own, as mlx5 does from a multi-packet receive queue, or keep a reference.
   std::array<rte_mbuf*, kBurst> buffers;
-  uint32_t other_links = 0;
+  rte_mempool* pool = frames[0].buffer->pool;
+  uint64_t unusual = 0;
   for (size_t i = 0; i < frames.size(); i++) {
-    buffers[i] = frames[i].buffer;
-    other_links |= frames[i].link ^ frames[0].link;
+    const rte_mbuf* buffer = buffers[i] = frames[i].buffer;
+    unusual |= (buffer->ol_flags & (RTE_MBUF_F_EXTERNAL | RTE_MBUF_F_INDIRECT)) | (rte_mbuf_refcnt_read(buffer) ^ 1U) |
+               (reinterpret_cast<uintptr_t>(buffer->pool) ^ reinterpret_cast<uintptr_t>(pool));
   }
-  if (other_links != 0) return rte_pktmbuf_free_bulk(buffers.data(), frames.size());
-  rte_mempool_put_bulk(buffers[0]->pool, reinterpret_cast<void**>(buffers.data()), frames.size());
+  if (unusual != 0) return rte_pktmbuf_free_bulk(buffers.data(), frames.size());
+  rte_mempool_put_bulk(pool, reinterpret_cast<void**>(buffers.data()), frames.size());
 }
 
 }  // namespace roced::net

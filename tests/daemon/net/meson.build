@@ -4,6 +4,11 @@ net_rules_tests = executable('net-rules-tests', 'icrc_patch_test.cpp', 'rules_te
 )
 test('net-rules', net_rules_tests, suite: 'net', verbose: true)
 
+net_buffers_tests = executable('net-buffers-tests', 'buffers_test.cpp',
+  dependencies: [support_dep, net_dep, core_dep, dpdk, spdlog], override_options: quick,
+)
+test('net-buffers', net_buffers_tests, suite: 'net', verbose: true)
+
 device_events = shared_module('device-events', 'device_events.cpp', dependencies: threads, override_options: quick)
 net_tests = executable('net-tests',
   'interface_test.cpp', 'links_test.cpp', 'refusals_test.cpp', 'standalone_test.cpp', 'traffic.cpp',
