@@ -10,7 +10,7 @@
 namespace roced::net {
 
 // Which of `workers` must handle an untagged frame, or nothing if any may. Multicast starts at the first.
-// kernel/packet_socket.cpp and udp/udp_queues.cpp have the same rule in BPF.
+// kernel/packet_socket.cpp and udp/udp_queues.cpp have this rule in BPF.
 inline std::optional<uint32_t> owner_of(std::span<const uint8_t> frame, uint32_t workers) {
   const std::optional<wire::Qpn> destination = wire::peek_destination(frame);
   if (!destination || destination == wire::kManagementQpn) return std::nullopt;

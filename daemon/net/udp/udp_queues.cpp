@@ -3,6 +3,7 @@
 #include <linux/filter.h>
 #include <netinet/udp.h>
 
+#include "daemon/net/udp/source_ports.h"
 #include "daemon/net/udp/udp_receiver.h"
 #include "daemon/net/udp/udp_sender.h"
 #include "ipc/rings.h"
@@ -49,10 +50,27 @@ UdpSocket open_listener(uint32_t ifindex, bool first) {
   return socket;
 }
 
-// Picks the socket of the worker that owns the QP. Management and multicast go to the first. A datagram starts at the
-// BTH here.
+// Picks a worker's socket. Only datagrams with a UDP checksum can have been joined, and they go by their source port.
+// The others, as NICs send them, go to the owner of their QP, or for management and multicast to the first worker. A
+// datagram starts at the BTH here.
 void steer_datagrams(const UdpSocket& socket, uint32_t workers) {
-  std::array<sock_filter, 8> code{{
+  constexpr auto kIp = static_cast<uint32_t>(SKF_NET_OFF);
+  std::array<sock_filter, 20> code{{
+      // X is the length of the IP header.
+      {BPF_LDX | BPF_IMM, 0, 0, sizeof(wire::Ipv6)},
+      {BPF_LD | BPF_B | BPF_ABS, 0, 0, kIp},
+      {BPF_JMP | BPF_JGE, 3, 0, 6 << 4},
+      {BPF_ALU | BPF_AND, 0, 0, 0xF},
+      {BPF_ALU | BPF_MUL, 0, 0, 4},
+      {BPF_MISC | BPF_TAX, 0, 0, 0},
+
+      {BPF_LD | BPF_H | BPF_IND, 0, 0, kIp + offsetof(wire::Udp, checksum)},
+      {BPF_JMP | BPF_JEQ, 4, 0, 0},
+      {BPF_LD | BPF_H | BPF_IND, 0, 0, kIp + offsetof(wire::Udp, source_port)},
+      {BPF_ALU | BPF_MOD, 0, 0, kSourcePorts},
+      {BPF_ALU | BPF_MOD, 0, 0, workers},
+      {BPF_RET | BPF_A, 0, 0, 0},
+
       {BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(wire::Bth, congestion_and_qpn)},
       {BPF_ALU | BPF_AND, 0, 0, wire::kMask24},
       {BPF_JMP | BPF_JEQ, 4, 0, value(wire::kMulticastQpn)},

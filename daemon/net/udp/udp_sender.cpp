@@ -5,6 +5,7 @@
 
 #include "daemon/net/queues/buffers.h"
 #include "daemon/net/udp/icrc_patch.h"
+#include "daemon/net/udp/source_ports.h"
 
 namespace roced::net {
 namespace {
@@ -24,22 +25,37 @@ void add_control(msghdr& message, int level, int type, const Value& value) {
 
 }  // namespace
 
+// The kernel chooses ports at random, so this takes about 50 tries. If it has none with some remainder, any other
+// serves, and the peer hands those frames on.
 UdpSender::UdpSender(uint32_t ifindex) : ifindex_(ifindex) {
-  while (sources_.size() < kSourcePorts) {
-    UdpSocket socket(ifindex);
-    sock_filter discard{BPF_RET, 0, 0, 0};
-    socket.set(SOL_SOCKET, SO_ATTACH_FILTER, sock_fprog{1, &discard});
-    socket.set(SOL_SOCKET, SO_SNDBUF, UdpSocket::kWantedBufferBytes);
-    // With don't-fragment, a socket that is not connected gives each datagram the ID 0, and its segments count up.
-    socket.set(IPPROTO_IP, IP_MTU_DISCOVER, int{IP_PMTUDISC_PROBE});
-    socket.set(IPPROTO_IPV6, IPV6_MTU_DISCOVER, int{IPV6_PMTUDISC_PROBE});
-    socket.set(IPPROTO_IPV6, IPV6_DONTFRAG, 1);
-    socket.set(IPPROTO_IP, IP_MULTICAST_LOOP, 0);
-    socket.set(IPPROTO_IPV6, IPV6_MULTICAST_LOOP, 0);
-    segmenting_ = try_option(socket.fd, IPPROTO_UDP, UDP_SEGMENT, 0);
-    const uint16_t port = socket.bind_to(0);
-    sources_.push_back({std::move(socket), port});
+  constexpr int kMostTries = 500;
+  std::array<std::optional<Source>, kSourcePorts> found;
+  for (int tries = 0; tries < kMostTries && !std::ranges::all_of(found, &std::optional<Source>::has_value); tries++) {
+    Source source = open_source(ifindex);
+    found[source.port % kSourcePorts] = std::move(source);
   }
+  for (std::optional<Source>& source : found) sources_.push_back(source ? std::move(*source) : open_source(ifindex));
+  segmenting_ = try_option(sources_[0].socket.fd, IPPROTO_UDP, UDP_SEGMENT, 0);
+}
+
+UdpSender::Source UdpSender::open_source(uint32_t ifindex) {
+  UdpSocket socket(ifindex);
+  sock_filter discard{BPF_RET, 0, 0, 0};
+  socket.set(SOL_SOCKET, SO_ATTACH_FILTER, sock_fprog{1, &discard});
+  socket.set(SOL_SOCKET, SO_SNDBUF, UdpSocket::kWantedBufferBytes);
+  // Without these, a send succeeds even when the queueing discipline drops it. They also queue a report of each ICMP
+  // error. Nothing reads those, so they get the least room.
+  socket.set(IPPROTO_IP, IP_RECVERR, 1);
+  socket.set(IPPROTO_IPV6, IPV6_RECVERR, 1);
+  socket.set(SOL_SOCKET, SO_RCVBUF, 0);
+  // With don't-fragment, a socket that is not connected gives each datagram the ID 0, and its segments count up.
+  socket.set(IPPROTO_IP, IP_MTU_DISCOVER, int{IP_PMTUDISC_PROBE});
+  socket.set(IPPROTO_IPV6, IPV6_MTU_DISCOVER, int{IPV6_PMTUDISC_PROBE});
+  socket.set(IPPROTO_IPV6, IPV6_DONTFRAG, 1);
+  socket.set(IPPROTO_IP, IP_MULTICAST_LOOP, 0);
+  socket.set(IPPROTO_IPV6, IPV6_MULTICAST_LOOP, 0);
+  const uint16_t port = socket.bind_to(0);
+  return {std::move(socket), port};
 }
 
 UdpSender::Flow UdpSender::flow_of(std::span<const uint8_t> frame) {
@@ -47,16 +63,14 @@ UdpSender::Flow UdpSender::flow_of(std::span<const uint8_t> frame) {
   Flow flow{};
   if (wire::header_at<wire::Ethernet>(frame.data()).type == wire::kEtherTypeIpv4) {
     const auto& ip = wire::header_at<wire::Ipv4>(at);
-    flow = {wire::Gid::from_ipv4(ip.source), wire::Gid::from_ipv4(ip.destination), 0, 0, ip.traffic_class, ip.ttl};
+    flow = {wire::Gid::from_ipv4(ip.source), wire::Gid::from_ipv4(ip.destination), 0, ip.traffic_class, ip.ttl};
     at += sizeof ip;
   } else {
     const auto& ip = wire::header_at<wire::Ipv6>(at);
-    flow = {{ip.source}, {ip.destination}, 0, 0, static_cast<uint8_t>(ip.version_class_label >> 20), ip.hop_limit};
+    flow = {{ip.source}, {ip.destination}, 0, static_cast<uint8_t>(ip.version_class_label >> 20), ip.hop_limit};
     at += sizeof ip;
   }
-  flow.port = wire::header_at<wire::Udp>(at).source_port;
-  // A peer steers a datagram to a worker by its first segment, so two QPs must not share one.
-  flow.qpn = wire::header_at<wire::Bth>(at + sizeof(wire::Udp)).congestion_and_qpn;
+  flow.qpn = wire::header_at<wire::Bth>(at + sizeof(wire::Udp)).congestion_and_qpn & wire::kMask24;
   return flow;
 }
 
@@ -97,9 +111,7 @@ uint32_t UdpSender::gather(std::span<rte_mbuf*> frames, iovec* parts, uint32_t i
 
 void UdpSender::address(const Flow& flow, uint32_t index) {
   Datagram& datagram = datagrams_[index];
-  // A frame that is offered again has its socket's port already, and must keep to that socket to keep its order.
-  const auto stamped = std::ranges::find(sources_, flow.port, &Source::port);
-  datagram.source = stamped != sources_.end() ? &*stamped : &sources_[(flow.port * 0x9E37U >> 8) % kSourcePorts];
+  datagram.source = &sources_[flow.qpn % kSourcePorts];
   datagram.destination = {flow.destination, wire::kRocePort, ifindex_};
   msghdr& message = messages_[index].msg_hdr;
   message = {&datagram.destination.storage, sizeof datagram.destination.storage, {}, 0, datagram.control.data(), 0, 0};
@@ -121,20 +133,39 @@ uint32_t UdpSender::send(uint32_t datagrams) {
     const Source* source = datagrams_[first].source;
     uint32_t end = first + 1;
     while (end < datagrams && datagrams_[end].source == source) end++;
-    const int sent = sendmmsg(source->socket.fd.get(), &messages_[first], end - first, 0);
+    const int sent = send_run(first, end - first);
     if (sent < 0) {
-      if (errno == EAGAIN) break;
       const size_t segments = messages_[first].msg_hdr.msg_iovlen;
-      // IPsec cannot segment, nor before Linux 6.11 can a device without checksum offload.
-      if (errno == EIO && segments > 1) {
+      // IPsec cannot segment, nor before Linux 6.11 can a device without checksum offload. gVisor accepts the socket
+      // option, and then refuses the datagram. These errors have other causes too, which a lone frame would share.
+      if (segments > 1 && (errno == EIO || errno == EINVAL) && send_first_segment(first)) {
         segmenting_ = false;
-        break;
+        return frames + 1;
       }
+      if (errno == EAGAIN) break;
       errors_.add(segments);
     }
     for (end = first + std::max(sent, 1); first < end; first++) frames += messages_[first].msg_hdr.msg_iovlen;
   }
   return frames;
+}
+
+// An ICMP error about an earlier datagram, which may have been for another peer, fails the socket's next send. So only
+// an error that ICMP cannot cause, or one that stays, is the datagram's own.
+int UdpSender::send_run(uint32_t first, uint32_t count) {
+  for (int tries = 3;;) {
+    const int sent = sendmmsg(datagrams_[first].source->socket.fd.get(), &messages_[first], count, 0);
+    if (sent >= 0 || errno == EAGAIN || errno == ENOBUFS || errno == EPERM || --tries == 0) return sent;
+  }
+}
+
+bool UdpSender::send_first_segment(uint32_t index) {
+  msghdr& message = messages_[index].msg_hdr;
+  const size_t segments = std::exchange(message.msg_iovlen, 1);
+  message.msg_controllen -= CMSG_SPACE(sizeof(uint16_t));  // UDP_SEGMENT was added last
+  const bool sent = send_run(index, 1) == 1;
+  message.msg_iovlen = segments;
+  return sent;
 }
 
 }  // namespace roced::net

@@ -18,9 +18,6 @@ class UdpSender {
   uint64_t errors() const { return errors_.read(); }
 
  private:
-  // The source port is the socket's, so it takes several to spread QPs over ECMP paths and a peer's queues.
-  static constexpr uint32_t kSourcePorts = 8;
-
   struct Source {
     UdpSocket socket;
     uint16_t port;
@@ -29,7 +26,6 @@ class UdpSender {
   struct Flow {
     wire::Gid source, destination;
     uint32_t qpn;
-    uint16_t port;
     uint8_t traffic_class, hop_limit;
 
     bool operator==(const Flow&) const = default;
@@ -40,15 +36,19 @@ class UdpSender {
     alignas(cmsghdr) std::array<uint8_t, CMSG_SPACE(sizeof(in6_pktinfo)) + 3 * CMSG_SPACE(sizeof(int))> control;
   };
 
+  static Source open_source(uint32_t ifindex);
   static Flow flow_of(std::span<const uint8_t> frame);
   // Fills in datagram `index` with as many of the first frames as can go together, and returns how many.
   uint32_t gather(std::span<rte_mbuf*> frames, iovec* parts, uint32_t index);
   void address(const Flow& flow, uint32_t index);
   // Returns how many frames are done with.
   uint32_t send(uint32_t datagrams);
+  // Like sendmmsg, for datagrams that have one source.
+  int send_run(uint32_t first, uint32_t count);
+  bool send_first_segment(uint32_t index);
 
   uint32_t ifindex_;
-  std::vector<Source> sources_;
+  std::vector<Source> sources_;  // as source_ports.h orders them
   bool segmenting_ = false;
   std::array<mmsghdr, kBurst> messages_{};
   std::array<Datagram, kBurst> datagrams_{};

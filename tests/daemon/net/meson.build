@@ -10,9 +10,12 @@ net_buffers_tests = executable('net-buffers-tests', 'buffers_test.cpp',
 test('net-buffers', net_buffers_tests, suite: 'net', verbose: true)
 
 device_events = shared_module('device-events', 'device_events.cpp', dependencies: threads, override_options: quick)
+no_segmenting = shared_module('no-segmenting', 'no_segmenting.cpp', override_options: quick)
 net_tests = executable('net-tests',
   'interface_test.cpp', 'links_test.cpp', 'refusals_test.cpp', 'standalone_test.cpp', 'traffic.cpp',
   'dpdk_test.cpp', 'overload_test.cpp', 'selftest_test.cpp', 'udp_test.cpp',
   dependencies: hosts_dep, override_options: quick,
 )
-test('net', net_tests, suite: 'net', timeout: 600, verbose: true, depends: [products, device_events, roce_selftest])
+test('net', net_tests, suite: 'net', timeout: 600, verbose: true,
+  depends: [products, device_events, no_segmenting, roce_selftest],
+)

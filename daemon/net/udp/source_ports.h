@@ -1,0 +1,19 @@
+// How a datagram reaches the worker that owns its QP.
+//
+// A receiver's kernel may join datagrams that have one source port (GRO), and then chooses one socket for them all. A
+// choice by the first one's QP would send another QP's frames by two ways, and out of order. So the sender chooses the
+// source port by the destination QP, and the receiver chooses the socket by the source port.
+#pragma once
+
+#include <cstdint>
+
+#include "ipc/rings.h"
+
+namespace roced::net {
+
+// A sender has a port with each remainder by this, and sends from the one whose remainder is that of the QP's number.
+// The remainder then names the QP's owner wherever the number of workers divides this.
+constexpr uint32_t kSourcePorts = 16;
+static_assert(ipc::kQpSlots % kSourcePorts == 0);
+
+}  // namespace roced::net
