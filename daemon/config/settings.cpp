@@ -91,6 +91,11 @@ std::vector<Setting> access_settings() {
       {"socket-mode", Type::kMode, "OCTAL", R"("660")",
        "Its mode: whoever may write may connect (default: 660 with a group, or else by the umask)",
        [](Config& config, Text text) { config.socket_access.mode = parse_mode(text); }},
+      {"only-descendants-of", Type::kNumber, "PID", "1234",
+       "Of other users, admit only this process's descendants; the default mode is then 666",
+       [](Config& config, Text text) {
+         config.socket_access.ancestor = between(text, ipc::parse_number, "1", "4194304");
+       }},
       {"user", Type::kNumber, "USER", R"("roced")", "Become this user once the ports are open",
        [](Config& config, Text text) { config.user = server::find_account(text); }},
   };

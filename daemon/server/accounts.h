@@ -20,6 +20,7 @@ struct SocketAccess {
   std::optional<uid_t> owner;
   std::optional<gid_t> group;
   std::optional<mode_t> mode;
+  std::optional<pid_t> ancestor;  // of every process but those of root, the owner and the daemon's user
 };
 
 // Both take a name or a number, and throw std::invalid_argument. A number needs no entry in the system's lists: such

@@ -79,7 +79,7 @@ void give(const std::string& path, std::optional<uid_t> owner, std::optional<gid
 }  // namespace
 
 Listener::Listener(std::string path, const SocketAccess& access, const std::optional<Account>& user)
-    : path_(std::move(path)), spare_(open_spare()) {
+    : path_(std::move(path)), owner_(access.owner), ancestor_(access.ancestor), spare_(open_spare()) {
   ipc::socket_address(path_);
   std::error_code ignored;
   const std::filesystem::file_status existing = std::filesystem::symlink_status(path_, ignored);
@@ -91,7 +91,9 @@ Listener::Listener(std::string path, const SocketAccess& access, const std::opti
   clear_dead_daemons_tree(path_, lock_);
   SocketAccess wanted = access;
   if (access.group) wanted.mode = access.mode.value_or(0660);
-  if (user) wanted = {access.owner.value_or(user->uid), access.group.value_or(user->gid), wanted.mode};
+  if (access.ancestor) wanted.mode = wanted.mode.value_or(0666);  // a descendant may have become any user
+  if (user) wanted.owner = access.owner.value_or(user->uid);
+  if (user) wanted.group = access.group.value_or(user->gid);
   try {
     open_socket(wanted);
     if (user) give(path_ + ".lock", user->uid, user->gid);
@@ -121,6 +123,16 @@ void Listener::open_socket(const SocketAccess& access) {
 void Listener::remove_files() const {
   unlink(path_.c_str());
   unlink((path_ + ".lock").c_str());
+}
+
+std::string Listener::objection_to(const ucred& peer) const {
+  if (!ancestor_ || peer.uid == 0 || peer.uid == geteuid() || peer.uid == owner_ || ancestor_->has_descendant(peer))
+    return {};
+  return fmt::format(
+      "the daemon at {} serves only descendants of process {}. {}, or give `roce run --private` a --socket-group or "
+      "--socket-mode that admits this program.",
+      path_, ancestor_->pid(),
+      ancestor_->is_visible() ? "Start this program from there" : "Mount a /proc for the daemon's PID namespace");
 }
 
 ipc::Fd Listener::accept() {

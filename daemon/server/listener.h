@@ -3,6 +3,7 @@
 #include <string>
 
 #include "daemon/server/accounts.h"
+#include "daemon/server/ancestor.h"
 #include "ipc/support/fd.h"
 
 namespace roced::server {
@@ -20,12 +21,16 @@ class Listener {
   int fd() const { return socket_.get(); }
   // An empty descriptor if there was nobody, or no descriptor for them.
   ipc::Fd accept();
+  // Why a peer that the socket's mode has let in may not stay, or nothing.
+  std::string objection_to(const ucred& peer) const;
 
  private:
   void open_socket(const SocketAccess& access);
   void remove_files() const;
 
   std::string path_;
+  std::optional<uid_t> owner_;
+  std::optional<Ancestor> ancestor_;
   ipc::Fd lock_, socket_, spare_;
   bool turning_away_ = false;  // for want of descriptors, which is logged once for each spell
 };

@@ -1,5 +1,5 @@
 server_sources = files(
-  'accounts.cpp', 'close_timeout.cpp', 'listener.cpp', 'metrics_server.cpp', 'descriptor_receiver.cpp',
-  'requests.cpp', 'server.cpp',
+  'accounts.cpp', 'ancestor.cpp', 'close_timeout.cpp', 'listener.cpp', 'metrics_server.cpp',
+  'descriptor_receiver.cpp', 'requests.cpp', 'server.cpp',
 )
 server_dependencies = [dependency('libmicrohttpd')]

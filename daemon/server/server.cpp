@@ -90,6 +90,8 @@ void Server::accept_client() {
   const int fd = client.socket.get();
   socklen_t size = sizeof client.peer;
   if (!client.socket || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &client.peer, &size) != 0) return;
+  if (const std::string reason = listener_.objection_to(client.peer); !reason.empty())
+    return turn_away(client.socket, EACCES, reason);
   if (const std::string reason = no_room_for(client); !reason.empty()) return turn_away(client.socket, EUSERS, reason);
   if (!watch(fd)) return turn_away(client.socket, EUSERS, "the daemon cannot watch another connection");
   clients_.emplace(fd, std::move(client));

@@ -76,10 +76,59 @@ TEST_CASE_METHOD(Workspace, "run: --private takes the daemon's flags, a file, fa
   }
 }
 
-TEST_CASE_METHOD(Workspace, "run: a command that drops root still reaches its private daemon") {
+const std::string kAsNobody = "setpriv --reuid=65534 --regid=65534 --clear-groups ";
+
+TEST_CASE_METHOD(Workspace, "run: root's command reaches its private daemon, whatever its processes become") {
   if (geteuid() != 0) return skip("changing user needs root");
-  CHECK_THAT(succeed("roce run --private -- setpriv --reuid=65534 --regid=65534 --clear-groups ibv_devices", true),
-             Contains("roced1"));
+  write_script("server", R"(
+    adopted() { [[ $(awk '/^PPid/ { print $2 }' /proc/$$/status) != "$1" ]]; }; await adopted $1
+    ibv_devices >listed 2>&1 || true; echo $$ >pid; mv pid ended)");
+  write_script("job", "as() { " + kAsNobody + R"sh("$@"; }
+    as ibv_devices | grep -c roced
+    unshare -pf )sh" + kAsNobody +
+                          R"sh(ibv_devices | grep -c roced
+    as setsid sh -c 'env -i PATH=$PATH ROCED_SOCKET=$ROCED_SOCKET roce run -- ./server $$ &'
+    await test -e ended; grep -c roced listed
+    await test ! -e /proc/$(<ended); rm ended listed)sh");
+  CHECK(succeed("roce run --private -- ./job", true) == "2\n2\n2\n");
+  CHECK(succeed("echo version = 1 >f; roce run --private --config f --log-level warn -- ./job", true) == "2\n2\n2\n");
+  if (!has_user_namespaces()) return;
+  CHECK_THAT(succeed("roce cluster -n 1 -- " + kAsNobody + "ibv_devices", true), Contains("roced0"));
+}
+
+TEST_CASE_METHOD(Workspace, "run: root's private daemon turns away other users' processes, unless told not to") {
+  if (geteuid() != 0) return skip("changing user needs root");
+  write_script("job", "echo $ROCED_SOCKET >draft; mv draft socket; await test -e over");
+  const auto from_outside = [&](const std::string& flags, const std::string& as) {
+    return succeed("rm -f socket over; roce run --private " + flags + " -- ./job & await test -e socket\n" + as +
+                       "roce --socket $(<socket) run -- ibv_devices || true; touch over; wait $!",
+                   true);
+  };
+  const std::string refusal = "serves only descendants of process";
+  CHECK_THAT(from_outside("", kAsNobody), Contains(refusal) && !Contains("roced1"));
+  // In a user namespace, that user is root only to itself.
+  if (has_user_namespaces()) CHECK_THAT(from_outside("", kAsNobody + "unshare -Urpf "), Contains(refusal));
+  CHECK_THAT(from_outside("", ""), Contains("roced1"));
+  for (const char* flags : {"--socket-mode 666", "--socket-group 65534", "--socket-owner 65534"}) {
+    CHECK_THAT(from_outside(flags, kAsNobody), Contains("roced1"));
+  }
+}
+
+TEST_CASE_METHOD(Workspace, "run: root's private daemon serves only root if /proc is another PID namespace's") {
+  if (geteuid() != 0) return skip("changing user needs root");
+  CHECK_THAT(succeed("unshare -pf roce run --private -- ibv_devices", true), Contains("roced1"));
+  CHECK_THAT(succeed("unshare -pf roce run --private -- " + kAsNobody + "roce run -- ibv_devices || true", true),
+             Contains("Mount a /proc") && !Contains("roced1"));
+}
+
+TEST_CASE_METHOD(Workspace, "run: --only-descendants-of needs a process, and admits nobody for one that has ended") {
+  if (geteuid() != 0) return skip("changing user needs root");
+  CHECK_THAT(run("roced --socket s --only-descendants-of 4194304").text, Contains("there is no process 4194304"));
+  write_script("ancestor", R"(
+    roced --socket s --only-descendants-of $$ 2>log & echo $! >pid; await grep -qs ready: log
+    )" + kAsNobody + "roce --socket s run -- ibv_devices | grep -c roced");
+  CHECK_THAT(succeed("./ancestor; " + kAsNobody + "roce --socket s run -- true || true; kill $(<pid)", true),
+             Catch::StartsWith("2\n") && Contains("serves only descendants"));
 }
 
 TEST_CASE_METHOD(Workspace, "run: a failed run ends with its QP failures") {

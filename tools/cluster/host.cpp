@@ -27,8 +27,11 @@ class Host {
     furnish_host(number_);
     Links().configure(number_, hosts_);
     listener_ = listen_at(exec_socket_of(number_));
-    const Words command =
-        daemon_command(options_, ipc::kSystemSocket, {"--interface", Links::kInterface, "--driver", "af_packet"});
+    Words flags{"--interface", Links::kInterface, "--driver", "af_packet"};
+    // Root's command may become another user. Only the cluster's processes have the socket in their mount namespace.
+    if (geteuid() == 0 && leaves_to_us(options_, "--socket-mode") && !has_daemon_flag(options_, "--socket-group"))
+      flags.insert(flags.end(), {"--socket-mode", "666"});
+    const Words command = daemon_command(options_, ipc::kSystemSocket, flags);
     daemon_ = spawn([&] {
       setsid();
       dup2(log.get(), STDERR_FILENO);

@@ -1,5 +1,6 @@
 #include "tools/launch/launch.h"
 
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -23,7 +24,7 @@ int execute_with_devices(const std::string& socket, const LaunchOptions& options
 
 int await_exit(pid_t child, Signals& signals, DaemonLog* log = nullptr) {
   for (;;) {
-    if (const std::optional<int> status = status_if_ended(child)) return *status;
+    if (const std::optional<int> status = reap_children(child)) return *status;
     await_input({signals.fd(), log != nullptr ? log->fd() : -1});
     signals.pass_to(child);
     if (log != nullptr) log->relay();
@@ -55,10 +56,19 @@ class SocketFolder {
   std::string path_;
 };
 
+// Root's command may become any user, so the socket's mode cannot tell its processes from others, but their descent
+// can. This process adopts those that lose their parents, as servers do that go into the background.
+Words admit_command(const LaunchOptions& options) {
+  const auto given = [&](const char* flag) { return has_daemon_flag(options, flag); };
+  if (geteuid() != 0 || given("--socket-mode") || given("--socket-group") || given("--only-descendants-of")) return {};
+  if (prctl(PR_SET_CHILD_SUBREAPER, 1UL) != 0) ipc::throw_errno("cannot adopt the command's processes");
+  return {"--only-descendants-of", std::to_string(getpid())};
+}
+
 class PrivateDaemon {
  public:
   PrivateDaemon(const LaunchOptions& options, FailureSummary& failures) {
-    const Words command = daemon_command(options, folder_.socket());
+    const Words command = daemon_command(options, folder_.socket(), admit_command(options));
     Pipe log;
     pid_ = spawn([&] {
       setsid();  // so that Ctrl-C reaches the command while its device still works
@@ -71,7 +81,7 @@ class PrivateDaemon {
   PrivateDaemon& operator=(const PrivateDaemon&) = delete;
   ~PrivateDaemon() {
     daemon_->end_captures();
-    kill(pid_, SIGTERM);
+    terminate_child(pid_);
     daemon_->log().drain();
     waitpid(pid_, nullptr, 0);
   }

@@ -19,17 +19,15 @@ bool has_daemon_flag(const LaunchOptions& options, const std::string& flag) {
                              [&](const std::string& word) { return word.substr(0, word.find('=')) == flag; });
 }
 
+// A flag would outrank what the user's file says.
+bool leaves_to_us(const LaunchOptions& options, const std::string& flag) {
+  return !has_daemon_flag(options, flag) && !has_daemon_flag(options, "--config");
+}
+
 Words daemon_command(const LaunchOptions& options, const std::string& socket, const Words& flags) {
   Words words{find_daemon(), "--socket", socket};
   words.insert(words.end(), flags.begin(), flags.end());
-  // A flag would outrank what the user's file says.
-  const auto by_default = [&](const std::string& flag, const std::string& value) {
-    if (!has_daemon_flag(options, flag) && !has_daemon_flag(options, "--config"))
-      words.insert(words.end(), {flag, value});
-  };
-  by_default("--log-level", "warn");
-  // Root's command may become another user.
-  if (geteuid() == 0 && !has_daemon_flag(options, "--socket-group")) by_default("--socket-mode", "666");
+  if (leaves_to_us(options, "--log-level")) words.insert(words.end(), {"--log-level", "warn"});
   words.insert(words.end(), options.daemon_flags.begin(), options.daemon_flags.end());
   return words;
 }

@@ -24,6 +24,9 @@ void add_launch_options(CLI::App& subcommand, LaunchOptions& options);
 // Whether one of the daemon's flags is this one, as in "--config".
 bool has_daemon_flag(const LaunchOptions& options, const std::string& flag);
 
+// Whether the user has given neither that flag nor a file that might set it.
+bool leaves_to_us(const LaunchOptions& options, const std::string& flag);
+
 // The words that start a daemon at `socket`, with `flags` of the caller's before the user's.
 Words daemon_command(const LaunchOptions& options, const std::string& socket, const Words& flags = {});
 

@@ -76,7 +76,7 @@ void OwnDaemon::start_capture(const std::string& device, const std::string& path
 
 void OwnDaemon::end_captures() {
   for (const Capture& capture : std::exchange(captures_, {})) {
-    kill(capture.pid, SIGTERM);
+    terminate_child(capture.pid);
     for (std::string line; !(line = read_line(capture.messages)).empty();) {
       if (!line.ends_with(" 0 dropped")) std::cerr << (host_.empty() ? "" : host_ + ": ") + line + '\n';
     }

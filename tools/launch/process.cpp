@@ -51,9 +51,16 @@ int shell_status(int wait_status) {
   return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
 }
 
-std::optional<int> status_if_ended(pid_t child) {
+std::optional<int> reap_children(pid_t awaited) {
   int status = 0;
-  return waitpid(child, &status, WNOHANG) == child ? std::optional(shell_status(status)) : std::nullopt;
+  for (pid_t child = 0; (child = waitpid(-1, &status, WNOHANG)) > 0;) {
+    if (child == awaited) return shell_status(status);
+  }
+  return std::nullopt;
+}
+
+void terminate_child(pid_t child) {
+  if (waitpid(child, nullptr, WNOHANG) == 0) kill(child, SIGTERM);
 }
 
 Pipe::Pipe() {

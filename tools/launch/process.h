@@ -24,8 +24,11 @@ pid_t spawn(const std::function<int()>& body);
 // As a shell gives it: the status of an exit, or 128 plus the signal.
 int shell_status(int wait_status);
 
-// Reaps the child if it has ended.
-std::optional<int> status_if_ended(pid_t child);
+// Reaps children that have ended, adopted ones too, until it comes to `awaited`. Gives that one's status.
+std::optional<int> reap_children(pid_t awaited);
+
+// Sends SIGTERM, unless the child has ended. Once it is reaped, its number may be another's.
+void terminate_child(pid_t child);
 
 struct Pipe {
   Pipe();

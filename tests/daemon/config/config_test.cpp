@@ -82,6 +82,7 @@ TEST_CASE("a fault in the file has its line and a suggestion") {
                          {"idle = 'pol'", "2: idle: 'pol'", "did you mean 'poll'?"},
                          {"cores = [0, 1023]", "2: cores: core 1023 is not available", "lscpu"},
                          {"socket-mode = 999", "2: socket-mode: '999'", "such as 660"},
+                         {"only-descendants-of = 0", "2: only-descendants-of: '0'", "from 1"},
                          {"user = 'no such user'", "2: user: there is no user", "useradd"},
                          {"socket-group = 'no such group'", "2: socket-group: there is no group", "groupadd"},
                          {"max-qps = -1", "2: max-qps: '-1'", "such as 42"},
