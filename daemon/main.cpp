@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "daemon/config/config.h"
+#include "daemon/net/driver_deadline.h"
 #include "daemon/observe/qp_failure_log.h"
 #include "daemon/server/counter_files.h"
 #include "daemon/server/metrics_server.h"
@@ -18,9 +19,7 @@ namespace {
 
 // Must run before any thread starts, so that all inherit the mask.
 sigset_t block_stop_signals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&signals, signal);
+  const sigset_t signals = net::stop_signals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // the reader of the log may go
   return signals;
@@ -40,6 +39,7 @@ void serve(const Config& config) {
   service::prepare_surroundings();
   const service::Log log(config.log_level);
   server::Listener listener(config.socket, config.socket_access, config.user);
+  const net::DeadlineCleanup socket_files([&] { listener.abandon(); });
   control::SharedState shared(config);
   if (config.user) service::become(*config.user);
   shared.device_tree.update();  // its files are that user's

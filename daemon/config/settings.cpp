@@ -163,6 +163,14 @@ std::vector<Setting> port_settings() {
           "For --dpdk: the most queues to use each way (default one for each worker)"),
       row(Scope::kDaemon, "eal", Type::kRepeated, "FLAGS", R"("--iova-mode va")",
           "More flags for DPDK, as in --eal='--iova-mode va'"),
+      {"port-timeout", Type::kNumber, "TIME", R"("2min")",
+       fmt::format("How long any port may take to open or close, or 0 for no limit (default {}s)",
+                   net::Options{}.port_timeout / std::chrono::seconds(1)),
+       [](Config& config, Text text) {
+         const bool unlimited = ipc::parse_nanoseconds(text) == 0;
+         config.network.port_timeout =
+             std::chrono::nanoseconds(unlimited ? 0 : between(text, ipc::parse_nanoseconds, "100ms", "60min"));
+       }},
   };
 }
 

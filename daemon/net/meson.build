@@ -15,7 +15,7 @@ foreach name : ['discard', 'steer']
 endforeach
 
 net_library = static_library('net', bpf_programs,
-  'log.cpp', 'network.cpp', 'port.cpp', 'standalone_port.cpp',
+  'driver_deadline.cpp', 'log.cpp', 'network.cpp', 'port.cpp', 'standalone_port.cpp',
   'dpdk/dpdk_device.cpp', 'dpdk/dpdk_needs.cpp', 'dpdk/dpdk_port.cpp', 'dpdk/dpdk_queue.cpp',
   'dpdk/eal.cpp', 'dpdk/ring_ports.cpp',
   'kernel/host_addresses.cpp',

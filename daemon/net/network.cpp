@@ -6,6 +6,7 @@
 
 #include "daemon/net/dpdk/dpdk_port.h"
 #include "daemon/net/dpdk/ring_ports.h"
+#include "daemon/net/driver_deadline.h"
 #include "daemon/net/kernel/host_addresses.h"
 #include "daemon/net/kernel/interface_port.h"
 #include "daemon/net/kernel/link_speed.h"
@@ -37,6 +38,7 @@ size_t megabytes_for(const Options& options, uint32_t workers, uint32_t frames_h
 }
 
 std::unique_ptr<Port> open_port(const PortSetup& setup) {
+  const DriverDeadline deadline(setup.options.flag(), DriverDeadline::Step::kOpen, setup.timeout);
   try {
     if (setup.options.kind == PortKind::kInterface) return std::make_unique<InterfacePort>(setup);
     if (setup.options.kind == PortKind::kDpdk) return std::make_unique<DpdkPort>(setup);
@@ -102,7 +104,8 @@ void Network::add_pair(uint32_t workers) {
 void Network::add_ports(const Options& options, uint32_t workers, uint32_t frames_held) {
   poller_ = std::make_unique<Poller>();
   for (Device& device : devices_) {
-    ports_.push_back(open_port({options.ports[device.number], device, *poller_, pool_, workers, frames_held}));
+    ports_.push_back(
+        open_port({options.ports[device.number], device, *poller_, pool_, workers, frames_held, options.port_timeout}));
   }
   start_ticking();
 }

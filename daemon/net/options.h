@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,7 @@ struct Options {
   std::vector<PortOptions> ports;
   std::vector<std::string> eal;  // extra words for DPDK
   bool connectx_gids = false;
+  std::chrono::nanoseconds port_timeout = std::chrono::seconds(60);  // for each to open or close, or 0 for no limit
 };
 
 // Applies one flag, named without its dashes. "interface", "dpdk" and "shared-link" add a port; "driver", "address",

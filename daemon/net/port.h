@@ -18,6 +18,7 @@ struct PortSetup {
   Poller& poller;
   rte_mempool* pool;
   uint32_t workers, frames_held;
+  std::chrono::nanoseconds timeout;  // as in Options
 };
 
 // A device's link to the world outside the daemon. For the control thread. Failures throw ipc::Error.

@@ -135,6 +135,11 @@ std::string Listener::objection_to(const ucred& peer) const {
       ancestor_->is_visible() ? "Start this program from there" : "Mount a /proc for the daemon's PID namespace");
 }
 
+void Listener::abandon() const {
+  clear_dead_daemons_tree(path_, lock_);
+  remove_files();
+}
+
 ipc::Fd Listener::accept() {
   const auto next = [&] { return ipc::Fd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)); };
   ipc::Fd client = next();

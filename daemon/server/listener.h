@@ -23,6 +23,8 @@ class Listener {
   ipc::Fd accept();
   // Why a peer that the socket's mode has let in may not stay, or nothing.
   std::string objection_to(const ucred& peer) const;
+  // Removes the daemon's files, for a process that will end without running destructors.
+  void abandon() const;
 
  private:
   void open_socket(const SocketAccess& access);

@@ -54,7 +54,7 @@ class Supervisor {
   Supervisor(uint32_t hosts, const LaunchOptions& options) : options_(options), hosts_(hosts), boots_(hosts) {
     links_.add_bridge();
     for (uint32_t host = 0; host < hosts; host++) boot(host);
-    for (uint32_t host = 0; host < hosts; host++) prepare(host);
+    for (uint32_t host = 0; host < hosts && hosts_[host]->daemon().await_ready(true); host++) prepare(host);
   }
 
   int run() {

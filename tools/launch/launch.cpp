@@ -97,7 +97,7 @@ class PrivateDaemon {
 int run_beside_daemon(const LaunchOptions& options, FailureSummary& failures) {
   Signals signals;
   PrivateDaemon daemon(options, failures);
-  daemon->prepare(options);
+  if (daemon->await_ready(true)) daemon->prepare(options);
   // The terminal's signals have had no command to reach yet.
   if (const std::optional<int> stopped = signals.take_stop()) return *stopped;
   const pid_t child = spawn([&] { return execute_with_devices(daemon->socket(), options); });

@@ -1,5 +1,6 @@
 #include "tools/launch/own_daemon.h"
 
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -20,6 +21,19 @@ std::string read_line(const ipc::Fd& pipe) {
   return line;
 }
 
+// An empty descriptor if nothing listens yet.
+ipc::Fd send_greeting(const std::string& path) {
+  ipc::Fd connection = ipc::Fd::checked(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
+  const sockaddr_un address = ipc::socket_address(path);
+  if (connect(connection.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+    if (errno != ENOENT && errno != ECONNREFUSED) ipc::throw_errno("cannot connect to the daemon at " + path);
+    return {};
+  }
+  const ipc::Hello hello{{}, ipc::kProtocolVersion};
+  ipc::send_message(connection.get(), static_cast<uint32_t>(ipc::Hello::kType), ipc::bytes_of(hello));
+  return connection;
+}
+
 // As in out-node1.pcapng, for out.pcapng.
 std::string tagged_path(std::filesystem::path path, const std::string& tag) {
   return tag.empty() ? path : path.replace_filename(path.stem().string() + "-" + tag + path.extension().string());
@@ -32,21 +46,24 @@ OwnDaemon::OwnDaemon(std::string host, std::string socket, ipc::Fd log, FailureS
       socket_(std::move(socket)),
       log_(host_.empty() ? "" : host_ + ": ", std::move(log), failures) {}
 
-// It listens before it has loaded DPDK's drivers, which on a slow machine outlasts a greeting's patience.
-ipc::Welcome OwnDaemon::await_ready() {
-  for (int patience = 6; log_.fd() >= 0; log_.relay(2)) {
-    try {
-      return ipc::Connection(socket_).welcome();
-    } catch (const ipc::Error& error) {
-      const bool slow = error.code() == ETIMEDOUT && --patience > 0;
-      if (!slow && error.code() != ENODEV && error.code() != ipc::kDaemonGone) throw;
+// It listens before it opens its ports, which can take longer than a Connection waits. It limits that time itself.
+bool OwnDaemon::await_ready(bool heed_signals) {
+  ipc::Fd greeting;
+  while (log_.fd() >= 0) {
+    if (heed_signals && Signals::stop_is_pending()) return false;
+    if (!greeting) greeting = send_greeting(socket_);
+    if (await_input({greeting.get(), log_.fd()}, greeting ? 20 : 2).front()) {
+      if (ipc::receive_message(greeting.get())) return true;
+      greeting = {};
     }
+    log_.relay(0);
   }
   throw ipc::Error(ENODEV, host_.empty() ? "the private daemon did not start" : host_ + " did not start");
 }
 
 void OwnDaemon::prepare(const LaunchOptions& options, uint32_t ordinal, const std::string& tag) {
-  const ipc::Welcome welcome = await_ready();
+  await_ready(false);
+  const ipc::Welcome welcome = ipc::Connection(socket_).welcome();
   for (uint32_t device = 0; device < welcome.device_count; device++) {
     // With one seed, two devices would lose the same frames of their streams.
     ipc::Faults faults = options.faults.faults;

@@ -15,6 +15,8 @@ class OwnDaemon {
   OwnDaemon& operator=(const OwnDaemon&) = delete;
   ~OwnDaemon() { end_captures(); }
 
+  // Waits until it answers. With `heed_signals`, gives false as soon as Signals holds one that asks to stop.
+  bool await_ready(bool heed_signals);
   // Waits until it answers, then sets the faults and starts the captures. `ordinal` counts the daemons that were
   // prepared before it, and `tag` names its capture if there were any.
   void prepare(const LaunchOptions& options, uint32_t ordinal = 0, const std::string& tag = "");
@@ -28,7 +30,6 @@ class OwnDaemon {
     ipc::Fd messages;
   };
 
-  ipc::Welcome await_ready();
   void start_capture(const std::string& device, const std::string& path);
 
   std::string host_, socket_;

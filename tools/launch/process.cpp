@@ -6,12 +6,15 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <iostream>
 
 namespace roced::tools {
 namespace {
+
+constexpr std::array kStopSignals{SIGINT, SIGTERM, SIGHUP, SIGQUIT};
 
 std::optional<sigset_t> original_mask;
 
@@ -84,7 +87,8 @@ std::vector<bool> await_input(const std::vector<int>& fds, int milliseconds) {
 Signals::Signals() {
   sigset_t signals, before;
   sigemptyset(&signals);
-  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) sigaddset(&signals, signal);
+  for (const int signal : kStopSignals) sigaddset(&signals, signal);
+  for (const int signal : {SIGCHLD, SIGUSR1, SIGUSR2}) sigaddset(&signals, signal);
   std::signal(SIGCHLD, SIG_DFL);  // if it was ignored, there would be no status to wait for
   sigprocmask(SIG_BLOCK, &signals, &before);
   if (!original_mask) original_mask = before;
@@ -107,9 +111,15 @@ void Signals::pass_to(pid_t child) {
 std::optional<int> Signals::take_stop() {
   std::optional<int> status;
   while (const std::optional<Arrival> signal = take()) {
-    if (signal->number != SIGUSR1 && signal->number != SIGUSR2) status = 128 + signal->number;
+    if (std::ranges::count(kStopSignals, signal->number) != 0) status = 128 + signal->number;
   }
   return status;
+}
+
+bool Signals::stop_is_pending() {
+  sigset_t pending;
+  sigpending(&pending);
+  return std::ranges::any_of(kStopSignals, [&](int signal) { return sigismember(&pending, signal) == 1; });
 }
 
 }  // namespace roced::tools

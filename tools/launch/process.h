@@ -56,6 +56,8 @@ class Signals {
   void pass_to(pid_t child);
   // Takes all that wait. If one of them asks to stop, gives the shell's status for it.
   std::optional<int> take_stop();
+  // Whether take_stop would give a status.
+  static bool stop_is_pending();
 
  private:
   ipc::Fd fd_;

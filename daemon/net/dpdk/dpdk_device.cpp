@@ -8,6 +8,7 @@
 
 #include "daemon/net/dpdk/dpdk_needs.h"
 #include "daemon/net/dpdk/eal.h"
+#include "daemon/net/driver_deadline.h"
 #include "daemon/net/log.h"
 #include "daemon/net/queues/buffers.h"
 #include "ipc/support/error.h"
@@ -53,7 +54,8 @@ std::optional<uint16_t> find_device(const std::string& name) {
 
 }  // namespace
 
-DpdkDevice::DpdkDevice(const PortOptions& options) : options_(options) {
+DpdkDevice::DpdkDevice(const PortOptions& options, std::chrono::nanoseconds timeout)
+    : options_(options), timeout_(timeout) {
   // The EAL has already probed hardware.
   if (is_virtual(options.name)) remove_stale_socket(options.name);
   const bool probed = !is_virtual(options.name) || rte_dev_probe(options.name.c_str()) == 0;
@@ -74,6 +76,7 @@ DpdkDevice::DpdkDevice(const PortOptions& options) : options_(options) {
 }
 
 DpdkDevice::~DpdkDevice() {
+  const DriverDeadline deadline(options_.flag(), DriverDeadline::Step::kClose, timeout_);
   for (const auto& [event, after] : kHealthAfter) {
     while (rte_eth_dev_callback_unregister(id_, event, note_event, &health_) == -EAGAIN) rte_pause();
   }

@@ -25,8 +25,8 @@ class DpdkDevice {
   // As the driver last reported it.
   enum class Health { kWell, kNeedsReset, kRecovering, kGone };
 
-  // `options` must outlive it.
-  explicit DpdkDevice(const PortOptions& options);
+  // `options` must outlive it. `timeout` is as in Options.
+  DpdkDevice(const PortOptions& options, std::chrono::nanoseconds timeout);
   DpdkDevice(const DpdkDevice&) = delete;
   DpdkDevice& operator=(const DpdkDevice&) = delete;
   ~DpdkDevice();
@@ -34,6 +34,7 @@ class DpdkDevice {
   uint16_t id() const { return id_; }
   const std::string& driver() const { return driver_; }
   bool is_bond() const { return driver_ == "net_bonding"; }
+  std::chrono::nanoseconds timeout() const { return timeout_; }
   int numa_node() const;
 
   // With a queue for each worker, as far as the device has them.
@@ -58,6 +59,7 @@ class DpdkDevice {
   void filter_vlan() const;
 
   const PortOptions& options_;
+  const std::chrono::nanoseconds timeout_;
   uint16_t id_ = 0;
   std::string driver_;
   std::atomic<Health> health_ = Health::kWell;

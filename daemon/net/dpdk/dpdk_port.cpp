@@ -4,6 +4,7 @@
 
 #include "daemon/net/dpdk/dpdk_needs.h"
 #include "daemon/net/dpdk/dpdk_queue.h"
+#include "daemon/net/driver_deadline.h"
 #include "daemon/net/log.h"
 #include "daemon/net/queues/buffers.h"
 
@@ -38,7 +39,7 @@ size_t DpdkPort::pool_bytes(const PortOptions& options, uint32_t workers, uint32
   return pools.receive.bytes() + pools.send.bytes();
 }
 
-DpdkPort::DpdkPort(const PortSetup& setup) : StandalonePort(setup), nic_(options_) {
+DpdkPort::DpdkPort(const PortSetup& setup) : StandalonePort(setup), nic_(options_, setup.timeout) {
   device_.driver = nic_.driver();
   device_.pci_devices = pci_devices_of(options_.name);
   const DpdkDevice::Layout layout = nic_.configure(setup.workers);
@@ -82,6 +83,7 @@ void DpdkPort::stop(const char* reason) {
 void DpdkPort::restart() {
   if (ticks_to_restart_-- != 0) return;
   try {
+    const DriverDeadline deadline(options_.flag(), DriverDeadline::Step::kOpen, nic_.timeout());
     nic_.reset();
     start(nic_.configure(queues_.size()));
     ticks_to_restart_ = 0;

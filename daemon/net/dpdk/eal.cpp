@@ -1,6 +1,8 @@
 #include "daemon/net/dpdk/eal.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_lcore.h>
@@ -16,6 +18,7 @@
 #include <vector>
 
 #include "daemon/net/dpdk/dpdk_needs.h"
+#include "daemon/net/driver_deadline.h"
 #include "daemon/net/log.h"
 #include "ipc/support/fd.h"
 
@@ -35,13 +38,16 @@ class RuntimeDirectory {
   }
   RuntimeDirectory(const RuntimeDirectory&) = delete;
   RuntimeDirectory& operator=(const RuntimeDirectory&) = delete;
-  ~RuntimeDirectory() {
+  ~RuntimeDirectory() { remove(); }
+
+ private:
+  void remove() const {
     std::error_code ignored;
     std::filesystem::remove_all(path_, ignored);
   }
 
- private:
   std::string path_;
+  const DeadlineCleanup cleanup_{[this] { remove(); }};
 };
 
 // Hides what the EAL prints past its log when it fails: a banner, and pages of usage.
@@ -125,9 +131,24 @@ std::vector<std::string> eal_words(const Options& options, size_t megabytes) {
   return words;
 }
 
+// The EAL probes all hardware as it starts, and does not say which device it is at.
+std::vector<std::string> ports_probed(const Options& options) {
+  std::vector<std::string> flags;
+  for (const PortOptions& port : options.ports) {
+    if (port.kind == PortKind::kDpdk && (!is_virtual(port.name) || !pci_devices_of(port.name).empty()))
+      flags.push_back(port.flag());
+  }
+  return flags;
+}
+
 }  // namespace
 
 Eal::Eal(const Options& options, size_t megabytes) {
+  std::vector<std::string> subjects = ports_probed(options);
+  timeout_ = options.port_timeout * std::max<size_t>(subjects.size(), 1);
+  if (!options.eal.empty()) subjects.emplace_back("a device in --eal");
+  subject_ = subjects.empty() ? "DPDK" : fmt::format("{}", fmt::join(subjects, " or "));
+
   cpu_set_t allowed;
   sched_getaffinity(0, sizeof allowed, &allowed);
   std::vector<std::string> words = eal_words(options, megabytes);
@@ -136,6 +157,7 @@ Eal::Eal(const Options& options, size_t megabytes) {
   for (std::string& word : words) arguments.push_back(word.data());
 
   const RuntimeDirectory directory;
+  const DriverDeadline deadline(subject_, DriverDeadline::Step::kOpen, timeout_);
   rte_openlog_stream(fopencookie(nullptr, "w", {nullptr, write_message, nullptr, nullptr}));
   const SuppressedOutput output(stdout), errors(stderr);
   if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
@@ -149,7 +171,10 @@ Eal::Eal(const Options& options, size_t megabytes) {
   sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
-Eal::~Eal() { rte_eal_cleanup(); }
+Eal::~Eal() {
+  const DriverDeadline deadline(subject_, DriverDeadline::Step::kClose, timeout_);
+  rte_eal_cleanup();
+}
 
 std::string take_dpdk_complaint() {
   const std::lock_guard lock(messages.mutex);

@@ -7,13 +7,18 @@
 namespace roced::net {
 
 // DPDK's environment. It needs no privilege, hugepages or files unless a port's device does. One per process, made
-// before any other thread starts. Throws ipc::Error.
+// before any worker starts. Throws ipc::Error.
 class Eal {
  public:
   Eal(const Options& options, size_t megabytes);
   Eal(const Eal&) = delete;
   Eal& operator=(const Eal&) = delete;
   ~Eal();
+
+ private:
+  // For a DriverDeadline.
+  std::string subject_;
+  std::chrono::nanoseconds timeout_;
 };
 
 // While ports are starting, DPDK's messages are kept back so that a failure can be told in one line. This gives the

@@ -89,6 +89,7 @@ TEST_CASE("a fault in the file has its line and a suggestion") {
                          {"max-ring-bytes = 5", "2: max-ring-bytes: '5'", "from 1MiB"},
                          {"metrics = 70000", "2: metrics: '70000'", "9479"},
                          {"\ndcqcn-line-rate = '2M'", "3: dcqcn-least-rate is above dcqcn-line-rate", "lower"},
+                         {"port-timeout = '1ms'", "2: port-timeout: '1ms'", "from 100ms"},
                          {"interface = 'eth0'", "2: interface describes a port", "after a [[port]]"},
                          {"[port]\ninterface = 'eth0'", "2: begin each port", "double brackets"},
                          {"[[port]]\nmtu = 1500", "2: a port needs exactly one", "interface"},

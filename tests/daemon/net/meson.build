@@ -10,12 +10,13 @@ net_buffers_tests = executable('net-buffers-tests', 'buffers_test.cpp',
 test('net-buffers', net_buffers_tests, suite: 'net', verbose: true)
 
 device_events = shared_module('device-events', 'device_events.cpp', dependencies: threads, override_options: quick)
+stuck_call = shared_module('stuck-call', 'stuck_call.cpp', dependencies: dependency('dl'), override_options: quick)
 no_segmenting = shared_module('no-segmenting', 'no_segmenting.cpp', override_options: quick)
 net_tests = executable('net-tests',
   'interface_test.cpp', 'links_test.cpp', 'refusals_test.cpp', 'standalone_test.cpp', 'traffic.cpp',
-  'dpdk_test.cpp', 'overload_test.cpp', 'selftest_test.cpp', 'udp_test.cpp',
+  'deadline_test.cpp', 'dpdk_test.cpp', 'overload_test.cpp', 'selftest_test.cpp', 'udp_test.cpp',
   dependencies: hosts_dep, override_options: quick,
 )
 test('net', net_tests, suite: 'net', timeout: 600, verbose: true,
-  depends: [products, device_events, no_segmenting, roce_selftest],
+  depends: [products, device_events, no_segmenting, stuck_call, roce_selftest],
 )
