@@ -1,6 +1,7 @@
 // ibv_post_send, ibv_post_recv, ibv_post_srq_recv and ibv_bind_mw.
 #include "lib/objects/send_work.h"
 #include "lib/objects/srq.h"
+#include "lib/system/ucx_flush.h"
 
 namespace roced::lib {
 namespace {
@@ -54,6 +55,7 @@ int fill(const Qp& qp, ipc::SendWqe& wqe, Op op, const ibv_send_wr& wr) {
       return set_data(qp, wqe, wr);
     default:
       set_remote(wqe, wr.wr.rdma.rkey, wr.wr.rdma.remote_addr);
+      if (op == Op::kRead && is_ucx_flush_without_key(wr)) return 0;
       return op == Op::kRead ? set_buffers(qp, wqe, wr.sg_list, wr.num_sge) : set_data(qp, wqe, wr);
   }
 }

@@ -9,9 +9,6 @@ using namespace roced::lib;
 
 namespace {
 
-// Kernel devices count up from 0.
-constexpr int kFirstDeviceIndex = 1 << 20;
-
 Device& device_for(const std::string& socket, uint32_t number, const ipc::DeviceInfo& info) {
   // Only ever grows, and without a lock, so that a fork at any moment leaves it whole.
   struct Node : Device {
@@ -95,9 +92,10 @@ ROCED_EXPORT __be64 ibv_get_device_guid(ibv_device* device) {
   return static_cast<Device*>(device)->guid;
 }
 
+// The index is the kernel's, by which programs such as UCX ask it about the device over netlink. -1 says there is none.
 ROCED_EXPORT int ibv_get_device_index(ibv_device* device) {
   ROCED_FORWARD(device, ibv_get_device_index, device);
-  return kFirstDeviceIndex + static_cast<int>(static_cast<Device*>(device)->number);
+  return -1;
 }
 
 ROCED_EXPORT ibv_context* ibv_open_device(ibv_device* device) {

@@ -37,6 +37,8 @@ void steer_frameworks_to_devices() {
 
 // Open MPI would bind the first rank of every host to the same core, and spin there.
 void have_ranks_share_cores() {
+  // The first is Open MPI 5's name for the second.
+  set_unless_chosen("PRTE_MCA_hwloc_default_binding_policy", "none", {"OMPI_MCA_hwloc_base_binding_policy"});
   set_unless_chosen("OMPI_MCA_hwloc_base_binding_policy", "none");
   set_unless_chosen("OMPI_MCA_mpi_yield_when_idle", "1");
 }
