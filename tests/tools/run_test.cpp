@@ -41,6 +41,11 @@ TEST_CASE_METHOD(Workspace, "run: the user's own choices stay, and --verbose say
   CHECK(succeed("roce run --private -- true").empty());
   CHECK(succeed("UCX_TLS=tcp OMPI_MCA_btl=tcp,self roce run --private -- sh -c 'echo $UCX_TLS $OMPI_MCA_pml'") ==
         "tcp\n");
+  const std::string subnet =
+      " roce run --private -- sh -c 'echo $UCX_IB_ROCE_LOCAL_SUBNET$UCX_IB_ROCE_SUBNET_PREFIX_LEN'";
+  CHECK(succeed(subnet) == "y0\n");
+  CHECK(succeed("UCX_IB_ROCE_LOCAL_SUBNET=y" + subnet) == "y\n");
+  CHECK(succeed("UCX_RC_VERBS_ROCE_REACHABILITY_MODE=route" + subnet) == "\n");
 }
 
 TEST_CASE_METHOD(Workspace, "run: the default daemon serves the host's own name and addresses") {

@@ -35,6 +35,27 @@ void steer_frameworks_to_devices() {
   set_unless_chosen("MPIR_CVAR_NOLOCAL", "1", {"MPIR_CVAR_NO_LOCAL", "MPICH_NOLOCAL", "MPICH_NO_LOCAL"});
 }
 
+// UCX 1.19 and later take a peer to be reachable only if the kernel has a route to it from the device's interface.
+// There is none for a port with no interface, nor for the pair's IPv6 addresses. UCX_IB_ROCE_REACHABILITY_MODE=all
+// would stop the check, but older versions warn of that name. They do know a subnet of no bits.
+void excuse_devices_from_kernel_routes(ipc::Connection&& daemon) {
+  bool unrouted = false;
+  for (uint32_t device = 0; device < daemon.welcome().device_count; device++) {
+    const std::string interface = daemon.call(ipc::QueryPort{{}, device}).netdev.data();
+    unrouted |= interface.empty() || interface == "lo";
+  }
+  if (!unrouted) return;
+  // Each of UCX's transports has these settings under its own prefix too.
+  for (const std::string& entry : environment_now()) {
+    const std::string name = entry.substr(0, entry.find('='));
+    for (const char* setting : {"_ROCE_REACHABILITY_MODE", "_ROCE_LOCAL_SUBNET", "_ROCE_SUBNET_PREFIX_LEN"}) {
+      if (name.starts_with("UCX_") && name.ends_with(setting)) return;
+    }
+  }
+  setenv("UCX_IB_ROCE_LOCAL_SUBNET", "y", 1);
+  setenv("UCX_IB_ROCE_SUBNET_PREFIX_LEN", "0", 1);
+}
+
 // Open MPI would bind the first rank of every host to the same core, and spin there.
 void have_ranks_share_cores() {
   // The first is Open MPI 5's name for the second.

@@ -4,10 +4,14 @@
 #include <set>
 #include <string>
 
+#include "ipc/connection.h"
+
 namespace roced::tools {
 
 // Each of these leaves alone what the user has chosen.
 void steer_frameworks_to_devices();
+// Does nothing if the kernel routes for every device of the daemon. Throws ipc::Error.
+void excuse_devices_from_kernel_routes(ipc::Connection&& daemon);
 // For hosts that share this machine's cores.
 void have_ranks_share_cores();
 

@@ -16,6 +16,7 @@ namespace {
 
 int execute_with_devices(const std::string& socket, const LaunchOptions& options) {
   const EnvironmentChanges changes;
+  excuse_devices_from_kernel_routes(ipc::Connection(socket));
   expose_devices(socket, options.command);
   steer_frameworks_to_devices();
   if (options.verbose) changes.print();
@@ -108,10 +109,7 @@ int run_beside_daemon(const LaunchOptions& options, FailureSummary& failures) {
 }  // namespace
 
 int run_shared(const std::string& socket, const LaunchOptions& options) {
-  if (!options.require_traffic) {
-    { const ipc::Connection greeting(socket); }
-    return execute_with_devices(socket, options);
-  }
+  if (!options.require_traffic) return execute_with_devices(socket, options);
   const uint64_t before = frames_received(socket);
   Signals signals;
   const int status = await_exit(spawn([&] { return execute_with_devices(socket, options); }), signals);

@@ -61,5 +61,33 @@ TEST_CASE("UCX's flush with no key follows earlier WRITEs and reads nothing, and
   CHECK(link.probe({0, 8, 0xFF}, IBV_WR_RDMA_WRITE) == kRefused);
 }
 
+TEST_CASE_METHOD(CondaFixture, "UCX reaches peers to which the kernel has no route, and has nothing to say of it") {
+  if (!has_conda() || !installed("ucx_perftest")) return;
+  if (!can_make_hosts()) return;
+  const TemporaryDirectory directory;
+  const std::string shared = "--shared-link " + directory / "link", dpdk = "--dpdk net_af_packet0,iface=eth0";
+  const auto [on_shared_link, first, second] = GENERATE(table<bool, std::string, std::string>({
+      {true, " --address 203.0.113.1/24", " --address 203.0.113.2/24"},
+      {true, " --address 2001:db8:1::1/64", " --address 2001:db8:1::2/64"},
+      // Their first addresses differ in the first bit, and each is the other's router.
+      {false, " --address 198.51.100.1/24 --address 203.0.113.1/24 --gateway 203.0.113.2",
+       " --address 10.0.0.2/24 --address 203.0.113.2/24 --gateway 203.0.113.1"},
+  }));
+  Host one, two;
+  one.plug("eth0", two, "eth0");
+  one.run("ip addr add 192.0.2.1/24 dev eth0");
+  two.run("ip addr add 192.0.2.2/24 dev eth0");
+  one.start_daemon((on_shared_link ? shared : dpdk) + first);
+  two.start_daemon((on_shared_link ? shared : dpdk) + second);
+  for (const std::string& folder : {conda + "/bin/", std::string()}) {
+    CAPTURE(first, folder);
+    const std::string perftest = kOverRoced + folder + "ucx_perftest";
+    const uint64_t before = one.daemon->total("frames_received");
+    CHECK_THAT(test::run_pair(one, perftest, two, perftest + " -t tag_bw -s 65536 -n 20 -w 1 192.0.2.1"),
+               Contains("Final:") && !Contains("ERROR") && !Contains("unused"));
+    CHECK(one.daemon->total("frames_received") - before >= 20 * 65536 / kMtu);
+  }
+}
+
 }  // namespace
 }  // namespace roced::test
