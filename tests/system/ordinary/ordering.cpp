@@ -1,5 +1,7 @@
 // Bytes move in the order of their requests, whenever the program chooses to poll. Messages are longer than the 64
 // bytes that a NIC may deliver inside a completion.
+#include <utility>
+
 #include "tests/system/ordinary/scene.h"
 
 namespace roced::ordinary {
@@ -166,6 +168,29 @@ CASE("a small message obeys its local key", kAny, {"deregistered", "out of bound
   WANT(x.sends(wrong.at(bytes)) == IBV_WC_LOC_PROT_ERR && all_are(x.peer_bytes(kMessage), 1));
   WANT(x.reads_into(wrong.at(bytes)) == IBV_WC_LOC_PROT_ERR && bytes.back() == 0);
   WANT(x.receives(wrong.at(bytes)) != kOk && bytes.back() == 0);
+}
+
+// Another connection keeps adding to the last word of the source. This finds most on a network with faults.
+CASE("READs of a counter that only grows keep their order", kThreaded | kMemfd, {"8 B", "4 KiB"}) {
+  constexpr size_t kInFlight = 16;
+  Scene reader(run), adder(run);
+  const Bytes bytes = reader.allocate(0).first(run.variant == "8 B" ? 8 : kPage);
+  const Range source = reader.enroll(bytes), counter = adder.enroll(bytes.last(8));
+  const auto slot = [&](size_t read) { return reader.scratch.part(read % kInFlight * kPage, bytes.size()); };
+  for (size_t i = 0; i < kInFlight; i++) {
+    adder.peer.post(kFetchAdd, adder.scratch.first(8), counter);
+    reader.peer.post(kRead, slot(i), source);
+  }
+  uint64_t before = 0, changes = 0;
+  for (size_t read = 0; changes < 500; read++) {
+    NEED(reader.peer.sent() == kOk);
+    const uint64_t found = *reinterpret_cast<uint64_t*>(slot(read).bytes.last(8).data());
+    NEED(found >= before);
+    changes += std::exchange(before, found) != found ? 1 : 0;
+    reader.peer.post(kRead, slot(read), source);
+    for (ibv_wc added{}; ibv_poll_cq(adder.peer.qp->send_cq, 1, &added) == 1;)
+      adder.peer.post(kFetchAdd, adder.scratch.first(8), counter);
+  }
 }
 
 }  // namespace
