@@ -48,7 +48,7 @@ enum class Rest { kStillEmpty, kPollAgain, kDaemonGone };
 // Much may happen during a yield, and "empty" must not be old news: libfabric would go on to read that its peer has
 // disconnected, and destroy the QP with the peer's last message in the CQ.
 Rest rest(Context& context, Cq& cq, uint32_t polls) {
-  constexpr uint32_t kYieldIfCrowded = 16, kYieldIfAlone = 2048, kReadClock = 32;
+  constexpr uint32_t kYieldIfCrowded = 4, kYieldIfAlone = 2048, kReadClock = 32;
   if (context.lost.load(std::memory_order_acquire) ||
       (polls % kReadClock == 0 && is_time_to_look(cq) && check_daemon_gone(context))) {
     return Rest::kDaemonGone;

@@ -11,6 +11,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <utility>
 
 #include "lib/memory/engine/copy_jobs.h"
 #include "lib/memory/engine/raw_system.h"
@@ -130,11 +131,14 @@ void sleep_until_jobs(EngineTask& task) {
 // costs says how: see SpinBackoff. If the program keeps the core for long, only a wake-up gets it back in time.
 class Idler {
  public:
-  void found_work() { idle_since_ = 0; }
+  void found_work() {
+    idle_since_ = 0;
+    has_yielded_ = false;
+  }
 
   void rest(EngineTask& task) {
     constexpr uint64_t kYieldAfter = 3'000, kSleepAfter = 100'000, kAlone = 1'000, kHogged = 500'000;
-    constexpr uint32_t kYieldsToForget = 32, kSleepsToForget = 256;
+    constexpr uint32_t kYieldsToForget = 32, kSleepsToForget = 256, kEmptyTurnsToSleep = 64;
     const uint64_t now = rough_time();
     if (idle_since_ == 0) idle_since_ = now;
     if (now - idle_since_ >= kSleepAfter || hogged_for_ != 0) {
@@ -142,6 +146,9 @@ class Idler {
       return sleep_until_jobs(task), found_work();
     }
     if (crowded_for_ == 0 && now - idle_since_ < kYieldAfter) return ipc::relax();
+    // Tasks that yield keep their order. If its turn often comes too early, a sleep gives it another place.
+    if (std::exchange(has_yielded_, true) && crowded_for_ != 0 && ++empty_turns_ % kEmptyTurnsToSleep == 0)
+      return sleep_until_jobs(task), found_work();
     raw_call(SYS_sched_yield);
     const uint64_t away = rough_time() - now;
     crowded_for_ = away > kAlone ? kYieldsToForget : crowded_for_ - (crowded_for_ != 0 ? 1 : 0);
@@ -150,7 +157,8 @@ class Idler {
 
  private:
   uint64_t idle_since_ = 0;
-  uint32_t crowded_for_ = 0, hogged_for_ = 0;
+  uint32_t crowded_for_ = 0, hogged_for_ = 0, empty_turns_ = 0;
+  bool has_yielded_ = false;
 };
 
 // As a child of fork does. A descriptor that stayed open here would keep its peer from seeing the program close it.
@@ -193,21 +201,6 @@ long end_with_connection(const EngineTask& task) {
   return result == 0 && raw_call(SYS_read, task.lifeline, &byte, 1) != -EAGAIN ? -EIO : result;
 }
 
-// From Linux 6.12 on, a task with a short time slice gets the core as soon as it wakes.
-void ask_for_short_slices() {
-  struct {
-    uint32_t size, policy;
-    uint64_t flags;
-    int32_t nice;
-    uint32_t priority;
-    uint64_t runtime, deadline, period;
-  } attributes{};
-  if (raw_call(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 || attributes.policy != SCHED_OTHER)
-    return;
-  attributes.runtime = 100'000;
-  raw_call(SYS_sched_setattr, 0, &attributes, 0);
-}
-
 // It keeps its user when the program gives up root, and the program can write to its stack. So it may do no more than
 // its job takes.
 long confine(const EngineTask& task) {
@@ -222,7 +215,6 @@ long set_up(EngineTask& task) {
   raw_call(SYS_setpgid, 0, 0);  // what stops the program's process group must not stop this
   raw_call(SYS_chdir, "/");
   close_other_descriptors(task);
-  ask_for_short_slices();
   if (task.has_protection_keys) ignore_protection_keys();
   long result = catch_faults(task);
   if (result == 0) result = end_with_connection(task);
