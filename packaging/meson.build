@@ -20,6 +20,6 @@ configure_file(input: 'roced.service.in', output: 'roced.service',
 install_data('roced.sysusers', rename: 'roced.conf', install_dir: 'lib/sysusers.d')
 
 documents = get_option('datadir') / 'doc/roced'
-install_data('../README.md', 'roced.toml', install_dir: documents)
+install_data('../README.md', '../CHANGELOG.md', 'roced.toml', install_dir: documents)
 install_data('../LICENSE', rename: 'copyright', install_dir: documents)
 install_subdir('../docs', install_dir: documents)
