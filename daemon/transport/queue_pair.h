@@ -40,8 +40,6 @@ struct RequesterState {
   bool offer_owed = false, peer_is_selective = false, has_request_holes = false;
   HeldPackets::Id held_responses{};
   uint16_t held_by_peer = 0;
-  bool peer_is_roced = false;
-  uint64_t after_last_ack = 0;  // the packet after the last that an ACK has named, or 0
   SendWindow window{};
   Time deadline = kNever;  // of the ACK timeout, or the RNR wait
   LossProbe probe{};

@@ -69,7 +69,7 @@ bool acknowledge(Context& context, QueuePair& qp, uint64_t end) {
 void owe_offer(const Context& context, QueuePair& qp) {
   RequesterState& state = qp.requester;
   state.offer_owed = !state.peer_is_selective && state.offers < kMostOffers &&
-                     may_offer_selective_repeat(context, qp) && may_send_empty_probe(state);
+                     may_offer_selective_repeat(context, qp) && state.probe.may_be_empty();
 }
 
 [[gnu::noinline]] void resend(Context& context, QueuePair& qp) {
@@ -118,7 +118,7 @@ void take_acknowledge(Context& context, QueuePair& qp, Syndrome syndrome, uint64
     if (ack && hold_response(context, qp, number, nullptr)) return;
     return probed ? resend_after_probe(context, qp) : recover(context, qp);
   }
-  if (ack) qp.requester.after_last_ack = number + 1;
+  if (ack) qp.requester.probe.on_ack(number + 1);
   if (wire::is_rnr(syndrome)) return wait_for_receiver(context, qp, syndrome);
   if (syndrome == Syndrome::kInvalidRequest) return fail_oldest(qp, IBV_WC_REM_INV_REQ_ERR);
   if (syndrome == Syndrome::kRemoteAccess) return fail_oldest(qp, IBV_WC_REM_ACCESS_ERR);
@@ -193,7 +193,7 @@ SendWork* reach_response(Context& context, QueuePair& qp, const wire::Packet& pa
 // For the READ response that is next. Returns false if it was read before one that has been accepted.
 [[gnu::noinline]] bool follow_reading(Context& context, QueuePair& qp, uint8_t reading) {
   RequesterState& state = qp.requester;
-  if (!std::exchange(state.peer_is_roced, true)) owe_offer(context, qp);
+  if (state.probe.on_peer_is_roced()) owe_offer(context, qp);
   if (!wire::is_superseded(reading, state.reading)) return state.reading = reading, true;
   context.drop(wire::Drop::kStrayResponse);
   if (!state.recovering) resend(context, qp);
@@ -222,7 +222,8 @@ bool take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint
   if (!ack) return false;
   const uint64_t base = state.unacknowledged + (packet.psn + 1).since(wire::Psn(state.unacknowledged));
   if (base > state.high) return context.drop(wire::Drop::kStrayResponse), true;
-  state.peer_is_selective = state.peer_is_roced = true;
+  state.peer_is_selective = true;
+  state.probe.on_peer_is_roced();
   state.window.on_selective_peer();
   if (base != state.unacknowledged) {
     take_acknowledge(context, qp, Syndrome::kAck, base - 1);
@@ -234,11 +235,10 @@ bool take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint
   return true;
 }
 
-// Soft-RoCE answers a probe with its last ACK, which may lie before READs that it has answered since.
 bool is_answer_without_progress(const RequesterState& state, const wire::Packet& packet) {
   const uint64_t behind = wire::Psn(state.unacknowledged).since(packet.psn + 1);
   return packet.opcode == wire::Opcode::kAcknowledge && wire::is_ack(packet.syndrome) &&
-         behind <= (state.after_last_ack != 0 ? state.unacknowledged - state.after_last_ack : 0);
+         behind <= state.probe.most_behind(state.unacknowledged);
 }
 
 [[gnu::noinline]] void invalidate_destination(Context& context, QueuePair& qp, SendWork& work) {

@@ -35,14 +35,6 @@ inline void update_share(Context& context, QueuePair& qp) {
   qp.share.charge(sent - std::min<uint64_t>(arrived, sent) + qp.share.grant);
 }
 
-// Soft-RoCE answers a duplicate with the PSN of the last SEND, WRITE or atomic that it executed, even if that was
-// before a reset. Such an ACK could complete requests that never arrived. So the PSN must be known to be of this
-// connection, and too recent to have come round again.
-inline bool may_send_empty_probe(const RequesterState& state) {
-  return state.peer_is_roced ||
-         (state.after_last_ack != 0 && state.assigned - state.after_last_ack < wire::Psn::kHalfRange / 2);
-}
-
 // Whether the peer's silence may be due to this end: requests have yet to leave, or responses to be taken.
 inline bool waits_for_engine(const QueuePair& qp) {
   return (qp.is_copying(Stream::kSources) && qp.stream(Stream::kSources).is_active()) ||

@@ -13,7 +13,7 @@ namespace roced::transport {
 // A probe is an empty WRITE under a PSN that is already acknowledged. Any responder takes it for a duplicate, executes
 // nothing, and acknowledges all that it has executed, behind any responses that it owes. So a probe that proves
 // needless costs two small frames, and never makes a READ run again. Where the answer could not be trusted, the
-// probe is the oldest packet in flight instead; see may_send_empty_probe.
+// probe is the oldest packet in flight instead; see may_be_empty.
 class LossProbe {
  public:
   struct Times {
@@ -26,6 +26,20 @@ class LossProbe {
   Time due() const { return due_; }
   // Whether an ACK that brings no progress proves a loss.
   bool awaits_answer() const { return awaits_answer_; }
+
+  // Soft-RoCE answers a duplicate with the PSN of the last SEND, WRITE or atomic that it executed, even if that was
+  // before a reset. Such an ACK could complete requests that never arrived. So the PSN must be known to be of this
+  // connection, and too recent to have come round again.
+  bool may_be_empty() const { return peer_is_roced_ || has_recent_ack_; }
+  // How far before `unacknowledged` an answer may end, since that ACK may lie before READs.
+  uint32_t most_behind(uint64_t unacknowledged) const { return has_recent_ack_ ? unacknowledged - after_ack_ : 0; }
+  // An ACK has named the packet before `end`.
+  void on_ack(uint64_t end) {
+    after_ack_ = end;
+    has_recent_ack_ = true;
+  }
+  // Returns whether that is news.
+  bool on_peer_is_roced() { return !std::exchange(peer_is_roced_, true); }
 
   // Packets from `first` on have been sent. Those sent before cannot be timed: which copy would the ACK be for?
   void on_sent(const Times& times, uint64_t first, bool fresh) {
@@ -44,6 +58,7 @@ class LossProbe {
   }
 
   void on_progress(const Times& times, uint64_t unacknowledged, bool more_in_flight) {
+    if (static_cast<uint32_t>(unacknowledged - after_ack_) > kRecent) has_recent_ack_ = false;
     doublings_ = 0;
     due_ = kNever;
     if (more_in_flight) arm(times);
@@ -75,6 +90,7 @@ class LossProbe {
  private:
   static constexpr Time kShortestWait = std::chrono::microseconds(20);
   static constexpr uint8_t kMostDoublings = 16;
+  static constexpr uint32_t kRecent = 1 << 22;  // packets
 
   // Behind a full queue most tries fail, so a QP needs many more of them than it has retries.
   static constexpr int kProbesPerTimeout = 16;
@@ -88,8 +104,9 @@ class LossProbe {
 
   Time due_ = kNever, timed_since_ = kNever;
   uint64_t timed_ = 0, probed_ = 0;
+  uint32_t after_ack_ = 0;
   uint8_t doublings_ = 0;
-  bool awaits_answer_ = false;
+  bool awaits_answer_ = false, has_recent_ack_ = false, peer_is_roced_ = false;
 };
 
 }  // namespace roced::transport

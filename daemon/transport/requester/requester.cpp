@@ -276,7 +276,7 @@ Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_
 }
 
 Progress send_probe(Context& context, QueuePair& qp, FrameSink& sink) {
-  const bool empty = may_send_empty_probe(qp.requester);
+  const bool empty = qp.requester.probe.may_be_empty();
   if (waits_for_engine(qp) || (!empty && is_too_early_to_resend(context, qp))) {
     qp.requester.probe.postpone(probe_times(context, qp));
     return Progress::kIdle;
