@@ -19,20 +19,20 @@ class CounterFiles {
 
  private:
   static void add(control::PortCounters& port, const transport::Counters& worker, size_t device) {
-    const auto dropped = [&](wire::Drop reason) { return worker.drops[static_cast<size_t>(reason)]; };
+    const transport::ProtocolCounts& own = worker.by_device[device];
+    const auto dropped = [&](wire::Drop reason) { return own.drops[static_cast<size_t>(reason)]; };
     port.frames_sent += worker.sent[device].frames;
     port.bytes_sent += worker.sent[device].bytes;
     port.frames_received += worker.received[device].frames;
     port.bytes_received += worker.received[device].bytes;
-    // A worker does not count the rest by device, so every port shows those of the whole daemon.
-    port.duplicate_requests += worker.duplicate_requests;
-    port.sequence_naks_sent += worker.sequence_naks_sent;
-    port.rnr_naks_sent += worker.rnr_naks_sent;
-    port.timeouts += worker.timeouts;
-    port.recoveries += worker.recoveries;
-    port.resent_early += worker.probes + worker.repairs;
-    port.cnps_sent += worker.cnps_sent;
-    port.cnps_received += worker.cnps_received;
+    port.duplicate_requests += own.duplicate_requests;
+    port.sequence_naks_sent += own.sequence_naks_sent;
+    port.rnr_naks_sent += own.rnr_naks_sent;
+    port.timeouts += own.timeouts;
+    port.recoveries += own.recoveries;
+    port.resent_early += own.probes + own.repairs;
+    port.cnps_sent += own.cnps_sent;
+    port.cnps_received += own.cnps_received;
     port.out_of_sequence += dropped(wire::Drop::kOutOfSequence);
     port.no_receive += dropped(wire::Drop::kNoReceive);
     port.bad_icrc += dropped(wire::Drop::kBadIcrc);

@@ -8,6 +8,7 @@
 #include "daemon/transport/copies/copy_queues.h"
 #include "daemon/transport/frame_sink.h"
 #include "daemon/transport/held_packets.h"
+#include "daemon/transport/path.h"
 #include "daemon/transport/queues/completion_batch.h"
 #include "daemon/transport/queues/xrc_srqs.h"
 #include "daemon/transport/requester/peers.h"
@@ -33,16 +34,20 @@ struct Traffic {
   }
 };
 
-struct Counters {
+struct ProtocolCounts {
+  uint64_t duplicate_requests = 0, sequence_naks_sent = 0, rnr_naks_sent = 0, timeouts = 0, recoveries = 0;
+  uint64_t probes = 0, repairs = 0, cnps_sent = 0, cnps_received = 0;
+  std::array<uint64_t, static_cast<size_t>(wire::Drop::kCount)> drops{};
+};
+
+struct Counters : ProtocolCounts {
   uint64_t passes = 0, useful_passes = 0;  // of the worker's loop
   Time busy{}, asleep{};                   // in useful passes, and in sleep
   std::array<Traffic, ipc::kMaxDevices> sent{}, received{};
   uint64_t frames_received = 0, frames_sent = 0;
-  uint64_t duplicate_requests = 0, sequence_naks_sent = 0, rnr_naks_sent = 0;
-  uint64_t timeouts = 0, recoveries = 0, qp_errors = 0, stalled_clients = 0;
-  uint64_t probes = 0, repairs = 0, cnps_sent = 0, cnps_received = 0;
+  uint64_t qp_errors = 0, stalled_clients = 0;
   FaultCounts injected;
-  std::array<uint64_t, static_cast<size_t>(wire::Drop::kCount)> drops{};
+  std::array<ProtocolCounts, ipc::kMaxDevices> by_device{};  // of the drops, only those whose link was given
 };
 
 // What the protocol needs of the worker, or simulator, that runs it.
@@ -66,6 +71,14 @@ struct Context {
   Backlogs backlogs{};
   KeptResponses kept_responses{};
 
+  void count(uint64_t ProtocolCounts::*what, uint32_t link, uint64_t more = 1) {
+    counters.*what += more;
+    counters.by_device[device_of(link)].*what += more;
+  }
+  void drop(wire::Drop reason, uint32_t link) {
+    drop(reason);
+    counters.by_device[device_of(link)].drops[static_cast<size_t>(reason)]++;
+  }
   void drop(wire::Drop reason) { counters.drops[static_cast<size_t>(reason)]++; }
   // Whether no byte can still move through a key that was revoked before the ticket, in that engine's context.
   bool passed(keys::Ticket ticket, const CopyEngine& engine) const {

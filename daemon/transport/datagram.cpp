@@ -79,8 +79,8 @@ Copy place_datagram(Context& context, QueuePair& qp, std::span<const uint8_t> he
   return place_joined(context, qp, header, payload);
 }
 
-bool drop_datagram(Context& context, wire::Drop reason) {
-  context.drop(reason);
+bool drop_datagram(Context& context, const QueuePair& qp, wire::Drop reason) {
+  context.drop(reason, qp.link);
   return true;
 }
 
@@ -105,8 +105,8 @@ bool drop_datagram(Context& context, wire::Drop reason) {
 
 [[gnu::flatten]] bool receive_datagram(Context& context, QueuePair& qp, const wire::Packet& packet) {
   const wire::OpcodeInfo opcode = info(packet.opcode);
-  if (!opcode.has(wire::kDeth)) return drop_datagram(context, wire::Drop::kWrongTransport);
-  if (packet.qkey != qp.attributes.qkey) return drop_datagram(context, wire::Drop::kBadQkey);
+  if (!opcode.has(wire::kDeth)) return drop_datagram(context, qp, wire::Drop::kWrongTransport);
+  if (packet.qkey != qp.attributes.qkey) return drop_datagram(context, qp, wire::Drop::kBadQkey);
   // The buffer begins with room for an IPv6 header; an IPv4 header goes at the end of that, after zeros.
   std::array<uint8_t, sizeof(wire::Ipv6)> header{};
   if (packet.is_ipv4()) {
@@ -118,7 +118,7 @@ bool drop_datagram(Context& context, wire::Drop reason) {
   // A packet that had to wait has taken one already.
   if (qp.responder.has_receive ? qp.receive().is_too_small_for(length) : !take_receive(qp, length)) {
     if (holds_most_completions(qp) && qp.has_pending_copies(Stream::kResponder)) return false;
-    return drop_datagram(context, wire::Drop::kNoReceive);
+    return drop_datagram(context, qp, wire::Drop::kNoReceive);
   }
   const Copy copy = place_datagram(context, qp, header, packet.payload);
   if (copy == Copy::kWait) return false;

@@ -117,7 +117,7 @@ bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet&
     return false;
   }
   if (packet.opcode == wire::Opcode::kCongestionNotice) [[unlikely]] {
-    context.counters.cnps_received++;
+    context.count(&ProtocolCounts::cnps_received, qp.link);
     qp.rate.pacer.on_notice(*qp.congestion, context.now);
     return true;
   }

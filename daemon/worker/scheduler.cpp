@@ -130,7 +130,7 @@ void Scheduler::receive(std::span<const net::Frame> frames) {
     const wire::Drop drop =
         arrivals.icrcs[i] == wire::icrc_in(covered) ? wire::decode(covered, packet_) : wire::Drop::kBadIcrc;
     if (drop != wire::Drop::kNone) [[unlikely]] {
-      context_.drop(drop);
+      context_.drop(drop, arrivals.frames[i]->link);
       continue;
     }
     const net::Frame& frame = *arrivals.frames[i];

@@ -60,7 +60,7 @@ wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
                               .msn = qp.responder.msn};
   sink.commit(wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, 0).frame_bytes);
   stream.next_rnr_nak = context.now + std::min<Time>(wire::rnr_wait(headers.syndrome), longest_silence(qp) / 4) / 2;
-  context.counters.rnr_naks_sent++;
+  context.count(&ProtocolCounts::rnr_naks_sent, qp.link);
   if (!qp.engine.has_stalled.exchange(true)) context.counters.stalled_clients++;
 }
 

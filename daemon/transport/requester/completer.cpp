@@ -73,7 +73,7 @@ void owe_offer(const Context& context, QueuePair& qp) {
 }
 
 [[gnu::noinline]] void resend(Context& context, QueuePair& qp) {
-  context.counters.recoveries++;
+  context.count(&ProtocolCounts::recoveries, qp.link);
   qp.counters.recoveries++;
   RequesterState& state = qp.requester;
   state.window.on_go_back(state.peer_is_selective);
@@ -325,7 +325,7 @@ void expire_deadline(Context& context, QueuePair& qp) {
     state.deadline = ack_deadline(context, qp);
     return;
   }
-  context.counters.timeouts++;
+  context.count(&ProtocolCounts::timeouts, qp.link);
   qp.counters.timeouts++;
   spend_retry(context, qp);
 }

@@ -45,7 +45,7 @@ Progress fill(Context& context, QueuePair& qp, FrameSink& sink, Holes& holes) {
         return Progress::kMade;
       }
       if (next == hole.next) return progress;
-      context.counters.repairs += next - hole.next;
+      context.count(&ProtocolCounts::repairs, qp.link, next - hole.next);
       if (hole.next == std::max(hole.start, state.unacknowledged)) qp.counters.recoveries++;
       window.on_lost(context.now, of_responses ? next - hole.next : 1);
       hole.next = next;
@@ -88,7 +88,7 @@ bool hold_response(Context& context, QueuePair& qp, uint64_t number, const wire:
     qp.scratch->missing_responses.count = 0;
   }
   // One that finds no room is as if it were lost.
-  if (packet != nullptr && !held.hold(state.held_responses, *packet)) context.drop(wire::Drop::kOutOfSequence);
+  if (packet != nullptr && !held.hold(state.held_responses, *packet)) context.drop(wire::Drop::kOutOfSequence, qp.link);
   held.expect_until(state.held_responses, wire::Psn(number + 1));
   time_round_trip(context, qp, number + 1);
   return true;

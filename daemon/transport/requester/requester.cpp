@@ -201,7 +201,7 @@ bool is_too_early_to_resend(const Context& context, const QueuePair& qp) {
 }
 
 void count_probe(Context& context, QueuePair& qp) {
-  context.counters.probes++;
+  context.count(&ProtocolCounts::probes, qp.link);
   qp.counters.probes++;
 }
 

@@ -56,8 +56,8 @@ bool send_owed(Context& context, QueuePair& qp, FrameSink& sink, Syndrome syndro
     return false;
   }
   if (syndrome == Syndrome::kAck) qp.responder.acknowledges_duplicate = false;
-  if (syndrome == Syndrome::kSequenceError) context.counters.sequence_naks_sent++;
-  if (wire::is_rnr(syndrome)) context.counters.rnr_naks_sent++;
+  if (syndrome == Syndrome::kSequenceError) context.count(&ProtocolCounts::sequence_naks_sent, qp.link);
+  if (wire::is_rnr(syndrome)) context.count(&ProtocolCounts::rnr_naks_sent, qp.link);
   return true;
 }
 
@@ -164,7 +164,7 @@ Progress send_replies(Context& context, QueuePair& qp, FrameSink& sink, uint32_t
     if (sink.room() == 0) return Progress::kBlocked;
     sink.commit(wire::write_congestion_notice(sink.next(), qp.outer_headers, qp.peer()));
     qp.rate.notice_owed = false;
-    context.counters.cnps_sent++;
+    context.count(&ProtocolCounts::cnps_sent, qp.link);
   }
   // Any reply would tell the peer that its send-with-invalidate is complete.
   Progress progress = release_held(context, qp);

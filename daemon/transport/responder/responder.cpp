@@ -360,7 +360,7 @@ bool offers_selective_repeat(const wire::Packet& packet) {
 
 void take_duplicate(Context& context, QueuePair& qp, const wire::Packet& packet) {
   ResponderState& state = qp.responder;
-  context.counters.duplicate_requests++;
+  context.count(&ProtocolCounts::duplicate_requests, qp.link);
   if (state.revoking && refuse_if_stalled(context, qp, packet)) return;
   if (offers_selective_repeat(packet) && context.recovery.selective_repeat)
     state.peer_is_selective = state.selective_ack_owed = true;
@@ -386,7 +386,7 @@ bool hold_request(Context& context, QueuePair& qp, const wire::Packet& packet) {
   if (state.held_requests == HeldPackets::Id::kNone) return false;
   const bool read = packet.opcode == wire::Opcode::kReadRequest;
   if (!held.hold(state.held_requests, packet, read ? qp.packets_for(packet.dma_length) : 1))
-    context.drop(wire::Drop::kOutOfSequence);
+    context.drop(wire::Drop::kOutOfSequence, qp.link);
   state.owed = wire::Syndrome::kAck;
   return true;
 }
@@ -429,7 +429,7 @@ void take_unexpected(Context& context, QueuePair& qp, const wire::Packet& packet
   // The longest READ takes exactly half of all PSNs, so its duplicate lies on the border.
   if (ahead == wire::Psn::kHalfRange && replay(context, qp, packet)) return;
   if (hold_request(context, qp, packet)) return;
-  context.drop(wire::Drop::kOutOfSequence);
+  context.drop(wire::Drop::kOutOfSequence, qp.link);
   report_gap(context, qp, ahead);
 }
 
@@ -502,13 +502,13 @@ bool receive_unacknowledged(Context& context, QueuePair& qp, const wire::Packet&
   if (qp.is_copying(Stream::kResponder)) qp.stream(Stream::kResponder).placed = 0;
   state.expected = packet.psn + 1;
   state.open = verdict.kind != Verdict::kExecuted || opcode.has(wire::kLast) ? Operation::kUnknown : opcode.operation;
-  if (verdict.kind == Verdict::kNoReceive) context.drop(wire::Drop::kNoReceive);
+  if (verdict.kind == Verdict::kNoReceive) context.drop(wire::Drop::kNoReceive, qp.link);
   if (verdict.kind != Verdict::kFailed) return true;
   if (verdict.fault == Fault::kBadReceiveBuffer) {
     enter_error(context, qp, Failure::kReceiveFailed, IBV_WC_LOC_PROT_ERR);
     fail_receive(context, qp, IBV_WC_LOC_PROT_ERR);
   } else {
-    context.drop(in_sequence ? wire::Drop::kRefusedMessage : wire::Drop::kOutOfSequence);
+    context.drop(in_sequence ? wire::Drop::kRefusedMessage : wire::Drop::kOutOfSequence, qp.link);
   }
   return true;
 }

@@ -116,7 +116,10 @@ TEST_CASE("hw_counters agree with roce status on a bad link") {
   for (int times = 0; times < 40; times++) REQUIRE(write() == kOk);
 
   const auto agrees = [&](const std::string& name, uint64_t count) {
-    return count > 0 && hw_counter(own, "roced0", name) == count;
+    const bool of_requester = name == "roce_adp_retrans" || name == "local_ack_timeout_err" ||
+                              name == "completer_retry_err" || name == "rp_cnp_handled";
+    return count > 0 && hw_counter(own, of_requester ? "roced0" : "roced1", name) == count &&
+           hw_counter(own, of_requester ? "roced1" : "roced0", name) == 0;
   };
   CHECK(eventually([&] { return agrees("roce_adp_retrans", own.total("probes") + own.total("repairs")); }));
   CHECK(eventually([&] { return agrees("out_of_sequence", own.count("/drops/out_of_sequence")); }));
