@@ -11,7 +11,6 @@
 
 #include <cerrno>
 #include <csignal>
-#include <utility>
 
 #include "lib/memory/engine/copy_jobs.h"
 #include "lib/memory/engine/raw_system.h"
@@ -128,7 +127,8 @@ void sleep_until_jobs(EngineTask& task) {
 }
 
 // It polls, then yields, then sleeps, as a worker does. It often shares its core with the program, and what a yield
-// costs says how: see SpinBackoff. If the program keeps the core for long, only a wake-up gets it back in time.
+// costs says how: see SpinBackoff. There a wake-up for each job would cost more than the job, so it keeps yielding.
+// But if the program spins through whole time slices, only a wake-up gets the core back in time.
 class Idler {
  public:
   void found_work() {
@@ -137,27 +137,35 @@ class Idler {
   }
 
   void rest(EngineTask& task) {
-    constexpr uint64_t kYieldAfter = 3'000, kSleepAfter = 100'000, kAlone = 1'000, kHogged = 500'000;
-    constexpr uint32_t kYieldsToForget = 32, kSleepsToForget = 256, kEmptyTurnsToSleep = 64;
     const uint64_t now = rough_time();
     if (idle_since_ == 0) idle_since_ = now;
-    if (now - idle_since_ >= kSleepAfter || hogged_for_ != 0) {
-      hogged_for_ -= hogged_for_ != 0 ? 1 : 0;
-      return sleep_until_jobs(task), found_work();
-    }
+    if (should_sleep(now)) return sleep_until_jobs(task), found_work();
     if (crowded_for_ == 0 && now - idle_since_ < kYieldAfter) return ipc::relax();
-    // Tasks that yield keep their order. If its turn often comes too early, a sleep gives it another place.
-    if (std::exchange(has_yielded_, true) && crowded_for_ != 0 && ++empty_turns_ % kEmptyTurnsToSleep == 0)
-      return sleep_until_jobs(task), found_work();
     raw_call(SYS_sched_yield);
     const uint64_t away = rough_time() - now;
+    has_yielded_ = true;
+    if (away > kOwnShareOfYield) idle_since_ += away - kOwnShareOfYield;
     crowded_for_ = away > kAlone ? kYieldsToForget : crowded_for_ - (crowded_for_ != 0 ? 1 : 0);
-    if (away > kHogged) hogged_for_ = kSleepsToForget;
+    // Another task that yields may come between two long turns.
+    long_yields_ = long_yields_ << 1 | (away > kTimeSlice ? 1 : 0);
+    if (away > kTimeSlice && (long_yields_ & 0b1110) != 0) hogged_for_ = kSleepsToForget;
   }
 
  private:
+  // In nanoseconds.
+  static constexpr uint64_t kYieldAfter = 3'000, kSleepAfter = 100'000, kAlone = 1'000, kOwnShareOfYield = 2'000,
+                            kTimeSlice = 900'000;
+  static constexpr uint32_t kYieldsToForget = 32, kSleepsToForget = 256, kEmptyTurnsToSleep = 64;
+
+  bool should_sleep(uint64_t now) {
+    if (hogged_for_ != 0) return hogged_for_--, true;
+    // Tasks that yield keep their order. If its turn often comes too early, a sleep gives it another place.
+    if (has_yielded_ && crowded_for_ != 0 && ++empty_turns_ % kEmptyTurnsToSleep == 0) return true;
+    return now - idle_since_ >= kSleepAfter;
+  }
+
   uint64_t idle_since_ = 0;
-  uint32_t crowded_for_ = 0, hogged_for_ = 0, empty_turns_ = 0;
+  uint32_t crowded_for_ = 0, hogged_for_ = 0, empty_turns_ = 0, long_yields_ = 0;
   bool has_yielded_ = false;
 };
 
