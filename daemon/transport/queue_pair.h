@@ -172,7 +172,6 @@ struct QpSetup {
   wire::Service service;
   bool signal_all;
   uint32_t link;  // what frames leave and arrive by; at first the device's wire
-  uint8_t* memory;
   Scratch* scratch;
   ipc::QpShape shape;        // with an SRQ, receive_sges is the SRQ's
   XrcDomainId xrc_domain{};  // of an XRC receive QP, whose `actor.pd` and `srq` change with each request
@@ -186,8 +185,8 @@ struct QpSetup {
 };
 
 struct QueuePair : QpSetup {
-  explicit QueuePair(const QpSetup& setup)
-      : QpSetup(setup), sends(memory, shape, scratch->send_copies()), receives(memory, shape) {}
+  QueuePair(uint8_t* rings, const QpSetup& setup)
+      : QpSetup(setup), sends(rings, shape, scratch->send_copies()), receives(rings, shape) {}
 
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;

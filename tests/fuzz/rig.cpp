@@ -117,13 +117,13 @@ void Rig::add_qp(wire::Service service, bool shared_receives) {
   Qp& qp = qps_.emplace_back();
   qp.inbound = route_between(ipv4_);
   qp.state = std::make_unique<worker::ScheduledQp>(
+      qp.rings.data(),
       transport::QpSetup{.actor = {kOwnPd, keys::QpId{number}},
                          .number = wire::Qpn{number},
                          .handle = number,
                          .service = service,
                          .signal_all = false,
                          .link = 0,
-                         .memory = qp.rings.data(),
                          .scratch = reinterpret_cast<transport::Scratch*>(qp.scratch.data()),
                          .shape = kShape,
                          .send_cq = cq_,

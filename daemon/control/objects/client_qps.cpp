@@ -119,22 +119,21 @@ ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
                                           cqs_.cqs().at(request.receive_cq), srq, base_.rings.take(shape.bytes()),
                                           base_.scratch.take(transport::Scratch::bytes(shape))});
   qp->state = std::make_unique<worker::ScheduledQp>(
-      transport::QpSetup{.actor = {qp->pd->id, base_.shared.keys.new_qp_id()},
-                         .number = {},
-                         .handle = handle,
-                         .service = service,
-                         .signal_all = request.signal_all != 0,
-                         .link = transport::wire_link(base_.device.number),
-                         .memory = qp->rings.data(),
-                         .scratch = &qp->scratch.as<transport::Scratch>(),
-                         .shape = shape,
-                         .send_cq = *qp->send_cq->queue,
-                         .receive_cq = *qp->receive_cq->queue,
-                         .srq = srq ? &*srq->queue : nullptr,
-                         .addresses = addresses_.book(),
-                         .events = base_.async_events,
-                         .engine = base_.copies.engine(),
-                         .congestion = service != wire::Service::kUd ? congestion() : nullptr});
+      qp->rings.data(), transport::QpSetup{.actor = {qp->pd->id, base_.shared.keys.new_qp_id()},
+                                           .number = {},
+                                           .handle = handle,
+                                           .service = service,
+                                           .signal_all = request.signal_all != 0,
+                                           .link = transport::wire_link(base_.device.number),
+                                           .scratch = &qp->scratch.as<transport::Scratch>(),
+                                           .shape = shape,
+                                           .send_cq = *qp->send_cq->queue,
+                                           .receive_cq = *qp->receive_cq->queue,
+                                           .srq = srq ? &*srq->queue : nullptr,
+                                           .addresses = addresses_.book(),
+                                           .events = base_.async_events,
+                                           .engine = base_.copies.engine(),
+                                           .congestion = service != wire::Service::kUd ? congestion() : nullptr});
   qps_.put(handle, qp);
   place(*qp);
   const wire::Qpn number = qp->state->number;

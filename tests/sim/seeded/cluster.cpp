@@ -82,25 +82,25 @@ Qp::Qp(Cluster& cluster, uint32_t index, uint32_t device, wire::Service service,
     : number(kFirstNumber + index),
       device(device),
       worker(cluster.workers[ipc::qp_owner(number, cluster.workers.size())]),
-      core(transport::QpSetup{
-          .actor = {kPd, keys::QpId{number}},
-          .number = wire::Qpn{number},
-          .handle = index,
-          .service = service,
-          .signal_all = false,
-          .link = transport::wire_link(device),
-          .memory = rings.data(),
-          .scratch = reinterpret_cast<transport::Scratch*>(scratch.data()),
-          .shape = kShape,
-          .xrc_domain = service == wire::Service::kXrc && uses_srq ? cluster.devices[device].xrc_srq.domain
-                                                                   : transport::XrcDomainId::kNone,
-          .send_cq = cluster.devices[device].cq,
-          .receive_cq = cluster.devices[device].cq,
-          .srq = uses_srq && service != wire::Service::kXrc ? &cluster.devices[device].srq : nullptr,
-          .addresses = cluster.address_book,
-          .events = cluster.events,
-          .engine = cluster.engine.core,
-          .congestion = service == wire::Service::kUd ? nullptr : cluster.congestion}) {
+      core(rings.data(),
+           transport::QpSetup{
+               .actor = {kPd, keys::QpId{number}},
+               .number = wire::Qpn{number},
+               .handle = index,
+               .service = service,
+               .signal_all = false,
+               .link = transport::wire_link(device),
+               .scratch = reinterpret_cast<transport::Scratch*>(scratch.data()),
+               .shape = kShape,
+               .xrc_domain = service == wire::Service::kXrc && uses_srq ? cluster.devices[device].xrc_srq.domain
+                                                                        : transport::XrcDomainId::kNone,
+               .send_cq = cluster.devices[device].cq,
+               .receive_cq = cluster.devices[device].cq,
+               .srq = uses_srq && service != wire::Service::kXrc ? &cluster.devices[device].srq : nullptr,
+               .addresses = cluster.address_book,
+               .events = cluster.events,
+               .engine = cluster.engine.core,
+               .congestion = service == wire::Service::kUd ? nullptr : cluster.congestion}) {
   sends.attach(kShape.send_queue(rings.data()), {&worker.doorbell, -1, number});
   receives.attach(kShape.receive_queue(rings.data()), {&worker.doorbell, -1, number});
   worker.scheduler.attach(core);
