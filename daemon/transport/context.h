@@ -71,13 +71,15 @@ struct Context {
   Backlogs backlogs{};
   KeptResponses kept_responses{};
 
+  // A simulation may have more devices than a daemon can, and those share counts.
+  ProtocolCounts& counts_of(uint32_t link) { return counters.by_device[device_of(link) % ipc::kMaxDevices]; }
   void count(uint64_t ProtocolCounts::*what, uint32_t link, uint64_t more = 1) {
     counters.*what += more;
-    counters.by_device[device_of(link)].*what += more;
+    counts_of(link).*what += more;
   }
   void drop(wire::Drop reason, uint32_t link) {
     drop(reason);
-    counters.by_device[device_of(link)].drops[static_cast<size_t>(reason)]++;
+    counts_of(link).drops[static_cast<size_t>(reason)]++;
   }
   void drop(wire::Drop reason) { counters.drops[static_cast<size_t>(reason)]++; }
   // Whether no byte can still move through a key that was revoked before the ticket, in that engine's context.
