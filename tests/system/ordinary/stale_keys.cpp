@@ -263,13 +263,13 @@ CASE("an old key spares what follows a thread's stack", kOneThread | kThreaded) 
 // A thread's heap grows by mappings of 64 MiB, and libc drops each when it is empty.
 CASE("an old key spares what follows a thread's heap", kOneThread) {
   Scene scene(run);
-  Region stale;
+  std::vector<void*> blocks(1500);
   std::thread([&] {
-    std::vector<void*> blocks(1500);
     for (void*& block : blocks) block = std::malloc(100'000);
-    stale = scene.enroll(page_of(static_cast<uint8_t*>(blocks.back()) + kPage));
-    for (void* block : blocks) std::free(block);
   }).join();
+  // Registering allocates too, which in that thread would keep the last mapping in use.
+  const Region stale = scene.enroll(page_of(static_cast<uint8_t*>(blocks.back()) + kPage));
+  for (void* block : blocks) std::free(block);
   map_at(stale.bytes, 0);
   check_next_owner_is_spared(scene, stale);
 }
