@@ -5,6 +5,7 @@
 #include <span>
 
 #include "daemon/transport/copies/submit.h"
+#include "ipc/support/assert.h"
 
 namespace roced::transport {
 
@@ -112,6 +113,7 @@ inline bool is_in_one(std::span<const LocalBuffer> buffers, uint64_t offset, siz
         return Copy::kStarted;
     }
     if (grant) {
+      ROCED_ASSERT(grant.backing != nullptr);
       return place_one(
           context, qp, CopyFor(packet),
           {*grant.backing, grant.offset + offset, keys::Action::kLocalWrite, keys::Key(sge.key), sge.address}, in,

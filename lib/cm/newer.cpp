@@ -18,7 +18,7 @@ bool is_in_daemon(rdma_cm_id* id) { return is_ours(id) && Id::of(id).handle != 0
 template <class... Arguments>
 void call_system(const char* name, rdma_cm_id* id, Arguments... arguments) {
   const auto system = reinterpret_cast<int (*)(rdma_cm_id*, Arguments...)>(system_symbol_if_any(name));
-  ipc::require(system != nullptr, EOPNOTSUPP, "the system's librdmacm is too old for this call");
+  if (system == nullptr) throw ipc::Error(EOPNOTSUPP, "the system's librdmacm is too old for this call");
   const InSystem asking;
   check_status(system(is_ours(id) ? Id::of(id).twin : id, arguments...), name);
 }

@@ -56,7 +56,8 @@ TEST_CASE("the quotas on ring memory and mapped bytes hold for one client, with 
     REQUIRE(room_for(add_region) == 3);
     REQUIRE(ibv_dereg_mr(regions.front()) == 0);
     CHECK(room_for(add_region) == 1);
-    CHECK(ibv_reg_mr(client.pd, &regions, sizeof regions, 0) != nullptr);  // copied memory counts against neither
+    uint64_t word = 0;
+    CHECK(ibv_reg_mr(client.pd, &word, sizeof word, 0) != nullptr);  // copied memory counts against neither
   }
 }
 

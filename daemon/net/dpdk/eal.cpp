@@ -1,8 +1,6 @@
 #include "daemon/net/dpdk/eal.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_lcore.h>
@@ -11,6 +9,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/join.hpp>
 #include <cstdlib>
 #include <filesystem>
 #include <mutex>
@@ -147,7 +146,7 @@ Eal::Eal(const Options& options, size_t megabytes) {
   std::vector<std::string> subjects = ports_probed(options);
   timeout_ = options.port_timeout * std::max<size_t>(subjects.size(), 1);
   if (!options.eal.empty()) subjects.emplace_back("a device in --eal");
-  subject_ = subjects.empty() ? "DPDK" : fmt::format("{}", fmt::join(subjects, " or "));
+  subject_ = subjects.empty() ? "DPDK" : boost::join(subjects, " or ");
 
   cpu_set_t allowed;
   sched_getaffinity(0, sizeof allowed, &allowed);

@@ -70,6 +70,7 @@ void settle(Context& context, CopyStream* stream, const WakeQp& wake) {
     const CopyEntry& entry = queue[0];
     if (done - count > kAhead && queue[kAhead].kind >= CopyEntry::kAtomic)
       __builtin_prefetch(queue.data_of(queue[kAhead]));
+    ROCED_ASSERT(entry.orphan || entry.stream != nullptr);
     if (!entry.orphan && entry.stream != last) settle(context, std::exchange(last, entry.stream), wake);
     if (entry.kind >= CopyEntry::kFrame) {
       if (!send_frame(context, queue, entry)) break;

@@ -13,32 +13,33 @@ template <size_t width>
   using Word [[gnu::aligned(1), gnu::may_alias]] = uint64_t;
   using Vector [[gnu::vector_size(width), gnu::aligned(1), gnu::may_alias]] = uint64_t;
   size_t at = 0;
+  // Each returns how many bytes it moved.
   const auto move_byte = [&]() __attribute__((always_inline)) {
     *static_cast<volatile uint8_t*>(to + at) = from[at];
-    at++;
+    return 1;
   };
   const auto move_half = [&]() __attribute__((always_inline)) {
     *reinterpret_cast<volatile Half*>(to + at) = *reinterpret_cast<const volatile Half*>(from + at);
-    at += sizeof(Half);
+    return sizeof(Half);
   };
   const auto move_word = [&]() __attribute__((always_inline)) {
     *reinterpret_cast<volatile Word*>(to + at) = *reinterpret_cast<const volatile Word*>(from + at);
-    at += sizeof(Word);
+    return sizeof(Word);
   };
   const auto is_aligned = [&](size_t unit) __attribute__((always_inline)) {
     return (reinterpret_cast<uintptr_t>(program) + at) % unit == 0;
   };
-  while (at != bytes && !is_aligned(sizeof(Half))) move_byte();
-  if (bytes - at >= sizeof(Half) && !is_aligned(sizeof(Word))) move_half();
-  while (bytes - at >= 2 * sizeof(Word) && !is_aligned(width)) move_word();
+  while (at != bytes && !is_aligned(sizeof(Half))) at += move_byte();
+  if (bytes - at >= sizeof(Half) && !is_aligned(sizeof(Word))) at += move_half();
+  while (bytes - at >= 2 * sizeof(Word) && !is_aligned(width)) at += move_word();
 #pragma GCC unroll 4
   for (; at + width + sizeof(Word) <= bytes; at += width)
     *reinterpret_cast<volatile Vector*>(to + at) = *reinterpret_cast<const volatile Vector*>(from + at);
-  while (bytes - at >= 2 * sizeof(Word)) move_word();
+  while (bytes - at >= 2 * sizeof(Word)) at += move_word();
   std::atomic_thread_fence(std::memory_order_acq_rel);
-  if (bytes - at >= sizeof(Word)) move_word();
-  if (bytes - at >= sizeof(Half)) move_half();
-  while (at != bytes) move_byte();
+  if (bytes - at >= sizeof(Word)) at += move_word();
+  if (bytes - at >= sizeof(Half)) at += move_half();
+  while (at != bytes) at += move_byte();
   std::atomic_thread_fence(std::memory_order_acq_rel);
 }
 
