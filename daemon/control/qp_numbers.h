@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "daemon/wire/numbers.h"
+#include "ipc/bounds.h"
 #include "ipc/rings.h"
 #include "ipc/support/assert.h"
 
@@ -18,6 +19,8 @@ class QpNumbers {
  public:
   // The first slots hold the special QPs, and the last would give the multicast number.
   static constexpr uint32_t kFirstSlot = 0x11, kCapacity = ipc::kQpSlots - 1 - kFirstSlot;
+
+  static_assert(ipc::kMaxWorkers <= ipc::kQpClasses);
 
   explicit QpNumbers(uint32_t workers) : unused_(workers) {
     for (uint32_t slot = kFirstSlot; slot < kFirstSlot + kCapacity; slot++) give_back(wire::Qpn{slot});

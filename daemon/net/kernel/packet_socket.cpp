@@ -101,7 +101,7 @@ void steer_by_qp(const ipc::Fd& socket) {
       {BPF_ALU | BPF_AND, 0, 0, wire::kMask24},
       {BPF_JMP | BPF_JEQ, 3, 0, value(wire::kMulticastQpn)},
       {BPF_JMP | BPF_JEQ, 2, 0, value(wire::kManagementQpn)},
-      {BPF_ALU | BPF_AND, 0, 0, ipc::kQpSlots - 1},
+      {BPF_ALU | BPF_AND, 0, 0, ipc::kQpClasses - 1},
       {BPF_RET | BPF_A, 0, 0, 0},
       {BPF_RET, 0, 0, 0},
   }};

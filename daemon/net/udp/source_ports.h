@@ -12,8 +12,6 @@
 namespace roced::net {
 
 // A sender has a port with each remainder by this, and sends from the one whose remainder is that of the QP's number.
-// The remainder then names the QP's owner wherever the number of workers divides this.
-constexpr uint32_t kSourcePorts = 16;
-static_assert(ipc::kQpSlots % kSourcePorts == 0);
+constexpr uint32_t kSourcePorts = ipc::kQpClasses;
 
 }  // namespace roced::net

@@ -75,7 +75,7 @@ void steer_datagrams(const UdpSocket& socket, uint32_t workers) {
       {BPF_ALU | BPF_AND, 0, 0, wire::kMask24},
       {BPF_JMP | BPF_JEQ, 4, 0, value(wire::kMulticastQpn)},
       {BPF_JMP | BPF_JEQ, 3, 0, value(wire::kManagementQpn)},
-      {BPF_ALU | BPF_AND, 0, 0, ipc::kQpSlots - 1},
+      {BPF_ALU | BPF_AND, 0, 0, ipc::kQpClasses - 1},
       {BPF_ALU | BPF_MOD, 0, 0, workers},
       {BPF_RET | BPF_A, 0, 0, 0},
       {BPF_RET, 0, 0, 0},

@@ -165,8 +165,7 @@ TEST_CASE("udp keeps each QP's frames in order, on its own worker, when the rece
   const uint64_t datagrams = cable.two.kernel_count(ipv6 ? "Udp6InDatagrams" : "UdpInDatagrams");
   if (sender == "udp") CHECK(datagrams < cable.one.kernel_count(ipv6 ? "Udp6OutDatagrams" : "UdpOutDatagrams"));
   CHECK(two.daemon.total("sequence_naks_sent") == 0);
-  // Three does not divide the number of source ports, so there frames are handed on.
-  if (sender != "udp" || workers != 3) CHECK(two.daemon.total("frames_handed_off") == 0);
+  CHECK(two.daemon.total("frames_handed_off") == 0);
 }
 
 TEST_CASE("datagrams of any size for the udp driver are counted, and harm nothing") {
