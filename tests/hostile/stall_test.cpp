@@ -32,7 +32,7 @@ TEST_CASE("memory that hangs holds up only the QPs that use it, and its owner ke
   if (!file) return;
   Bystander bystander(*daemon);
   const auto before = resource_usage_of(*daemon);
-  const uint64_t stalled = daemon->total("stalled_clients");
+  const uint64_t stalled = daemon->count("/stalled_clients");
   const Shared<std::atomic<bool>> others_work;
 
   Child owner([&, opcode = opcode, bytes = bytes] {
@@ -55,7 +55,7 @@ TEST_CASE("memory that hangs holds up only the QPs that use it, and its owner ke
   // Far more RNR NAKs than the peer has retries.
   const uint64_t naks = daemon->total("rnr_naks_sent");
   CHECK(eventually([&] { return bystander.check_served(), daemon->total("rnr_naks_sent") > naks + 8; }));
-  CHECK(daemon->total("stalled_clients") == stalled + 1);
+  CHECK(daemon->count("/stalled_clients") == stalled + 1);
 
   file.controls->hung = false;
   CHECK(owner.succeeded());
