@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "tests/support/verbs.h"
+#include "tests/system/other_qps.h"
 
 namespace roced::test {
 namespace {
@@ -100,6 +100,31 @@ TEST_CASE("a program that may start no task is refused private memory, and can t
           return setrlimit(RLIMIT_NPROC, &none) == 0 && enroll() == nullptr && errno == EAGAIN &&
                  setrlimit(RLIMIT_NPROC, &tasks) == 0 && enroll() != nullptr;
         }).succeeded());
+}
+
+// The engine is asleep each time, so the call would otherwise reach the worker before the bytes do.
+TEST_CASE_METHOD(Link, "a call that ends a QP or shrinks its CQ does not overtake the sends that were posted before") {
+  const auto await_sleep = [engine = engines_of(getpid()).end()[-2]] {
+    REQUIRE(eventually([&] { return proc_file(engine, "status").find("(sleeping)") != std::string::npos; }));
+  };
+  enum Call : uint8_t { kToError, kToReset, kDestroy, kShrink };
+  const Call call = GENERATE(kToError, kToReset, kDestroy, kShrink);
+  CAPTURE(call);
+  for (int round = 0; round < 20; round++) {
+    const Qp from = make_qp(initiator.pd, IBV_QPT_UC), to = make_qp(target.pd, IBV_QPT_UC);
+    start_unreliable(from, &to);
+    start_unreliable(to, &from);
+    for (int i = 0; i < 2; i++) to.receive({remote.all()});
+    await_sleep();
+    for (int i = 0; i < 2; i++) REQUIRE(from.post(IBV_WR_SEND, {local.all()}) == 0);
+    switch (call) {
+      case kToError: REQUIRE(from.move_to(IBV_QPS_ERR) == 0); break;
+      case kToReset: REQUIRE(from.move_to(IBV_QPS_RESET) == 0); break;
+      case kDestroy: REQUIRE(ibv_destroy_qp(from.qp) == 0); break;
+      case kShrink: REQUIRE(ibv_resize_cq(from.qp->send_cq, 1) == EINVAL); break;
+    }
+    for (int i = 0; i < 2; i++) REQUIRE(to.received().status == kOk);
+  }
 }
 
 // It has no thread-local storage, so even a call that only sets errno would write to one of the program's threads.

@@ -64,11 +64,28 @@ keys::Ticket ClientCopies::await_revocation() const {
   return ticket;
 }
 
+bool ClientCopies::await_briefly(const std::function<bool()>& passed) const {
+  engine_->awaited++;
+  const bool in_time = workers_.pool().await(passed, true, worker::clock_now() + 100ms);
+  engine_->awaited--;
+  return in_time;
+}
+
 keys::Ticket ClientCopies::await_last_revocation() const {
   const keys::Ticket ticket = workers_.await_revocation();
-  engine_->awaited++;
-  workers_.pool().await([&] { return engine_->passed(ticket); }, true, worker::clock_now() + 100ms);
+  await_briefly([&] { return engine_->passed(ticket); });
   return ticket;
+}
+
+void ClientCopies::let_posted_work_start(uint32_t worker) {
+  if (!running_) return;
+  const transport::CopyQueue& queue = engine_->queue(worker);
+  if (!queue.oldest.passed(overdue_)) return;
+  bool copying = false;
+  workers_.change_part(worker, [&] { copying = !queue.empty(); });
+  if (!copying) return;
+  const keys::Ticket ticket = workers_.pool().await_revocation(WorkerSet().set(worker));
+  if (!await_briefly([&] { return queue.oldest.passed(ticket); })) overdue_ = ticket;
 }
 
 ClientCopies::Engines ClientCopies::busy_for(const transport::QueuePair& qp) {

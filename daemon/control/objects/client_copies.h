@@ -35,12 +35,17 @@ class ClientCopies {
   // for it. The library waits for the rest.
   keys::Ticket await_last_revocation() const;
 
+  // Gives requests that were posted to that worker's QPs time to get their bytes, as they would on a NIC, before a call
+  // that ends a QP or counts completions. It gives the engine only a moment, and none while that is still behind.
+  void let_posted_work_start(uint32_t worker);
+
   // On the QP's worker: the engines that have jobs of it. With an imported PD they may be other contexts'.
   static Engines busy_for(const transport::QueuePair& qp);
   void await_jobs(const Engines& engines) const;
 
  private:
   void await(transport::CopyEngine& engine, keys::Ticket ticket) const;
+  bool await_briefly(const std::function<bool()>& passed) const;
 
   const ClientWorkers& workers_;
   BlockPool &shared_pool_, &private_pool_;
@@ -49,6 +54,7 @@ class ClientCopies {
   std::optional<BlockPool::Block> rings_, entries_;
   ipc::Fd lifeline_;
   bool running_ = false;
+  keys::Ticket overdue_ = keys::Ticket::kNone;
   const std::shared_ptr<transport::CopyEngine> engine_;
 };
 

@@ -39,6 +39,7 @@ ipc::CqCreated ClientCqs::serve(const ipc::ResizeCq& request) {
   uint32_t moved = 0, room = shape.depth < cq.shape.depth ? request.depth : UINT32_MAX;
   for (; moved < shape.lanes; moved++) {
     std::optional<uint32_t> entries;
+    if (shape.depth < cq.shape.depth) base_.copies.let_posted_work_start(moved);
     base_.workers.change_part(moved,
                               [&] { entries = cq.queue->move_lane(moved, shape.lane(lanes.data(), moved), room); });
     if (!entries) break;

@@ -150,6 +150,9 @@ ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
   if ((request.mask & IBV_QP_AV) != 0) path = base_.find_path(request.attributes.ah_attr);
   ipc::require(!path || !path->route.destination.is_multicast(), EINVAL,
                "a connection cannot lead to a multicast group");
+  const ibv_qp_state next = request.attributes.qp_state;
+  if ((request.mask & IBV_QP_STATE) != 0 && (next == IBV_QPS_ERR || next == IBV_QPS_RESET))
+    base_.copies.let_posted_work_start(base_.shared.workers.owner_of(qp.state->number));
   transport::ModifyResult result;
   ClientCopies::Engines busy;
   on_owner(qp, [&](WorkerState state) {
@@ -197,6 +200,7 @@ ipc::Done ClientQps::serve(const ipc::DestroyQp& request) {
   const auto membership = memberships_.lower_bound({request.handle, {}});
   ipc::require(membership == memberships_.end() || membership->first != request.handle, EBUSY,
                "the QP is still in a multicast group");
+  base_.copies.let_posted_work_start(base_.shared.workers.owner_of(qp.state->number));
   std::shared_ptr<Qp> removed = qps_.remove(request.handle);  // first, so that no later command names it
   if (!qp.state->is_xrc_target()) {
     ClientCopies::Engines busy;
