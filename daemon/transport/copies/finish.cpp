@@ -100,7 +100,8 @@ bool admit_waiters(CopyQueue& queue, const WakeQp& wake) {
          count++) {
       RoomWaiter& waiter = line.front();
       line.pop_front();
-      waiter.admitted = any = true;
+      waiter.pass = RoomWaiter::Pass::kGiven;
+      any = true;
       wake(*waiter.stream->qp);
     }
   }
@@ -187,7 +188,9 @@ void update_copying(QueuePair& qp) {
   for (const Stream role : {Stream::kSources, Stream::kResults, Stream::kResponder}) {
     if (!qp.is_copying(role)) continue;
     CopyStream& stream = qp.stream(role);
-    for (RoomWaiter& waiter : stream.waiters) waiter.admitted = false;
+    for (RoomWaiter& waiter : stream.waiters) {
+      if (waiter.pass == RoomWaiter::Pass::kUsed) waiter.pass = RoomWaiter::Pass::kNone;
+    }
     if (!stream.is_active() && stream.placed == 0 && stream.gathered == 0) qp.copying &= ~QueuePair::bit_of(role);
   }
 }

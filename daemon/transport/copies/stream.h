@@ -30,8 +30,12 @@ using CopyList = boost::intrusive::list<Item, boost::intrusive::constant_time_si
 
 // A stream's place in the line for room in a ring.
 struct RoomWaiter : CopyHook {
+  // A pass lets the stream go ahead of the line for one turn. It is kept through turns that have no use for it: a QP
+  // may also have to wait in line for its peer's window, and would otherwise go from one line to the other for ever.
+  enum class Pass : uint8_t { kNone, kGiven, kUsed };
+
   CopyStream* stream;
-  bool admitted;  // it may pass the line until the end of its QP's next turn
+  Pass pass;
 };
 
 // It lies in the QP's scratch memory, where zeroes are a stream with nothing under way.

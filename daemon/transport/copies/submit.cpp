@@ -20,7 +20,10 @@ using memory::Backing;
 bool admit(Context& context, CopyStream& stream, CopyQueue& queue, Direction direction) {
   if (stream.has_pending() && stream.queue != &queue) stream.draining = true;
   if (stream.draining) return false;
-  if (queue.has_room(direction) && (queue.lines[direction].empty() || stream.waiters[direction].admitted)) [[likely]]
+  RoomWaiter::Pass& pass = stream.waiters[direction].pass;
+  if (pass == RoomWaiter::Pass::kGiven) [[unlikely]]
+    pass = RoomWaiter::Pass::kUsed;
+  if (queue.has_room(direction) && (queue.lines[direction].empty() || pass == RoomWaiter::Pass::kUsed)) [[likely]]
     return true;
   join_line(context, stream, queue, direction);
   return false;

@@ -265,6 +265,25 @@ TEST_CASE_METHOD(CopiedQp, "copies: a region of mapped, copied and borrowed part
   }
 }
 
+TEST_CASE_METHOD(StoppedEngine, "copies: QPs that wait in line both for the ring and for their peer get through") {
+  constexpr int kQps = 200, kPackets = 16;
+  const uint32_t window = GENERATE(16, 64, 128, 1024);
+  CAPTURE(window);
+  sim.keep_sent = false;
+  Region& target = sim.add_region(kPackets * 4096UL);
+  std::vector<SimQp*> senders;
+  for (int i = 0; i < kQps; i++) {
+    senders.push_back(&sim.add_pair({.mtu = IBV_MTU_4096, .timeout = 20}).first);
+    sim.context().peers.connect(*senders.back()->qp, {}, {.first_window = window, .least_window = window});  // just one
+    senders.back()->post(Op::kWrite, {region.sge(0, target.bytes.size())}, target.sge(0, 0));
+  }
+  // The window opens each time the peer has long been silent, and the QPs that it lets in find the ring full.
+  sim.advance(200ms);
+  sim.engine_runs = true;
+  for (int step = 0; step < kQps * kPackets; step++) sim.step();
+  for (SimQp* sender : senders) REQUIRE(sender->statuses() == Statuses{IBV_WC_SUCCESS});
+}
+
 TEST_CASE_METHOD(StoppedEngine, "copies: whatever a client writes to its ring spoils only its own requests") {
   Random random;
   SimQp& other = sim.add_lone_qp();
