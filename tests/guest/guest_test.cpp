@@ -135,7 +135,7 @@ TEST_CASE("against Soft-RoCE, with 1% of frames lost, and with 2% reordered too"
 TEST_CASE("against Soft-RoCE, a probe finds a loss behind a READ, and completes nothing that was lost after a reset") {
   Lab* lab = Lab::get();
   if (lab == nullptr) return;
-  lab->use_driver("udp");
+  lab->use_driver("af_xdp");  // udp would hand the switch several frames as one datagram
   Meeting meeting(*lab, false);
   const Daemon& daemon = *lab->host.daemon;
   const uint64_t timeouts = daemon.count("/workers/0/timeouts");
