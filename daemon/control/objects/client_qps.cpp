@@ -150,7 +150,7 @@ ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
   if ((request.mask & IBV_QP_AV) != 0) path = base_.find_path(request.attributes.ah_attr);
   ipc::require(!path || !path->route.destination.is_multicast(), EINVAL,
                "a connection cannot lead to a multicast group");
-  const ibv_qp_state next = request.attributes.qp_state;
+  const auto next = std::bit_cast<uint32_t>(request.attributes.qp_state);  // any number
   if ((request.mask & IBV_QP_STATE) != 0 && (next == IBV_QPS_ERR || next == IBV_QPS_RESET))
     base_.copies.let_posted_work_start(base_.shared.workers.owner_of(qp.state->number));
   transport::ModifyResult result;
