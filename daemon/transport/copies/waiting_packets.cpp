@@ -9,9 +9,10 @@ namespace {
 using namespace std::chrono_literals;
 
 // Half of what the peer's retries take, if it has the same settings. No sooner, because an RNR NAK ends a connection
-// whose rnr_retry is 0.
+// whose rnr_retry is 0. An XRC receive QP has no retry count, so the usual one stands in.
 Time longest_silence(const QueuePair& qp) {
-  return qp.attributes.timeout == 0 ? Time(250ms) : ack_timeout(qp) * (qp.attributes.retry_cnt + 1) / 2;
+  const int retries = qp.is_xrc_target() ? 7 : qp.attributes.retry_cnt;
+  return qp.attributes.timeout == 0 ? Time(250ms) : ack_timeout(qp) * (retries + 1) / 2;
 }
 
 // The wait grows with the stall, so that a few RNR retries last long.
@@ -22,9 +23,13 @@ wire::Syndrome rnr_nak_after(Time stalled) {
   return wire::rnr_syndrome(code);
 }
 
-// A NAK acknowledges all that comes before it, so it must name the first request that is neither done nor answered. It
-// names an earlier one if the peer is still asking for that.
+// A NAK acknowledges all that comes before it, so it must name no later than the first request that is not placed, or
+// the one that the peer is asking for. It also costs the peer a retry if it names one beyond a reply that the peer
+// lacks. But a reply that is pending may only be a repeat, and then a NAK that names it is ignored. So pending replies
+// count only for a stall's first NAK: after that, the peer asks for the first one that it lacks.
 wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
+  const CopyStream& stream = qp.stream(Stream::kResponder);
+  const bool with_replies = stream.next_rnr_nak < stream.stalled_since + longest_silence(qp);
   const ResponderState& state = qp.responder;
   uint32_t back = 0;
   const auto reach = [&](wire::Psn psn) {
@@ -34,14 +39,13 @@ wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
   const bool probe = info(packet.opcode).operation == wire::Operation::kWrite && packet.payload.empty();
   reach(packet.psn + (probe ? 1 : 0));
   if (state.revoking) reach(qp.scratch->revoking_psn);
-  for (uint64_t count = state.replying; count != state.saved_count; count++) {
+  for (uint64_t count = state.replying; with_replies && count != state.saved_count; count++) {
     if (const SavedRequest& saved = qp.saved_at(count); saved.sent != saved.packets) reach(saved.psn + saved.sent);
   }
-  const CopyStream& stream = qp.stream(Stream::kResponder);
   for (uint32_t index = 0, left = stream.submitted - stream.finished; left != 0; index++) {
     const CopyEntry& entry = (*stream.queue)[index];
     if (entry.orphan || entry.stream != &stream) continue;
-    reach(wire::Psn(entry.number));
+    if (with_replies || entry.kind == CopyEntry::kPlace) reach(wire::Psn(entry.number));
     left--;
   }
   return wire::Psn(state.expected.value() - back);
@@ -84,6 +88,8 @@ bool refuse_if_stalled(Context& context, QueuePair& qp, const wire::Packet& pack
   const CopyStream& stream = qp.stream(Stream::kResponder);
   if (context.now - stream.stalled_since < longest_silence(qp) || !(stream.is_active() || qp.responder.revoking))
     return false;
+  // It may be this worker that was held up, and has yet to see what the engine did meanwhile.
+  if (stream.has_pending() && (stream.queue->poll() || stream.queue->done() != 0)) return false;
   refuse_for_now(context, qp, packet);
   return true;
 }

@@ -267,7 +267,7 @@ SendWork& work_of(const QueuePair& qp, uint64_t number) {
   state.next = state.unacknowledged;
   state.sending = qp.sends.completed();
   state.recovering = true;
-  state.deadline = kNever;
+  if (!state.rnr_waiting) state.deadline = kNever;  // otherwise it ends that wait
   state.probe.on_go_back();
   forget_repairs(context, qp);
   update_share(context, qp);

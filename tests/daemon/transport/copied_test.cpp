@@ -103,6 +103,45 @@ TEST_CASE_METHOD(StoppedEngine, "copies: a peer that has waited for half of its 
   CHECK(qp.state() == IBV_QPS_RTS);
 }
 
+TEST_CASE_METHOD(CopiedQp, "copies: an RNR NAK reaches a peer that has the reply which is being repeated") {
+  use_engine();
+  arrive(kReadRequest, 100, region.sge(0, 8));
+  CHECK(output() == "10@100");
+  sim.engine_runs = false;
+  arrive(kReadRequest, 100, region.sge(0, 8));
+  arrive(kReadRequest, 101, region.sge(0, 8));
+  sim.advance(4 * kTimeout);
+  arrive(kReadRequest, 101, region.sge(0, 8));
+  CHECK(output() == "RNR@100");
+  sim.advance(kTimeout);
+  arrive(kReadRequest, 101, region.sge(0, 8));
+  CHECK(output() == "RNR@101");
+}
+
+TEST_CASE_METHOD(StoppedEngine, "copies: a worker that was held up does not blame the engine") {
+  arrive(kWriteOnly, 100, region.sge(0, 256), full);
+  sim.advance(4 * kTimeout);
+  sim.engine.run(1000);
+  arrive(kWriteOnly, 100, region.sge(0, 256), full);
+  CHECK(output().find("RNR") == std::string::npos);
+}
+
+TEST_CASE_METHOD(CopiedQp, "copies: an RNR wait ends though a later source fails meanwhile") {
+  use_engine(4096, 8192);
+  qp.post(Op::kSend, {region.sge(0, 8)});
+  CHECK(output() == "04@100");
+  sim.engine_runs = false;
+  qp.post(Op::kSend, {region.sge(4096, 8)});
+  CHECK(output().empty());
+  respond(wire::rnr_syndrome(12), 100);
+  CHECK(resume().empty());
+  sim.advance(1ms);
+  CHECK(output().starts_with("04@100"));
+  respond(Syndrome::kAck, 100);
+  output();
+  CHECK(qp.statuses() == Statuses{IBV_WC_SUCCESS, IBV_WC_LOC_PROT_ERR});
+}
+
 TEST_CASE_METHOD(StoppedEngine, "copies: a requester spends no retry on a source that is slow") {
   qp.post(Op::kSend, {region.sge(0, 8)});
   sim.advance(20 * kTimeout);

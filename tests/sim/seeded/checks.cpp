@@ -78,9 +78,10 @@ bool network_explains_giving_up(World& world, const End& end) {
   const auto recent = [&](const std::vector<Time>& faults) {
     return std::ranges::count_if(faults, [&](Time fault) { return fault >= since; });
   };
-  // A peer is silent about a slow engine for half of the time that its own retries would take.
+  // A peer is silent about a slow engine for half of the time that its own retries would take. An XRC receive QP has
+  // none, and goes by seven.
   const ibv_qp_attr& peers = end.peer->session.attributes;
-  const Time silence = (peers.retry_cnt + 1) * Time(4096 << peers.timeout) / 2;
+  const Time silence = (end.peer->receives_only() ? 8 : peers.retry_cnt + 1) * Time(4096 << peers.timeout) / 2;
   int64_t for_engine = 0;
   for (const World::EngineStall& stall : world.engine_stalls) {
     if (stall.until >= since)
