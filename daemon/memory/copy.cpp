@@ -11,7 +11,13 @@ namespace {
 
 void by_16(uint8_t* to, const uint8_t* from, size_t bytes) { ipc::copy_rising(to, from, bytes); }
 
+void fetch_by_16(uint8_t* to, const uint8_t* from, size_t bytes) { ipc::read_rising(to, from, bytes); }
+
 #if defined(__x86_64__)
+[[gnu::target("avx2")]] void fetch_by_32(uint8_t* to, const uint8_t* from, size_t bytes) {
+  ipc::read_rising<32>(to, from, bytes);
+}
+
 // All but the first and last stores are aligned.
 template <size_t width>
 [[gnu::always_inline]] inline void by_vectors(uint8_t* to, const uint8_t* from, size_t bytes) {
@@ -73,10 +79,11 @@ auto choose_bulk_copy() {
 
 const CopyFunction copy_bulk = choose_bulk_copy();
 #if defined(__x86_64__)
+const CopyFunction fetch_any = copy_bulk == by_16 ? fetch_by_16 : fetch_by_32;
 const CopyFunction copy_short = has_byte_masks() ? copy_masked : by_16;
 const CopyFunction place_short = has_byte_masks() ? place_masked : place_unaligned;
 #else
-const CopyFunction copy_short = by_16, place_short = place_unaligned;
+const CopyFunction fetch_any = fetch_by_16, copy_short = by_16, place_short = place_unaligned;
 #endif
 
 [[gnu::noinline]] void place_unaligned(uint8_t* to, const uint8_t* from, size_t bytes) {

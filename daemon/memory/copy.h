@@ -16,8 +16,7 @@ using CopyFunction = void (*)(uint8_t* to, const uint8_t* from, size_t bytes);
 // The fastest ways that this processor has to copy more bytes than that, and no more.
 extern const CopyFunction copy_bulk, copy_short;
 
-// As memcpy, but it reads in rising order, as a READ must. If `to` and `bytes` are multiples of a word, no word is
-// split between two stores.
+// As memcpy. If `to` and `bytes` are multiples of a word, no word is split between two stores.
 inline void copy(uint8_t* to, const uint8_t* from, size_t bytes) {
   if (bytes - kWordBytes <= kWordBytes) {
     std::memcpy(to, from, kWordBytes);
@@ -27,6 +26,13 @@ inline void copy(uint8_t* to, const uint8_t* from, size_t bytes) {
   } else {
     copy_bulk(to, from, bytes);
   }
+}
+
+// As ipc::read_rising, which a READ's source needs.
+extern const CopyFunction fetch_any;
+inline void fetch(uint8_t* to, const uint8_t* from, size_t bytes) {
+  if (bytes != kWordBytes || reinterpret_cast<uintptr_t>(from) % kWordBytes != 0) return fetch_any(to, from, bytes);
+  std::memcpy(to, from, kWordBytes);
 }
 
 // Cuts a write into parts that can each be copied without tearing an aligned word of 4 or 8 bytes, and calls

@@ -36,9 +36,12 @@ struct FrameSink {
     lengths[filled++] = length;
     bytes += length;
   }
-  void commit(const wire::Draft& draft, std::span<const uint8_t> payload) {
+  // With `rising` it reads the payload as memory::fetch does.
+  void commit(const wire::Draft& draft, std::span<const uint8_t> payload, bool rising = false) {
     if (payload.size() >= wire::kLeastCopiedPayload && wire::fill_and_seal(next(), draft, payload)) {
       sealed_early |= 1U << filled;
+    } else if (rising) {
+      memory::fetch(draft.payload, payload.data(), payload.size());
     } else {
       memory::copy(draft.payload, payload.data(), payload.size());
     }

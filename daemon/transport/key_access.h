@@ -56,7 +56,7 @@ namespace roced::transport {
                                                   const keys::Access& access, const keys::Grant& grant, uint64_t offset,
                                                   uint32_t bytes) {
   if (const uint8_t* host = at_hand(context, qp, packet.role, grant, offset, bytes)) [[likely]] {
-    sink.commit(draft, {host, bytes});
+    sink.commit(draft, {host, bytes}, packet.role == Stream::kResponder);
     if (grant.backing->is_intact()) [[likely]]
       return Copy::kStarted;
     sink.retract();

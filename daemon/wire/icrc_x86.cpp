@@ -235,10 +235,18 @@ ROCED_WIDE inline __m256i move_wide(uint8_t* to, const uint8_t* from) {
 
 // The source may change meanwhile, so what is summed is always what was stored.
 ROCED_WIDE uint32_t wide_copying(Covered packet, std::span<uint8_t> payload, const uint8_t* from) {
-  ipc::copy_rising<32>(payload.data(), from, WideSums::kFirstBytes);
   const uint8_t* after_headers = packet.ip + header_bytes(packet);
-  WideSums sums(fold_headers(packet), after_headers);
-  const size_t first = after_headers + WideSums::kFirstBytes - payload.data();
+  const size_t extensions = payload.data() - after_headers;
+  // The steps must begin where their loads are aligned, and can be put off by one block.
+  const size_t put_off = -(reinterpret_cast<uintptr_t>(from) - extensions + WideSums::kFirstBytes) % 32;
+  if (put_off % 16 != 0) {
+    ipc::read_rising<32>(payload.data(), from, payload.size());
+    return wide(packet);
+  }
+  const size_t first = put_off + WideSums::kFirstBytes - extensions;
+  ipc::read_rising<32>(payload.data(), from, first);
+  const __m128i headers = fold_headers(packet);
+  WideSums sums(put_off == 0 ? headers : fold<16>(headers, load(after_headers)), after_headers + put_off);
   uint8_t *at = payload.data() + first, *end = payload.data() + payload.size();
   for (from += first; end - at >= 128; at += 128, from += 128) {
     const __m256i a = move_wide(at, from), b = move_wide(at + 32, from + 32), c = move_wide(at + 64, from + 64);
@@ -395,9 +403,9 @@ ROCED_WIDEST void many_widest(std::span<const Covered> packets, uint32_t* icrcs)
 
 ROCED_WIDEST uint32_t widest_copying(Covered packet, std::span<uint8_t> payload, const uint8_t* from) {
   const bool padded = payload.data() + payload.size() != packet.ip + packet.length;
-  if (padded) return wide_copying(packet, payload, from);
   const size_t odd = payload.size() % kWidestStep;
-  if (odd != 0) ipc::copy_rising<32>(payload.data(), from, odd);
+  if (padded || reinterpret_cast<uintptr_t>(from + odd) % 64 != 0) return wide_copying(packet, payload, from);
+  if (odd != 0) ipc::read_rising<32>(payload.data(), from, odd);
   return reduce_widest(sum_widest<true>(packet, from + odd, payload.size() - odd, &payload[odd]));
 }
 

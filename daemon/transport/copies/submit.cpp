@@ -171,7 +171,7 @@ Copy Gathering::add(const Granted& from, uint32_t bytes) {
       add_job(queue, entry, CopyJob::kRead, part, from);
     } else {
       if (!await_copies(qp_, packet_.role)) return wait();
-      part.host != nullptr ? memory::copy(out_ + position_, part.host, part.bytes)
+      part.host != nullptr ? memory::fetch(out_ + position_, part.host, part.bytes)
                            : void(std::memset(out_ + position_, 0, part.bytes));
       if (refuse_if_broken(context_, qp_, from, part.bytes) == Copy::kFailed) return Copy::kFailed;
     }

@@ -24,6 +24,20 @@ TEST_CASE("a copy of any length to any offset moves its bytes, and no others") {
   CHECK(wrong == 0);
 }
 
+TEST_CASE("fetching any length from any offset moves its bytes, and no others") {
+  size_t wrong = 0;
+  for (size_t length = 0; length <= 200; length++) {
+    for (size_t offset = 1; offset <= 64; offset++) {
+      const Bytes source = pattern(offset + length);  // so ASan sees any overrun
+      Bytes target(length + 100, 0xEE), expected = target;
+      std::copy_n(source.data() + offset, length, &expected[50]);
+      memory::fetch(&target[50], source.data() + offset, length);
+      wrong += target == expected ? 0 : 1;
+    }
+  }
+  CHECK(wrong == 0);
+}
+
 TEST_CASE("placing any length at any offset moves its bytes, and no others") {
   const bool last = GENERATE(false, true);
   size_t wrong = 0;

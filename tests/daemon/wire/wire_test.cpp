@@ -157,7 +157,9 @@ TEST_CASE("a kernel that copies the payload in makes the frame that sealing it a
     if (kernel.copying == nullptr) continue;
     size_t wrong = 0;
     for (size_t length = kLeastCopiedPayload; length <= kMaxPayload; length++) {
-      const Bytes payload = pattern(length, length), expected = encode(route, {.opcode = opcode}, payload);
+      const Bytes source = pattern(length + length % 67, length);  // the payload ends it, at every alignment
+      const std::span payload = std::span(source).last(length);
+      const Bytes expected = encode(route, {.opcode = opcode}, payload);
       Bytes frame(expected.size(), 0xEE);  // so ASan sees any overrun
       const Draft draft = write_headers(frame.data(), OuterHeaders(route), {.opcode = opcode}, length);
       store_icrc(frame.data(), frame.size(),
