@@ -74,7 +74,12 @@ void note_success(World& world, const Work& work) {
 // Every retry takes a fault, and all of them fall within the time that the retries take.
 bool network_explains_giving_up(World& world, const End& end) {
   const ibv_qp_attr& attributes = end.session.attributes;
-  const Time since = world.now - 2 * (attributes.retry_cnt + 1) * Time(4096 << attributes.timeout);
+  const Time retrying = 2 * (attributes.retry_cnt + 1) * Time(4096 << attributes.timeout);
+  // The failure is reported only after earlier work, which may have had to wait for the engine.
+  Time since = world.now - retrying;
+  for (const World::EngineStall& stall : world.engine_stalls) {
+    if (stall.until >= world.now - retrying) since = std::min(since, stall.from);
+  }
   const auto recent = [&](const std::vector<Time>& faults) {
     return std::ranges::count_if(faults, [&](Time fault) { return fault >= since; });
   };
