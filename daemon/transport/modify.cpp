@@ -159,7 +159,7 @@ void reset(Context& context, QueuePair& qp, const ipc::ModifyQp& request) {
   qp.sends.discard_up_to(request.sends_posted);
   qp.receives.discard_up_to(request.receives_posted);
   qp.attributes = {};
-  if (qp.responder.saved_count != 0) qp.scratch->reading = {};
+  qp.scratch->reading = {};
   qp.responder = {};
   qp.rate = {};
   qp.requester = {.sending = request.sends_posted, .started = request.sends_posted};

@@ -163,6 +163,28 @@ TEST_CASE_METHOD(SharedPath, "paths: a lost response comes again as it was first
   CHECK(sim.context().counters.recoveries == recoveries);
 }
 
+TEST_CASE_METHOD(LoneQp, "paths: no response that was kept outlives its connection") {
+  const uint32_t peer = value(qp.qp->peer());
+  Region& old = sim.add_region(8);
+  std::ranges::fill(old.bytes, 1);
+  std::ranges::fill(region.part(0, 8), 2);
+  for (int i = 0; i < 2; i++) {
+    arrive(Opcode::kReadRequest, 100, old.sge(0, 8));
+    CHECK(output() == "10@100");
+  }
+  if (GENERATE(false, true)) {
+    sim.deregister(old.key);
+    arrive(Opcode::kReadRequest, 100, old.sge(0, 8));
+    output();
+    REQUIRE(qp.state() == IBV_QPS_ERR);
+  }
+  REQUIRE(sim.modify(qp, IBV_QPS_RESET) == 0);
+  sim.connect(qp, peer, {});
+  arrive(Opcode::kReadRequest, 100, region.sge(0, 8));
+  REQUIRE(output() == "10@100");
+  CHECK(all_equal(last.back().payload, 2));
+}
+
 struct SelectiveResponder : LoneQp {
   SelectiveResponder() {
     sim.context().recovery.selective_repeat = true;
