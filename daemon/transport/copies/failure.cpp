@@ -15,7 +15,9 @@ void cancel_if(CopyQueue& queue, Test test) {
   const CopyEntry& first = queue[0];
   for (uint32_t index = 0, earlier = 0; index < queue.size(); index++) {
     CopyEntry& entry = queue[index];
-    if (entry.stream == first.stream && entry.orphan == first.orphan && test(entry, earlier++)) queue.cancel(entry);
+    if (entry.stream != first.stream || entry.orphan != first.orphan || !test(entry, earlier++)) continue;
+    if (entry.kind == CopyEntry::kPiece && !entry.orphan) entry.stream->gathered = 0;  // its packet must start again
+    queue.cancel(entry);
   }
 }
 

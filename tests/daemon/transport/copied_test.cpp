@@ -142,6 +142,21 @@ TEST_CASE_METHOD(CopiedQp, "copies: an RNR wait ends though a later source fails
   CHECK(qp.statuses() == Statuses{IBV_WC_SUCCESS, IBV_WC_LOC_PROT_ERR});
 }
 
+TEST_CASE_METHOD(CopiedQp, "copies: a packet that is half gathered when a source fails is gathered afresh") {
+  use_engine(4096, 8192);
+  std::ranges::fill(region.part(0, 8), 1);
+  std::ranges::fill(region.part(8, 8), 2);
+  for (const uint32_t offset : {0, 8}) qp.post(Op::kSend, {region.sge(offset, 8), mapped.sge(0, 8)});
+  CHECK(output() == "04@100 04@101");
+  sim.engine_runs = false;
+  qp.post(Op::kSend, {region.sge(4096, 8)});
+  CHECK(output().empty());
+  respond(Syndrome::kSequenceError, 100);
+  CHECK(output().empty());
+  REQUIRE(resume() == "04@100 04@101");
+  CHECK(all_equal(std::span(last.front().payload).first(8), 1));
+}
+
 TEST_CASE_METHOD(StoppedEngine, "copies: a requester spends no retry on a source that is slow") {
   qp.post(Op::kSend, {region.sge(0, 8)});
   sim.advance(20 * kTimeout);
