@@ -27,9 +27,10 @@ struct Setting {
   int workers;
 };
 
-// Each of the three choices meets each of the others.
-const std::vector<Setting> kSomeSettings{{true, false, 1}, {false, false, 4}, {true, true, 4}, {false, true, 1}};
-const std::vector<Setting> kOtherSettings{{true, false, 4}, {false, false, 1}, {true, true, 1}, {false, true, 4}};
+// The first two make each choice both ways.
+const std::vector<Setting> kSettings{{true, false, 1}, {false, true, 4},  {false, false, 1}, {true, true, 1},
+                                     {true, false, 4}, {false, false, 4}, {true, true, 4},   {false, true, 1}};
+const std::span kSomeSettings = std::span(kSettings).first(2), kOtherSettings = std::span(kSettings).subspan(2);
 
 struct Tool {
   std::string name, before, suffix;
@@ -102,7 +103,7 @@ TEST_CASE("every case that can run under a tool holds there", "[.][thorough]") {
   size_t turn = 0;
   for (const Tool& tool : {kAsan, kTsan, kValgrind, kGdb}) {
     for (const std::string kind : {"'(one thread)'", "'(threaded)'", "'(malloc)'", "'(memfd)'"})
-      check_cases(kSomeSettings[turn++ % 4], tool, kind);
+      check_cases(kSettings[turn++ % kSettings.size()], tool, kind);
     turn++;
   }
 }
