@@ -73,6 +73,7 @@ struct HeldCompletion {
   bool copied;  // it waits until `after` of the responder's copy entries have finished
   uint32_t after;
   keys::Ticket ticket;
+  wire::Psn psn;  // of its message's last packet
 };
 
 struct ResponderState {
@@ -155,7 +156,6 @@ struct Scratch {
   wire::Psn duplicate;
   keys::Access write;
   std::array<uint8_t, memory::kWordBytes> carried;
-  wire::Psn revoking_psn;
   keys::Ticket withdrawal;  // of the keys of flushed requests
   uint32_t xrc_srq;         // the id of the one that the message named
   ReceiveWork receive;

@@ -23,7 +23,7 @@ wire::Syndrome rnr_nak_after(Time stalled) {
   return wire::rnr_syndrome(code);
 }
 
-// A NAK acknowledges all that comes before it, so it must name no later than the first request that is not placed, or
+// A NAK acknowledges all that comes before it, so it must name no later than the first request that is not done, or
 // the one that the peer is asking for. It also costs the peer a retry if it names one beyond a reply that the peer
 // lacks. But a reply that is pending may only be a repeat, and then a NAK that names it is ignored. So pending replies
 // count only for a stall's first NAK: after that, the peer asks for the first one that it lacks.
@@ -38,7 +38,7 @@ wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
   };
   const bool probe = info(packet.opcode).operation == wire::Operation::kWrite && packet.payload.empty();
   reach(packet.psn + (probe ? 1 : 0));
-  if (state.revoking) reach(qp.scratch->revoking_psn);
+  if (state.holds_completions()) reach(qp.held_at(state.released).psn);
   for (uint64_t count = state.replying; with_replies && count != state.saved_count; count++) {
     if (const SavedRequest& saved = qp.saved_at(count); saved.sent != saved.packets) reach(saved.psn + saved.sent);
   }

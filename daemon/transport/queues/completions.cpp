@@ -47,13 +47,10 @@ void push_receive(Context& context, QueuePair& qp, const ipc::Completion& comple
   ResponderState& state = qp.responder;
   ROCED_ASSERT(state.held - state.released < Scratch::held_room(qp.shape));
   CopyStream& stream = qp.stream(Stream::kResponder);
-  qp.held_at(state.held++) = {completion, solicited, qp.has_pending_copies(Stream::kResponder), stream.submitted,
-                              ticket};
+  qp.held_at(state.held++) = {completion,       solicited, qp.has_pending_copies(Stream::kResponder),
+                              stream.submitted, ticket,    state.expected};
   if (ticket == keys::Ticket::kNone) return;
-  if (!std::exchange(state.revoking, true)) {
-    qp.scratch->revoking_psn = state.expected;
-    stream.stalled_since = context.now;
-  }
+  if (!std::exchange(state.revoking, true)) stream.stalled_since = context.now;
   release_held(context, qp);
 }
 

@@ -118,6 +118,19 @@ TEST_CASE_METHOD(CopiedQp, "copies: an RNR NAK reaches a peer that has the reply
   CHECK(output() == "RNR@101");
 }
 
+TEST_CASE_METHOD(StoppedEngine, "copies: no RNR NAK acknowledges a message whose completion is held") {
+  qp.post_receive();
+  arrive(kReadRequest, 100, region.sge(0, 8));
+  CHECK(output().empty());
+  arrive(kSendOnly, 101);
+  sim.advance(3 * kTimeout);
+  for (const char* nak : {"RNR@100", "RNR@101"}) {
+    sim.advance(kTimeout);
+    arrive(kReadRequest, 102, region.sge(0, 8));
+    CHECK(output() == nak);
+  }
+}
+
 TEST_CASE_METHOD(StoppedEngine, "copies: a worker that was held up does not blame the engine") {
   arrive(kWriteOnly, 100, region.sge(0, 256), full);
   sim.advance(4 * kTimeout);
