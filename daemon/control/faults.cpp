@@ -17,7 +17,7 @@ void impair_device(const WorkerPool& workers, uint32_t device, const Devices::In
   }
   workers.broadcast([links, impairments, cut = injected.link_down](WorkerState state) {
     for (size_t i = 0; i < links.size(); i++) {
-      state.tx_path.swap_impairment(links[i], (*impairments)[state.context.worker][i]);
+      state.tx_path.swap_impairment(links[i], (*impairments)[state.runtime.worker][i]);
       state.rx_path.set_cut(links[i], cut);
     }
   });

@@ -15,7 +15,7 @@ std::vector<keys::Event> SharedKeys::history(uint32_t index, const WorkerPool& w
   found.reserve((workers.size() + 1) * keys::Journal::kDepth);
   events.journal().collect(index, found);
   for (uint32_t number = 0; number < workers.size(); number++)
-    workers.try_call(number, [&](WorkerState state) { state.context.key_events.journal().collect(index, found); });
+    workers.try_call(number, [&](WorkerState state) { state.runtime.key_events.journal().collect(index, found); });
   keys::put_in_order(found);
   return found;
 }

@@ -22,8 +22,8 @@ SharedState::SharedState(const SharedSettings& config)
                                      management.handler(number)};
       }) {
   workers.broadcast([this, recovery = config.recovery](WorkerState state) {
-    state.context.xrc_srqs = &xrc.srqs;
-    state.context.recovery = recovery;
+    state.runtime.xrc_srqs = &xrc.srqs;
+    state.runtime.recovery = recovery;
   });
 }
 

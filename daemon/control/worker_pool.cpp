@@ -77,7 +77,7 @@ void WorkerPool::broadcast(const Command& command) const {
 WorkerPool::Snapshot WorkerPool::snapshot(uint32_t number) const {
   Snapshot fresh;
   const bool answered = try_call(number, [&](WorkerState state) {
-    fresh = {state.context.now, state.context.counters, state.context.key_events.counts(), state.rx_path.handed_off(),
+    fresh = {state.runtime.now, state.runtime.counters, state.runtime.key_events.counts(), state.rx_path.handed_off(),
              state.tx_path.steered()};
   });
   if (answered) snapshots_[number] = fresh;

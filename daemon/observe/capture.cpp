@@ -93,13 +93,13 @@ Capture::Capture(const control::Daemon& daemon, const ipc::StartCapture& request
   }
   // The destructor waits for a later command, so this one cannot outlive us.
   workers_.broadcast([this](control::WorkerState state) {
-    (*hooks_)[state.context.worker].add(state, writers_[state.context.worker]);
+    (*hooks_)[state.runtime.worker].add(state, writers_[state.runtime.worker]);
   });
 }
 
 Capture::~Capture() {
   workers_.on_each([this](control::WorkerState state) {
-    (*hooks_)[state.context.worker].remove(state, writers_[state.context.worker]);
+    (*hooks_)[state.runtime.worker].remove(state, writers_[state.runtime.worker]);
   });
 }
 

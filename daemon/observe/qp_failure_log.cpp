@@ -77,7 +77,7 @@ std::string describe_qp_and_peer(const QpFailureLog::Record& record) {
 QpFailureLog::QpFailureLog(const control::Daemon& daemon) : clients_(daemon.clients) {
   inbox_->by_worker = decltype(Inbox::by_worker)(daemon.shared.workers.size());
   daemon.shared.workers.on_each([&](control::WorkerState state) {
-    state.context.on_qp_failure = [inbox = inbox_, worker = state.context.worker](const transport::QueuePair& qp) {
+    state.runtime.on_qp_failure = [inbox = inbox_, worker = state.runtime.worker](const transport::QueuePair& qp) {
       if (qp.failure.cause == transport::Failure::kModified) return;
       inbox->counts.add(transport::device_of(qp.link), qp.failure);
       const bool heard = qp.counters.received.frames != 0;

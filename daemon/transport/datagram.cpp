@@ -15,7 +15,7 @@ Progress refuse_datagram(SendWork& work, ibv_wc_status status) {
 }
 
 // With kMade it has been sent, or has an error status.
-Progress send_datagram(Context& context, QueuePair& qp, SendWork& work) {
+Progress send_datagram(Runtime& runtime, QueuePair& qp, SendWork& work) {
   if (work.status != IBV_WC_SUCCESS) return Progress::kMade;
   const ipc::DatagramOperands& to = work.wqe.datagram;
   const Address* address = qp.addresses.find(to.address_handle);
@@ -25,9 +25,9 @@ Progress send_datagram(Context& context, QueuePair& qp, SendWork& work) {
   }
   if (work.length > address->mtu) return refuse_datagram(work, IBV_WC_LOC_LEN_ERR);
   const Path& path = address->path;
-  FrameSink& sink = *context.sinks[path.link];
+  FrameSink& sink = *runtime.sinks[path.link];
   // A group may have members on this device too.
-  FrameSink* own = path.route.destination.is_multicast() ? context.sinks[loopback_link(device_of(qp.link))] : nullptr;
+  FrameSink* own = path.route.destination.is_multicast() ? runtime.sinks[loopback_link(device_of(qp.link))] : nullptr;
   if (sink.room() == 0 || (own != nullptr && own->room() == 0)) return Progress::kBlocked;
 
   const wire::Headers headers{.opcode = immediate ? wire::Opcode::kDatagramImmediate : wire::Opcode::kDatagram,
@@ -43,7 +43,7 @@ Progress send_datagram(Context& context, QueuePair& qp, SendWork& work) {
   const uint32_t filled = sink.filled;
   const CopyFor packet{
       .role = Stream::kSources, .number = qp.requester.assigned, .link = path.link, .multicast = own != nullptr};
-  const Copy copy = commit_part(context, qp, packet, sink, draft, work, 0, work.length);
+  const Copy copy = commit_part(runtime, qp, packet, sink, draft, work, 0, work.length);
   if (copy != Copy::kStarted) return copy == Copy::kWait ? Progress::kIdle : refuse_datagram(work, IBV_WC_LOC_PROT_ERR);
   qp.requester.assigned++;
   if (sink.filled == filled) return Progress::kMade;  // it leaves after a copy
@@ -54,59 +54,59 @@ Progress send_datagram(Context& context, QueuePair& qp, SendWork& work) {
 }
 
 // As one stretch, since it may have to wait halfway.
-[[gnu::noinline]] Copy place_joined(Context& context, QueuePair& qp, std::span<const uint8_t> header,
+[[gnu::noinline]] Copy place_joined(Runtime& runtime, QueuePair& qp, std::span<const uint8_t> header,
                                     std::span<const uint8_t> payload) {
   std::array<uint8_t, sizeof(wire::Ipv6) + wire::kMaxPayload> joined;
   if (payload.size() > wire::kMaxPayload) return Copy::kFailed;
   std::ranges::copy(payload, std::ranges::copy(header, joined.begin()).out);
-  return scatter_parts(context, qp, {Stream::kResponder, 0, Fault::kBadReceiveBuffer}, qp.receiving_actor(),
+  return scatter_parts(runtime, qp, {Stream::kResponder, 0, Fault::kBadReceiveBuffer}, qp.receiving_actor(),
                        qp.receive().buffers, 0, {joined.data(), header.size() + payload.size()}, false);
 }
 
-Copy place_datagram(Context& context, QueuePair& qp, std::span<const uint8_t> header,
+Copy place_datagram(Runtime& runtime, QueuePair& qp, std::span<const uint8_t> header,
                     std::span<const uint8_t> payload) {
   const ReceiveWork& receive = qp.receive();
   if (receive.malformed) return Copy::kFailed;
   if (const size_t bytes = header.size() + payload.size(); is_in_one(receive.buffers, 0, bytes)) [[likely]] {
     const keys::Grant grant =
-        check_buffer(context, qp.receiving_actor(), receive.buffers.front(), IBV_ACCESS_LOCAL_WRITE);
-    if (uint8_t* host = at_hand(context, qp, Stream::kResponder, grant, 0, bytes)) {
+        check_buffer(runtime, qp.receiving_actor(), receive.buffers.front(), IBV_ACCESS_LOCAL_WRITE);
+    if (uint8_t* host = at_hand(runtime, qp, Stream::kResponder, grant, 0, bytes)) {
       memory::place(host, header.data(), header.size(), false);
       if (!payload.empty()) memory::place(host + header.size(), payload.data(), payload.size(), true);
       if (grant.backing->is_intact()) return Copy::kStarted;
     }
   }
-  return place_joined(context, qp, header, payload);
+  return place_joined(runtime, qp, header, payload);
 }
 
-bool drop_datagram(Context& context, const QueuePair& qp, wire::Drop reason) {
-  context.drop(reason, qp.link);
+bool drop_datagram(Runtime& runtime, const QueuePair& qp, wire::Drop reason) {
+  runtime.drop(reason, qp.link);
   return true;
 }
 
 }  // namespace
 
-[[gnu::flatten, gnu::noinline]] Progress send_datagrams(Context& context, QueuePair& qp, uint32_t quota) {
+[[gnu::flatten, gnu::noinline]] Progress send_datagrams(Runtime& runtime, QueuePair& qp, uint32_t quota) {
   RequesterState& state = qp.requester;
   Progress progress = Progress::kIdle;
   for (; quota != 0 && qp.state() == IBV_QPS_RTS && !state.barrier; quota--) {
     if (state.started == qp.sends.fetched() && !qp.sends.fetch()) break;
     SendWork& work = qp.sends.at(state.started);
-    if (const Progress sent = send_datagram(context, qp, work); sent != Progress::kMade)
+    if (const Progress sent = send_datagram(runtime, qp, work); sent != Progress::kMade)
       return std::max(progress, sent);
     work.end = state.assigned;
     state.barrier = work.status != IBV_WC_SUCCESS;
     state.sending = ++state.started;
-    retire(context, qp);
+    retire(runtime, qp);
     progress = Progress::kMade;
   }
   return progress;
 }
 
-[[gnu::flatten]] bool receive_datagram(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::flatten]] bool receive_datagram(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   const wire::OpcodeInfo opcode = info(packet.opcode);
-  if (!opcode.has(wire::kDeth)) return drop_datagram(context, qp, wire::Drop::kWrongTransport);
-  if (packet.qkey != qp.attributes.qkey) return drop_datagram(context, qp, wire::Drop::kBadQkey);
+  if (!opcode.has(wire::kDeth)) return drop_datagram(runtime, qp, wire::Drop::kWrongTransport);
+  if (packet.qkey != qp.attributes.qkey) return drop_datagram(runtime, qp, wire::Drop::kBadQkey);
   // The buffer begins with room for an IPv6 header; an IPv4 header goes at the end of that, after zeros.
   std::array<uint8_t, sizeof(wire::Ipv6)> header{};
   if (packet.is_ipv4()) {
@@ -118,13 +118,13 @@ bool drop_datagram(Context& context, const QueuePair& qp, wire::Drop reason) {
   // A packet that had to wait has taken one already.
   if (qp.responder.has_receive ? qp.receive().is_too_small_for(length) : !take_receive(qp, length)) {
     if (holds_most_completions(qp) && qp.has_pending_copies(Stream::kResponder)) return false;
-    return drop_datagram(context, qp, wire::Drop::kNoReceive);
+    return drop_datagram(runtime, qp, wire::Drop::kNoReceive);
   }
-  const Copy copy = place_datagram(context, qp, header, packet.payload);
+  const Copy copy = place_datagram(runtime, qp, header, packet.payload);
   if (copy == Copy::kWait) return false;
   if (copy == Copy::kFailed) {
-    enter_error(context, qp, Failure::kReceiveFailed, IBV_WC_LOC_PROT_ERR);
-    fail_receive(context, qp, IBV_WC_LOC_PROT_ERR);
+    enter_error(runtime, qp, Failure::kReceiveFailed, IBV_WC_LOC_PROT_ERR);
+    fail_receive(runtime, qp, IBV_WC_LOC_PROT_ERR);
     return true;
   }
   const bool immediate = opcode.has(wire::kImmediate);
@@ -136,7 +136,7 @@ bool drop_datagram(Context& context, const QueuePair& qp, wire::Drop reason) {
   // RoCE has no service level. ConnectX puts the kind of IP header there, and UCX drops IPv4 datagrams without it.
   completion.sl = packet.is_ipv4() ? 2 : 1;
   completion.source_qpn = value(packet.source);
-  complete_receive(context, qp, completion, packet.solicited);
+  complete_receive(runtime, qp, completion, packet.solicited);
   return true;
 }
 

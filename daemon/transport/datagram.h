@@ -6,9 +6,9 @@
 namespace roced::transport {
 
 // Sends at most `quota` requests, on whichever of the device's links each needs.
-Progress send_datagrams(Context& context, QueuePair& qp, uint32_t quota);
+Progress send_datagrams(Runtime& runtime, QueuePair& qp, uint32_t quota);
 
 // Returns false if the packet must wait for a copy, and be given again.
-bool receive_datagram(Context& context, QueuePair& qp, const wire::Packet& packet);
+bool receive_datagram(Runtime& runtime, QueuePair& qp, const wire::Packet& packet);
 
 }  // namespace roced::transport

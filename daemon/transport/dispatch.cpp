@@ -30,17 +30,17 @@ Drop check_connection(const QueuePair& qp, uint32_t link, const wire::Packet& pa
   return ours ? Drop::kNone : Drop::kWrongPath;
 }
 
-[[gnu::noinline]] bool take_unless_rc(Context& context, QueuePair& qp, const wire::Packet& packet) {
-  if (qp.service == wire::Service::kXrc) return deliver_xrc(context, qp, packet);
-  if (qp.service == wire::Service::kUc) return receive_unacknowledged(context, qp, packet);
-  return receive_datagram(context, qp, packet);
+[[gnu::noinline]] bool take_unless_rc(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
+  if (qp.service == wire::Service::kXrc) return deliver_xrc(runtime, qp, packet);
+  if (qp.service == wire::Service::kUc) return receive_unacknowledged(runtime, qp, packet);
+  return receive_datagram(runtime, qp, packet);
 }
 
 // Returns false if the packet must wait for a copy.
-bool take_packet(Context& context, QueuePair& qp, const wire::Packet& packet) {
-  if (qp.service != wire::Service::kRc) return take_unless_rc(context, qp, packet);
-  return info(packet.opcode).is_response() ? receive_response(context, qp, packet)
-                                           : receive_request(context, qp, packet);
+bool take_packet(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
+  if (qp.service != wire::Service::kRc) return take_unless_rc(runtime, qp, packet);
+  return info(packet.opcode).is_response() ? receive_response(runtime, qp, packet)
+                                           : receive_request(runtime, qp, packet);
 }
 
 Stream stream_of(const QueuePair& qp, const wire::Packet& packet) {
@@ -48,12 +48,12 @@ Stream stream_of(const QueuePair& qp, const wire::Packet& packet) {
 }
 
 // Whether the packet has been refused for now, or put behind others that wait.
-bool waits_its_turn(Context& context, QueuePair& qp, const wire::Packet& packet) {
+bool waits_its_turn(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   const Stream role = stream_of(qp, packet);
   if (!qp.is_copying(role)) return false;
-  if (role == Stream::kResponder && qp.is_reliable() && refuse_if_stalled(context, qp, packet)) return true;
+  if (role == Stream::kResponder && qp.is_reliable() && refuse_if_stalled(runtime, qp, packet)) return true;
   if (qp.stream(role).backlog.empty()) return false;
-  keep_waiting_packet(context, qp, role, packet);
+  keep_waiting_packet(runtime, qp, role, packet);
   return true;
 }
 
@@ -62,13 +62,13 @@ bool has_waiting_packets(const QueuePair& qp, Stream role) {
 }
 
 // More than a burst can bring, so that the backlog shrinks.
-[[gnu::noinline]] Progress take_waiting_packets(Context& context, QueuePair& qp, uint32_t quota) {
+[[gnu::noinline]] Progress take_waiting_packets(Runtime& runtime, QueuePair& qp, uint32_t quota) {
   Progress progress = Progress::kIdle;
   for (const Stream role : {Stream::kResults, Stream::kResponder}) {
     for (uint32_t left = 2 * quota; left != 0 && has_waiting_packets(qp, role) && qp.state() != IBV_QPS_ERR; left--) {
       Backlogs::Queue& backlog = qp.stream(role).backlog;
-      if (!take_packet(context, qp, context.backlogs.front(backlog))) break;
-      context.backlogs.pop(backlog, qp.engine.queue(context.worker).backlogged);
+      if (!take_packet(runtime, qp, runtime.backlogs.front(backlog))) break;
+      runtime.backlogs.pop(backlog, qp.engine.queue(runtime.worker).backlogged);
       progress = Progress::kMade;
     }
   }
@@ -79,20 +79,20 @@ void end_draining(QueuePair& qp) {
   for (CopyStream& stream : qp.scratch->streams) stream.draining = stream.draining && stream.has_pending();
 }
 
-Progress send_connected(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+Progress send_connected(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   // Requests leave half of the room to a long READ response, so that neither direction starves the other.
   const bool replying = owes_reply(qp);
   const uint32_t share = replying ? (std::min(quota, std::max(sink.room(), 1U)) + qp.rate.turns++ % 2) / 2 : quota;
   const uint32_t before = sink.filled;
-  const Progress progress = share == 0 ? Progress::kBlocked : send_requests(context, qp, sink, share);
-  return replying ? std::max(progress, send_replies(context, qp, sink, quota - (sink.filled - before))) : progress;
+  const Progress progress = share == 0 ? Progress::kBlocked : send_requests(runtime, qp, sink, share);
+  return replying ? std::max(progress, send_replies(runtime, qp, sink, quota - (sink.filled - before))) : progress;
 }
 
-[[gnu::noinline]] Progress send_paced(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+[[gnu::noinline]] Progress send_paced(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   Pacer& pacer = qp.rate.pacer;
-  quota = std::min(quota, pacer.allowance(*qp.congestion, context.now, qp.mtu()));
+  quota = std::min(quota, pacer.allowance(*qp.congestion, runtime.now, qp.mtu()));
   const uint32_t before = sink.bytes;
-  const Progress progress = send_connected(context, qp, sink, quota);
+  const Progress progress = send_connected(runtime, qp, sink, quota);
   pacer.on_sent(*qp.congestion, sink.bytes - before);
   if (quota != 0 || qp.is_stopped()) return progress;
   qp.rate.paused_until = std::min(qp.rate.paused_until, pacer.next_send());
@@ -103,78 +103,78 @@ bool holds_packets(const QueuePair& qp) {
   return qp.responder.held_requests != HeldPackets::Id::kNone || qp.requester.held_responses != HeldPackets::Id::kNone;
 }
 
-[[gnu::noinline]] Progress take_held_packets(Context& context, QueuePair& qp, uint32_t quota) {
-  const bool requests = take_held_requests(context, qp, quota), responses = take_held_responses(context, qp, quota);
-  update_share(context, qp);
+[[gnu::noinline]] Progress take_held_packets(Runtime& runtime, QueuePair& qp, uint32_t quota) {
+  const bool requests = take_held_requests(runtime, qp, quota), responses = take_held_responses(runtime, qp, quota);
+  update_share(runtime, qp);
   return requests || responses ? Progress::kMade : Progress::kIdle;
 }
 
 }  // namespace
 
-bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet& packet) {
+bool deliver(Runtime& runtime, QueuePair& qp, uint32_t link, const wire::Packet& packet) {
   if (const Drop drop = check_connection(qp, link, packet); drop != Drop::kNone) [[unlikely]] {
-    context.drop(drop);
+    runtime.drop(drop);
     return false;
   }
   if (packet.opcode == wire::Opcode::kCongestionNotice) [[unlikely]] {
-    context.count(&ProtocolCounts::cnps_received, qp.link);
-    qp.rate.pacer.on_notice(*qp.congestion, context.now);
+    runtime.count(&ProtocolCounts::cnps_received, qp.link);
+    qp.rate.pacer.on_notice(*qp.congestion, runtime.now);
     return true;
   }
   if (packet.met_congestion() && packet.opcode != wire::Opcode::kAcknowledge) [[unlikely]]
-    note_congestion(context, qp);
-  if (qp.rate.has_lost_packets && context.backlog >= kLeastBacklog) [[unlikely]]
-    note_overrun(context, qp);
+    note_congestion(runtime, qp);
+  if (qp.rate.has_lost_packets && runtime.backlog >= kLeastBacklog) [[unlikely]]
+    note_overrun(runtime, qp);
   if (qp.state() == IBV_QPS_RTR && qp.service != wire::Service::kUd && !std::exchange(qp.responder.established, true)) {
     qp.raise(IBV_EVENT_COMM_EST);
   }
-  if (qp.copying != 0 && waits_its_turn(context, qp, packet)) return true;
-  if (!take_packet(context, qp, packet)) [[unlikely]]
-    keep_waiting_packet(context, qp, stream_of(qp, packet), packet);
+  if (qp.copying != 0 && waits_its_turn(runtime, qp, packet)) return true;
+  if (!take_packet(runtime, qp, packet)) [[unlikely]]
+    keep_waiting_packet(runtime, qp, stream_of(qp, packet), packet);
   return true;
 }
 
-[[gnu::noinline]] Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+[[gnu::noinline]] Progress take_turn(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   Progress progress = Progress::kIdle;
   qp.rate.paused_until = kNever;
   if (qp.copying != 0) end_draining(qp);
   if (holds_packets(qp)) [[unlikely]]
-    progress = take_held_packets(context, qp, quota);
+    progress = take_held_packets(runtime, qp, quota);
   if (qp.service == wire::Service::kUd) {
-    retire(context, qp);
-    progress = send_datagrams(context, qp, quota);
+    retire(runtime, qp);
+    progress = send_datagrams(runtime, qp, quota);
   } else if (!qp.is_stopped()) {
-    if (context.now >= qp.requester.deadline) expire_deadline(context, qp);
+    if (runtime.now >= qp.requester.deadline) expire_deadline(runtime, qp);
     if (may_repeat_nak(qp)) [[unlikely]]
-      repeat_nak(context, qp);
-    progress = std::max(progress, retire(context, qp));
+      repeat_nak(runtime, qp);
+    progress = std::max(progress, retire(runtime, qp));
     const uint32_t frames = sink.filled, bytes = sink.bytes;
-    if (context.now >= qp.requester.probe.due()) [[unlikely]]
-      progress = std::max(progress, send_probe(context, qp, sink));
+    if (runtime.now >= qp.requester.probe.due()) [[unlikely]]
+      progress = std::max(progress, send_probe(runtime, qp, sink));
     if ((qp.requester.offer_owed || has_repairs(qp)) && !qp.is_stopped()) [[unlikely]] {
-      if (qp.requester.offer_owed) send_offer(context, qp, sink);
-      progress = std::max(progress, send_repairs(context, qp, sink));
+      if (qp.requester.offer_owed) send_offer(runtime, qp, sink);
+      progress = std::max(progress, send_repairs(runtime, qp, sink));
     }
-    progress = std::max(progress, qp.rate.pacer.is_limiting() ? send_paced(context, qp, sink, quota)
-                                                              : send_connected(context, qp, sink, quota));
+    progress = std::max(progress, qp.rate.pacer.is_limiting() ? send_paced(runtime, qp, sink, quota)
+                                                              : send_connected(runtime, qp, sink, quota));
     qp.counters.sent.add(sink.filled - frames, sink.bytes - bytes);
   }
   if (qp.copying != 0) {
-    progress = std::max(progress, take_waiting_packets(context, qp, quota));
+    progress = std::max(progress, take_waiting_packets(runtime, qp, quota));
     update_copying(qp);
   }
   qp.share.grant = 0;
   if (!qp.is_stopped()) [[likely]] {
-    update_share(context, qp);
+    update_share(runtime, qp);
     return progress;
   }
-  let_go(context, qp);
-  return std::max(progress, flush(context, qp, quota));
+  let_go(runtime, qp);
+  return std::max(progress, flush(runtime, qp, quota));
 }
 
-void end_deliveries(Context& context, QueuePair& qp, FrameSink& sink) {
-  if (!qp.is_stopped()) update_share(context, qp);
-  if (owes_reply(qp)) send_replies(context, qp, sink, 0);
+void end_deliveries(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
+  if (!qp.is_stopped()) update_share(runtime, qp);
+  if (owes_reply(qp)) send_replies(runtime, qp, sink, 0);
 }
 
 bool is_settled(const QueuePair& qp) {
@@ -187,13 +187,13 @@ bool is_settled(const QueuePair& qp) {
   return qp.sends.completed() == state.started || qp.sends.at(qp.sends.completed()).awaits_peer(state.unacknowledged);
 }
 
-void let_go(Context& context, QueuePair& qp) {
+void let_go(Runtime& runtime, QueuePair& qp) {
   Peers::stop_waiting(qp);
   qp.share.charge(0);
-  forget_repairs(context, qp);
-  context.held_packets.close(qp.responder.held_requests);
-  drop_waiting_packets(context, qp, Stream::kResults);
-  if (qp.state() != IBV_QPS_SQE) drop_waiting_packets(context, qp, Stream::kResponder);
+  forget_repairs(runtime, qp);
+  runtime.held_packets.close(qp.responder.held_requests);
+  drop_waiting_packets(runtime, qp, Stream::kResults);
+  if (qp.state() != IBV_QPS_SQE) drop_waiting_packets(runtime, qp, Stream::kResponder);
 }
 
 std::span<uint8_t> spare_scratch(const QueuePair& qp) {

@@ -8,17 +8,17 @@
 namespace roced::transport {
 
 // Returns false if the packet was not for this connection. Otherwise the QP needs a turn.
-bool deliver(Context& context, QueuePair& qp, uint32_t link, const wire::Packet& packet);
+bool deliver(Runtime& runtime, QueuePair& qp, uint32_t link, const wire::Packet& packet);
 // Due after a burst for each QP that took a packet. It frees room in the peer's window, and sends an ACK that is owed.
-void end_deliveries(Context& context, QueuePair& qp, FrameSink& sink);
+void end_deliveries(Runtime& runtime, QueuePair& qp, FrameSink& sink);
 
 // Does whatever the QP can do now, sending at most about `quota` packets.
-Progress take_turn(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota);
+Progress take_turn(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota);
 // Whether a turn could do nothing until the QP gets another request or packet, or its wake time comes. It must have had
 // one since it was last changed from outside.
 bool is_settled(const QueuePair& qp);
 // Gives back what a QP has of its worker's: its share of a peer's window, and the packets that it holds.
-void let_go(Context& context, QueuePair& qp);
+void let_go(Runtime& runtime, QueuePair& qp);
 
 // The part of a QP's scratch memory whose contents no longer matter. It is empty while anything is under way.
 std::span<uint8_t> spare_scratch(const QueuePair& qp);

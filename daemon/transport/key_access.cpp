@@ -11,18 +11,18 @@ keys::Access access_for(const LocalBuffer& buffer, Action action) {
 }
 
 // A buffer that was bad from the start most likely still is, and for a more telling reason than that it has changed.
-[[gnu::noinline]] keys::Refusal best_reason(Context& context, const keys::Actor& actor, keys::Access access,
+[[gnu::noinline]] keys::Refusal best_reason(Runtime& runtime, const keys::Actor& actor, keys::Access access,
                                             keys::Refusal refusal) {
   if (refusal != keys::Refusal::kSuperseded || access.generation != keys::Generation::kNever) return refusal;
   access.generation = keys::Generation::kAny;
-  const keys::Grant now = context.keys.check(actor, access);
+  const keys::Grant now = runtime.keys.check(actor, access);
   return now ? refusal : now.refusal;
 }
 
 // Calls move(granted, offset in the transfer, bytes, bytes left in the buffer) for each buffer that the transfer
 // touches.
 template <Action action, class Move>
-Copy transfer(Context& context, const QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers,
+Copy transfer(Runtime& runtime, const QueuePair& qp, const keys::Actor& actor, std::span<LocalBuffer> buffers,
               uint32_t offset, uint32_t length, Move move) {
   uint32_t done = 0;
   for (LocalBuffer& buffer : buffers) {
@@ -32,10 +32,10 @@ Copy transfer(Context& context, const QueuePair& qp, const keys::Actor& actor, s
       continue;
     }
     const keys::Access access = access_for(buffer, action);
-    const keys::Grant grant = context.keys.check(actor, access);
+    const keys::Grant grant = runtime.keys.check(actor, access);
     buffer.generation = grant.generation;
     if (!grant) [[unlikely]] {
-      record_refusal(context, qp, action, best_reason(context, actor, access, grant.refusal), access);
+      record_refusal(runtime, qp, action, best_reason(runtime, actor, access, grant.refusal), access);
       return Copy::kFailed;
     }
     const uint32_t left = buffer.sge.length - offset, bytes = std::min(length - done, left);
@@ -49,9 +49,9 @@ Copy transfer(Context& context, const QueuePair& qp, const keys::Actor& actor, s
 
 }  // namespace
 
-void record_refusal(Context& context, const QueuePair& qp, Action action, keys::Refusal refusal,
+void record_refusal(Runtime& runtime, const QueuePair& qp, Action action, keys::Refusal refusal,
                     const keys::Access& access) {
-  context.key_events.refused({.time = context.now,
+  runtime.key_events.refused({.time = runtime.now,
                               .key = access.key,
                               .action = action,
                               .refusal = refusal,
@@ -61,39 +61,39 @@ void record_refusal(Context& context, const QueuePair& qp, Action action, keys::
                               .length = access.length});
 }
 
-bool check_sources(Context& context, const QueuePair& qp, std::span<LocalBuffer> buffers) {
+bool check_sources(Runtime& runtime, const QueuePair& qp, std::span<LocalBuffer> buffers) {
   for (LocalBuffer& buffer : buffers) {
     if (buffer.sge.length == 0) continue;
     keys::Access access = access_for(buffer, Action::kLocalRead);
-    if (!check_access(context, qp, Action::kLocalRead, access)) return false;
+    if (!check_access(runtime, qp, Action::kLocalRead, access)) return false;
     buffer.generation = access.generation;
   }
   return true;
 }
 
-void note_destinations(Context& context, const keys::Actor& actor, std::span<LocalBuffer> buffers) {
+void note_destinations(Runtime& runtime, const keys::Actor& actor, std::span<LocalBuffer> buffers) {
   for (LocalBuffer& buffer : buffers) {
-    buffer.generation = context.keys.check(actor, access_for(buffer, Action::kLocalWrite)).generation;
+    buffer.generation = runtime.keys.check(actor, access_for(buffer, Action::kLocalWrite)).generation;
   }
 }
 
-Copy gather_parts(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink, const wire::Draft& draft,
+Copy gather_parts(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink, const wire::Draft& draft,
                   std::span<LocalBuffer> buffers, uint32_t offset, uint32_t bytes) {
-  Gathering gathering(context, qp, packet, sink, draft, bytes);
+  Gathering gathering(runtime, qp, packet, sink, draft, bytes);
   const auto read = [&](const Granted& from, uint32_t /*done*/, uint32_t part, uint32_t /*left*/) {
     return gathering.add(from, part);
   };
-  const Copy copy = transfer<Action::kLocalRead>(context, qp, qp.actor, buffers, offset, bytes, read);
+  const Copy copy = transfer<Action::kLocalRead>(runtime, qp, qp.actor, buffers, offset, bytes, read);
   return copy == Copy::kStarted ? gathering.commit() : copy;
 }
 
-Copy scatter_parts(Context& context, QueuePair& qp, const CopyFor& packet, const keys::Actor& actor,
+Copy scatter_parts(Runtime& runtime, QueuePair& qp, const CopyFor& packet, const keys::Actor& actor,
                    std::span<LocalBuffer> buffers, uint32_t offset, std::span<const uint8_t> in, bool more) {
-  Placement placement(context, qp, packet);
+  Placement placement(runtime, qp, packet);
   const auto write = [&](const Granted& to, uint32_t done, uint32_t bytes, uint32_t left) {
     return placement.add(to, in.subspan(done, bytes), !more || bytes == left);
   };
-  return transfer<Action::kLocalWrite>(context, qp, actor, buffers, offset, in.size(), write);
+  return transfer<Action::kLocalWrite>(runtime, qp, actor, buffers, offset, in.size(), write);
 }
 
 }  // namespace roced::transport

@@ -152,10 +152,10 @@ std::string check_values(const QueuePair& qp, const ibv_qp_attr& wanted, uint32_
   return {};
 }
 
-void reset(Context& context, QueuePair& qp, const ipc::ModifyQp& request) {
-  let_go(context, qp);
-  abandon_copies(context, qp);
-  context.peers.disconnect(qp);
+void reset(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& request) {
+  let_go(runtime, qp);
+  abandon_copies(runtime, qp);
+  runtime.peers.disconnect(qp);
   qp.sends.discard_up_to(request.sends_posted);
   qp.receives.discard_up_to(request.receives_posted);
   qp.attributes = {};
@@ -172,8 +172,8 @@ wire::OuterHeaders outer_headers_for(const QueuePair& qp, wire::Route route) {
 }
 
 // Whatever was posted in SQE is flushed. The message that failed may have been cut short.
-void resume_sending(Context& context, QueuePair& qp) {
-  flush(context, qp, qp.shape.send_depth);
+void resume_sending(Runtime& runtime, QueuePair& qp) {
+  flush(runtime, qp, qp.shape.send_depth);
   const uint64_t next = qp.requester.assigned;
   qp.requester = {.sending = qp.sends.completed(),
                   .started = qp.sends.completed(),
@@ -196,7 +196,7 @@ void set_path(QueuePair& qp, const Path& path) {
   qp.outer_headers = outer_headers_for(qp, path.route);
 }
 
-ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& request, const std::optional<Path>& path,
+ModifyResult modify(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& request, const std::optional<Path>& path,
                     ibv_mtu port_mtu) {
   const ibv_qp_attr& wanted = request.attributes;
   const uint32_t mask = request.mask & ~ignored_attributes(qp);
@@ -211,9 +211,9 @@ ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& reques
 
   Attributes::copy(qp.attributes, wanted, mask);
   if (path) set_path(qp, *path);
-  if (path && qp.is_reliable()) context.peers.connect(qp, *path, context.recovery);
+  if (path && qp.is_reliable()) runtime.peers.connect(qp, *path, runtime.recovery);
   if ((mask & IBV_QP_RQ_PSN) != 0) qp.responder.expected = wire::Psn(wanted.rq_psn);
-  if (from == IBV_QPS_SQE && to == IBV_QPS_RTS) resume_sending(context, qp);
+  if (from == IBV_QPS_SQE && to == IBV_QPS_RTS) resume_sending(runtime, qp);
   if ((mask & IBV_QP_SQ_PSN) != 0) {
     RequesterState& state = qp.requester;
     state.unacknowledged = state.next = state.high = state.assigned = wire::Psn(wanted.sq_psn).value();
@@ -222,8 +222,8 @@ ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& reques
     qp.attributes.sq_draining = to == IBV_QPS_SQD ? 1 : 0;
     qp.attributes.en_sqd_async_notify = (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 ? wanted.en_sqd_async_notify : 0;
   }
-  if (to == IBV_QPS_RESET) reset(context, qp, request);
-  if (to == IBV_QPS_ERR) enter_error(context, qp, Failure::kModified);
+  if (to == IBV_QPS_RESET) reset(runtime, qp, request);
+  if (to == IBV_QPS_ERR) enter_error(runtime, qp, Failure::kModified);
   if (qp.state() != IBV_QPS_ERR) qp.attributes.qp_state = static_cast<ibv_qp_state>(to);
   return {};
 }

@@ -16,7 +16,7 @@ struct ModifyResult {
 
 // Checks everything before changing anything. `path` must be given if the request has IBV_QP_AV.
 // The QP needs a turn afterwards.
-ModifyResult modify(Context& context, QueuePair& qp, const ipc::ModifyQp& request, const std::optional<Path>& path,
+ModifyResult modify(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& request, const std::optional<Path>& path,
                     ibv_mtu port_mtu = IBV_MTU_4096);
 
 // Whether a path joins the addresses of the QP's connection, by another way than the QP's.

@@ -7,12 +7,12 @@
 #include "daemon/transport/address_book.h"
 #include "daemon/transport/attributes.h"
 #include "daemon/transport/congestion.h"
-#include "daemon/transport/context.h"
 #include "daemon/transport/queues/completion_queue.h"
 #include "daemon/transport/queues/shared_receive_queue.h"
 #include "daemon/transport/requester/holes.h"
 #include "daemon/transport/requester/loss_probe.h"
 #include "daemon/transport/requester/read_cuts.h"
+#include "daemon/transport/runtime.h"
 #include "daemon/wire/encode.h"
 
 namespace roced::transport {

@@ -5,20 +5,20 @@
 
 namespace roced::transport {
 
-bool deliver_xrc(Context& context, QueuePair& qp, const wire::Packet& packet) {
-  if (info(packet.opcode).is_response() == qp.is_xrc_target()) return context.drop(wire::Drop::kWrongTransport), true;
+bool deliver_xrc(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
+  if (info(packet.opcode).is_response() == qp.is_xrc_target()) return runtime.drop(wire::Drop::kWrongTransport), true;
   if (qp.is_xrc_target()) {
-    const bool taken = receive_request(context, qp, packet);
+    const bool taken = receive_request(runtime, qp, packet);
     qp.srq = nullptr;  // it may be gone by the next burst
     return taken;
   }
   wire::Packet response = packet;
   response.opcode = without_service(packet.opcode);
-  return receive_response(context, qp, response);
+  return receive_response(runtime, qp, response);
 }
 
-bool select_xrc_srq(const Context& context, QueuePair& qp, const wire::Packet& packet) {
-  const XrcSrq* srq = context.xrc_srqs->find(qp.xrc_domain, packet.srq);
+bool select_xrc_srq(const Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
+  const XrcSrq* srq = runtime.xrc_srqs->find(qp.xrc_domain, packet.srq);
   if (srq == nullptr || (!info(packet.opcode).has(wire::kFirst) && srq->id != qp.scratch->xrc_srq)) return false;
   qp.scratch->xrc_srq = srq->id;
   qp.actor.pd = srq->queue.pd();
@@ -26,8 +26,8 @@ bool select_xrc_srq(const Context& context, QueuePair& qp, const wire::Packet& p
   return true;
 }
 
-const XrcSrq* xrc_srq_by_id(const Context& context, uint32_t srq_id) {
-  const XrcSrq* srq = context.xrc_srqs->occupant(srq_id);
+const XrcSrq* xrc_srq_by_id(const Runtime& runtime, uint32_t srq_id) {
+  const XrcSrq* srq = runtime.xrc_srqs->occupant(srq_id);
   return srq != nullptr && srq->id == srq_id ? srq : nullptr;
 }
 

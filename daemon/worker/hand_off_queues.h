@@ -47,8 +47,8 @@ class HandOffSender : public net::OtherWorkers {
   // until it takes one again, so that a stalled worker does not stall the others.
   static constexpr transport::Time kLongestStall = std::chrono::milliseconds(100);
 
-  HandOffSender(HandOffQueues& queues, HandOffQueues::Kind kind, transport::Context& context)
-      : queues_(queues), kind_(kind), context_(context), stalls_(queues.workers(), net::StallTimer(kLongestStall)) {}
+  HandOffSender(HandOffQueues& queues, HandOffQueues::Kind kind, transport::Runtime& runtime)
+      : queues_(queues), kind_(kind), runtime_(runtime), stalls_(queues.workers(), net::StallTimer(kLongestStall)) {}
 
   uint32_t workers() const override { return queues_.workers(); }
   uint32_t steer(uint32_t worker, std::span<const net::Frame> frames) override;
@@ -57,7 +57,7 @@ class HandOffSender : public net::OtherWorkers {
  private:
   HandOffQueues& queues_;
   HandOffQueues::Kind kind_;
-  transport::Context& context_;
+  transport::Runtime& runtime_;
   std::vector<net::StallTimer> stalls_;
   uint64_t passed_ = 0;
 };

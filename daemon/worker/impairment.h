@@ -5,7 +5,7 @@
 #include <memory>
 #include <random>
 
-#include "daemon/transport/context.h"
+#include "daemon/transport/runtime.h"
 #include "ipc/faults.h"
 #include "ipc/support/mapping.h"
 

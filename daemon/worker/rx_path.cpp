@@ -53,15 +53,15 @@ void RxPath::take_steered(std::span<net::Frame> frames) {
 
 bool RxPath::admit(std::span<const net::Frame> frames) {
   if (cut_[frames.front().link]) [[unlikely]] {
-    for (size_t frame = 0; frame < frames.size(); frame++) context_.drop(wire::Drop::kLinkDown);
+    for (size_t frame = 0; frame < frames.size(); frame++) runtime_.drop(wire::Drop::kLinkDown);
     net::free_frames(frames);
     return false;
   }
   uint32_t bytes = 0;
   for (const net::Frame& frame : frames) bytes += frame.length;
-  context_.counters.received[transport::device_of(frames.front().link)].add(frames.size(), bytes);
+  runtime_.counters.received[transport::device_of(frames.front().link)].add(frames.size(), bytes);
   if (capture_hook_ == nullptr) return true;
-  for (const net::Frame& frame : frames) capture_hook_->see(context_.now, frame.link, CaptureHook::kIn, frame.bytes());
+  for (const net::Frame& frame : frames) capture_hook_->see(runtime_.now, frame.link, CaptureHook::kIn, frame.bytes());
   return true;
 }
 

@@ -17,12 +17,12 @@ namespace roced::worker {
 // order from the first.
 class RxPath {
  public:
-  RxPath(uint32_t worker, HandOffQueues& hand_off_queues, Scheduler& scheduler, transport::Context& context)
+  RxPath(uint32_t worker, HandOffQueues& hand_off_queues, Scheduler& scheduler, transport::Runtime& runtime)
       : worker_(worker),
         hand_off_queues_(hand_off_queues),
         scheduler_(scheduler),
-        context_(context),
-        sender_(hand_off_queues, HandOffQueues::kHandedOff, context),
+        runtime_(runtime),
+        sender_(hand_off_queues, HandOffQueues::kHandedOff, runtime),
         outgoing_(hand_off_queues.workers()) {}
 
   // Returns whether any frame moved.
@@ -52,7 +52,7 @@ class RxPath {
   uint32_t worker_;
   HandOffQueues& hand_off_queues_;
   Scheduler& scheduler_;
-  transport::Context& context_;
+  transport::Runtime& runtime_;
   HandOffSender sender_;
   std::bitset<2 * ipc::kMaxDevices> cut_;
   std::vector<boost::container::static_vector<net::Frame, 2 * net::kBurst>> outgoing_;

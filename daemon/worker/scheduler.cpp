@@ -26,22 +26,22 @@ void give_back_pages(std::span<uint8_t> memory) {
   if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
 }
 
-void give_back_spare_packets(transport::Context& context, const ScheduledQp& quiet) {
-  give_back_pages(context.kept_responses.take_spare_memory(quiet.number, context.now));
-  give_back_pages(context.held_packets.take_spare_memory());
-  give_back_pages(context.backlogs.take_spare_memory());
+void give_back_spare_packets(transport::Runtime& runtime, const ScheduledQp& quiet) {
+  give_back_pages(runtime.kept_responses.take_spare_memory(quiet.number, runtime.now));
+  give_back_pages(runtime.held_packets.take_spare_memory());
+  give_back_pages(runtime.backlogs.take_spare_memory());
 }
 
 }  // namespace
 
-Scheduler::Scheduler(transport::Context& context, const std::vector<transport::FrameSink*>& sinks,
+Scheduler::Scheduler(transport::Runtime& runtime, const std::vector<transport::FrameSink*>& sinks,
                      ManagementHandler on_management)
-    : context_(context),
+    : runtime_(runtime),
       sinks_(sinks),
       active_(sinks.size()),
       slots_(ipc::kQpSlots),
       on_management_(std::move(on_management)) {
-  context_.sinks = sinks_;
+  runtime_.sinks = sinks_;
 }
 
 void Scheduler::attach(ScheduledQp& qp) {
@@ -54,11 +54,11 @@ void Scheduler::detach(ScheduledQp& qp) {
   ROCED_ASSERT(slots_[ipc::qp_slot(value(qp.number))] == &qp);
   ROCED_ASSERT(std::ranges::none_of(members_, [&](const auto& member) { return member.second == &qp; }));
   // The client may have seen a receive complete whose ACK is still owed.
-  transport::send_replies(context_, qp, *sinks_[qp.link], 0);
-  transport::let_go(context_, qp);
-  transport::abandon_copies(context_, qp);
-  give_back_spare_packets(context_, qp);
-  context_.peers.disconnect(qp);
+  transport::send_replies(runtime_, qp, *sinks_[qp.link], 0);
+  transport::let_go(runtime_, qp);
+  transport::abandon_copies(runtime_, qp);
+  give_back_spare_packets(runtime_, qp);
+  runtime_.peers.disconnect(qp);
   slots_[ipc::qp_slot(value(qp.number))] = nullptr;
   qp.active.unlink();
   qp.waiting.unlink();
@@ -79,7 +79,7 @@ void Scheduler::activate(ScheduledQp& qp) {
   qp.sporadic = qp.active.is_linked() && (qp.sporadic || qp.notice != ScheduledQp::Notice::kNone);
   qp.active.unlink();  // its link may have changed
   active_[qp.link].push_back(qp);
-  qp.last_progress = context_.now;
+  qp.last_progress = runtime_.now;
   qp.notice = ScheduledQp::Notice::kNone;
   qp.settled = false;
   set_unwatched(qp, false);
@@ -91,17 +91,17 @@ void Scheduler::doorbell(uint32_t slot) {
 
 void Scheduler::receive(std::span<const net::Frame> frames) {
   if (frames.empty()) return;
-  context_.counters.frames_received += frames.size();
-  context_.backlog = frames.size() == net::kBurst ? context_.backlog + net::kBurst : 0;
-  context_.completions.begin();
+  runtime_.counters.frames_received += frames.size();
+  runtime_.backlog = frames.size() == net::kBurst ? runtime_.backlog + net::kBurst : 0;
+  runtime_.completions.begin();
   while (!frames.empty()) {
     Arrivals arrivals;
     frames = frames.subspan(check_headers(frames, arrivals));
     wire::icrc.many({arrivals.packets.data(), arrivals.count}, arrivals.icrcs.data());
     run_protocol(arrivals);
   }
-  context_.copy_queues.publish();
-  context_.completions.end(context_.now);
+  runtime_.copy_queues.publish();
+  runtime_.completions.end(runtime_.now);
 }
 
 // Returns how many frames it took: no more than stay in the first-level cache until they are placed.
@@ -114,7 +114,7 @@ void Scheduler::receive(std::span<const net::Frame> frames) {
     const net::Frame& frame = frames[taken];
     const wire::Drop drop = wire::check_outer_headers(frame.bytes(), arrivals.packets[count]);
     if (drop != wire::Drop::kNone) [[unlikely]] {
-      context_.drop(drop);
+      runtime_.drop(drop);
       continue;
     }
     bytes += frame.length;
@@ -130,7 +130,7 @@ void Scheduler::receive(std::span<const net::Frame> frames) {
     const wire::Drop drop =
         arrivals.icrcs[i] == wire::icrc_in(covered) ? wire::decode(covered, packet_) : wire::Drop::kBadIcrc;
     if (drop != wire::Drop::kNone) [[unlikely]] {
-      context_.drop(drop, arrivals.frames[i]->link);
+      runtime_.drop(drop, arrivals.frames[i]->link);
       continue;
     }
     const net::Frame& frame = *arrivals.frames[i];
@@ -145,7 +145,7 @@ void Scheduler::receive(std::span<const net::Frame> frames) {
 }
 
 void Scheduler::deliver(ScheduledQp& qp, uint32_t link) {
-  if (!transport::deliver(context_, qp, link, packet_)) return;
+  if (!transport::deliver(runtime_, qp, link, packet_)) return;
   if (!is_watched(qp)) [[unlikely]]
     activate(qp);
   if (!qp.waiting.is_linked()) heard_.push_back(qp);
@@ -159,17 +159,17 @@ void Scheduler::receive_unowned(uint32_t link) {
       deliver(*member->second, link);
       wanted = true;
     }
-    if (!wanted) context_.drop(wire::Drop::kNoMember);
+    if (!wanted) runtime_.drop(wire::Drop::kNoMember);
     return;
   }
   const bool management = packet_.destination == wire::kManagementQpn && on_management_;
   const wire::Drop drop = management ? on_management_(link, packet_) : wire::Drop::kUnknownQp;
-  if (drop != wire::Drop::kNone) context_.drop(drop);
+  if (drop != wire::Drop::kNone) runtime_.drop(drop);
 }
 
 void Scheduler::send(uint32_t link, std::vector<uint8_t> frame) {
   constexpr size_t kMostWaiting = 1024;
-  if (management_frames_.size() == kMostWaiting) return context_.drop(wire::Drop::kManagementOverflow);
+  if (management_frames_.size() == kMostWaiting) return runtime_.drop(wire::Drop::kManagementOverflow);
   management_frames_.emplace_back(link, std::move(frame));
 }
 
@@ -185,52 +185,52 @@ bool Scheduler::send_management_frames() {
 // One ACK for each QP of the last burst, ahead of all data, so that no peer waits for a busy link's round of turns.
 void Scheduler::send_acknowledgements() {
   heard_.clear_and_dispose([&](ScheduledQp* qp) {
-    qp->last_progress = context_.now;
-    transport::end_deliveries(context_, *qp, *sinks_[qp->link]);
+    qp->last_progress = runtime_.now;
+    transport::end_deliveries(runtime_, *qp, *sinks_[qp->link]);
     qp->settled = qp->settled && transport::is_settled(*qp);
   });
 }
 
 bool Scheduler::run() {
-  context_.completions.begin();
+  runtime_.completions.begin();
   send_acknowledgements();
-  while (!timers_.empty() && timers_.begin()->wake_time() <= context_.now) activate(*timers_.begin());
-  if (context_.peers.has_waiters())
-    context_.peers.admit(context_.now, [this](transport::QueuePair& qp) { activate(static_cast<ScheduledQp&>(qp)); });
-  context_.moderation_timers.expire(context_.now);
+  while (!timers_.empty() && timers_.begin()->wake_time() <= runtime_.now) activate(*timers_.begin());
+  if (runtime_.peers.has_waiters())
+    runtime_.peers.admit(runtime_.now, [this](transport::QueuePair& qp) { activate(static_cast<ScheduledQp&>(qp)); });
+  runtime_.moderation_timers.expire(runtime_.now);
   bool progress = !management_frames_.empty() && send_management_frames();
-  if (context_.now >= next_idle_release()) [[unlikely]] {
+  if (runtime_.now >= next_idle_release()) [[unlikely]] {
     release_idle_qp();
     progress = true;
   }
-  if (context_.now >= context_.copy_queues.next_deadline()) [[unlikely]]
-    give_back_pages(transport::free_idle_queue(context_));
+  if (runtime_.now >= runtime_.copy_queues.next_deadline()) [[unlikely]]
+    give_back_pages(transport::free_idle_queue(runtime_));
   // A QP needs room in its link to submit a copy, though it takes none, so frames that were waiting go afterwards.
   if (copies_go_first_) progress |= finish_copies();
   for (uint32_t link = 0; link < active_.size(); link++) {
     if (!active_[link].empty()) progress |= run_link(link);
   }
-  if (!context_.copy_queues.active.empty()) {
-    context_.copy_queues.publish();
+  if (!runtime_.copy_queues.active.empty()) {
+    runtime_.copy_queues.publish();
     progress |= finish_copies();
   }
-  context_.completions.end(context_.now);
+  runtime_.completions.end(runtime_.now);
   return progress;
 }
 
 void Scheduler::wake(ScheduledQp& qp) {
   if (!is_watched(qp)) return activate(qp);
   qp.settled = false;
-  qp.last_progress = context_.now;
+  qp.last_progress = runtime_.now;
 }
 
 bool Scheduler::finish_copies() {
-  const Progress progress = transport::finish_copies(context_, wake_);
+  const Progress progress = transport::finish_copies(runtime_, wake_);
   copies_go_first_ = progress == Progress::kBlocked && !copies_go_first_;
   return progress == Progress::kMade;
 }
 
-void Scheduler::close(transport::CopyQueue& queue) { transport::close_queue(context_, queue, wake_); }
+void Scheduler::close(transport::CopyQueue& queue) { transport::close_queue(runtime_, queue, wake_); }
 
 void Scheduler::release_idle_qp() {
   ScheduledQp& qp = idle_.front();
@@ -239,8 +239,8 @@ void Scheduler::release_idle_qp() {
   const bool overlooked = qp.sends.completed() == qp.sends.fetched() && qp.state() != IBV_QPS_SQD &&
                           qp.state() >= IBV_QPS_RTS && qp.sends.has_more();
   overlooked ? activate(qp) : give_back_pages(transport::spare_scratch(qp));
-  context_.held_packets.close(qp.responder.held_requests);  // their sender has given up, or will go back
-  give_back_spare_packets(context_, qp);
+  runtime_.held_packets.close(qp.responder.held_requests);  // their sender has given up, or will go back
+  give_back_spare_packets(runtime_, qp);
 }
 
 bool Scheduler::run_link(uint32_t link) {
@@ -265,21 +265,21 @@ bool Scheduler::run_link(uint32_t link) {
 
 // See Progress::kIdle. A QP that has stopped also flushes receives, which come with no doorbell while it is active.
 bool Scheduler::needs_turn(const ScheduledQp& qp) const {
-  return !qp.settled || qp.sends.has_more() || context_.now >= qp.wake_time() || qp.is_stopped() ||
-         !context_.short_cuts;
+  return !qp.settled || qp.sends.has_more() || runtime_.now >= qp.wake_time() || qp.is_stopped() ||
+         !runtime_.short_cuts;
 }
 
 Progress Scheduler::run_qp(ScheduledQp& qp, transport::FrameSink& sink) {
   Progress progress = Progress::kIdle;
   if (needs_turn(qp)) {
-    progress = transport::take_turn(context_, qp, sink, transport::FrameSink::kCapacity);
+    progress = transport::take_turn(runtime_, qp, sink, transport::FrameSink::kCapacity);
     qp.settled = progress == Progress::kIdle || transport::is_settled(qp);
   }
   if (progress == Progress::kIdle) {
     wind_down(qp);
     return progress;
   }
-  qp.last_progress = context_.now;
+  qp.last_progress = runtime_.now;
   if (std::exchange(qp.notice, ScheduledQp::Notice::kNone) != ScheduledQp::Notice::kNone) set_unwatched(qp, false);
   return progress;
 }
@@ -287,16 +287,16 @@ Progress Scheduler::run_qp(ScheduledQp& qp, transport::FrameSink& sink) {
 // After a turn that found nothing to do.
 void Scheduler::wind_down(ScheduledQp& qp) {
   using enum ScheduledQp::Notice;
-  const transport::Time idle = context_.now - qp.last_progress;
+  const transport::Time idle = runtime_.now - qp.last_progress;
   if (qp.notice == kNone && idle >= (qp.sporadic ? kSporadicNoticeAfter : kNoticeAfter)) {
     set_unwatched(qp, true);
     ipc::full_fence();
     qp.notice = kGiven;
-    qp.last_progress = context_.now;
+    qp.last_progress = runtime_.now;
   } else if (qp.notice == kGiven && idle != transport::Time{}) {
     // Only a later reading of the clock is sure to follow the notice: the worker may have been held up before it.
     qp.notice = kTimed;
-    qp.last_progress = context_.now;
+    qp.last_progress = runtime_.now;
   } else if (qp.notice == kTimed && idle >= kLinger - kNoticeAfter) {
     ROCED_ASSERT(!qp.waiting.is_linked() && !qp.timer.is_linked());
     qp.active.unlink();
@@ -311,8 +311,8 @@ bool Scheduler::has_active() const {
 
 transport::Time Scheduler::next_deadline() const {
   return std::min({next_idle_release(), timers_.empty() ? transport::kNever : timers_.begin()->wake_time(),
-                   context_.moderation_timers.next_deadline(), context_.peers.next_deadline(),
-                   context_.copy_queues.next_deadline()});
+                   runtime_.moderation_timers.next_deadline(), runtime_.peers.next_deadline(),
+                   runtime_.copy_queues.next_deadline()});
 }
 
 }  // namespace roced::worker

@@ -56,7 +56,7 @@ class Scheduler {
   using ManagementHandler = std::function<wire::Drop(uint32_t link, const wire::Packet& packet)>;
 
   // There is one sink for each link.
-  Scheduler(transport::Context& context, const std::vector<transport::FrameSink*>& sinks,
+  Scheduler(transport::Runtime& runtime, const std::vector<transport::FrameSink*>& sinks,
             ManagementHandler on_management = {});
 
   void attach(ScheduledQp& qp);
@@ -125,7 +125,7 @@ class Scheduler {
   bool run_link(uint32_t link);
   transport::Progress run_qp(ScheduledQp& qp, transport::FrameSink& sink);
 
-  transport::Context& context_;
+  transport::Runtime& runtime_;
   std::vector<transport::FrameSink*> sinks_;  // both by link
   std::vector<ActiveList> active_;
   std::vector<ScheduledQp*> slots_;

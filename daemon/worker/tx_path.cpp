@@ -6,10 +6,10 @@
 
 namespace roced::worker {
 
-TxPath::TxPath(transport::Context& context, std::span<net::LinkQueue> links, HandOffQueues& hand_off_queues)
-    : context_(context),
+TxPath::TxPath(transport::Runtime& runtime, std::span<net::LinkQueue> links, HandOffQueues& hand_off_queues)
+    : runtime_(runtime),
       links_(links),
-      sender_(hand_off_queues, HandOffQueues::kSteered, context),
+      sender_(hand_off_queues, HandOffQueues::kSteered, runtime),
       impairments_(links.size()) {
   if (hand_off_queues.workers() == 1) return;
   for (net::LinkQueue& link : links) link.steer_through(sender_);
@@ -24,7 +24,7 @@ bool TxPath::flush() {
   // Held frames get the fresh buffers first, since a busy QP would leave them none.
   if (impaired_) [[unlikely]]
     impair();
-  context_.counters.frames_sent += sent;
+  runtime_.counters.frames_sent += sent;
   return sent != 0;
 }
 
@@ -33,10 +33,10 @@ uint32_t TxPath::flush_link(uint32_t link) {
   transport::FrameSink& sink = links_[link].sink();
   sink.seal();
   const uint32_t first = shown_[link];
-  context_.counters.sent[transport::device_of(link)].add(
+  runtime_.counters.sent[transport::device_of(link)].add(
       sink.filled - first, sink.bytes - std::accumulate(sink.lengths.begin(), sink.lengths.begin() + first, 0U));
   for (uint32_t i = first; capture_hook_ != nullptr && i < sink.filled; i++)
-    capture_hook_->see(context_.now, link, CaptureHook::kOut, {sink.buffers[i], sink.lengths[i]});
+    capture_hook_->see(runtime_.now, link, CaptureHook::kOut, {sink.buffers[i], sink.lengths[i]});
   const uint32_t sent = links_[link].flush();
   shown_[link] = sink.filled;
   // Links share the queues to other workers. One that has filled such a queue goes last, so that it starves no other.
@@ -46,7 +46,7 @@ uint32_t TxPath::flush_link(uint32_t link) {
 
 void TxPath::impair() {
   for (size_t link = 0; link < links_.size(); link++) {
-    if (impairments_[link]) impairments_[link]->apply(context_.now, links_[link].sink(), context_.counters.injected);
+    if (impairments_[link]) impairments_[link]->apply(runtime_.now, links_[link].sink(), runtime_.counters.injected);
   }
 }
 

@@ -10,7 +10,7 @@ namespace roced::worker {
 // Takes what one worker's QPs have put in the sinks to the links, by way of any injected faults.
 class TxPath {
  public:
-  TxPath(transport::Context& context, std::span<net::LinkQueue> links, HandOffQueues& hand_off_queues);
+  TxPath(transport::Runtime& runtime, std::span<net::LinkQueue> links, HandOffQueues& hand_off_queues);
 
   // Returns whether any frame left.
   bool flush();
@@ -29,7 +29,7 @@ class TxPath {
   uint32_t flush_link(uint32_t link);
   [[gnu::noinline]] void impair();
 
-  transport::Context& context_;
+  transport::Runtime& runtime_;
   std::span<net::LinkQueue> links_;
   HandOffSender sender_;
   std::vector<std::unique_ptr<Impairment>> impairments_;                // by link

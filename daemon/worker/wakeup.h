@@ -3,7 +3,7 @@
 #include <atomic>
 #include <vector>
 
-#include "daemon/transport/context.h"
+#include "daemon/transport/runtime.h"
 #include "ipc/rings.h"
 #include "ipc/support/fd.h"
 

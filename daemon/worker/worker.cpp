@@ -26,11 +26,11 @@ std::vector<transport::FrameSink*> sinks_of(std::vector<net::LinkQueue>& links) 
 Worker::Worker(Setup setup, std::function<void()> after_command)
     : core_(setup.core),
       idle_(setup.idle),
-      context_{setup.keys, keys::EventLog(setup.keys, std::move(setup.on_refusal)), setup.number},
+      runtime_{setup.keys, keys::EventLog(setup.keys, std::move(setup.on_refusal)), setup.number},
       links_(std::move(setup.links)),
-      scheduler_(context_, sinks_of(links_), std::move(setup.on_management)),
-      rx_path_(setup.number, setup.hand_off_queues, scheduler_, context_),
-      tx_path_(context_, links_, setup.hand_off_queues),
+      scheduler_(runtime_, sinks_of(links_), std::move(setup.on_management)),
+      rx_path_(setup.number, setup.hand_off_queues, scheduler_, runtime_),
+      tx_path_(runtime_, links_, setup.hand_off_queues),
       wakeup_(setup.hand_off_queues.wakeup(setup.number)),
       after_command_(std::move(after_command)) {
   for (const net::LinkQueue& link : links_) {
@@ -64,7 +64,7 @@ void Worker::start_thread() {
   if (error == EINVAL && core_)
     throw ipc::Error(error, "--cores: core " + std::to_string(*core_) + " is not available to this process");
   if (error != 0) throw ipc::Error(error, "cannot start a worker: " + std::generic_category().message(error));
-  pthread_setname_np(thread_, ("worker" + std::to_string(context_.worker)).c_str());
+  pthread_setname_np(thread_, ("worker" + std::to_string(runtime_.worker)).c_str());
 }
 
 Worker::Posted Worker::post(Command command) {
@@ -73,18 +73,18 @@ Worker::Posted Worker::post(Command command) {
 }
 
 void Worker::run() {
-  keys::Quiescence& quiescence = context_.keys.quiescence();
-  quiescence.go_online(context_.worker);
+  keys::Quiescence& quiescence = runtime_.keys.quiescence();
+  quiescence.go_online(runtime_.worker);
   transport::Time last_work = clock_now();
-  transport::Counters& counters = context_.counters;
+  transport::Counters& counters = runtime_.counters;
   uint32_t on_old_time = 0;  // passes in a row
   for (bool busy = false, brief = false; running_;) {
     if (brief && on_old_time < kMostOnOldTime) {
       on_old_time++;
     } else {
-      const transport::Time before = std::exchange(context_.now, clock_now());
-      if (std::exchange(busy, false)) counters.busy += context_.now - before;
-      load_meter_.update(context_.now, counters.frames_sent + counters.frames_received);
+      const transport::Time before = std::exchange(runtime_.now, clock_now());
+      if (std::exchange(busy, false)) counters.busy += runtime_.now - before;
+      load_meter_.update(runtime_.now, counters.frames_sent + counters.frames_received);
       on_old_time = 0;
     }
     counters.passes++;
@@ -94,27 +94,27 @@ void Worker::run() {
     busy |= useful;
     if (useful) {
       counters.useful_passes++;
-      last_work = context_.now;
-    } else if (idle_ == Idle::kSleep && (context_.now - last_work >= kYieldAfter || backoff_.crowded())) {
-      rest(context_.now - last_work);
+      last_work = runtime_.now;
+    } else if (idle_ == Idle::kSleep && (runtime_.now - last_work >= kYieldAfter || backoff_.crowded())) {
+      rest(runtime_.now - last_work);
     }
   }
-  quiescence.go_offline(context_.worker);
+  quiescence.go_offline(runtime_.worker);
 }
 
 // Returns whether there was anything to do.
 bool Worker::step() {
-  keys::Quiescence& quiescence = context_.keys.quiescence();
+  keys::Quiescence& quiescence = runtime_.keys.quiescence();
   const bool commanded = commands_.has_next();
   bool worked = commanded;
   worked |= poll_doorbells();
   worked |= rx_path_.poll(links_);
-  quiescence.announce(context_.worker);
+  quiescence.announce(runtime_.worker);
   worked |= scheduler_.run();
-  quiescence.announce(context_.worker);
+  quiescence.announce(runtime_.worker);
   worked |= tx_path_.flush();
   if (commanded) [[unlikely]] {
-    commands_.run_next({context_, scheduler_, wakeup_, rx_path_, tx_path_});
+    commands_.run_next({runtime_, scheduler_, wakeup_, rx_path_, tx_path_});
     after_command_();
   }
   return worked;
@@ -137,7 +137,7 @@ bool Worker::has_work_in_hand() const {
 transport::Time Worker::longest_sleep() const {
   const transport::Time deadline = std::min(scheduler_.next_deadline(), tx_path_.next_deadline());
   transport::Time limit =
-      deadline == transport::kNever ? deadline : std::max(deadline - context_.now, transport::Time{});
+      deadline == transport::kNever ? deadline : std::max(deadline - runtime_.now, transport::Time{});
   for (const net::LinkQueue& link : links_) limit = std::min(limit, link.longest_sleep());
   return limit;
 }
@@ -147,14 +147,14 @@ void Worker::rest(transport::Time idle_for) {
   const bool sleepy = idle_for >= kSleepAfter && !has_work_in_hand();
   if (sleepy) wakeup_.announce(true);
   if (!sleepy || (!step() && !has_work_in_hand())) {
-    context_.keys.quiescence().go_offline(context_.worker);
+    runtime_.keys.quiescence().go_offline(runtime_.worker);
     if (sleepy) {
       wakeup_.wait(longest_sleep());
-      context_.counters.asleep += clock_now() - context_.now;
+      runtime_.counters.asleep += clock_now() - runtime_.now;
     } else {
       backoff_.yield();
     }
-    context_.keys.quiescence().go_online(context_.worker);
+    runtime_.keys.quiescence().go_online(runtime_.worker);
   }
   if (sleepy) wakeup_.announce(false);
 }

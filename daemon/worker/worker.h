@@ -32,7 +32,7 @@ class Worker {
 
   // What only the worker's own thread may touch.
   struct State {
-    transport::Context& context;
+    transport::Runtime& runtime;
     Scheduler& scheduler;
     Wakeup& wakeup;
     RxPath& rx_path;
@@ -69,7 +69,7 @@ class Worker {
 
   std::optional<unsigned> core_;
   Idle idle_;
-  transport::Context context_;
+  transport::Runtime runtime_;
   std::vector<net::LinkQueue> links_;
   Scheduler scheduler_;
   RxPath rx_path_;

@@ -30,10 +30,10 @@ struct Lasting {
   }
 
   std::optional<keys::Table> table{std::in_place, 1, keys::Secret{1}, false};
-  transport::Context context{*table, keys::EventLog(*table, [](const keys::Event& /*event*/) {}), 0};
+  transport::Runtime runtime{*table, keys::EventLog(*table, [](const keys::Event& /*event*/) {}), 0};
   std::deque<Rig::Memory> buffers;
   transport::FrameSink sink;
-  worker::Scheduler scheduler{context, {&sink}};
+  worker::Scheduler scheduler{runtime, {&sink}};
   transport::Address address{kAddressHandle, kOwnPd, 1024, {0, route_between(true)}};
   transport::AddressBook addresses;
   transport::CongestionSettings congestion;
@@ -63,13 +63,13 @@ Rig::Rig(Input& input)
     : input_(input),
       mtu_(input.below(2) == 0 ? IBV_MTU_256 : IBV_MTU_1024),
       ipv4_(input.below(4) != 3),
-      context_(lasting().context),
+      runtime_(lasting().runtime),
       scheduler_(lasting().scheduler),
       cq_(*reinterpret_cast<ipc::CqHeader*>(cq_header_.data()), lanes_.data(), kCqShape, 1, *this, this),
       srq_(kSharedShape.view(srq_header_.data(), srq_slots_.data()), kOwnPd, 1, *this) {
   keys::Table& table = lasting().table.emplace(1, keys::Secret{1}, input.rarely());
   table.quiescence().go_online(0);
-  context_.now = 1s;
+  runtime_.now = 1s;
   add_region(kOwnPd, kAllRights, false);
   add_region(kOwnPd, kAllRights, true);
   add_region(kOwnPd, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND, false);
@@ -107,7 +107,7 @@ void Rig::add_region(keys::PdId pd, uint32_t access, bool copied) {
   } else {
     region.backing.append_mapped(region.memory.data(), kRegionBytes);
   }
-  keys::Entry& entry = *context_.keys.add(keys::Kind::kRegion, pd);
+  keys::Entry& entry = *runtime_.keys.add(keys::Kind::kRegion, pd);
   keys::change_region(entry, pd, keys::region_span(access, kIova, region.backing));
   keys_.push_back(keys::key_of(entry).value());
 }
@@ -143,7 +143,7 @@ int Rig::modify(Qp& qp, ibv_qp_state state, uint32_t mask, ibv_qp_attr attribute
   const ipc::ModifyQp request{{}, 0, mask | IBV_QP_STATE, qp.sends, qp.receives, attributes};
   std::optional<transport::Path> path;
   if ((mask & IBV_QP_AV) != 0) path = {0, qp.inbound};
-  const int error = transport::modify(context_, *qp.state, request, path).error;
+  const int error = transport::modify(runtime_, *qp.state, request, path).error;
   scheduler_.activate(*qp.state);
   return error;
 }
@@ -225,15 +225,15 @@ void Rig::change_state(Qp& qp) {
 // A region that has gone is poisoned too, once the engine has done its jobs.
 void Rig::deregister() {
   const uint32_t number = input_.below(keys_.size());
-  keys::Entry* entry = context_.keys.find(keys_[number] >> 8);
-  if (entry == nullptr || keys::close(context_.keys, *entry) != keys::Refusal::kNone) return;
+  keys::Entry* entry = runtime_.keys.find(keys_[number] >> 8);
+  if (entry == nullptr || keys::close(runtime_.keys, *entry) != keys::Refusal::kNone) return;
   if (number != kPlain && number != kCopied) return;
-  const keys::Ticket ticket = context_.keys.quiescence().begin();
+  const keys::Ticket ticket = runtime_.keys.quiescence().begin();
   for (int round = 0; round < 100 && !engine_.core.passed(ticket); round++) step(false);
   if (engine_.core.passed(ticket)) ASAN_POISON_MEMORY_REGION(regions_[number].memory.data(), kRegionBytes);
 }
 
-void Rig::pass_time() { context_.now += 1us * (1 << input_.below(24)); }
+void Rig::pass_time() { runtime_.now += 1us * (1 << input_.below(24)); }
 
 void Rig::scribble(Qp& qp) {
   const size_t before_segments = kShape.bytes() - kShape.segment_ring_size() * sizeof(ipc::Sge);
@@ -248,7 +248,7 @@ void Rig::step(bool deliver) {
   sink.supplied = input_.rarely() ? input_.below(3) : transport::FrameSink::kCapacity;
   if (!input_.rarely()) engine_.run();
   scheduler_.run();
-  context_.keys.quiescence().announce(0);
+  runtime_.keys.quiescence().announce(0);
   sink.seal();
   const uint32_t count = sink.clear();
   test::Burst burst;

@@ -77,7 +77,7 @@ class Rig : transport::EventSink {
   Input& input_;
   const ibv_mtu mtu_;
   const bool ipv4_;
-  transport::Context& context_;
+  transport::Runtime& runtime_;
   worker::Scheduler& scheduler_;
   test::SimEngine engine_{1};
   std::deque<Region> regions_;

@@ -27,7 +27,7 @@ class Incast {
   };
 
   Incast(const SwitchPort& port, const transport::CongestionSettings& congestion, ibv_mtu mtu = IBV_MTU_4096)
-      : port_(port), mtu_(128U << mtu), scheduler_(context_, sinks()) {
+      : port_(port), mtu_(128U << mtu), scheduler_(runtime_, sinks()) {
     const Settings settings{.mtu = mtu, .timeout = 14, .congestion = &congestion};
     for (uint32_t i = 0; i < 2 * kSenders; i++) {
       SimQp& qp = qps_.emplace_back(kFirstQpn + i, 1, 64, doorbell_, settings, addresses_, engine_);
@@ -38,7 +38,7 @@ class Incast {
       for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
         attributes.qp_state = state;
         const uint32_t mask = IBV_QP_STATE | required_mask(Service::kRc, state);
-        REQUIRE(transport::modify(context_, *qp.qp, {{}, 0, mask, 0, 0, attributes}, path).error == 0);
+        REQUIRE(transport::modify(runtime_, *qp.qp, {{}, 0, mask, 0, 0, attributes}, path).error == 0);
       }
     }
   }
@@ -48,10 +48,10 @@ class Incast {
     const std::vector<uint32_t> before = next_psns();
     dropped_ = 0;
     const Time tick = std::max<Time>(4us, 3 * time_for(mtu_));
-    for (const Time end = context_.now + duration; context_.now < end; context_.now += tick) step(tick);
+    for (const Time end = runtime_.now + duration; runtime_.now < end; runtime_.now += tick) step(tick);
 
     const std::vector<uint32_t> after = next_psns();
-    Figures figures{0, 0, UINT64_MAX, dropped_, context_.counters.qp_errors};
+    Figures figures{0, 0, UINT64_MAX, dropped_, runtime_.counters.qp_errors};
     double sum = 0, squares = 0;
     for (uint32_t i = 0; i < kSenders; i++) {
       const uint64_t packets = Psn(after[i]).since(Psn(before[i]));
@@ -96,7 +96,7 @@ class Incast {
   }
 
   void step(Time tick) {
-    const Time now = context_.now;
+    const Time now = runtime_.now;
     for (uint32_t i = 0; i < kSenders; i++) {
       // A host's link takes what it can send before the next pass.
       const Time room = now + tick - std::max(hosts_[i].busy_until, now);
@@ -156,7 +156,7 @@ class Incast {
   uint32_t mtu_;
   Sim keys_;  // for its key table
   Region& region_ = keys_.add_region(2 * kMessageBytes);
-  transport::Context context_{keys_.table, keys::EventLog(keys_.table, [](const keys::Event& /*refusal*/) {}), 0, 1s};
+  transport::Runtime runtime_{keys_.table, keys::EventLog(keys_.table, [](const keys::Event& /*refusal*/) {}), 0, 1s};
   std::vector<Host> hosts_{kSenders + 1};
   ipc::Doorbell doorbell_{};
   transport::AddressBook addresses_;

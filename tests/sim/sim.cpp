@@ -169,15 +169,15 @@ std::vector<int> SimQp::statuses() {
 
 Sim::Worker::Worker(Sim& sim, uint32_t number)
     : buffers(2 * transport::FrameSink::kCapacity * wire::kMaxFrame),
-      context{sim.table, keys::EventLog(sim.table, [&sim](const keys::Event& event) { sim.refusals.push_back(event); }),
+      runtime{sim.table, keys::EventLog(sim.table, [&sim](const keys::Event& event) { sim.refusals.push_back(event); }),
               number, sim.now_},
-      scheduler(context, {&sink, &loopback}) {
+      scheduler(runtime, {&sink, &loopback}) {
   for (size_t i = 0; i < sink.buffers.size(); i++) {
     sink.buffers[i] = &buffers[2 * i * wire::kMaxFrame];
     loopback.buffers[i] = sink.buffers[i] + wire::kMaxFrame;
   }
   // So that a test sees only the QP's own window, and only the frames that the specification asks for.
-  context.recovery = {
+  runtime.recovery = {
       .selective_repeat = false, .first_window = transport::kSendWindow, .least_window = transport::kSendWindow};
   sim.table.quiescence().go_online(number);
 }
@@ -215,7 +215,7 @@ int Sim::modify(SimQp& qp, ibv_qp_state state, uint32_t mask, ibv_qp_attr attrib
   std::optional<transport::Path> path;
   if ((mask & IBV_QP_AV) != 0) path = {0, {{2}, {2, 1}, qp.inbound.destination, qp.inbound.source}};
   const int error =
-      transport::modify(context(qp.worker), *qp.qp,
+      transport::modify(runtime(qp.worker), *qp.qp,
                         {{}, 0, mask | IBV_QP_STATE, qp.sends_posted(), qp.receives_posted(), attributes}, path)
           .error;
   scheduler(qp.worker).activate(*qp.qp);
@@ -281,7 +281,7 @@ void Sim::transmit(Bytes frame) {
 }
 
 bool Sim::step(Worker& worker) {
-  worker.context.now = now_;
+  worker.runtime.now = now_;
   worker.sink.supplied = worker.loopback.supplied = link_room;
   bool worked = worker.doorbell.rung();
   answer(worker.doorbell, worker.scheduler);
@@ -291,7 +291,7 @@ bool Sim::step(Worker& worker) {
   }
   worked |= frame_by_frame ? burst.deliver_singly(worker.scheduler) : burst.deliver(worker.scheduler);
   worked |= worker.scheduler.run();
-  table.quiescence().announce(worker.context.worker);
+  table.quiescence().announce(worker.runtime.worker);
   // Only multicast uses the loopback, and that visits every worker.
   worker.loopback.seal();
   for (uint32_t i = 0, looped = worker.loopback.clear(); i < looped; i++) {
@@ -307,7 +307,7 @@ bool Sim::step(Worker& worker) {
 bool Sim::step() {
   bool worked = engine_runs && engine.run();
   for (Worker& worker : workers_) {
-    if (frozen != worker.context.worker) worked |= step(worker);
+    if (frozen != worker.runtime.worker) worked |= step(worker);
   }
   return worked;
 }

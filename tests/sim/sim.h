@@ -155,9 +155,9 @@ class Sim {
   // Lets time pass, stopping at every deadline and arrival.
   void advance(Time duration);
 
-  transport::Context& context(uint32_t worker = 0) { return workers_[worker].context; }
+  transport::Runtime& runtime(uint32_t worker = 0) { return workers_[worker].runtime; }
   worker::Scheduler& scheduler(uint32_t worker = 0) { return workers_[worker].scheduler; }
-  uint64_t drops(wire::Drop reason) { return context().counters.drops[static_cast<size_t>(reason)]; }
+  uint64_t drops(wire::Drop reason) { return runtime().counters.drops[static_cast<size_t>(reason)]; }
   Time now() const { return now_; }
 
   // The delay of each copy of a frame that arrives; none is a loss.
@@ -178,7 +178,7 @@ class Sim {
     Bytes buffers;
     transport::FrameSink sink, loopback;
     ipc::Doorbell doorbell{};
-    transport::Context context;
+    transport::Runtime runtime;
     worker::Scheduler scheduler;
     std::multimap<Time, Bytes> arriving;
   };

@@ -23,7 +23,7 @@ ClientCopies::ClientCopies(const ClientWorkers& workers, BlockPool& rings, Block
 
 ClientCopies::~ClientCopies() {
   if (running_)
-    workers_.on_each([&](WorkerState state) { state.scheduler.close(engine_->queue(state.context.worker)); });
+    workers_.on_each([&](WorkerState state) { state.scheduler.close(engine_->queue(state.runtime.worker)); });
 }
 
 ipc::Block ClientCopies::serve(const ipc::StartCopyEngine& /*request*/, std::vector<ipc::Fd>& fds) {

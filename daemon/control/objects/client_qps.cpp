@@ -104,7 +104,7 @@ void ClientQps::for_each_on_owner(const std::function<void(WorkerState, worker::
     base_.workers.on_each([&](WorkerState state) {
       for (auto at = first; at != last; ++at) {
         worker::ScheduledQp& qp = *at->second->state;
-        if (base_.shared.workers.owner_of(qp.number) == state.context.worker) command(state, qp);
+        if (base_.shared.workers.owner_of(qp.number) == state.runtime.worker) command(state, qp);
       }
     });
   }
@@ -157,7 +157,7 @@ ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
   ClientCopies::Engines busy;
   on_owner(qp, [&](WorkerState state) {
     busy = ClientCopies::busy_for(*qp.state);
-    result = transport::modify(state.context, *qp.state, request, path, base_.device.mtu);
+    result = transport::modify(state.runtime, *qp.state, request, path, base_.device.mtu);
     state.scheduler.activate(*qp.state);
     if (qp.state->state() != IBV_QPS_RESET && qp.state->state() != IBV_QPS_ERR) busy.clear();
   });
@@ -244,7 +244,7 @@ bool ClientQps::fail(wire::Qpn number) {
   const Qp& qp = *found->second;
   const WorkerPool& workers = base_.shared.workers;
   const bool answered = workers.try_call(workers.owner_of(number), [&](WorkerState state) {
-    transport::raise_fatal(state.context, *qp.state);
+    transport::raise_fatal(state.runtime, *qp.state);
     state.scheduler.activate(*qp.state);
   });
   ipc::require(answered, ETIMEDOUT, "that QP's worker is stalled");

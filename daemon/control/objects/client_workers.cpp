@@ -13,7 +13,7 @@ ClientWorkers::ClientWorkers(WorkerPool& pool, ipc::Doorbell* doorbells, std::ve
 }
 
 ClientWorkers::~ClientWorkers() {
-  on_each([&](WorkerState state) { state.wakeup.remove(doorbells_[state.context.worker]); });
+  on_each([&](WorkerState state) { state.wakeup.remove(doorbells_[state.runtime.worker]); });
   for (uint32_t worker = 0; worker < pool_.size(); worker++) pool_.close_wake_fd(worker, wake_fds_[worker]);
 }
 

@@ -15,15 +15,15 @@ class CqModeration {
       : workers_(workers), cq_(cq), lanes_(workers.size()) {
     const transport::Time period = std::chrono::microseconds(request.microseconds);
     workers_.on_each([&](WorkerState state) {
-      const uint32_t worker = state.context.worker;
-      cq.moderate(worker, &lanes_[worker].emplace(state.context.moderation_timers, request.count, period,
+      const uint32_t worker = state.runtime.worker;
+      cq.moderate(worker, &lanes_[worker].emplace(state.runtime.moderation_timers, request.count, period,
                                                   [&cq] { cq.send_event(); }));
     });
   }
   CqModeration(const CqModeration&) = delete;
   CqModeration& operator=(const CqModeration&) = delete;
   ~CqModeration() {
-    workers_.on_each([&](WorkerState state) { cq_.moderate(state.context.worker, nullptr); });
+    workers_.on_each([&](WorkerState state) { cq_.moderate(state.runtime.worker, nullptr); });
   }
 
  private:

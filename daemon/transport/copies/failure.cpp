@@ -41,19 +41,19 @@ void set_status(HeldCompletion& held, ibv_wc_status status) {
   completion.byte_length = completion.immediate = completion.flags = 0;
 }
 
-void fail_source(Context& context, CopyQueue& queue, QueuePair& qp, const CopyEntry& failed) {
+void fail_source(Runtime& runtime, CopyQueue& queue, QueuePair& qp, const CopyEntry& failed) {
   if (qp.is_stopped() || failed.number < qp.requester.unacknowledged) {
     return cancel_if(queue,
                      [&](const CopyEntry& entry, uint32_t /*earlier*/) { return entry.number == failed.number; });
   }
   cancel_all(queue);
   work_of(qp, failed.number).status = IBV_WC_LOC_PROT_ERR;
-  go_back(context, qp);  // so that the work fails in its turn
+  go_back(runtime, qp);  // so that the work fails in its turn
   qp.requester.barrier = true;
 }
 
 // On UC a WRITE that fails is lost, and the QP goes on.
-void drop_write(Context& context, CopyQueue& queue, QueuePair& qp, const CopyEntry& failed) {
+void drop_write(Runtime& runtime, CopyQueue& queue, QueuePair& qp, const CopyEntry& failed) {
   const uint32_t finished = failed.stream->finished;
   cancel_if(queue, [&](const CopyEntry& entry, uint32_t earlier) {
     if (entry.action != failed.action || entry.key != failed.key || entry.address != failed.address) return false;
@@ -64,20 +64,20 @@ void drop_write(Context& context, CopyQueue& queue, QueuePair& qp, const CopyEnt
   const keys::Access& open = qp.scratch->write;
   if (qp.responder.open == wire::Operation::kWrite && open.key == failed.key && open.address == failed.address)
     qp.responder.open = wire::Operation::kUnknown;
-  if (failed.stream->placed != 0) drop_waiting_packets(context, qp, Stream::kResponder);
-  context.drop(wire::Drop::kRefusedMessage);
+  if (failed.stream->placed != 0) drop_waiting_packets(runtime, qp, Stream::kResponder);
+  runtime.drop(wire::Drop::kRefusedMessage);
 }
 
-void fail_responder(Context& context, CopyQueue& queue, QueuePair& qp, const CopyEntry& failed) {
+void fail_responder(Runtime& runtime, CopyQueue& queue, QueuePair& qp, const CopyEntry& failed) {
   if (qp.service == wire::Service::kUc && failed.fault != Fault::kBadReceiveBuffer)
-    return drop_write(context, queue, qp, failed);
+    return drop_write(runtime, queue, qp, failed);
   // Responses to earlier READs may lie behind it, and are still due.
   const wire::Psn psn(failed.number);
   cancel_if(queue, [&](const CopyEntry& entry, uint32_t /*earlier*/) {
     return !qp.is_reliable() || entry.kind == CopyEntry::kPlace || entry.kind == CopyEntry::kAtomic ||
            wire::Psn(entry.number).since(psn) < wire::Psn::kHalfRange;
   });
-  drop_waiting_packets(context, qp, Stream::kResponder);
+  drop_waiting_packets(runtime, qp, Stream::kResponder);
 
   HeldCompletion* const own = held_behind(qp, failed.stream->finished);
   for (uint32_t index = qp.responder.held; own != nullptr;) {
@@ -90,25 +90,25 @@ void fail_responder(Context& context, CopyQueue& queue, QueuePair& qp, const Cop
   const bool in_completion = own != nullptr && status;
   if (in_completion) set_status(*own, *status);
   if (qp.is_reliable()) return refuse_from(qp, {failed.fault, in_completion, psn});
-  enter_error(context, qp, Failure::kReceiveFailed, IBV_WC_LOC_PROT_ERR);
-  if (!in_completion && qp.responder.has_receive) fail_receive(context, qp, IBV_WC_LOC_PROT_ERR);
+  enter_error(runtime, qp, Failure::kReceiveFailed, IBV_WC_LOC_PROT_ERR);
+  if (!in_completion && qp.responder.has_receive) fail_receive(runtime, qp, IBV_WC_LOC_PROT_ERR);
 }
 
 }  // namespace
 
-void fail_copy(Context& context, CopyQueue& queue) {
+void fail_copy(Runtime& runtime, CopyQueue& queue) {
   const CopyEntry failed = queue[0];
   if (failed.kind == CopyEntry::kNothing) return;  // only a client that writes to the ring can fail one of these
   if (failed.orphan) return cancel_all(queue);
   QueuePair& qp = *failed.stream->qp;
   if (failed.key == keys::Key() && failed.role == Stream::kResponder) return queue.cancel(queue[0]);  // a lost reply
   if (failed.key != keys::Key())
-    record_refusal(context, qp, failed.action, keys::Refusal::kMemoryGone,
+    record_refusal(runtime, qp, failed.action, keys::Refusal::kMemoryGone,
                    {failed.key, failed.address, failed.bytes, 0});
-  if (failed.role == Stream::kSources) return fail_source(context, queue, qp, failed);
-  if (failed.role == Stream::kResponder) return fail_responder(context, queue, qp, failed);
+  if (failed.role == Stream::kSources) return fail_source(runtime, queue, qp, failed);
+  if (failed.role == Stream::kResponder) return fail_responder(runtime, queue, qp, failed);
   cancel_all(queue);
-  drop_waiting_packets(context, qp, Stream::kResults);
+  drop_waiting_packets(runtime, qp, Stream::kResults);
   if (!qp.is_stopped()) work_of(qp, failed.number).status = IBV_WC_LOC_PROT_ERR;
 }
 

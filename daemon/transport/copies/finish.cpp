@@ -15,11 +15,11 @@ bool is_needless(const CopyEntry& frame) {
 }
 
 // Returns false if the link has no room.
-bool send_frame(Context& context, const CopyQueue& queue, const CopyEntry& entry) {
+bool send_frame(Runtime& runtime, const CopyQueue& queue, const CopyEntry& entry) {
   if (is_needless(entry) || (entry.orphan && entry.kind == CopyEntry::kAssembledFrame)) [[unlikely]]
     return true;
-  FrameSink& sink = *context.sinks[entry.link];
-  FrameSink* own = entry.multicast ? context.sinks[loopback_link(device_of(entry.link))] : nullptr;
+  FrameSink& sink = *runtime.sinks[entry.link];
+  FrameSink* own = entry.multicast ? runtime.sinks[loopback_link(device_of(entry.link))] : nullptr;
   if (sink.room() == 0 || (own != nullptr && own->room() == 0)) return false;
 
   uint8_t* frame = sink.next();
@@ -34,9 +34,9 @@ bool send_frame(Context& context, const CopyQueue& queue, const CopyEntry& entry
   if (own != nullptr) own->append({frame, entry.frame_bytes});
   if (entry.orphan) return true;
   QueuePair& qp = *entry.stream->qp;
-  entry.stream->stalled_since = context.now;
+  entry.stream->stalled_since = runtime.now;
   if (entry.role == Stream::kResponder && entry.bytes != 0 && qp.scratch->reading.keep_for != 0) [[unlikely]] {
-    context.kept_responses.fill_awaited(qp.scratch->reading, qp.number, wire::Psn(entry.number),
+    runtime.kept_responses.fill_awaited(qp.scratch->reading, qp.number, wire::Psn(entry.number),
                                         entry.stream->finished + 1, {draft.payload, entry.bytes});
   }
   if (entry.role == Stream::kSources && !qp.is_reliable()) qp.requester.unacknowledged = entry.number + 1;
@@ -53,16 +53,16 @@ void take_result(const CopyQueue& queue, const CopyEntry& entry) {
 }
 
 // After a run of one stream's entries.
-void settle(Context& context, CopyStream* stream, const WakeQp& wake) {
+void settle(Runtime& runtime, CopyStream* stream, const WakeQp& wake) {
   if (stream == nullptr) return;
   QueuePair& qp = *stream->qp;
-  stream == &qp.stream(Stream::kResponder) ? release_held(context, qp) : retire(context, qp);
-  if (!stream->has_pending()) stream->stalled_since = context.now;
+  stream == &qp.stream(Stream::kResponder) ? release_held(runtime, qp) : retire(runtime, qp);
+  if (!stream->has_pending()) stream->stalled_since = runtime.now;
   wake(qp);
 }
 
 // Returns how many entries it finished.
-[[gnu::flatten]] uint32_t finish_done(Context& context, CopyQueue& queue, const WakeQp& wake) {
+[[gnu::flatten]] uint32_t finish_done(Runtime& runtime, CopyQueue& queue, const WakeQp& wake) {
   constexpr uint32_t kAhead = 4;
   CopyStream* last = nullptr;
   uint32_t count = 0;
@@ -71,22 +71,22 @@ void settle(Context& context, CopyStream* stream, const WakeQp& wake) {
     if (done - count > kAhead && queue[kAhead].kind >= CopyEntry::kAtomic)
       __builtin_prefetch(queue.data_of(queue[kAhead]));
     ROCED_ASSERT(entry.orphan || entry.stream != nullptr);
-    if (!entry.orphan && entry.stream != last) settle(context, std::exchange(last, entry.stream), wake);
+    if (!entry.orphan && entry.stream != last) settle(runtime, std::exchange(last, entry.stream), wake);
     if (entry.kind >= CopyEntry::kFrame) {
-      if (!send_frame(context, queue, entry)) break;
+      if (!send_frame(runtime, queue, entry)) break;
     } else if (entry.kind >= CopyEntry::kAtomic && !entry.orphan) {
       take_result(queue, entry);
     }
     if (!entry.orphan) entry.stream->finished++;
     queue.pop();
   }
-  settle(context, last, wake);
+  settle(runtime, last, wake);
   return count;
 }
 
-void fail_first(Context& context, CopyQueue& queue, const WakeQp& wake) {
+void fail_first(Runtime& runtime, CopyQueue& queue, const WakeQp& wake) {
   QueuePair* qp = queue[0].orphan ? nullptr : queue[0].stream->qp;
-  fail_copy(context, queue);
+  fail_copy(runtime, queue);
   if (qp != nullptr) wake(*qp);
 }
 
@@ -108,11 +108,11 @@ bool admit_waiters(CopyQueue& queue, const WakeQp& wake) {
   return any;
 }
 
-Progress serve(Context& context, CopyQueue& queue, const WakeQp& wake) {
+Progress serve(Runtime& runtime, CopyQueue& queue, const WakeQp& wake) {
   const bool failed = queue.poll();
-  bool made = finish_done(context, queue, wake) != 0;
+  bool made = finish_done(runtime, queue, wake) != 0;
   if (failed && queue.done() == 0) [[unlikely]] {
-    fail_first(context, queue, wake);
+    fail_first(runtime, queue, wake);
     queue.resume_after_failure();
     made = true;
   }
@@ -123,51 +123,51 @@ Progress serve(Context& context, CopyQueue& queue, const WakeQp& wake) {
 
 }  // namespace
 
-Progress finish_copies(Context& context, const WakeQp& wake) {
-  CopyList<CopyQueue>& active = context.copy_queues.active;
+Progress finish_copies(Runtime& runtime, const WakeQp& wake) {
+  CopyList<CopyQueue>& active = runtime.copy_queues.active;
   bool made = false;
   CopyQueue* first_blocked = nullptr;
   for (auto next = active.begin(); next != active.end();) {
     CopyQueue& queue = *next++;
-    const Progress progress = serve(context, queue, wake);
+    const Progress progress = serve(runtime, queue, wake);
     made |= progress == Progress::kMade;
     if (progress == Progress::kBlocked && first_blocked == nullptr) first_blocked = &queue;
     if (!queue.empty() || !queue.lines[kInbound].empty() || !queue.lines[kOutbound].empty()) continue;
     queue.unlink();
     if (!queue.holds_memory) continue;
-    queue.idle_since = context.now;
-    context.copy_queues.idle.push_back(queue);
+    queue.idle_since = runtime.now;
+    runtime.copy_queues.idle.push_back(queue);
   }
   if (first_blocked == nullptr) return made ? Progress::kMade : Progress::kIdle;
   active.splice(active.end(), active, active.begin(), active.iterator_to(*first_blocked));  // it goes first next time
   return Progress::kBlocked;
 }
 
-void close_queue(Context& context, CopyQueue& queue, const WakeQp& wake) {
+void close_queue(Runtime& runtime, CopyQueue& queue, const WakeQp& wake) {
   queue.poll();
-  finish_done(context, queue, wake);
+  finish_done(runtime, queue, wake);
   // Some of these may be done, but their frames have found no room.
   queue.skip_all();
   while (!queue.empty()) {
-    if (queue[0].kind != CopyEntry::kNothing) fail_first(context, queue, wake);
+    if (queue[0].kind != CopyEntry::kNothing) fail_first(runtime, queue, wake);
     CopyStream* stream = queue[0].orphan ? nullptr : queue[0].stream;
     queue.pop();
     if (stream != nullptr) stream->finished++;
-    settle(context, stream, wake);
+    settle(runtime, stream, wake);
   }
   for (CopyList<RoomWaiter>& line : queue.lines)
     line.clear_and_dispose([&](const RoomWaiter* waiter) { wake(*waiter->stream->qp); });
   queue.unlink();
 }
 
-std::span<uint8_t> free_idle_queue(Context& context) {
-  CopyQueue& queue = context.copy_queues.idle.front();
-  context.copy_queues.activate(queue);
+std::span<uint8_t> free_idle_queue(Runtime& runtime) {
+  CopyQueue& queue = runtime.copy_queues.idle.front();
+  runtime.copy_queues.activate(queue);
   queue.holds_memory = false;
   return queue.free_memory();
 }
 
-void abandon_copies(Context& context, QueuePair& qp) {
+void abandon_copies(Runtime& runtime, QueuePair& qp) {
   for (const Stream role : {Stream::kSources, Stream::kResults, Stream::kResponder}) {
     if (!qp.is_copying(role)) continue;
     CopyStream& stream = qp.stream(role);
@@ -177,7 +177,7 @@ void abandon_copies(Context& context, QueuePair& qp) {
       entry.orphan = true;
       stream.finished++;
     }
-    drop_waiting_packets(context, qp, role);
+    drop_waiting_packets(runtime, qp, role);
     for (RoomWaiter& waiter : stream.waiters) waiter.unlink();
     stream = {};
   }

@@ -10,14 +10,14 @@ using WakeQp = std::function<void(QueuePair&)>;
 
 // Sends the frames and writes the completions that were waiting for jobs, and lets waiting QPs into the rings. Gives
 // kBlocked if a link had no room for any of those frames.
-Progress finish_copies(Context& context, const WakeQp& wake);
+Progress finish_copies(Runtime& runtime, const WakeQp& wake);
 // For a context that is ending, and whose keys are dead. Jobs that are not done yet fail.
-void close_queue(Context& context, CopyQueue& queue, const WakeQp& wake);
+void close_queue(Runtime& runtime, CopyQueue& queue, const WakeQp& wake);
 // Call once CopyQueues::next_deadline has come. Returns memory that may be zeroed.
-std::span<uint8_t> free_idle_queue(Context& context);
+std::span<uint8_t> free_idle_queue(Runtime& runtime);
 
 // For a QP that is being reset or destroyed. Its jobs are still run, and the replies behind them are still sent.
-void abandon_copies(Context& context, QueuePair& qp);
+void abandon_copies(Runtime& runtime, QueuePair& qp);
 // Clears the QP's `copying` bits of the streams that have nothing under way.
 void update_copying(QueuePair& qp);
 

@@ -8,16 +8,16 @@ namespace {
 using ipc::CopyJob;
 using memory::Backing;
 
-[[gnu::noinline]] void join_line(Context& context, CopyStream& stream, CopyQueue& queue, Direction direction) {
+[[gnu::noinline]] void join_line(Runtime& runtime, CopyStream& stream, CopyQueue& queue, Direction direction) {
   RoomWaiter& waiter = stream.waiters[direction];
   if (waiter.is_linked()) return;
   waiter.stream = &stream;
   queue.lines[direction].push_back(waiter);
-  context.copy_queues.activate(queue);
+  runtime.copy_queues.activate(queue);
 }
 
 // Whether the stream may add a job to that queue now. If not, its QP gets a turn when it may.
-bool admit(Context& context, CopyStream& stream, CopyQueue& queue, Direction direction) {
+bool admit(Runtime& runtime, CopyStream& stream, CopyQueue& queue, Direction direction) {
   if (stream.has_pending() && stream.queue != &queue) stream.draining = true;
   if (stream.draining) return false;
   RoomWaiter::Pass& pass = stream.waiters[direction].pass;
@@ -25,14 +25,14 @@ bool admit(Context& context, CopyStream& stream, CopyQueue& queue, Direction dir
     pass = RoomWaiter::Pass::kUsed;
   if (queue.has_room(direction) && (queue.lines[direction].empty() || pass == RoomWaiter::Pass::kUsed)) [[likely]]
     return true;
-  join_line(context, stream, queue, direction);
+  join_line(runtime, stream, queue, direction);
   return false;
 }
 
-CopyEntry& push_entry(Context& context, CopyStream& stream, CopyQueue& queue, CopyEntry::Kind kind,
+CopyEntry& push_entry(Runtime& runtime, CopyStream& stream, CopyQueue& queue, CopyEntry::Kind kind,
                       const CopyFor& packet) {
-  if (queue.empty()) context.copy_queues.activate(queue);
-  CopyEntry& entry = queue.push(kind, context.keys.quiescence().announced(context.worker));
+  if (queue.empty()) runtime.copy_queues.activate(queue);
+  CopyEntry& entry = queue.push(kind, runtime.keys.quiescence().announced(runtime.worker));
   entry.stream = &stream;
   entry.role = packet.role;
   entry.number = packet.number;
@@ -51,9 +51,9 @@ uint8_t* add_job(CopyQueue& queue, CopyEntry& entry, CopyJob::Kind kind, const B
 }
 
 // To the QP's windows and its pacer, the frame has now been sent.
-CopyEntry& push_frame(Context& context, QueuePair& qp, CopyQueue& queue, CopyEntry::Kind kind, const CopyFor& packet,
+CopyEntry& push_frame(Runtime& runtime, QueuePair& qp, CopyQueue& queue, CopyEntry::Kind kind, const CopyFor& packet,
                       const FrameSink& sink, const wire::Draft& draft) {
-  CopyEntry& entry = push_entry(context, qp.stream(packet.role), queue, kind, packet);
+  CopyEntry& entry = push_entry(runtime, qp.stream(packet.role), queue, kind, packet);
   entry.offset = draft.payload - sink.next();
   ROCED_ASSERT(entry.offset <= entry.headers.size());
   std::memcpy(entry.headers.data(), sink.next(), entry.headers.size());
@@ -68,25 +68,25 @@ CopyEntry& push_frame(Context& context, QueuePair& qp, CopyQueue& queue, CopyEnt
   return entry;
 }
 
-bool has_entry(Context& context, CopyStream& stream) {
+bool has_entry(Runtime& runtime, CopyStream& stream) {
   if (stream.queue->has_room_for_entry()) return true;
-  join_line(context, stream, *stream.queue, kOutbound);
+  join_line(runtime, stream, *stream.queue, kOutbound);
   return false;
 }
 
-[[gnu::noinline]] Copy refuse_if_broken(Context& context, const QueuePair& qp, const Granted& granted, uint32_t bytes) {
+[[gnu::noinline]] Copy refuse_if_broken(Runtime& runtime, const QueuePair& qp, const Granted& granted, uint32_t bytes) {
   if (granted.backing.is_intact()) return Copy::kStarted;
-  record_refusal(context, qp, granted.action, keys::Refusal::kMemoryGone, {granted.key, granted.address, bytes, 0});
+  record_refusal(runtime, qp, granted.action, keys::Refusal::kMemoryGone, {granted.key, granted.address, bytes, 0});
   return Copy::kFailed;
 }
 
 }  // namespace
 
-CopyStream& use_stream(Context& context, QueuePair& qp, Stream role) {
+CopyStream& use_stream(Runtime& runtime, QueuePair& qp, Stream role) {
   CopyStream& stream = qp.stream(role);
   if (stream.has_pending()) [[likely]]
     return stream;
-  if (!stream.is_waiting()) stream.stalled_since = context.now;
+  if (!stream.is_waiting()) stream.stalled_since = runtime.now;
   stream.qp = &qp;
   qp.copying |= QueuePair::bit_of(role);
   return stream;
@@ -104,12 +104,12 @@ Copy Placement::add(const Granted& to, std::span<const uint8_t> bytes, bool last
     if (position_ + part.bytes <= placed_before_) [[unlikely]] {
       // It was placed before the packet had to wait.
     } else if (part.engine != nullptr) {
-      CopyQueue& queue = part.engine->queue(context_.worker);
-      if (!admit(context_, use_stream(context_, qp_, packet_.role), queue, kInbound)) {
+      CopyQueue& queue = part.engine->queue(runtime_.worker);
+      if (!admit(runtime_, use_stream(runtime_, qp_, packet_.role), queue, kInbound)) {
         stream_.placed = position_;
         return Copy::kWait;
       }
-      CopyEntry& entry = push_entry(context_, stream_, queue, CopyEntry::kPlace, packet_);
+      CopyEntry& entry = push_entry(runtime_, stream_, queue, CopyEntry::kPlace, packet_);
       memory::copy(add_job(queue, entry, CopyJob::kWrite, part, to), &bytes[done], part.bytes);
     } else if (part.host != nullptr) {
       if (!await_copies(qp_, packet_.role)) {
@@ -117,7 +117,7 @@ Copy Placement::add(const Granted& to, std::span<const uint8_t> bytes, bool last
         return Copy::kWait;
       }
       memory::place(part.host, &bytes[done], part.bytes, last && done + part.bytes == bytes.size());
-      if (refuse_if_broken(context_, qp_, to, part.bytes) == Copy::kFailed) return Copy::kFailed;
+      if (refuse_if_broken(runtime_, qp_, to, part.bytes) == Copy::kFailed) return Copy::kFailed;
     }
     done += part.bytes;
     position_ += part.bytes;
@@ -125,9 +125,9 @@ Copy Placement::add(const Granted& to, std::span<const uint8_t> bytes, bool last
   return Copy::kStarted;
 }
 
-Gathering::Gathering(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink, const wire::Draft& draft,
+Gathering::Gathering(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink, const wire::Draft& draft,
                      uint32_t bytes)
-    : context_(context),
+    : runtime_(runtime),
       qp_(qp),
       packet_(packet),
       stream_(qp.stream(packet.role)),
@@ -157,23 +157,23 @@ Copy Gathering::add(const Granted& from, uint32_t bytes) {
     if (position_ + part.bytes <= gathered_before_) [[unlikely]] {
       // It was read before the packet had to wait.
     } else if (part.engine != nullptr) {
-      CopyQueue& queue = part.engine->queue(context_.worker);
-      if (!admit(context_, use_stream(context_, qp_, packet_.role), queue, kOutbound)) return wait();
+      CopyQueue& queue = part.engine->queue(runtime_.worker);
+      if (!admit(runtime_, use_stream(runtime_, qp_, packet_.role), queue, kOutbound)) return wait();
       if (part.bytes == bytes_) [[likely]] {
-        add_job(queue, push_frame(context_, qp_, queue, CopyEntry::kFrame, packet_, sink_, draft_), CopyJob::kRead,
+        add_job(queue, push_frame(runtime_, qp_, queue, CopyEntry::kFrame, packet_, sink_, draft_), CopyJob::kRead,
                 part, from);
         out_ = nullptr;
         return Copy::kStarted;
       }
       move_to_assembly();
-      CopyEntry& entry = push_entry(context_, stream_, queue, CopyEntry::kPiece, packet_);
+      CopyEntry& entry = push_entry(runtime_, stream_, queue, CopyEntry::kPiece, packet_);
       entry.offset = position_;
       add_job(queue, entry, CopyJob::kRead, part, from);
     } else {
       if (!await_copies(qp_, packet_.role)) return wait();
       part.host != nullptr ? memory::fetch(out_ + position_, part.host, part.bytes)
                            : void(std::memset(out_ + position_, 0, part.bytes));
-      if (refuse_if_broken(context_, qp_, from, part.bytes) == Copy::kFailed) return Copy::kFailed;
+      if (refuse_if_broken(runtime_, qp_, from, part.bytes) == Copy::kFailed) return Copy::kFailed;
     }
     done += part.bytes;
     position_ += part.bytes;
@@ -188,24 +188,24 @@ Copy Gathering::commit() {
     out_ == draft_.payload ? sink_.commit(draft_.frame_bytes) : sink_.commit(draft_, {out_, bytes_});
     return Copy::kStarted;
   }
-  if (!has_entry(context_, stream_)) return wait();
-  push_frame(context_, qp_, *stream_.queue, CopyEntry::kAssembledFrame, packet_, sink_, draft_).bytes = bytes_;
+  if (!has_entry(runtime_, stream_)) return wait();
+  push_frame(runtime_, qp_, *stream_.queue, CopyEntry::kAssembledFrame, packet_, sink_, draft_).bytes = bytes_;
   return Copy::kStarted;
 }
 
-[[gnu::flatten]] Copy place_one(Context& context, QueuePair& qp, const CopyFor& packet, const Granted& to,
+[[gnu::flatten]] Copy place_one(Runtime& runtime, QueuePair& qp, const CopyFor& packet, const Granted& to,
                                 std::span<const uint8_t> bytes, bool last) {
-  return Placement(context, qp, packet).add(to, bytes, last);
+  return Placement(runtime, qp, packet).add(to, bytes, last);
 }
 
-[[gnu::flatten]] Copy gather_one(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
+[[gnu::flatten]] Copy gather_one(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
                                  const wire::Draft& draft, const Granted& from, uint32_t bytes) {
-  Gathering gathering(context, qp, packet, sink, draft, bytes);
+  Gathering gathering(runtime, qp, packet, sink, draft, bytes);
   const Copy copy = gathering.add(from, bytes);
   return copy == Copy::kStarted ? gathering.commit() : copy;
 }
 
-Copy commit_behind_copies(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
+Copy commit_behind_copies(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
                           const wire::Draft& draft, std::span<const uint8_t> payload) {
   CopyStream& stream = qp.stream(packet.role);
   if (!stream.has_pending()) {
@@ -213,8 +213,8 @@ Copy commit_behind_copies(Context& context, QueuePair& qp, const CopyFor& packet
     return Copy::kStarted;
   }
   CopyQueue& queue = *stream.queue;
-  if (payload.empty() ? !has_entry(context, stream) : !admit(context, stream, queue, kOutbound)) return Copy::kWait;
-  CopyEntry& entry = push_frame(context, qp, queue, CopyEntry::kFrame, packet, sink, draft);
+  if (payload.empty() ? !has_entry(runtime, stream) : !admit(runtime, stream, queue, kOutbound)) return Copy::kWait;
+  CopyEntry& entry = push_frame(runtime, qp, queue, CopyEntry::kFrame, packet, sink, draft);
   if (!payload.empty()) {
     memory::copy(queue.add_job(entry, {CopyJob::kSkip, static_cast<uint16_t>(payload.size()), 0, 0}), payload.data(),
                  payload.size());
@@ -222,18 +222,18 @@ Copy commit_behind_copies(Context& context, QueuePair& qp, const CopyFor& packet
   return Copy::kStarted;
 }
 
-Copy run_atomic(Context& context, QueuePair& qp, const CopyFor& packet, const Granted& word, CopyJob::Kind kind,
+Copy run_atomic(Runtime& runtime, QueuePair& qp, const CopyFor& packet, const Granted& word, CopyJob::Kind kind,
                 const ipc::AtomicOperands& operands, SavedRequest& saved) {
   Backing::Part part = word.backing.part_at(word.offset, sizeof(uint64_t));
   if (part.engine == nullptr) {
     if (!await_copies(qp, packet.role)) return Copy::kWait;
     saved.original = part.host != nullptr ? ipc::apply_atomic(kind, part.host, operands) : 0;
-    return refuse_if_broken(context, qp, word, part.bytes);
+    return refuse_if_broken(runtime, qp, word, part.bytes);
   }
-  CopyQueue& queue = part.engine->queue(context.worker);
-  CopyStream& stream = use_stream(context, qp, packet.role);
-  if (!admit(context, stream, queue, kInbound)) return Copy::kWait;
-  CopyEntry& entry = push_entry(context, stream, queue, CopyEntry::kAtomic, packet);
+  CopyQueue& queue = part.engine->queue(runtime.worker);
+  CopyStream& stream = use_stream(runtime, qp, packet.role);
+  if (!admit(runtime, stream, queue, kInbound)) return Copy::kWait;
+  CopyEntry& entry = push_entry(runtime, stream, queue, CopyEntry::kAtomic, packet);
   entry.offset = &saved - qp.scratch->saved.data();
   part.bytes = sizeof operands;
   std::memcpy(add_job(queue, entry, kind, part, word), &operands, sizeof operands);

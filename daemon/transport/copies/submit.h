@@ -35,14 +35,14 @@ struct Granted {
 // Places one packet's payload, which may go to several buffers. Each aligned word lands whole.
 class Placement {
  public:
-  Placement(Context& context, QueuePair& qp, const CopyFor& packet)
-      : context_(context), qp_(qp), packet_(packet), stream_(qp.stream(packet.role)) {}
+  Placement(Runtime& runtime, QueuePair& qp, const CopyFor& packet)
+      : runtime_(runtime), qp_(qp), packet_(packet), stream_(qp.stream(packet.role)) {}
 
   // With `last`, the last word lands last.
   Copy add(const Granted& to, std::span<const uint8_t> bytes, bool last);
 
  private:
-  Context& context_;
+  Runtime& runtime_;
   QueuePair& qp_;
   const CopyFor& packet_;
   CopyStream& stream_;
@@ -53,7 +53,7 @@ class Placement {
 // Fills in and commits a frame whose headers have been written, and whose payload may come from several buffers.
 class Gathering {
  public:
-  Gathering(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink, const wire::Draft& draft,
+  Gathering(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink, const wire::Draft& draft,
             uint32_t bytes);
 
   Copy add(const Granted& from, uint32_t bytes);
@@ -63,7 +63,7 @@ class Gathering {
   void move_to_assembly();
   Copy wait();
 
-  Context& context_;
+  Runtime& runtime_;
   QueuePair& qp_;
   const CopyFor& packet_;
   CopyStream& stream_;
@@ -75,22 +75,22 @@ class Gathering {
 };
 
 // The same two for a packet that has one buffer.
-[[gnu::noinline]] Copy place_one(Context& context, QueuePair& qp, const CopyFor& packet, const Granted& to,
+[[gnu::noinline]] Copy place_one(Runtime& runtime, QueuePair& qp, const CopyFor& packet, const Granted& to,
                                  std::span<const uint8_t> bytes, bool last);
-[[gnu::noinline]] Copy gather_one(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
+[[gnu::noinline]] Copy gather_one(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
                                   const wire::Draft& draft, const Granted& from, uint32_t bytes);
 
 // Commits a frame whose payload is at hand. This never fails.
-[[gnu::noinline]] Copy commit_behind_copies(Context& context, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
+[[gnu::noinline]] Copy commit_behind_copies(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
                                             const wire::Draft& draft, std::span<const uint8_t> payload);
 
 // Changes a word, which must be aligned and in one part, and leaves its old value in `saved`.
-[[gnu::noinline]] Copy run_atomic(Context& context, QueuePair& qp, const CopyFor& packet, const Granted& word,
+[[gnu::noinline]] Copy run_atomic(Runtime& runtime, QueuePair& qp, const CopyFor& packet, const Granted& word,
                                   ipc::CopyJob::Kind kind, const ipc::AtomicOperands& operands, SavedRequest& saved);
 
 // For what must follow all of a stream's copies, and cannot queue behind them. Returns false if it must wait.
 bool await_copies(QueuePair& qp, Stream role);
 // Due before a stream is changed.
-CopyStream& use_stream(Context& context, QueuePair& qp, Stream role);
+CopyStream& use_stream(Runtime& runtime, QueuePair& qp, Stream role);
 
 }  // namespace roced::transport

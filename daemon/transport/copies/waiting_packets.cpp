@@ -51,46 +51,46 @@ wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
   return wire::Psn(state.expected.value() - back);
 }
 
-[[gnu::noinline]] void refuse_for_now(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::noinline]] void refuse_for_now(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   CopyStream& stream = qp.stream(Stream::kResponder);
-  drop_waiting_packets(context, qp, Stream::kResponder);
-  context.drop(wire::Drop::kMemoryStalled);
-  FrameSink& sink = *context.sinks[qp.link];
-  if (context.now < stream.next_rnr_nak || sink.room() == 0) return;
+  drop_waiting_packets(runtime, qp, Stream::kResponder);
+  runtime.drop(wire::Drop::kMemoryStalled);
+  FrameSink& sink = *runtime.sinks[qp.link];
+  if (runtime.now < stream.next_rnr_nak || sink.room() == 0) return;
   const wire::Headers headers{.opcode = wire::Opcode::kAcknowledge,
-                              .syndrome = rnr_nak_after(context.now - stream.stalled_since),
+                              .syndrome = rnr_nak_after(runtime.now - stream.stalled_since),
                               .destination = qp.peer(),
                               .psn = first_unfinished(qp, packet),
                               .msn = qp.responder.msn};
   sink.commit(wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, 0).frame_bytes);
-  stream.next_rnr_nak = context.now + std::min<Time>(wire::rnr_wait(headers.syndrome), longest_silence(qp) / 4) / 2;
-  context.count(&ProtocolCounts::rnr_naks_sent, qp.link);
-  if (!qp.engine.has_stalled.exchange(true)) context.counters.stalled_clients++;
+  stream.next_rnr_nak = runtime.now + std::min<Time>(wire::rnr_wait(headers.syndrome), longest_silence(qp) / 4) / 2;
+  runtime.count(&ProtocolCounts::rnr_naks_sent, qp.link);
+  if (!qp.engine.has_stalled.exchange(true)) runtime.counters.stalled_clients++;
 }
 
 }  // namespace
 
-void keep_waiting_packet(Context& context, QueuePair& qp, Stream role, const wire::Packet& packet) {
-  CopyStream& stream = use_stream(context, qp, role);
-  if (context.backlogs.push(stream.backlog, packet, qp.engine.queue(context.worker).backlogged)) return;
+void keep_waiting_packet(Runtime& runtime, QueuePair& qp, Stream role, const wire::Packet& packet) {
+  CopyStream& stream = use_stream(runtime, qp, role);
+  if (runtime.backlogs.push(stream.backlog, packet, qp.engine.queue(runtime.worker).backlogged)) return;
   if (stream.backlog.empty()) stream.placed = 0;
-  context.drop(wire::Drop::kMemoryStalled);
+  runtime.drop(wire::Drop::kMemoryStalled);
 }
 
-void drop_waiting_packets(Context& context, QueuePair& qp, Stream role) {
+void drop_waiting_packets(Runtime& runtime, QueuePair& qp, Stream role) {
   if (!qp.is_copying(role)) return;
   CopyStream& stream = qp.stream(role);
-  while (!stream.backlog.empty()) context.backlogs.pop(stream.backlog, qp.engine.queue(context.worker).backlogged);
+  while (!stream.backlog.empty()) runtime.backlogs.pop(stream.backlog, qp.engine.queue(runtime.worker).backlogged);
   stream.placed = 0;
 }
 
-bool refuse_if_stalled(Context& context, QueuePair& qp, const wire::Packet& packet) {
+bool refuse_if_stalled(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   const CopyStream& stream = qp.stream(Stream::kResponder);
-  if (context.now - stream.stalled_since < longest_silence(qp) || !(stream.is_active() || qp.responder.revoking))
+  if (runtime.now - stream.stalled_since < longest_silence(qp) || !(stream.is_active() || qp.responder.revoking))
     return false;
   // It may be this worker that was held up, and has yet to see what the engine did meanwhile.
   if (stream.has_pending() && (stream.queue->poll() || stream.queue->done() != 0)) return false;
-  refuse_for_now(context, qp, packet);
+  refuse_for_now(runtime, qp, packet);
   return true;
 }
 

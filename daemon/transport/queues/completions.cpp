@@ -8,41 +8,41 @@
 namespace roced::transport {
 namespace {
 
-void push(Context& context, QueuePair& qp, CompletionQueue& cq, ipc::Completion completion, bool solicited) {
-  completion.time = context.now.count();
+void push(Runtime& runtime, QueuePair& qp, CompletionQueue& cq, ipc::Completion completion, bool solicited) {
+  completion.time = runtime.now.count();
   const bool event_may_follow = qp.state() > IBV_QPS_RTS;
-  if (!context.completions.push(cq, completion, solicited, event_may_follow) && qp.state() != IBV_QPS_ERR)
-    raise_fatal(context, qp, Failure::kCqOverflow);
+  if (!runtime.completions.push(cq, completion, solicited, event_may_follow) && qp.state() != IBV_QPS_ERR)
+    raise_fatal(runtime, qp, Failure::kCqOverflow);
 }
 
-[[gnu::noinline]] void stop_sending(Context& context, QueuePair& qp, ibv_wc_status status) {
-  if (qp.is_reliable()) return enter_error(context, qp, Failure::kSendFailed, status);
+[[gnu::noinline]] void stop_sending(Runtime& runtime, QueuePair& qp, ibv_wc_status status) {
+  if (qp.is_reliable()) return enter_error(runtime, qp, Failure::kSendFailed, status);
   if (qp.is_stopped()) return;
   qp.attributes.qp_state = IBV_QPS_SQE;
   if (qp.is_copying(Stream::kSources)) qp.stream(Stream::kSources).gathered = 0;  // its number goes to other work
-  qp.failure = {Failure::kSendFailed, static_cast<uint8_t>(status), context.now};
-  if (context.on_qp_failure) context.on_qp_failure(qp);
+  qp.failure = {Failure::kSendFailed, static_cast<uint8_t>(status), runtime.now};
+  if (runtime.on_qp_failure) runtime.on_qp_failure(qp);
 }
 
 // Until now the completion has carried the id of its SRQ as its source.
-[[gnu::noinline]] void push_xrc_receive(Context& context, QueuePair& qp, ipc::Completion completion, bool solicited) {
-  const XrcSrq* srq = xrc_srq_by_id(context, std::exchange(completion.source_qpn, 0));
-  if (srq != nullptr) push(context, qp, srq->cq, completion, solicited);
+[[gnu::noinline]] void push_xrc_receive(Runtime& runtime, QueuePair& qp, ipc::Completion completion, bool solicited) {
+  const XrcSrq* srq = xrc_srq_by_id(runtime, std::exchange(completion.source_qpn, 0));
+  if (srq != nullptr) push(runtime, qp, srq->cq, completion, solicited);
 }
 
-void push_receive(Context& context, QueuePair& qp, const ipc::Completion& completion, bool solicited) {
+void push_receive(Runtime& runtime, QueuePair& qp, const ipc::Completion& completion, bool solicited) {
   if (qp.is_xrc_target()) [[unlikely]]
-    return push_xrc_receive(context, qp, completion, solicited);
+    return push_xrc_receive(runtime, qp, completion, solicited);
   if (qp.srq == nullptr) qp.receives.pop();
-  push(context, qp, qp.receive_cq, completion, solicited);
+  push(runtime, qp, qp.receive_cq, completion, solicited);
 }
 
-[[gnu::noinline]] bool is_revoked(const Context& context, const QueuePair& qp, const HeldCompletion& held) {
-  const XrcSrq* srq = qp.is_xrc_target() ? xrc_srq_by_id(context, held.completion.source_qpn) : nullptr;
-  return context.passed(held.ticket, srq != nullptr ? srq->engine : qp.engine);
+[[gnu::noinline]] bool is_revoked(const Runtime& runtime, const QueuePair& qp, const HeldCompletion& held) {
+  const XrcSrq* srq = qp.is_xrc_target() ? xrc_srq_by_id(runtime, held.completion.source_qpn) : nullptr;
+  return runtime.passed(held.ticket, srq != nullptr ? srq->engine : qp.engine);
 }
 
-[[gnu::noinline]] void hold_completion(Context& context, QueuePair& qp, const ipc::Completion& completion,
+[[gnu::noinline]] void hold_completion(Runtime& runtime, QueuePair& qp, const ipc::Completion& completion,
                                        bool solicited, keys::Ticket ticket) {
   ResponderState& state = qp.responder;
   ROCED_ASSERT(state.held - state.released < Scratch::held_room(qp.shape));
@@ -50,33 +50,33 @@ void push_receive(Context& context, QueuePair& qp, const ipc::Completion& comple
   qp.held_at(state.held++) = {completion,       solicited, qp.has_pending_copies(Stream::kResponder),
                               stream.submitted, ticket,    state.expected};
   if (ticket == keys::Ticket::kNone) return;
-  if (!std::exchange(state.revoking, true)) stream.stalled_since = context.now;
-  release_held(context, qp);
+  if (!std::exchange(state.revoking, true)) stream.stalled_since = runtime.now;
+  release_held(runtime, qp);
 }
 
 }  // namespace
 
-[[gnu::noinline]] void enter_error(Context& context, QueuePair& qp, Failure::Cause cause, uint8_t detail) {
+[[gnu::noinline]] void enter_error(Runtime& runtime, QueuePair& qp, Failure::Cause cause, uint8_t detail) {
   if (qp.state() == IBV_QPS_ERR) return;
-  context.completions.publish(context.now);
-  context.counters.qp_errors++;
-  qp.failure = {cause, detail, context.now};
+  runtime.completions.publish(runtime.now);
+  runtime.counters.qp_errors++;
+  qp.failure = {cause, detail, runtime.now};
   qp.attributes.qp_state = IBV_QPS_ERR;
   qp.requester.deadline = qp.rate.paused_until = kNever;
   qp.requester.probe = {};
-  if (context.on_qp_failure) context.on_qp_failure(qp);
+  if (runtime.on_qp_failure) runtime.on_qp_failure(qp);
 }
 
-[[gnu::noinline]] void raise_fatal(Context& context, QueuePair& qp, Failure::Cause cause) {
-  enter_error(context, qp, cause);
+[[gnu::noinline]] void raise_fatal(Runtime& runtime, QueuePair& qp, Failure::Cause cause) {
+  enter_error(runtime, qp, cause);
   qp.raise(IBV_EVENT_QP_FATAL);
 }
 
-[[gnu::flatten, gnu::noinline]] void report_send(Context& context, QueuePair& qp, const SendWork& work,
+[[gnu::flatten, gnu::noinline]] void report_send(Runtime& runtime, QueuePair& qp, const SendWork& work,
                                                  ibv_wc_status status) {
   const bool success = status == IBV_WC_SUCCESS;
-  if (!success) stop_sending(context, qp, status);
-  push(context, qp, qp.send_cq,
+  if (!success) stop_sending(runtime, qp, status);
+  push(runtime, qp, qp.send_cq,
        {.wr_id = work.wqe.wr_id,
         .qpn = value(qp.number),
         .byte_length = success ? work.length : 0,
@@ -87,7 +87,7 @@ void push_receive(Context& context, QueuePair& qp, const ipc::Completion& comple
        false);
 }
 
-void complete_receive(Context& context, QueuePair& qp, ipc::Completion completion, bool solicited,
+void complete_receive(Runtime& runtime, QueuePair& qp, ipc::Completion completion, bool solicited,
                       keys::Ticket ticket) {
   completion.wr_id = qp.receive().wr_id;
   completion.qpn = value(qp.number);
@@ -95,18 +95,18 @@ void complete_receive(Context& context, QueuePair& qp, ipc::Completion completio
     completion.source_qpn = qp.scratch->xrc_srq;
   qp.responder.has_receive = false;
   if (qp.responder.holds_completions() || ticket != keys::Ticket::kNone || qp.has_pending_copies(Stream::kResponder))
-    return hold_completion(context, qp, completion, solicited, ticket);
-  push_receive(context, qp, completion, solicited);
+    return hold_completion(runtime, qp, completion, solicited, ticket);
+  push_receive(runtime, qp, completion, solicited);
 }
 
-void fail_receive(Context& context, QueuePair& qp, ibv_wc_status status) {
+void fail_receive(Runtime& runtime, QueuePair& qp, ibv_wc_status status) {
   ipc::Completion completion{};
   completion.status = status;
   completion.opcode = IBV_WC_RECV;
-  complete_receive(context, qp, completion);
+  complete_receive(runtime, qp, completion);
 }
 
-Progress release_held(Context& context, QueuePair& qp) {
+Progress release_held(Runtime& runtime, QueuePair& qp) {
   ResponderState& state = qp.responder;
   if (!state.holds_completions()) [[likely]]
     return Progress::kIdle;
@@ -119,9 +119,9 @@ Progress release_held(Context& context, QueuePair& qp) {
       state.revoking = false;
       return progress;
     }
-    if (held.ticket != keys::Ticket::kNone && !is_revoked(context, qp, held))
+    if (held.ticket != keys::Ticket::kNone && !is_revoked(runtime, qp, held))
       return std::max(progress, Progress::kBlocked);
-    push_receive(context, qp, held.completion, held.solicited);
+    push_receive(runtime, qp, held.completion, held.solicited);
     progress = Progress::kMade;
   }
   state.held = state.released = 0;
@@ -129,18 +129,18 @@ Progress release_held(Context& context, QueuePair& qp) {
   return progress;
 }
 
-Progress flush(Context& context, QueuePair& qp, uint32_t quota) {
-  Progress progress = release_held(context, qp);
-  if (qp.state() == IBV_QPS_ERR && !withdraw_flushed_keys(context, qp)) return std::max(progress, Progress::kBlocked);
+Progress flush(Runtime& runtime, QueuePair& qp, uint32_t quota) {
+  Progress progress = release_held(runtime, qp);
+  if (qp.state() == IBV_QPS_ERR && !withdraw_flushed_keys(runtime, qp)) return std::max(progress, Progress::kBlocked);
   for (uint32_t i = 0; i < quota && !qp.has_pending_copies(Stream::kResults) && qp.sends.has_work(); i++) {
-    complete_send(context, qp, IBV_WC_WR_FLUSH_ERR);
+    complete_send(runtime, qp, IBV_WC_WR_FLUSH_ERR);
     progress = Progress::kMade;
   }
   if (qp.state() != IBV_QPS_ERR) return progress;
   // What is left in an SRQ belongs to its other QPs.
   ResponderState& state = qp.responder;
   for (uint32_t i = 0; i < quota && (state.has_receive || (qp.srq == nullptr && take_receive(qp))); i++) {
-    fail_receive(context, qp, IBV_WC_WR_FLUSH_ERR);
+    fail_receive(runtime, qp, IBV_WC_WR_FLUSH_ERR);
     progress = Progress::kMade;
   }
   if ((qp.srq != nullptr || qp.is_xrc_target()) && !state.holds_completions() &&

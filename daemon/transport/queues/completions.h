@@ -6,19 +6,19 @@
 namespace roced::transport {
 
 // Stops the QP. Its work is flushed on its next turn.
-void enter_error(Context& context, QueuePair& qp, Failure::Cause cause, uint8_t detail = 0);
+void enter_error(Runtime& runtime, QueuePair& qp, Failure::Cause cause, uint8_t detail = 0);
 
 // The same, as a fault that no work request caused.
-void raise_fatal(Context& context, QueuePair& qp, Failure::Cause cause = Failure::kInjected);
+void raise_fatal(Runtime& runtime, QueuePair& qp, Failure::Cause cause = Failure::kInjected);
 
-void report_send(Context& context, QueuePair& qp, const SendWork& work, ibv_wc_status status);
+void report_send(Runtime& runtime, QueuePair& qp, const SendWork& work, ibv_wc_status status);
 // Completes the oldest send. A failure takes an RC QP to ERR, and others to SQE. If a CQ overflows, here or below,
 // the QP goes to ERR.
-inline void complete_send(Context& context, QueuePair& qp, ibv_wc_status status) {
+inline void complete_send(Runtime& runtime, QueuePair& qp, ibv_wc_status status) {
   const SendWork& work = qp.sends.at(qp.sends.completed());
   qp.sends.pop();
   if (status != IBV_WC_SUCCESS || qp.signal_all || (work.wqe.flags & IBV_SEND_SIGNALED) != 0)
-    report_send(context, qp, work, status);
+    report_send(runtime, qp, work, status);
 }
 
 // A receive can be taken only while there is room to hold its completion.
@@ -35,13 +35,13 @@ inline bool take_receive(QueuePair& qp, uint32_t least = 0) {
 }
 
 // Completes the receive in use, once its copies are done, `ticket` has passed, and every earlier receive has completed.
-void complete_receive(Context& context, QueuePair& qp, ipc::Completion completion, bool solicited = false,
+void complete_receive(Runtime& runtime, QueuePair& qp, ipc::Completion completion, bool solicited = false,
                       keys::Ticket ticket = keys::Ticket::kNone);
-void fail_receive(Context& context, QueuePair& qp, ibv_wc_status status);
+void fail_receive(Runtime& runtime, QueuePair& qp, ibv_wc_status status);
 // Writes the held completions whose time has come.
-Progress release_held(Context& context, QueuePair& qp);
+Progress release_held(Runtime& runtime, QueuePair& qp);
 
 // For a QP in ERR or SQE: flushes up to `quota` requests of each queue that has stopped.
-Progress flush(Context& context, QueuePair& qp, uint32_t quota);
+Progress flush(Runtime& runtime, QueuePair& qp, uint32_t quota);
 
 }  // namespace roced::transport

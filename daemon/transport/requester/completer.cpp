@@ -25,12 +25,12 @@ void fail_oldest(QueuePair& qp, ibv_wc_status status) {
   if (work.status == IBV_WC_SUCCESS) work.status = status;
 }
 
-void advance(Context& context, QueuePair& qp, uint64_t unacknowledged) {
+void advance(Runtime& runtime, QueuePair& qp, uint64_t unacknowledged) {
   RequesterState& state = qp.requester;
   if (unacknowledged == state.unacknowledged) return;
   const uint64_t count = unacknowledged - state.unacknowledged;
   Peer& peer = *qp.share.peer;
-  peer.last_progress = context.now;
+  peer.last_progress = runtime.now;
   peer.stalls = 0;
   state.window.on_acknowledged(count);
   state.held_by_peer -= std::min<uint64_t>(state.held_by_peer, count);
@@ -40,15 +40,15 @@ void advance(Context& context, QueuePair& qp, uint64_t unacknowledged) {
   state.next = std::max(state.next, unacknowledged);
   state.recovering = state.rnr_waiting = false;
   state.retries_used = state.rnr_retries_used = 0;
-  state.deadline = unacknowledged < state.next ? ack_deadline(context, qp) : kNever;
-  time_round_trip(context, qp, unacknowledged);
-  state.probe.on_progress(probe_times(context, qp), unacknowledged, unacknowledged < state.next);
+  state.deadline = unacknowledged < state.next ? ack_deadline(runtime, qp) : kNever;
+  time_round_trip(runtime, qp, unacknowledged);
+  state.probe.on_progress(probe_times(runtime, qp), unacknowledged, unacknowledged < state.next);
   if (unacknowledged == state.next) state.has_request_holes = false;
 }
 
 // Takes a response as acknowledging every packet below `end`. Returns false if that reaches beyond a request
 // whose own response is missing: an implicit NAK.
-bool acknowledge(Context& context, QueuePair& qp, uint64_t end) {
+bool acknowledge(Runtime& runtime, QueuePair& qp, uint64_t end) {
   RequesterState& state = qp.requester;
   if (end == state.unacknowledged) return true;
   uint64_t limit = end;
@@ -62,64 +62,64 @@ bool acknowledge(Context& context, QueuePair& qp, uint64_t end) {
       }
     }
   }
-  advance(context, qp, limit);
+  advance(runtime, qp, limit);
   return limit == end;
 }
 
-void owe_offer(const Context& context, QueuePair& qp) {
+void owe_offer(const Runtime& runtime, QueuePair& qp) {
   RequesterState& state = qp.requester;
   state.offer_owed = !state.peer_is_selective && state.offers < kMostOffers &&
-                     may_offer_selective_repeat(context, qp) && state.probe.may_be_empty();
+                     may_offer_selective_repeat(runtime, qp) && state.probe.may_be_empty();
 }
 
-[[gnu::noinline]] void resend(Context& context, QueuePair& qp) {
-  context.count(&ProtocolCounts::recoveries, qp.link);
+[[gnu::noinline]] void resend(Runtime& runtime, QueuePair& qp) {
+  runtime.count(&ProtocolCounts::recoveries, qp.link);
   qp.counters.recoveries++;
   RequesterState& state = qp.requester;
   state.window.on_go_back(state.peer_is_selective);
-  qp.share.peer->window.on_lost(context.now, 1);
-  owe_offer(context, qp);
-  go_back(context, qp);
+  qp.share.peer->window.on_lost(runtime.now, 1);
+  owe_offer(runtime, qp);
+  go_back(runtime, qp);
 }
 
 // A loss that a probe has found costs no retry, and the ACK timeout runs on as if there had been no probe.
-void resend_after_probe(Context& context, QueuePair& qp) {
+void resend_after_probe(Runtime& runtime, QueuePair& qp) {
   const Time deadline = qp.requester.deadline;
-  resend(context, qp);
+  resend(runtime, qp);
   qp.requester.deadline = deadline;
 }
 
-void spend_retry(Context& context, QueuePair& qp) {
+void spend_retry(Runtime& runtime, QueuePair& qp) {
   if (qp.requester.retries_used++ >= qp.attributes.retry_cnt) return fail_oldest(qp, IBV_WC_RETRY_EXC_ERR);
-  resend(context, qp);
+  resend(runtime, qp);
 }
 
-void wait_for_receiver(Context& context, QueuePair& qp, Syndrome syndrome) {
+void wait_for_receiver(Runtime& runtime, QueuePair& qp, Syndrome syndrome) {
   RequesterState& state = qp.requester;
   if (state.rnr_waiting) return;
   if (qp.attributes.rnr_retry != kRetryForEver && state.rnr_retries_used++ >= qp.attributes.rnr_retry) {
     return fail_oldest(qp, IBV_WC_RNR_RETRY_EXC_ERR);
   }
-  go_back(context, qp);
+  go_back(runtime, qp);
   state.retries_used = 0;  // the peer is alive, so earlier losses no longer count against it
   state.rnr_waiting = true;
   qp.counters.rnr_waits++;
-  state.deadline = context.now + wire::rnr_wait(syndrome);
+  state.deadline = runtime.now + wire::rnr_wait(syndrome);
 }
 
-void take_acknowledge(Context& context, QueuePair& qp, Syndrome syndrome, uint64_t number) {
+void take_acknowledge(Runtime& runtime, QueuePair& qp, Syndrome syndrome, uint64_t number) {
   const bool ack = wire::is_ack(syndrome);
   if (!ack && !wire::is_rnr(syndrome) &&
       (syndrome < Syndrome::kSequenceError || syndrome > Syndrome::kRemoteOperation)) {
-    return context.drop(wire::Drop::kStrayResponse);
+    return runtime.drop(wire::Drop::kStrayResponse);
   }
   const bool probed = qp.requester.probe.awaits_answer();
-  if (!acknowledge(context, qp, ack ? number + 1 : number) || syndrome == Syndrome::kSequenceError) {
-    if (ack && hold_response(context, qp, number, nullptr)) return;
-    return probed ? resend_after_probe(context, qp) : recover(context, qp);
+  if (!acknowledge(runtime, qp, ack ? number + 1 : number) || syndrome == Syndrome::kSequenceError) {
+    if (ack && hold_response(runtime, qp, number, nullptr)) return;
+    return probed ? resend_after_probe(runtime, qp) : recover(runtime, qp);
   }
   if (ack) qp.requester.probe.on_ack(number + 1);
-  if (wire::is_rnr(syndrome)) return wait_for_receiver(context, qp, syndrome);
+  if (wire::is_rnr(syndrome)) return wait_for_receiver(runtime, qp, syndrome);
   if (syndrome == Syndrome::kInvalidRequest) return fail_oldest(qp, IBV_WC_REM_INV_REQ_ERR);
   if (syndrome == Syndrome::kRemoteAccess) return fail_oldest(qp, IBV_WC_REM_ACCESS_ERR);
   if (syndrome == Syndrome::kRemoteOperation) return fail_oldest(qp, IBV_WC_REM_OP_ERR);
@@ -130,9 +130,9 @@ Copy refuse_response(SendWork& work, ibv_wc_status status) {
   return Copy::kFailed;
 }
 
-Copy place_result(Context& context, QueuePair& qp, SendWork& work, uint32_t offset, std::span<const uint8_t> bytes,
+Copy place_result(Runtime& runtime, QueuePair& qp, SendWork& work, uint32_t offset, std::span<const uint8_t> bytes,
                   bool more) {
-  const Copy copy = scatter(context, qp, {Stream::kResults, qp.requester.unacknowledged}, qp.actor, work.buffers(),
+  const Copy copy = scatter(runtime, qp, {Stream::kResults, qp.requester.unacknowledged}, qp.actor, work.buffers(),
                             offset, bytes, more);
   if (qp.is_copying(Stream::kResults)) {
     work.copied = true;
@@ -141,7 +141,7 @@ Copy place_result(Context& context, QueuePair& qp, SendWork& work, uint32_t offs
   return copy == Copy::kFailed ? refuse_response(work, IBV_WC_LOC_PROT_ERR) : copy;
 }
 
-Copy place_read_data(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet,
+Copy place_read_data(Runtime& runtime, QueuePair& qp, SendWork& work, const wire::Packet& packet,
                      wire::OpcodeInfo opcode) {
   const uint64_t number = qp.requester.unacknowledged;
   // The parts of a READ may be answered as messages of their own, or as the rest of the first.
@@ -152,21 +152,21 @@ Copy place_read_data(Context& context, QueuePair& qp, SendWork& work, const wire
   const auto offset = static_cast<uint32_t>((number - work.first) << qp.mtu_shift());
   if (packet.payload.size() != std::min(work.length - offset, qp.mtu()))
     return refuse_response(work, IBV_WC_LOC_LEN_ERR);
-  return place_result(context, qp, work, offset, packet.payload, !last);
+  return place_result(runtime, qp, work, offset, packet.payload, !last);
 }
 
 // If that fails, the work gets its error status.
-Copy place_response(Context& context, QueuePair& qp, SendWork& work, const wire::Packet& packet, wire::Opcode opcode) {
+Copy place_response(Runtime& runtime, QueuePair& qp, SendWork& work, const wire::Packet& packet, wire::Opcode opcode) {
   const Flow flow = info(work.wqe.op).flow;
   if (info(opcode).has(wire::kAeth) && !wire::is_ack(packet.syndrome))
     return refuse_response(work, IBV_WC_BAD_RESP_ERR);
   if (flow == Flow::kRead && info(opcode).operation == wire::Operation::kReadResponse) {
-    return place_read_data(context, qp, work, packet, info(opcode));
+    return place_read_data(runtime, qp, work, packet, info(opcode));
   }
   if (!packet.payload.empty()) return refuse_response(work, IBV_WC_BAD_RESP_ERR);
   if (flow == Flow::kAtomic && opcode == wire::Opcode::kAtomicAcknowledge) {
     const std::span original(reinterpret_cast<const uint8_t*>(&packet.operand), sizeof packet.operand);
-    return place_result(context, qp, work, 0, original, false);
+    return place_result(runtime, qp, work, 0, original, false);
   }
   const bool empty = flow == Flow::kStore || flow == Flow::kFlush;
   return empty && opcode == wire::Opcode::kReadResponseOnly ? Copy::kStarted
@@ -174,64 +174,64 @@ Copy place_response(Context& context, QueuePair& qp, SendWork& work, const wire:
 }
 
 // Completes the work ahead of a response. Returns the work that it answers, or null if it may not be placed now.
-SendWork* reach_response(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
+SendWork* reach_response(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
   if (SendWork& oldest = qp.sends.at(qp.sends.completed());
       number == qp.requester.unacknowledged && oldest.awaits_peer(number)) [[likely]] {
     return &oldest;
   }
-  if (!acknowledge(context, qp, number)) [[unlikely]] {
-    if (!hold_response(context, qp, number, &packet)) recover(context, qp);
+  if (!acknowledge(runtime, qp, number)) [[unlikely]] {
+    if (!hold_response(runtime, qp, number, &packet)) recover(runtime, qp);
     return nullptr;
   }
   // Work ahead of this may have failed, and then nothing behind it may touch memory.
-  retire(context, qp);
+  retire(runtime, qp);
   if (qp.state() == IBV_QPS_ERR || qp.sends.at(qp.sends.completed()).status != IBV_WC_SUCCESS) return nullptr;
   SendWork& work = oldest_in_flight(qp);
   return work.status == IBV_WC_SUCCESS ? &work : nullptr;
 }
 
 // For the READ response that is next. Returns false if it was read before one that has been accepted.
-[[gnu::noinline]] bool follow_reading(Context& context, QueuePair& qp, uint8_t reading) {
+[[gnu::noinline]] bool follow_reading(Runtime& runtime, QueuePair& qp, uint8_t reading) {
   RequesterState& state = qp.requester;
-  if (state.probe.on_peer_is_roced()) owe_offer(context, qp);
+  if (state.probe.on_peer_is_roced()) owe_offer(runtime, qp);
   if (!wire::is_superseded(reading, state.reading)) return state.reading = reading, true;
-  context.drop(wire::Drop::kStrayResponse);
-  if (!state.recovering) resend(context, qp);
+  runtime.drop(wire::Drop::kStrayResponse);
+  if (!state.recovering) resend(runtime, qp);
   return false;
 }
 
 // Returns false if the packet must wait for a copy.
-bool take_data(Context& context, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
+bool take_data(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
   using enum wire::Opcode;
-  SendWork* work = reach_response(context, qp, packet, number);
+  SendWork* work = reach_response(runtime, qp, packet, number);
   if (work == nullptr) return true;
-  if (packet.reading != qp.requester.reading && !packet.payload.empty() && !follow_reading(context, qp, packet.reading))
+  if (packet.reading != qp.requester.reading && !packet.payload.empty() && !follow_reading(runtime, qp, packet.reading))
     return true;
   // With a constant opcode the compiler drops the checks that cannot apply.
-  const auto place_as = [&](wire::Opcode opcode) { return place_response(context, qp, *work, packet, opcode); };
+  const auto place_as = [&](wire::Opcode opcode) { return place_response(runtime, qp, *work, packet, opcode); };
   const Copy copy = packet.opcode == kReadResponseOnly    ? place_as(kReadResponseOnly)
                     : packet.opcode == kAtomicAcknowledge ? place_as(kAtomicAcknowledge)
                                                           : place_as(packet.opcode);
-  if (copy == Copy::kStarted) advance(context, qp, number + 1);
+  if (copy == Copy::kStarted) advance(runtime, qp, number + 1);
   return copy != Copy::kWait;
 }
 
-[[gnu::noinline]] bool take_selective_ack(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::noinline]] bool take_selective_ack(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   RequesterState& state = qp.requester;
   const std::optional<wire::SelectiveAck> ack = wire::SelectiveAck::parse(packet);
   if (!ack) return false;
   const uint64_t base = state.unacknowledged + (packet.psn + 1).since(wire::Psn(state.unacknowledged));
-  if (base > state.high) return context.drop(wire::Drop::kStrayResponse), true;
+  if (base > state.high) return runtime.drop(wire::Drop::kStrayResponse), true;
   state.peer_is_selective = true;
   state.probe.on_peer_is_roced();
   state.window.on_selective_peer();
   if (base != state.unacknowledged) {
-    take_acknowledge(context, qp, Syndrome::kAck, base - 1);
+    take_acknowledge(runtime, qp, Syndrome::kAck, base - 1);
   } else if (ack->held == 0 && state.probe.awaits_answer()) {
-    resend_after_probe(context, qp);
+    resend_after_probe(runtime, qp);
   }
-  if (base < state.high) note_missing_requests(context, qp, base, *ack);
-  retire(context, qp);
+  if (base < state.high) note_missing_requests(runtime, qp, base, *ack);
+  retire(runtime, qp);
   return true;
 }
 
@@ -241,9 +241,9 @@ bool is_answer_without_progress(const RequesterState& state, const wire::Packet&
          behind <= state.probe.most_behind(state.unacknowledged);
 }
 
-[[gnu::noinline]] void invalidate_destination(Context& context, QueuePair& qp, SendWork& work) {
+[[gnu::noinline]] void invalidate_destination(Runtime& runtime, QueuePair& qp, SendWork& work) {
   work.wqe.key = work.buffers().front().sge.key;
-  const keys::Outcome outcome = run_invalidate(context, qp, keys::Action::kReadInvalidate, keys::Key(work.wqe.key));
+  const keys::Outcome outcome = run_invalidate(runtime, qp, keys::Action::kReadInvalidate, keys::Key(work.wqe.key));
   if (outcome.refusal != keys::Refusal::kNone) work.status = IBV_WC_MW_BIND_ERR;
   work.ticket = outcome.ticket;
   work.must_invalidate = false;
@@ -262,75 +262,75 @@ SendWork& work_of(const QueuePair& qp, uint64_t number) {
   return qp.sends.at(low);
 }
 
-[[gnu::noinline]] void go_back(Context& context, QueuePair& qp) {
+[[gnu::noinline]] void go_back(Runtime& runtime, QueuePair& qp) {
   RequesterState& state = qp.requester;
   state.next = state.unacknowledged;
   state.sending = qp.sends.completed();
   state.recovering = true;
   if (!state.rnr_waiting) state.deadline = kNever;  // otherwise it ends that wait
   state.probe.on_go_back();
-  forget_repairs(context, qp);
-  update_share(context, qp);
+  forget_repairs(runtime, qp);
+  update_share(runtime, qp);
 }
 
 // Every packet that was in flight behind a loss reports it again; one recovery serves them all.
-void recover(Context& context, QueuePair& qp) {
-  if (!qp.requester.recovering) spend_retry(context, qp);
+void recover(Runtime& runtime, QueuePair& qp) {
+  if (!qp.requester.recovering) spend_retry(runtime, qp);
 }
 
-[[gnu::noinline]] bool take_held_responses(Context& context, QueuePair& qp, uint32_t most) {
+[[gnu::noinline]] bool take_held_responses(Runtime& runtime, QueuePair& qp, uint32_t most) {
   RequesterState& state = qp.requester;
   while (state.held_responses != HeldPackets::Id::kNone && !qp.is_stopped()) {
     const uint64_t number = state.unacknowledged;
-    const wire::Packet* packet = context.held_packets.advance(state.held_responses, wire::Psn(number));
-    if (context.held_packets.is_finished(state.held_responses)) context.held_packets.close(state.held_responses);
+    const wire::Packet* packet = runtime.held_packets.advance(state.held_responses, wire::Psn(number));
+    if (runtime.held_packets.is_finished(state.held_responses)) runtime.held_packets.close(state.held_responses);
     if (packet == nullptr) break;
     if (most-- == 0) return true;
-    take_data(context, qp, *packet, number);
-    retire(context, qp);
+    take_data(runtime, qp, *packet, number);
+    retire(runtime, qp);
     if (state.unacknowledged == number) break;
   }
   return false;
 }
 
-[[gnu::flatten, gnu::noinline]] bool receive_response(Context& context, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::flatten, gnu::noinline]] bool receive_response(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   RequesterState& state = qp.requester;
   qp.share.revive();
-  if (packet.syndrome == Syndrome::kSequenceError && state.offers != 0 && take_selective_ack(context, qp, packet))
+  if (packet.syndrome == Syndrome::kSequenceError && state.offers != 0 && take_selective_ack(runtime, qp, packet))
     return true;
   const uint64_t number = state.unacknowledged + packet.psn.since(wire::Psn(state.unacknowledged));
   if (number >= state.high) [[unlikely]] {
-    state.probe.awaits_answer() && is_answer_without_progress(state, packet) ? resend_after_probe(context, qp)
-                                                                             : context.drop(wire::Drop::kStrayResponse);
+    state.probe.awaits_answer() && is_answer_without_progress(state, packet) ? resend_after_probe(runtime, qp)
+                                                                             : runtime.drop(wire::Drop::kStrayResponse);
     return true;
   }
   if (packet.opcode == wire::Opcode::kAcknowledge) {
     state.has_request_holes = false;  // a peer that held anything would have said so
     state.held_by_peer = 0;
-    take_acknowledge(context, qp, packet.syndrome, number);
-  } else if (!take_data(context, qp, packet, number)) [[unlikely]] {
+    take_acknowledge(runtime, qp, packet.syndrome, number);
+  } else if (!take_data(runtime, qp, packet, number)) [[unlikely]] {
     return false;
   }
-  retire(context, qp);
+  retire(runtime, qp);
   if (state.held_responses != HeldPackets::Id::kNone) [[unlikely]]
-    take_held_responses(context, qp, kHeldForEachPacket);
+    take_held_responses(runtime, qp, kHeldForEachPacket);
   return true;
 }
 
-void expire_deadline(Context& context, QueuePair& qp) {
+void expire_deadline(Runtime& runtime, QueuePair& qp) {
   RequesterState& state = qp.requester;
   state.deadline = kNever;
   if (std::exchange(state.rnr_waiting, false)) return;
   if (waits_for_engine(qp)) {
-    state.deadline = ack_deadline(context, qp);
+    state.deadline = ack_deadline(runtime, qp);
     return;
   }
-  context.count(&ProtocolCounts::timeouts, qp.link);
+  runtime.count(&ProtocolCounts::timeouts, qp.link);
   qp.counters.timeouts++;
-  spend_retry(context, qp);
+  spend_retry(runtime, qp);
 }
 
-Progress retire(Context& context, QueuePair& qp) {
+Progress retire(Runtime& runtime, QueuePair& qp) {
   RequesterState& state = qp.requester;
   Progress progress = Progress::kIdle;
   while (qp.sends.completed() != state.started && !qp.is_stopped()) {
@@ -338,12 +338,12 @@ Progress retire(Context& context, QueuePair& qp) {
     if (work.copied && !qp.stream(Stream::kResults).has_finished(work.after)) return progress;
     if (work.status == IBV_WC_SUCCESS) {
       if (work.end > state.unacknowledged) return progress;
-      if (work.must_invalidate) invalidate_destination(context, qp, work);
-      if (!context.passed(work.ticket, qp.engine)) return std::max(progress, Progress::kBlocked);
+      if (work.must_invalidate) invalidate_destination(runtime, qp, work);
+      if (!runtime.passed(work.ticket, qp.engine)) return std::max(progress, Progress::kBlocked);
     }
     if (state.sending == qp.sends.completed()) state.sending++;
     if (info(work.wqe.op).awaits_response()) state.awaiting_responses--;
-    complete_send(context, qp, work.status);
+    complete_send(runtime, qp, work.status);
     progress = Progress::kMade;
   }
   state.barrier = false;

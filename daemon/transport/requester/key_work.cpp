@@ -11,15 +11,15 @@ using keys::Action;
 using keys::Key;
 
 // `asked` is the key and the mapping that the request named.
-keys::Outcome record(Context& context, const QueuePair& qp, Action action, const keys::Access& asked,
+keys::Outcome record(Runtime& runtime, const QueuePair& qp, Action action, const keys::Access& asked,
                      const keys::Outcome& outcome) {
   if (outcome.source) {
     const Action use = action == Action::kFastRegister ? Action::kFastRegisterSource : Action::kBindSource;
-    record_refusal(context, qp, use, outcome.refusal, *outcome.source);
+    record_refusal(runtime, qp, use, outcome.refusal, *outcome.source);
   } else if (outcome.refusal != keys::Refusal::kNone) {
-    record_refusal(context, qp, action, outcome.refusal, asked);
+    record_refusal(runtime, qp, action, outcome.refusal, asked);
   } else if (!outcome.retry) {
-    context.key_events.done({.time = context.now,
+    runtime.key_events.done({.time = runtime.now,
                              .key = asked.key,
                              .action = action,
                              .qpn = value(qp.number),
@@ -30,15 +30,15 @@ keys::Outcome record(Context& context, const QueuePair& qp, Action action, const
   return outcome;
 }
 
-keys::Outcome run_bind(Context& context, const QueuePair& qp, const ipc::SendWqe& wqe) {
+keys::Outcome run_bind(Runtime& runtime, const QueuePair& qp, const ipc::SendWqe& wqe) {
   const keys::Bind request{wqe.target,  Key(wqe.key),    Key(wqe.bind.region_key),
                            wqe.address, wqe.bind.length, wqe.bind.access};
-  return record(context, qp, request.length == 0 ? Action::kUnbind : Action::kBind,
+  return record(runtime, qp, request.length == 0 ? Action::kUnbind : Action::kBind,
                 {Key(wqe.target, request.new_key.tag()), request.address, request.length, request.access},
-                keys::bind(context.keys, qp.actor, request));
+                keys::bind(runtime.keys, qp.actor, request));
 }
 
-keys::Outcome run_fast_register(Context& context, const QueuePair& qp, const ipc::SendWqe& wqe) {
+keys::Outcome run_fast_register(Runtime& runtime, const QueuePair& qp, const ipc::SendWqe& wqe) {
   // One more than any region can hold is enough for a longer list to be refused.
   std::array<ipc::Sge, ipc::kMaxFastSegments + 1> room;
   const std::span segments(room.data(), std::min<size_t>(wqe.fast.segments, room.size()));
@@ -47,9 +47,9 @@ keys::Outcome run_fast_register(Context& context, const QueuePair& qp, const ipc
   for (const ipc::Sge& segment : segments) length += segment.length;
 
   const keys::FastRegister request{wqe.target, Key(wqe.key), wqe.address, wqe.fast.access, segments};
-  return record(context, qp, Action::kFastRegister,
+  return record(runtime, qp, Action::kFastRegister,
                 {Key(wqe.target, request.new_key.tag()), request.iova, length, request.access},
-                keys::fast_register(context.keys, qp.actor, context.worker, request));
+                keys::fast_register(runtime.keys, qp.actor, runtime.worker, request));
 }
 
 bool names_key(SendWork& work, uint32_t index) {
@@ -74,23 +74,23 @@ bool waits_for_earlier_work(const QueuePair& qp, const ipc::SendWqe& wqe) {
   return false;
 }
 
-keys::Outcome run_key_work(Context& context, const QueuePair& qp, const ipc::SendWqe& wqe) {
-  if (wqe.op == ipc::Op::kInvalidate) return run_invalidate(context, qp, Action::kLocalInvalidate, Key(wqe.key));
-  return wqe.op == ipc::Op::kBind ? run_bind(context, qp, wqe) : run_fast_register(context, qp, wqe);
+keys::Outcome run_key_work(Runtime& runtime, const QueuePair& qp, const ipc::SendWqe& wqe) {
+  if (wqe.op == ipc::Op::kInvalidate) return run_invalidate(runtime, qp, Action::kLocalInvalidate, Key(wqe.key));
+  return wqe.op == ipc::Op::kBind ? run_bind(runtime, qp, wqe) : run_fast_register(runtime, qp, wqe);
 }
 
-keys::Outcome run_invalidate(Context& context, const QueuePair& qp, Action action, Key key) {
+keys::Outcome run_invalidate(Runtime& runtime, const QueuePair& qp, Action action, Key key) {
   const keys::Origin origin = action == Action::kSendInvalidate ? keys::Origin::kRemote : keys::Origin::kLocal;
-  keys::Outcome outcome = keys::invalidate(context.keys, qp.actor, key, origin);
+  keys::Outcome outcome = keys::invalidate(runtime.keys, qp.actor, key, origin);
   // No other QP could use a window of this one's, but the engine may still have jobs of this one's.
   if (outcome.refusal == keys::Refusal::kNone && outcome.ticket == keys::Ticket::kNone &&
       qp.has_pending_copies(Stream::kResponder)) {
-    outcome.ticket = context.keys.quiescence().begin();
+    outcome.ticket = runtime.keys.quiescence().begin();
   }
-  return record(context, qp, action, {key, 0, 0, 0}, outcome);
+  return record(runtime, qp, action, {key, 0, 0, 0}, outcome);
 }
 
-bool withdraw_flushed_keys(Context& context, QueuePair& qp) {
+bool withdraw_flushed_keys(Runtime& runtime, QueuePair& qp) {
   RequesterState& state = qp.requester;
   if (state.flushing == Flushing::kNotYet) {
     state.flushing = Flushing::kFree;
@@ -101,12 +101,12 @@ bool withdraw_flushed_keys(Context& context, QueuePair& qp) {
       if (!maps || work.status != IBV_WC_SUCCESS) continue;
       // Even if it is dead already, a later request may have killed it only just now.
       state.flushing = Flushing::kAwaitsRevocation;
-      if (keys::withdraw(context.keys, work.wqe.target, work.made))
-        record(context, qp, Action::kLocalInvalidate, {Key(work.wqe.target, Key(work.wqe.key).tag()), 0, 0, 0}, {});
+      if (keys::withdraw(runtime.keys, work.wqe.target, work.made))
+        record(runtime, qp, Action::kLocalInvalidate, {Key(work.wqe.target, Key(work.wqe.key).tag()), 0, 0, 0}, {});
     }
-    if (state.flushing == Flushing::kAwaitsRevocation) qp.scratch->withdrawal = context.keys.quiescence().begin();
+    if (state.flushing == Flushing::kAwaitsRevocation) qp.scratch->withdrawal = runtime.keys.quiescence().begin();
   }
-  if (state.flushing == Flushing::kAwaitsRevocation && context.passed(qp.scratch->withdrawal, qp.engine))
+  if (state.flushing == Flushing::kAwaitsRevocation && runtime.passed(qp.scratch->withdrawal, qp.engine))
     state.flushing = Flushing::kFree;
   return state.flushing == Flushing::kFree;
 }

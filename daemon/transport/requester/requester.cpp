@@ -14,24 +14,24 @@ namespace {
 uint32_t responder_slots(const QueuePair& qp) { return std::max<uint32_t>(qp.attributes.max_rd_atomic, 1); }
 
 // Returns false if it must be tried again.
-[[gnu::noinline]] bool start_key_work(Context& context, QueuePair& qp, SendWork& work) {
-  const keys::Outcome outcome = run_key_work(context, qp, work.wqe);
+[[gnu::noinline]] bool start_key_work(Runtime& runtime, QueuePair& qp, SendWork& work) {
+  const keys::Outcome outcome = run_key_work(runtime, qp, work.wqe);
   if (outcome.refusal != keys::Refusal::kNone) work.status = IBV_WC_MW_BIND_ERR;
   work.made = outcome.made;
-  if (!context.passed(outcome.ticket, qp.engine)) work.ticket = outcome.ticket;
+  if (!runtime.passed(outcome.ticket, qp.engine)) work.ticket = outcome.ticket;
   return !outcome.retry;
 }
 
 // Gives the work its packet numbers. Returns false if it must wait for earlier work.
-bool start_transfer(Context& context, QueuePair& qp, SendWork& work) {
+bool start_transfer(Runtime& runtime, QueuePair& qp, SendWork& work) {
   RequesterState& state = qp.requester;
   const OperationInfo& operation = info(work.wqe.op);
   const uint32_t packets = qp.packets_for(work.length);
   if (state.assigned + packets - state.unacknowledged > wire::Psn::kHalfRange) return false;
   if (operation.awaits_response() && state.awaiting_responses + state.cuts >= responder_slots(qp)) return false;
   if (!operation.carries_data()) {
-    note_destinations(context, qp.actor, work.buffers());
-  } else if (!work.is_inline() && work.wqe.count > 1 && !check_sources(context, qp, work.buffers())) {
+    note_destinations(runtime, qp.actor, work.buffers());
+  } else if (!work.is_inline() && work.wqe.count > 1 && !check_sources(runtime, qp, work.buffers())) {
     // A single buffer is checked, whole, as the first packet is built.
     work.status = IBV_WC_LOC_PROT_ERR;
     return true;
@@ -41,13 +41,13 @@ bool start_transfer(Context& context, QueuePair& qp, SendWork& work) {
   return true;
 }
 
-Progress start_next(Context& context, QueuePair& qp) {
+Progress start_next(Runtime& runtime, QueuePair& qp) {
   RequesterState& state = qp.requester;
   if (qp.state() != IBV_QPS_RTS) return Progress::kIdle;
   if (state.barrier) [[unlikely]] {
     const SendWork& last = qp.sends.at(state.started - 1);
     if (last.status != IBV_WC_SUCCESS || last.must_invalidate) return Progress::kIdle;
-    if (!context.passed(last.ticket, qp.engine)) return Progress::kBlocked;
+    if (!runtime.passed(last.ticket, qp.engine)) return Progress::kBlocked;
     state.barrier = false;
   }
   if (state.started == qp.sends.fetched() && !qp.sends.fetch()) return Progress::kIdle;
@@ -59,8 +59,8 @@ Progress start_next(Context& context, QueuePair& qp) {
   if (work.status == IBV_WC_SUCCESS) {
     if (info(work.wqe.op).flow == Flow::kKeyOnly) {
       if (waits_for_earlier_work(qp, work.wqe)) return Progress::kIdle;
-      if (!start_key_work(context, qp, work)) return Progress::kBlocked;
-    } else if (!start_transfer(context, qp, work)) {
+      if (!start_key_work(runtime, qp, work)) return Progress::kBlocked;
+    } else if (!start_transfer(runtime, qp, work)) {
       return Progress::kIdle;
     }
   }
@@ -92,7 +92,7 @@ uint64_t end_of_request(const QueuePair& qp, const SendWork& work, uint64_t numb
 
 // Sends the packet with that number. A READ asks for the responses before `end`. It fails if a local key no longer
 // allows it.
-Copy send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t end,
+Copy send_packet(Runtime& runtime, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t end,
                  bool pausing) {
   const OperationInfo& operation = info(work.wqe.op);
   const auto offset = static_cast<uint32_t>((number - work.first) << qp.mtu_shift());
@@ -120,15 +120,15 @@ Copy send_packet(Context& context, QueuePair& qp, SendWork& work, FrameSink& sin
                               .srq = xrc_srq_of(work.wqe)};
   const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, payload);
   work.in_parts |= offset != 0 || part_of_read;
-  return commit_part(context, qp, {Stream::kSources, number}, sink, draft, work, offset, payload);
+  return commit_part(runtime, qp, {Stream::kSources, number}, sink, draft, work, offset, payload);
 }
 
-Copy send_next(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing) {
+Copy send_next(Runtime& runtime, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing) {
   RequesterState& state = qp.requester;
   const bool one_packet = info(work.wqe.op).carries_data() || work.end == state.next + 1;
   const uint8_t cuts = state.cuts;
   const uint64_t end = one_packet ? state.next + 1 : cut_read(qp, work);
-  if (const Copy copy = send_packet(context, qp, work, sink, state.next, end, pausing); copy != Copy::kStarted) {
+  if (const Copy copy = send_packet(runtime, qp, work, sink, state.next, end, pausing); copy != Copy::kStarted) {
     state.cuts = cuts;
     return copy;
   }
@@ -137,7 +137,7 @@ Copy send_next(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink,
   state.high = std::max(state.high, end);
   if (!qp.is_reliable() && !qp.has_pending_copies(Stream::kSources)) {
     state.unacknowledged = end;
-    if (end == work.end) retire(context, qp);
+    if (end == work.end) retire(runtime, qp);
   }
   return Copy::kStarted;
 }
@@ -150,7 +150,7 @@ uint32_t least_room(const QueuePair& qp, const SendWork& work) {
 }
 
 // For a QP that finds its peer's window full. Returns whether it may send one packet all the same; if not, it waits.
-[[gnu::noinline]] bool may_overtake(Context& context, QueuePair& qp, const SendWork& work) {
+[[gnu::noinline]] bool may_overtake(Runtime& runtime, QueuePair& qp, const SendWork& work) {
   constexpr uint8_t kMostOvertakers = 4;
   RequesterState& state = qp.requester;
   if (state.next != state.unacknowledged && qp.share.is_forgotten()) return false;
@@ -162,13 +162,13 @@ uint32_t least_room(const QueuePair& qp, const SendWork& work) {
     if (state.retries_used != 0 || (small && ++qp.share.peer->overtakers != 0)) return true;
     state.deadline = kNever;
   }
-  context.peers.wait(context.now, qp, state.next < state.high);
+  runtime.peers.wait(runtime.now, qp, state.next < state.high);
   return false;
 }
 
-void write_probe(Context& context, QueuePair& qp, FrameSink& sink) {
+void write_probe(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
   RequesterState& state = qp.requester;
-  const uint32_t mark = may_offer_selective_repeat(context, qp) ? wire::kSelectiveRepeatMark : 0;
+  const uint32_t mark = may_offer_selective_repeat(runtime, qp) ? wire::kSelectiveRepeatMark : 0;
   const wire::Headers headers{.opcode = for_service(qp.service, wire::Opcode::kWriteOnly),
                               .ack_request = true,
                               .destination = qp.peer(),
@@ -182,30 +182,30 @@ void write_probe(Context& context, QueuePair& qp, FrameSink& sink) {
 }
 
 // Whether it arrived or not, the answer is about this connection.
-void probe_by_resending(Context& context, QueuePair& qp, FrameSink& sink) {
+void probe_by_resending(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
   const uint64_t oldest = qp.requester.unacknowledged;
   SendWork& work = work_of(qp, oldest);
   if (work.status != IBV_WC_SUCCESS) return;
-  send_again(context, qp, work, sink, oldest, work.end);
-  if (work.status != IBV_WC_SUCCESS) go_back(context, qp);  // so that the work fails in its turn
+  send_again(runtime, qp, work, sink, oldest, work.end);
+  if (work.status != IBV_WC_SUCCESS) go_back(runtime, qp);  // so that the work fails in its turn
 }
 
 // A long READ is dear to repeat, and may only be queued behind other QPs' data. So while that flows, it gets more time.
-bool is_too_early_to_resend(const Context& context, const QueuePair& qp) {
+bool is_too_early_to_resend(const Runtime& runtime, const QueuePair& qp) {
   const RequesterState& state = qp.requester;
   const SendWork& work = work_of(qp, state.unacknowledged);
   const Peer& peer = *qp.share.peer;
   return !info(work.wqe.op).carries_data() && work.end - state.unacknowledged > 1 &&
-         context.now - peer.last_progress < peer.window.longest_round_trip() &&
-         state.deadline - context.now > ack_timeout(qp) / 2;
+         runtime.now - peer.last_progress < peer.window.longest_round_trip() &&
+         state.deadline - runtime.now > ack_timeout(qp) / 2;
 }
 
-void count_probe(Context& context, QueuePair& qp) {
-  context.count(&ProtocolCounts::probes, qp.link);
+void count_probe(Runtime& runtime, QueuePair& qp) {
+  runtime.count(&ProtocolCounts::probes, qp.link);
   qp.counters.probes++;
 }
 
-[[gnu::flatten]] Progress send_within_window(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+[[gnu::flatten]] Progress send_within_window(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   RequesterState& state = qp.requester;
   Progress progress = Progress::kIdle;
   uint64_t limit = state.next + qp.share.allowance();
@@ -213,17 +213,17 @@ void count_probe(Context& context, QueuePair& qp) {
   while (quota != 0 && !state.rnr_waiting && !qp.is_stopped()) {
     if (state.sending == state.started) {
       const uint32_t most = std::min<uint64_t>(quota, limit - std::min(limit, state.next));
-      if (const uint32_t sent = send_whole_messages(context, qp, sink, most); sent != 0) {
+      if (const uint32_t sent = send_whole_messages(runtime, qp, sink, most); sent != 0) {
         progress = Progress::kMade;
         quota -= sent;
         if (quota == 0) break;
       }
-      const Progress started = start_next(context, qp);
+      const Progress started = start_next(runtime, qp);
       if (started != Progress::kMade) return std::max(progress, started);
       progress = Progress::kMade;
       if (const SendWork& work = qp.sends.at(state.sending); work.first == work.end) {
         quota--;
-        retire(context, qp);
+        retire(runtime, qp);
         continue;
       }
     }
@@ -242,19 +242,19 @@ void count_probe(Context& context, QueuePair& qp) {
     }
     if (sink.room() == 0) return std::max(progress, Progress::kBlocked);
     if (state.next + least_room(qp, work) > limit) [[unlikely]] {
-      if (!may_overtake(context, qp, work)) break;
+      if (!may_overtake(runtime, qp, work)) break;
       limit = state.next + 1;
     }
 
     // Whatever stops the QP after this packet, an ACK must come to start it again. A small window needs them often.
     const bool pausing = --quota == 0 || sink.room() == 1 || in_flight + 1 == state.window.packets() ||
                          state.next + 1 == limit || (small_window && state.next % 8 == 7);
-    const Copy copy = send_next(context, qp, work, sink, pausing);
+    const Copy copy = send_next(runtime, qp, work, sink, pausing);
     if (copy == Copy::kWait) break;
     progress = Progress::kMade;
     if (copy == Copy::kFailed) {
       work.status = IBV_WC_LOC_PROT_ERR;
-      retire(context, qp);
+      retire(runtime, qp);
     }
   }
   return progress;
@@ -262,42 +262,42 @@ void count_probe(Context& context, QueuePair& qp) {
 
 }  // namespace
 
-Progress send_requests(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+Progress send_requests(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   RequesterState& state = qp.requester;
   const uint64_t first = state.next, high = state.high;
   if (state.sending == qp.sends.fetched() && !qp.sends.has_more()) return Progress::kIdle;
-  const Progress progress = send_within_window(context, qp, sink, quota);
+  const Progress progress = send_within_window(runtime, qp, sink, quota);
   if (state.next > std::max(first, state.unacknowledged) && !qp.is_stopped() && qp.is_reliable()) {
-    if (state.deadline == kNever) state.deadline = ack_deadline(context, qp);
+    if (state.deadline == kNever) state.deadline = ack_deadline(runtime, qp);
     qp.share.peer->window.on_sent(state.next - first);
-    state.probe.on_sent(probe_times(context, qp), first, first == high);
+    state.probe.on_sent(probe_times(runtime, qp), first, first == high);
   }
   return progress;
 }
 
-Progress send_probe(Context& context, QueuePair& qp, FrameSink& sink) {
+Progress send_probe(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
   const bool empty = qp.requester.probe.may_be_empty();
-  if (waits_for_engine(qp) || (!empty && is_too_early_to_resend(context, qp))) {
-    qp.requester.probe.postpone(probe_times(context, qp));
+  if (waits_for_engine(qp) || (!empty && is_too_early_to_resend(runtime, qp))) {
+    qp.requester.probe.postpone(probe_times(runtime, qp));
     return Progress::kIdle;
   }
   if (sink.room() == 0) return Progress::kBlocked;
-  count_probe(context, qp);
-  qp.requester.probe.on_probe(probe_times(context, qp), qp.requester.next);
-  empty ? write_probe(context, qp, sink) : probe_by_resending(context, qp, sink);
+  count_probe(runtime, qp);
+  qp.requester.probe.on_probe(probe_times(runtime, qp), qp.requester.next);
+  empty ? write_probe(runtime, qp, sink) : probe_by_resending(runtime, qp, sink);
   return Progress::kMade;
 }
 
-void send_offer(Context& context, QueuePair& qp, FrameSink& sink) {
+void send_offer(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
   if (sink.room() == 0) return;
-  count_probe(context, qp);
-  write_probe(context, qp, sink);
+  count_probe(runtime, qp);
+  write_probe(runtime, qp, sink);
 }
 
-uint64_t send_again(Context& context, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t limit) {
+uint64_t send_again(Runtime& runtime, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t limit) {
   const uint64_t end =
       info(work.wqe.op).carries_data() ? number + 1 : std::min(end_of_request(qp, work, number), limit);
-  const Copy copy = send_packet(context, qp, work, sink, number, end, true);
+  const Copy copy = send_packet(runtime, qp, work, sink, number, end, true);
   if (copy == Copy::kFailed) work.status = IBV_WC_LOC_PROT_ERR;
   return copy == Copy::kWait ? number : end;
 }

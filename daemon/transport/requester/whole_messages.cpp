@@ -8,7 +8,7 @@ namespace {
 
 // With a constant operation the compiler drops the headers and checks that cannot apply.
 template <ipc::Op op>
-bool send_whole(Context& context, QueuePair& qp, FrameSink& sink, SendWork& work, uint64_t number) {
+bool send_whole(Runtime& runtime, QueuePair& qp, FrameSink& sink, SendWork& work, uint64_t number) {
   constexpr OperationInfo kOperation = info(op);
   constexpr wire::OpcodeInfo kOpcode = info(kOperation.opcodes.only);
   const ipc::SendWqe& wqe = work.wqe;
@@ -25,7 +25,7 @@ bool send_whole(Context& context, QueuePair& qp, FrameSink& sink, SendWork& work
     work.length = length = buffer.sge.length;
     if (kOperation.flow == Flow::kAtomic ? length != sizeof(uint64_t) : length - 1 >= qp.mtu()) return false;
     buffer.generation = keys::Generation::kAny;
-    grant = check_buffer(context, qp.actor, buffer, kOperation.carries_data() ? 0 : IBV_ACCESS_LOCAL_WRITE);
+    grant = check_buffer(runtime, qp.actor, buffer, kOperation.carries_data() ? 0 : IBV_ACCESS_LOCAL_WRITE);
     if (!grant) return false;
   }
 
@@ -46,37 +46,37 @@ bool send_whole(Context& context, QueuePair& qp, FrameSink& sink, SendWork& work
       wire::write_headers(sink.next(), qp.outer_headers, headers, kOperation.carries_data() ? length : 0);
   const CopyFor packet{Stream::kSources, number};
   const ipc::Sge& sge = work.buffers().data()->sge;
-  const Copy copy = !kOperation.carries_data() ? commit_frame(context, qp, packet, sink, draft)
-                    : work.is_inline() ? commit_frame(context, qp, packet, sink, draft, {work.inline_data(), length})
-                                       : commit_granted(context, qp, packet, sink, draft, keys::Action::kLocalRead,
+  const Copy copy = !kOperation.carries_data() ? commit_frame(runtime, qp, packet, sink, draft)
+                    : work.is_inline() ? commit_frame(runtime, qp, packet, sink, draft, {work.inline_data(), length})
+                                       : commit_granted(runtime, qp, packet, sink, draft, keys::Action::kLocalRead,
                                                         {keys::Key(sge.key), sge.address, 0, 0}, grant, 0, length);
   if (copy != Copy::kStarted) return false;
   if (kOperation.awaits_response()) qp.requester.awaiting_responses++;
   return true;
 }
 
-bool send_any_whole(Context& context, QueuePair& qp, FrameSink& sink, SendWork& work, uint64_t number) {
+bool send_any_whole(Runtime& runtime, QueuePair& qp, FrameSink& sink, SendWork& work, uint64_t number) {
   using enum ipc::Op;
   switch (work.wqe.op) {
-    case kSend: return send_whole<kSend>(context, qp, sink, work, number);
-    case kSendImmediate: return send_whole<kSendImmediate>(context, qp, sink, work, number);
-    case kWrite: return send_whole<kWrite>(context, qp, sink, work, number);
-    case kWriteImmediate: return send_whole<kWriteImmediate>(context, qp, sink, work, number);
-    case kRead: return send_whole<kRead>(context, qp, sink, work, number);
-    case kCompareSwap: return send_whole<kCompareSwap>(context, qp, sink, work, number);
-    case kFetchAdd: return send_whole<kFetchAdd>(context, qp, sink, work, number);
+    case kSend: return send_whole<kSend>(runtime, qp, sink, work, number);
+    case kSendImmediate: return send_whole<kSendImmediate>(runtime, qp, sink, work, number);
+    case kWrite: return send_whole<kWrite>(runtime, qp, sink, work, number);
+    case kWriteImmediate: return send_whole<kWriteImmediate>(runtime, qp, sink, work, number);
+    case kRead: return send_whole<kRead>(runtime, qp, sink, work, number);
+    case kCompareSwap: return send_whole<kCompareSwap>(runtime, qp, sink, work, number);
+    case kFetchAdd: return send_whole<kFetchAdd>(runtime, qp, sink, work, number);
     default: return false;
   }
 }
 
 }  // namespace
 
-[[gnu::flatten]] uint32_t send_whole_messages(Context& context, QueuePair& qp, FrameSink& sink, uint32_t most) {
+[[gnu::flatten]] uint32_t send_whole_messages(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t most) {
   RequesterState& state = qp.requester;
   const uint64_t first = state.next, in_flight = first - state.unacknowledged;
   if (qp.service != wire::Service::kRc || qp.state() != IBV_QPS_RTS || state.barrier || state.cuts != 0 ||
       state.started != qp.sends.fetched() || first != state.assigned || in_flight >= state.window.packets() ||
-      !context.short_cuts) {
+      !runtime.short_cuts) {
     return 0;
   }
   const uint64_t end = first + std::min<uint64_t>({most, sink.room_for_small(), state.window.packets() - in_flight});
@@ -84,7 +84,7 @@ bool send_any_whole(Context& context, QueuePair& qp, FrameSink& sink, SendWork& 
   uint64_t number = first;
   for (; number != end && sink.bytes < most_bytes; number++) {
     SendWork* work = qp.sends.peek();
-    if (work == nullptr || (work->wqe.flags & IBV_SEND_FENCE) != 0 || !send_any_whole(context, qp, sink, *work, number))
+    if (work == nullptr || (work->wqe.flags & IBV_SEND_FENCE) != 0 || !send_any_whole(runtime, qp, sink, *work, number))
       break;
     work->first = number;
     work->end = number + 1;

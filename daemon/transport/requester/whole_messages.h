@@ -7,6 +7,6 @@ namespace roced::transport {
 
 // Starts and sends up to `most` such requests, and returns how many. It stops, with nothing changed, at a request that
 // needs anything more, even an error. All started work must have been sent.
-[[gnu::noinline]] uint32_t send_whole_messages(Context& context, QueuePair& qp, FrameSink& sink, uint32_t most);
+[[gnu::noinline]] uint32_t send_whole_messages(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t most);
 
 }  // namespace roced::transport

@@ -12,20 +12,20 @@ using wire::Syndrome;
 CopyFor acknowledgement(const QueuePair& qp) { return {Stream::kResponder, qp.responder.expected.value()}; }
 
 // Both return false if the frame must wait.
-bool send_acknowledge(Context& context, QueuePair& qp, FrameSink& sink, Syndrome syndrome, wire::Psn psn) {
+bool send_acknowledge(Runtime& runtime, QueuePair& qp, FrameSink& sink, Syndrome syndrome, wire::Psn psn) {
   const wire::Headers headers{.opcode = Opcode::kAcknowledge,
                               .syndrome = syndrome,
                               .destination = qp.peer(),
                               .psn = psn,
                               .msn = qp.responder.msn};
   const wire::Draft draft = wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, 0);
-  return commit_frame(context, qp, acknowledgement(qp), sink, draft) == Copy::kStarted;
+  return commit_frame(runtime, qp, acknowledgement(qp), sink, draft) == Copy::kStarted;
 }
 
-[[gnu::noinline]] bool send_selective_ack(Context& context, QueuePair& qp, FrameSink& sink) {
+[[gnu::noinline]] bool send_selective_ack(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
   ResponderState& state = qp.responder;
   const wire::SelectiveAck ack = state.held_requests != HeldPackets::Id::kNone
-                                     ? context.held_packets.describe(state.held_requests)
+                                     ? runtime.held_packets.describe(state.held_requests)
                                      : wire::SelectiveAck{};
   const wire::Headers headers{.opcode = Opcode::kReadResponseOnly,
                               .syndrome = Syndrome::kSequenceError,
@@ -35,7 +35,7 @@ bool send_acknowledge(Context& context, QueuePair& qp, FrameSink& sink, Syndrome
   const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, ack.bytes());
   std::array<uint8_t, wire::kMaxPayload> payload;
   ack.write(payload.data());
-  if (commit_frame(context, qp, acknowledgement(qp), sink, draft, {payload.data(), ack.bytes()}) != Copy::kStarted)
+  if (commit_frame(runtime, qp, acknowledgement(qp), sink, draft, {payload.data(), ack.bytes()}) != Copy::kStarted)
     return false;
   state.selective_ack_owed = false;
   return true;
@@ -46,74 +46,74 @@ wire::Psn psn_to_acknowledge(const QueuePair& qp) {
   return duplicate ? qp.scratch->duplicate : qp.responder.expected.previous();
 }
 
-bool send_owed(Context& context, QueuePair& qp, FrameSink& sink, Syndrome syndrome) {
+bool send_owed(Runtime& runtime, QueuePair& qp, FrameSink& sink, Syndrome syndrome) {
   if (syndrome == Syndrome::kAck &&
       (qp.responder.selective_ack_owed || qp.responder.held_requests != HeldPackets::Id::kNone)) [[unlikely]] {
-    return send_selective_ack(context, qp, sink);
+    return send_selective_ack(runtime, qp, sink);
   }
-  if (!send_acknowledge(context, qp, sink, syndrome,
+  if (!send_acknowledge(runtime, qp, sink, syndrome,
                         syndrome == Syndrome::kAck ? psn_to_acknowledge(qp) : qp.responder.expected)) {
     return false;
   }
   if (syndrome == Syndrome::kAck) qp.responder.acknowledges_duplicate = false;
-  if (syndrome == Syndrome::kSequenceError) context.count(&ProtocolCounts::sequence_naks_sent, qp.link);
-  if (wire::is_rnr(syndrome)) context.count(&ProtocolCounts::rnr_naks_sent, qp.link);
+  if (syndrome == Syndrome::kSequenceError) runtime.count(&ProtocolCounts::sequence_naks_sent, qp.link);
+  if (wire::is_rnr(syndrome)) runtime.count(&ProtocolCounts::rnr_naks_sent, qp.link);
   return true;
 }
 
 // An earlier copy may yet fail, and then that is the fault to report. So this returns false until all are done.
-[[gnu::noinline]] bool end_connection(Context& context, QueuePair& qp, FrameSink& sink, PendingFault fault) {
+[[gnu::noinline]] bool end_connection(Runtime& runtime, QueuePair& qp, FrameSink& sink, PendingFault fault) {
   if (!await_copies(qp, Stream::kResponder)) return false;
   const FaultEffects effects = effects_of(fault.fault);
   if (effects.nak) {
-    send_acknowledge(context, qp, sink, *effects.nak, fault.psn);
+    send_acknowledge(runtime, qp, sink, *effects.nak, fault.psn);
   } else if (qp.responder.owed) {
-    send_acknowledge(context, qp, sink, Syndrome::kAck, psn_to_acknowledge(qp));  // the requests before it did succeed
+    send_acknowledge(runtime, qp, sink, Syndrome::kAck, psn_to_acknowledge(qp));  // the requests before it did succeed
   }
-  enter_error(context, qp, Failure::kRequestRefused, static_cast<uint8_t>(fault.fault));
-  release_held(context, qp);
+  enter_error(runtime, qp, Failure::kRequestRefused, static_cast<uint8_t>(fault.fault));
+  release_held(runtime, qp);
   if (fault.in_completion) return true;
   if (effects.receive && qp.responder.has_receive) {
-    fail_receive(context, qp, *effects.receive);
+    fail_receive(runtime, qp, *effects.receive);
   } else {
     qp.raise(effects.event);
   }
   return true;
 }
 
-[[gnu::noinline]] void keep_response(Context& context, QueuePair& qp, wire::Psn psn, uint64_t place,
+[[gnu::noinline]] void keep_response(Runtime& runtime, QueuePair& qp, wire::Psn psn, uint64_t place,
                                      std::span<const uint8_t> payload) {
-  KeptResponses::Slot& slot = context.kept_responses.claim(qp.scratch->reading, qp.number, psn, place, context.now);
+  KeptResponses::Slot& slot = runtime.kept_responses.claim(qp.scratch->reading, qp.number, psn, place, runtime.now);
   slot.awaited = qp.stream(Stream::kResponder).submitted;
   if (!qp.has_pending_copies(Stream::kResponder)) KeptResponses::fill(slot, payload);
 }
 
 // It fails if the key no longer allows the READ (C10-59, C10-67), even where the bytes have been kept.
-Copy send_read_data(Context& context, QueuePair& qp, FrameSink& sink, SavedRequest& saved, wire::Headers& headers,
+Copy send_read_data(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedRequest& saved, wire::Headers& headers,
                     uint64_t offset, uint32_t bytes) {
   qp.actor.pd = saved.pd;  // on XRC, later requests may have named SRQs of other PDs
-  const keys::Grant grant = check_access(context, qp, keys::Action::kRemoteRead, saved.read);
+  const keys::Grant grant = check_access(runtime, qp, keys::Action::kRemoteRead, saved.read);
   if (!grant) return Copy::kFailed;
   Reading& reading = qp.scratch->reading;
   const uint64_t place = saved.place + saved.sent;
   std::span<const uint8_t> kept;
   if (place < reading.next) [[unlikely]]
-    kept = context.kept_responses.find(reading, qp.number, headers.psn, place, bytes);
+    kept = runtime.kept_responses.find(reading, qp.number, headers.psn, place, bytes);
   headers.reading = reading.number;
   const wire::Draft draft = wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, bytes);
   const CopyFor packet{Stream::kResponder, headers.psn.value()};
   if (!kept.empty()) [[unlikely]]
-    return commit_behind_copies(context, qp, CopyFor(packet), sink, wire::Draft(draft), kept);
+    return commit_behind_copies(runtime, qp, CopyFor(packet), sink, wire::Draft(draft), kept);
   const Copy copy =
-      commit_granted(context, qp, packet, sink, draft, keys::Action::kRemoteRead, saved.read, grant, offset, bytes);
+      commit_granted(runtime, qp, packet, sink, draft, keys::Action::kRemoteRead, saved.read, grant, offset, bytes);
   if (copy != Copy::kStarted) return copy;
   reading.next = place + 1;
   if (reading.keep_for != 0) [[unlikely]]
-    keep_response(context, qp, headers.psn, place, {draft.payload, bytes});
+    keep_response(runtime, qp, headers.psn, place, {draft.payload, bytes});
   return copy;
 }
 
-Copy send_response(Context& context, QueuePair& qp, FrameSink& sink, SavedRequest& saved, Opcode opcode) {
+Copy send_response(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedRequest& saved, Opcode opcode) {
   wire::Headers headers{.opcode = opcode,
                         .destination = qp.peer(),
                         .psn = saved.psn + saved.sent,
@@ -123,8 +123,8 @@ Copy send_response(Context& context, QueuePair& qp, FrameSink& sink, SavedReques
   const uint32_t bytes =
       opcode == Opcode::kAtomicAcknowledge ? 0 : std::min<uint64_t>(saved.read.length - offset, qp.mtu());
   const Copy copy = bytes != 0
-                        ? send_read_data(context, qp, sink, saved, headers, offset, bytes)
-                        : commit_frame(context, qp, {Stream::kResponder, headers.psn.value()}, sink,
+                        ? send_read_data(runtime, qp, sink, saved, headers, offset, bytes)
+                        : commit_frame(runtime, qp, {Stream::kResponder, headers.psn.value()}, sink,
                                        wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, 0));
   if (copy != Copy::kStarted) return copy;
   saved.sent++;
@@ -133,15 +133,15 @@ Copy send_response(Context& context, QueuePair& qp, FrameSink& sink, SavedReques
 }
 
 // The commonest responses get copies of send_response from which the compiler has removed the table look-ups.
-[[gnu::flatten]] Copy send_next_response(Context& context, QueuePair& qp, FrameSink& sink, SavedRequest& saved) {
+[[gnu::flatten]] Copy send_next_response(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedRequest& saved) {
   using enum Opcode;
   constexpr wire::OpcodeFamily kReadResponses{kReadResponseFirst, kReadResponseMiddle, kReadResponseLast,
                                               kReadResponseOnly};
   if (saved.running) [[unlikely]]
     return Copy::kWait;
-  if (saved.operation == wire::Operation::kAtomic) return send_response(context, qp, sink, saved, kAtomicAcknowledge);
-  if (saved.packets == 1) return send_response(context, qp, sink, saved, kReadResponseOnly);
-  return send_response(context, qp, sink, saved,
+  if (saved.operation == wire::Operation::kAtomic) return send_response(runtime, qp, sink, saved, kAtomicAcknowledge);
+  if (saved.packets == 1) return send_response(runtime, qp, sink, saved, kReadResponseOnly);
+  return send_response(runtime, qp, sink, saved,
                        kReadResponses.pick(saved.sent == saved.restart, saved.sent + 1 == saved.packets));
 }
 
@@ -158,16 +158,16 @@ Copy send_response(Context& context, QueuePair& qp, FrameSink& sink, SavedReques
   state.fault = fault;
 }
 
-Progress send_replies(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+Progress send_replies(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   ResponderState& state = qp.responder;
   if (qp.rate.notice_owed) [[unlikely]] {
     if (sink.room() == 0) return Progress::kBlocked;
     sink.commit(wire::write_congestion_notice(sink.next(), qp.outer_headers, qp.peer()));
     qp.rate.notice_owed = false;
-    context.count(&ProtocolCounts::cnps_sent, qp.link);
+    runtime.count(&ProtocolCounts::cnps_sent, qp.link);
   }
   // Any reply would tell the peer that its send-with-invalidate is complete.
-  Progress progress = release_held(context, qp);
+  Progress progress = release_held(runtime, qp);
   if (state.revoking || qp.state() == IBV_QPS_ERR) return progress;
 
   while (state.replying != state.saved_count || state.rereads != 0) {
@@ -178,7 +178,7 @@ Progress send_replies(Context& context, QueuePair& qp, FrameSink& sink, uint32_t
       continue;
     }
     if (quota-- == 0 || sink.room() == 0) return std::max(progress, Progress::kBlocked);
-    const Copy copy = send_next_response(context, qp, sink, saved);
+    const Copy copy = send_next_response(runtime, qp, sink, saved);
     if (copy == Copy::kWait) return progress;
     progress = Progress::kMade;
     if (copy == Copy::kFailed) [[unlikely]] {
@@ -195,7 +195,7 @@ Progress send_replies(Context& context, QueuePair& qp, FrameSink& sink, uint32_t
   }
   if (!state.fault && !state.owed) return progress;
   if (sink.room() == 0) return std::max(progress, Progress::kBlocked);
-  if (state.fault ? !end_connection(context, qp, sink, *state.fault) : !send_owed(context, qp, sink, *state.owed))
+  if (state.fault ? !end_connection(runtime, qp, sink, *state.fault) : !send_owed(runtime, qp, sink, *state.owed))
     return progress;
   state.owed.reset();
   return Progress::kMade;

@@ -25,6 +25,6 @@ inline bool newest_has_response(const QueuePair& qp) {
 void refuse_from(QueuePair& qp, const PendingFault& fault);
 
 // Sends at most `quota` READ and atomic response packets; an ACK or NAK is not counted.
-Progress send_replies(Context& context, QueuePair& qp, FrameSink& sink, uint32_t quota);
+Progress send_replies(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota);
 
 }  // namespace roced::transport

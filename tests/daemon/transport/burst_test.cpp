@@ -74,7 +74,7 @@ Observed observe_traffic(uint64_t seed, const std::function<void(Sim&)>& prepare
 TEST_CASE("short cuts and bursts change no frame, completion or byte") {
   std::function<void(Sim&)> without;
   SECTION("no short cuts") {
-    without = [](Sim& sim) { sim.context().short_cuts = false; };
+    without = [](Sim& sim) { sim.runtime().short_cuts = false; };
   }
   SECTION("frame by frame") {
     without = [](Sim& sim) { sim.frame_by_frame = true; };

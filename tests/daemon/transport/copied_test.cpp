@@ -98,7 +98,7 @@ TEST_CASE_METHOD(StoppedEngine, "copies: a peer that has waited for half of its 
   sim.advance(kTimeout);
   arrive(kWriteOnly, 100, region.sge(0, 256), full);
   CHECK(output() == "RNR@100");
-  CHECK(sim.context().counters.stalled_clients == 1);
+  CHECK(sim.runtime().counters.stalled_clients == 1);
   CHECK(resume().ends_with("ACK@100"));
   CHECK(qp.state() == IBV_QPS_RTS);
 }
@@ -341,7 +341,7 @@ TEST_CASE_METHOD(StoppedEngine, "copies: QPs that wait in line both for the ring
   std::vector<SimQp*> senders;
   for (int i = 0; i < kQps; i++) {
     senders.push_back(&sim.add_pair({.mtu = IBV_MTU_4096, .timeout = 20}).first);
-    sim.context().peers.connect(*senders.back()->qp, {}, {.first_window = window, .least_window = window});  // just one
+    sim.runtime().peers.connect(*senders.back()->qp, {}, {.first_window = window, .least_window = window});  // just one
     senders.back()->post(Op::kWrite, {region.sge(0, target.bytes.size())}, target.sge(0, 0));
   }
   // The window opens each time the peer has long been silent, and the QPs that it lets in find the ring full.

@@ -12,8 +12,8 @@ constexpr transport::CongestionSettings kNicDcqcn{};
 class HardwarePeer : public LoneQp {
  public:
   HardwarePeer() : LoneQp({.mtu = IBV_MTU_4096, .timeout = 14, .reads = 16, .congestion = &kNicDcqcn}) {
-    sim.context().recovery = {};
-    sim.context().peers.connect(*qp.qp, {}, sim.context().recovery);
+    sim.runtime().recovery = {};
+    sim.runtime().peers.connect(*qp.qp, {}, sim.runtime().recovery);
     sim.keep_sent = false;
     sim.watch = [this](const Sent& sent) { hear(sent); };
   }
@@ -145,7 +145,7 @@ TEST_CASE_METHOD(HardwarePeer, "hardware: a peer ten times as fast makes steady 
               first, second);
   CHECK((first + second) / 2 >= 0.7);
   CHECK(std::min(first, second) >= 0.6);  // DCQCN's rate swings about its mean
-  CHECK(timeouts + sim.context().counters.timeouts == 0);
+  CHECK(timeouts + sim.runtime().counters.timeouts == 0);
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ TEST_CASE_METHOD(LossyNetwork, "loss: a lost tail, ACK, NAK or retransmission co
   const auto [status, took] = finish();
   CHECK(status == IBV_WC_SUCCESS);
   CHECK(took <= 10 * 2 * kOneWay);
-  CHECK((copies_left <= 0 && answers_left < 0 && sim.context().counters.probes > 0));
+  CHECK((copies_left <= 0 && answers_left < 0 && sim.runtime().counters.probes > 0));
   CHECK_SAME(target.bytes, data);
 }
 
@@ -109,8 +109,8 @@ TEST_CASE_METHOD(LossyNetwork,
   CHECK(status == IBV_WC_RETRY_EXC_ERR);
   CHECK(took >= (retries + 1) * kLongTimeout);
   CHECK(took < (retries + 1) * kLongTimeout * 101 / 100);
-  CHECK(sim.context().counters.probes > 0);
-  CHECK(sim.context().counters.probes < 16U * (retries + 2));
+  CHECK(sim.runtime().counters.probes > 0);
+  CHECK(sim.runtime().counters.probes < 16U * (retries + 2));
 }
 
 TEST_CASE_METHOD(LossyNetwork, "loss: a needless probe makes nothing go twice") {
@@ -125,14 +125,14 @@ TEST_CASE_METHOD(LossyNetwork, "loss: a needless probe makes nothing go twice") 
   post(GENERATE(Op::kWrite, Op::kRead));
   CHECK(finish().first == IBV_WC_SUCCESS);
   sim.advance(10ms);
-  CHECK(sim.context().counters.probes > 0);
+  CHECK(sim.runtime().counters.probes > 0);
   CHECK(packets == 4);
 }
 
 TEST_CASE("loss: a probe is an empty WRITE only once an ACK has come, and then an old answer shows a loss") {
   LoneQp lone;
   std::vector<std::pair<Opcode, uint32_t>> frames;
-  lone.sim.context().recovery.probes = true;
+  lone.sim.runtime().recovery.probes = true;
   lone.sim.watch = [&](const Sent& sent) { frames.emplace_back(sent.opcode, sent.psn.value()); };
   const auto next_frame = [&] {
     for (frames.clear(); frames.empty();) lone.sim.advance(5us);
@@ -154,7 +154,7 @@ TEST_CASE("loss: a probe is an empty WRITE only once an ACK has come, and then a
   CHECK(next_frame() == std::pair{Opcode::kWriteOnly, 102U});
   lone.respond(Syndrome::kAck, 101);  // as Soft-RoCE answers
   CHECK(next_frame() == std::pair{Opcode::kSendOnly, 103U});
-  CHECK(lone.sim.context().counters.timeouts == 0);
+  CHECK(lone.sim.runtime().counters.timeouts == 0);
 }
 
 TEST_CASE("loss: the bound on packets in flight falls with each loss, never to nothing, and comes back") {

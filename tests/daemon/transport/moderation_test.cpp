@@ -22,7 +22,7 @@ struct Moderated : transport::EventSink {
   ipc::CqHeader header{};
   ipc::Mapping memory = ipc::Mapping::anonymous(kShape.bytes());
   transport::CompletionQueue cq{header, memory.data(), kShape, 0, *this, this};
-  transport::Moderation moderation{sim.context().moderation_timers, 3, 50us, [this] { cq.send_event(); }};
+  transport::Moderation moderation{sim.runtime().moderation_timers, 3, 50us, [this] { cq.send_event(); }};
 };
 
 TEST_CASE_METHOD(Moderated, "moderation: the event comes with the third completion since arming, and once") {

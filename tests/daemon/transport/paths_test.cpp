@@ -10,13 +10,13 @@ constexpr uint32_t kMtu = 256, kMessagePackets = 16, kMessageBytes = kMessagePac
 struct SharedPath {
   SharedPath() {
     sim.keep_sent = false;
-    sim.context().recovery = {};
+    sim.runtime().recovery = {};
     sim.network = [this](const Sent& sent) { return carry(sent); };
   }
 
   SimQp& connect(uint8_t reads = 64, uint8_t timeout = 14) {
     SimQp& from = sim.add_pair({.timeout = timeout, .reads = reads}).first;
-    sim.context().peers.connect(*from.qp, {}, sim.context().recovery);
+    sim.runtime().peers.connect(*from.qp, {}, sim.runtime().recovery);
     return *senders.emplace_back(&from);
   }
 
@@ -61,7 +61,7 @@ struct SharedPath {
     return {wait + one_way + (reorder_odds != 0 && random.one_in(reorder_odds) ? 50us : 0us)};
   }
 
-  const transport::Counters& counters() { return sim.context().counters; }
+  const transport::Counters& counters() { return sim.runtime().counters; }
 
   Random random;
   Sim sim;
@@ -97,7 +97,7 @@ TEST_CASE_METHOD(SharedPath, "paths: on a long path only what is lost is sent ag
 
 TEST_CASE_METHOD(SharedPath, "paths: a peer that does not answer the offer gets plain go-back-N") {
   const bool probes = GENERATE(true, false);
-  sim.context().recovery = {.probes = probes, .selective_repeat = !probes};
+  sim.runtime().recovery = {.probes = probes, .selective_repeat = !probes};
   connect();
   loss_odds = 200;
   transfer(GENERATE(Op::kWrite, Op::kRead), 200);
@@ -149,7 +149,7 @@ TEST_CASE_METHOD(SharedPath, "paths: a lost response comes again as it was first
   loss_odds = 0;
   transfer(Op::kRead, 50);
   std::ranges::fill(source.bytes, 1);
-  const uint64_t recoveries = sim.context().counters.recoveries;
+  const uint64_t recoveries = sim.runtime().counters.recoveries;
   // The data changes, and then its version, just as the first response is lost.
   loses = [&, lost = false](const Sent& sent) mutable {
     if (sent.opcode == Opcode::kReadResponseOnly && sent.payload.size() == 4) std::ranges::fill(source.bytes, 2);
@@ -160,7 +160,7 @@ TEST_CASE_METHOD(SharedPath, "paths: a lost response comes again as it was first
   sim.advance(20ms);
   CHECK(qp.statuses() == Statuses{IBV_WC_SUCCESS, IBV_WC_SUCCESS});
   CHECK((target.bytes[0] == 1 && target.bytes[kMessageBytes] == 1));
-  CHECK(sim.context().counters.recoveries == recoveries);
+  CHECK(sim.runtime().counters.recoveries == recoveries);
 }
 
 TEST_CASE_METHOD(LoneQp, "paths: no response that was kept outlives its connection") {
@@ -187,7 +187,7 @@ TEST_CASE_METHOD(LoneQp, "paths: no response that was kept outlives its connecti
 
 struct SelectiveResponder : LoneQp {
   SelectiveResponder() {
-    sim.context().recovery.selective_repeat = true;
+    sim.runtime().recovery.selective_repeat = true;
     arrive(Opcode::kWriteOnly, 99, {wire::kSelectiveRepeatMark, 0, wire::kSelectiveRepeatMark});
     REQUIRE(output() == "10@99");
   }

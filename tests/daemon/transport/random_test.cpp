@@ -122,7 +122,7 @@ TEST_CASE("every byte arrives exactly once over a network that loses, repeats an
       for (const auto& done : b.completions())
         (done.opcode & IBV_WC_RECV) != 0 ? forth.received(done) : back.sent(done);
     }
-    const transport::Counters& counters = sim.context().counters;
+    const transport::Counters& counters = sim.runtime().counters;
     probes += counters.probes;
     naks += counters.sequence_naks_sent;
     rnr_naks += counters.rnr_naks_sent;

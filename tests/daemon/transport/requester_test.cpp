@@ -46,7 +46,7 @@ TEST_CASE_METHOD(LoneQp, "requester: a sequence NAK goes back once, with the sam
 TEST_CASE("requester: retry_cnt is the number of resends, and 7 means seven") {
   const uint8_t retries = GENERATE(0, 3, 7);
   LoneQp lone({.retries = retries});
-  lone.sim.context().recovery.probes = false;
+  lone.sim.runtime().recovery.probes = false;
   lone.qp.post(Op::kSend, {}, {}, 0);
   lone.sim.advance(kTimeout - 1us);
   CHECK(lone.qp.sent.size() == 1);
@@ -199,7 +199,7 @@ TEST_CASE_METHOD(LoneQp, "requester: a malformed request in the ring fails its o
 }
 
 TEST_CASE_METHOD(LoneQp, "SQD finishes what has started, says so, and starts nothing") {
-  sim.context().recovery.probes = false;
+  sim.runtime().recovery.probes = false;
   qp.post(Op::kSend, {});
   output();
   ibv_qp_attr notify{};
@@ -262,7 +262,7 @@ TEST_CASE_METHOD(LoneQp, "a client that posts now and then is told to ring only 
 }
 
 TEST_CASE_METHOD(LoneQp, "a post that shows only after its client found no need to ring is not missed") {
-  sim.context().recovery.probes = false;
+  sim.runtime().recovery.probes = false;
   std::atomic<uint32_t>& unwatched = qp.qp->sends.header().unwatched;
   const auto post_without_ringing = [&] {
     unwatched = 0;

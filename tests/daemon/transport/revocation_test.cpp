@@ -145,7 +145,7 @@ TEST_CASE("a revocation is not reported while another worker may still be using 
 }
 
 TEST_CASE_METHOD(LoneQp, "a local invalidate waits for earlier work, which may need the key to retransmit") {
-  sim.context().recovery.probes = false;
+  sim.runtime().recovery.probes = false;
   const uint32_t key = sim.add_key(Kind::kFastRegion);
   qp.fast_register(key, 0, region.sge(0, 64));
   qp.post(Op::kSend, {{0, 64, key}});

@@ -12,7 +12,7 @@ constexpr keys::PdId kOtherPd{2};
 // use.
 struct Xrc {
   explicit Xrc(uint32_t workers = 1) : sim(workers) {
-    for (uint32_t worker = 0; worker < workers; worker++) sim.context(worker).xrc_srqs = &srqs;
+    for (uint32_t worker = 0; worker < workers; worker++) sim.runtime(worker).xrc_srqs = &srqs;
     srqs.add(first_listed);
     srqs.add(second_listed);
     target.qp->xrc_domain = kDomain;

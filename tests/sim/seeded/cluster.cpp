@@ -73,8 +73,8 @@ bool Device::resize_srq(uint32_t depth) {
 }
 
 Worker::Worker(keys::Table& table, uint32_t number)
-    : context{table, keys::EventLog(table, [](const keys::Event& /*refusal*/) {}), number},
-      scheduler(context, with_buffers(sinks)) {
+    : runtime{table, keys::EventLog(table, [](const keys::Event& /*refusal*/) {}), number},
+      scheduler(runtime, with_buffers(sinks)) {
   table.quiescence().go_online(number);
 }
 
@@ -109,7 +109,7 @@ Qp::Qp(Cluster& cluster, uint32_t index, uint32_t device, wire::Service service,
 void Qp::modify(ibv_qp_state state, uint32_t mask, ibv_qp_attr attributes, const std::optional<transport::Path>& path) {
   attributes.qp_state = state;
   const ipc::ModifyQp request{{}, 0, mask | IBV_QP_STATE, sends.posted(), receives.posted(), attributes};
-  expect(transport::modify(worker.context, core, request, path).error == 0, "a legal transition is accepted");
+  expect(transport::modify(worker.runtime, core, request, path).error == 0, "a legal transition is accepted");
   worker.scheduler.activate(core);
 }
 
@@ -122,8 +122,8 @@ Cluster::Cluster(Scene& scene, uint32_t worker_count)
       scene_(scene),
       least_room_(scene.dice.pick({0U, 8U, FrameSink::kCapacity})) {
   for (uint32_t number = 0; number < worker_count; number++) {
-    workers.emplace_back(table, number).context.now = scene.now;
-    workers.back().context.xrc_srqs = &xrc_srqs;
+    workers.emplace_back(table, number).runtime.now = scene.now;
+    workers.back().runtime.xrc_srqs = &xrc_srqs;
   }
   for (uint32_t device = 0; device < kDevices; device++) {
     xrc_srqs.add(devices.emplace_back(device, worker_count, events, engine.core).xrc_srq);
@@ -132,8 +132,8 @@ Cluster::Cluster(Scene& scene, uint32_t worker_count)
 }
 
 bool Cluster::step(Worker& worker) {
-  const uint32_t number = worker.context.worker;
-  worker.context.now = scene_.now;
+  const uint32_t number = worker.runtime.worker;
+  worker.runtime.now = scene_.now;
   const uint32_t room = scene_.dice.between(least_room_, std::min(least_room_ + 8, FrameSink::kCapacity));
   for (FrameSink& sink : worker.sinks) sink.supplied = room;
 
@@ -157,7 +157,7 @@ bool Cluster::step(Worker& worker) {
 
 bool Cluster::has_active() const {
   return std::ranges::any_of(workers, [](const Worker& one) {
-    return one.scheduler.has_active() || one.doorbell.rung() || !one.context.copy_queues.active.empty();
+    return one.scheduler.has_active() || one.doorbell.rung() || !one.runtime.copy_queues.active.empty();
   });
 }
 

@@ -67,7 +67,7 @@ struct Worker {
 
   std::array<transport::FrameSink, 2 * kDevices> sinks;
   ipc::Doorbell doorbell{};
-  transport::Context context;
+  transport::Runtime runtime;
   worker::Scheduler scheduler;
   Time stalled_until{};
 };

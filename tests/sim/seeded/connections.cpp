@@ -9,14 +9,14 @@ void move(World& world, End& end, ibv_qp_state state, uint32_t mask = 0,
           const std::optional<transport::Path>& path = {}) {
   world.trace("qp {} goes to state {}", end.number, static_cast<int>(state));
   end.modify(state, mask, end.session.attributes, path);
-  check_reports(world, end.worker.context.worker);
+  check_reports(world, end.worker.runtime.worker);
 }
 
 void bring_up(World& world, End& end) {
   const ibv_qp_attr& attributes = end.session.attributes;
   world.trace(
       "qp {}: service {:02x}, device {}, worker {}, peer {}, srq {}, mtu {}, psn {:06x}, timeout {}, retries {}",
-      end.number, static_cast<int>(end.service()), end.device, end.worker.context.worker, end.peer->number,
+      end.number, static_cast<int>(end.service()), end.device, end.worker.runtime.worker, end.peer->number,
       end.uses_srq(), 128 << attributes.path_mtu, attributes.sq_psn, attributes.timeout, attributes.retry_cnt);
   if (end.service() == Service::kUd) {
     move(world, end, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);

@@ -125,7 +125,7 @@ void check_receive_completion(World& world, End& end, const ipc::Completion& com
     expect(receive.owner == nullptr && receive.device == end.device, "a QP takes receives from its own SRQ");
     expect(!session.last_wqe_seen, "no receive completes after the last-WQE event");
     world.srq_completions[end.device]++;
-    world.srq_workers[end.device] |= 1U << end.worker.context.worker;
+    world.srq_workers[end.device] |= 1U << end.worker.runtime.worker;
     world.note("SRQ receive");
   } else {
     expect(session.received < session.receives.size() && session.receives[session.received++] == &receive,

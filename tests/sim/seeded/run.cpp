@@ -84,10 +84,10 @@ void pass_time(World& world, Time duration) {
       Worker& worker = cluster.workers[(first + i) % cluster.workers.size()];
       if (world.now < worker.stalled_until) continue;
       const bool busy = cluster.step(worker);
-      check_reports(world, worker.context.worker);
+      check_reports(world, worker.runtime.worker);
       if (busy && dice.one_in(world.habits.stall_odds)) {
         world.stalls.push_back(worker.stalled_until = world.now + dice.up_to(300us));
-        world.trace("worker {} stalls", worker.context.worker);
+        world.trace("worker {} stalls", worker.runtime.worker);
         world.note("worker stall");
       }
       worked |= busy;
@@ -179,7 +179,7 @@ void note_workers(World& world) {
   if (world.cluster.workers.size() == 2) world.note("two workers");
   if (world.cluster.workers.size() == 3) world.note("three workers");
   for (const Worker& worker : world.cluster.workers) {
-    const transport::Counters& counters = worker.context.counters;
+    const transport::Counters& counters = worker.runtime.counters;
     world.note("loss probe", counters.probes);
     world.note("selective repair", counters.repairs);
     world.note("CNP", counters.cnps_received);
@@ -202,7 +202,7 @@ void run_seed(uint64_t seed, Arena& arena, Tally& tally, bool tracing) {
   // Some workers stand for peers that only go back, and some have windows so small that QPs queue and READs are split.
   for (Worker& worker : world.cluster.workers) {
     const uint32_t window = scene.dice.pick({2, 16, 32, 256});
-    worker.context.recovery = {!scene.dice.one_in(8), !scene.dice.one_in(4), window};
+    worker.runtime.recovery = {!scene.dice.one_in(8), !scene.dice.one_in(4), window};
   }
   set_up(world);
   for (int round = 0; round < 400 && world.works.size() < world.habits.requests && arena.used() < kMemoryBudget;

@@ -51,7 +51,7 @@ struct Counters : ProtocolCounts {
 };
 
 // What the protocol needs of the worker, or simulator, that runs it.
-struct Context {
+struct Runtime {
   keys::Table& keys;
   keys::EventLog key_events;
   uint32_t worker;
