@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 Command = Sequence[str | Path | int | float]
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 class Failed(Exception):
@@ -39,7 +39,7 @@ class Process:
         lines = [line.strip() for line in self.output().splitlines() if re.search(r"\w", line)]
         return Failed(f"{self.name} {what}: {' | '.join(lines[-3:])}")
 
-    def await_state(self, reached: Callable[[], bool], seconds: float = PATIENCE_SECONDS) -> None:
+    def await_state(self, reached: Callable[[], bool], seconds: float = TIMEOUT_SECONDS) -> None:
         deadline = time.monotonic() + seconds
         while not reached():
             if self._child.poll() is not None or time.monotonic() > deadline:
@@ -49,9 +49,9 @@ class Process:
     def finish(self) -> str:
         """Ends its input, waits for it to succeed, and gives what it printed."""
         try:
-            self._child.communicate(timeout=PATIENCE_SECONDS)
+            self._child.communicate(timeout=TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
-            raise self.failure(f"did not finish in {PATIENCE_SECONDS} s") from None
+            raise self.failure(f"did not finish in {TIMEOUT_SECONDS} s") from None
         if self._child.returncode != 0:
             raise self.failure(f"ended with status {self._child.returncode}")
         return self.output()

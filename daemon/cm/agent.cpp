@@ -26,8 +26,8 @@ Connection& Agent::connect(uint32_t owner, const PeerPath& peer_path, Message re
   Connection& connection =
       connections_[id] = {.local_id = id, .owner = owner, .peer_path = peer_path, .service = request.service};
   connection.transaction = new_transaction(connection);
-  connection.patience = round_trip(kResponseTimeout, kAckTimeout);
-  connection.peer_persistence = (kMaxRetries + 1) * connection.patience;
+  connection.retry_interval = round_trip(kResponseTimeout, kAckTimeout);
+  connection.peer_persistence = (kMaxRetries + 1) * connection.retry_interval;
   if (request.kind == Kind::kSidrReq) {
     connection.type = IBV_QPT_UD;
   } else {
@@ -154,7 +154,7 @@ void Agent::expire(Connection& connection) {
     connection.extended = false;
     counters_.resent++;
     send(connection.peer_path, connection.last_sent);
-    return set_deadline(connection, now_ + connection.patience);
+    return set_deadline(connection, now_ + connection.retry_interval);
   }
   counters_.timeouts++;
   if (connection.state == State::kDreqSent) {
@@ -217,7 +217,7 @@ void Agent::send_until_answered(Connection& connection, Kind kind, const Message
   connection.state = state;
   connection.retries_left = connection.max_retries;
   connection.extended = false;
-  set_deadline(connection, now_ + connection.patience);
+  set_deadline(connection, now_ + connection.retry_interval);
 }
 
 void Agent::send_dreq(Connection& connection) {

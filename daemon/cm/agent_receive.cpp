@@ -152,7 +152,7 @@ bool Agent::on_request(const PeerPath& back, Message request) {
     connection.mtu = request.mtu;
     connection.ack_timeout = request.ack_timeout;
     connection.max_retries = request.max_retries;
-    connection.patience = round_trip(request.local_timeout, request.ack_timeout);
+    connection.retry_interval = round_trip(request.local_timeout, request.ack_timeout);
     connection.peer_persistence = (request.max_retries + 1) * round_trip(request.remote_timeout, request.ack_timeout);
   }
   const Owners::Admission admission = owners_.admit(connection, request);

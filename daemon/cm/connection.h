@@ -43,7 +43,7 @@ struct Connection {
 
   // For sending again.
   Mad last_sent{};
-  Time deadline = kNever, patience{};
+  Time deadline = kNever, retry_interval{};
   Time peer_persistence{};  // how long the peer may go on repeating itself
   uint8_t max_retries = kMaxRetries, retries_left = 0;
   bool extended = false;  // by an MRA, since the last sending

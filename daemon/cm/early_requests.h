@@ -12,7 +12,7 @@ namespace roced::cm {
 // is refused.
 class EarlyRequests {
  public:
-  static constexpr Time kPatience = std::chrono::milliseconds(250), kMemory = std::chrono::seconds(5);
+  static constexpr Time kLongestWait = std::chrono::milliseconds(250), kMemory = std::chrono::seconds(5);
   static constexpr size_t kCapacity = 256;
 
   struct Request {
@@ -35,7 +35,7 @@ class EarlyRequests {
   // False if it is full.
   bool hold(const PeerPath& back, const Mad& mad, uint64_t service, Time now) {
     if (waiting_.size() == kCapacity) return false;
-    waiting_.push_back({back, mad, service, now + kPatience});
+    waiting_.push_back({back, mad, service, now + kLongestWait});
     return true;
   }
   // Removes the requests that `chosen` names, and gives them oldest first.

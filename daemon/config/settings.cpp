@@ -209,7 +209,7 @@ std::vector<Setting> congestion_settings() {
                "The additive increase"),
       quantity("dcqcn-hyper-step", "BITS", kPart, &Dcqcn::hyper_step, ipc::parse_bit_rate, "1kbit", R"("200Mbit")",
                "The hyper increase"),
-      quantity("dcqcn-cnp-interval", "TIME", kPart, &Dcqcn::notice_interval, ipc::parse_nanoseconds, "0", R"("50us")",
+      quantity("dcqcn-cnp-interval", "TIME", kPart, &Dcqcn::cnp_interval, ipc::parse_nanoseconds, "0", R"("50us")",
                "The least time between a QP's CNPs"),
       quantity("dcqcn-alpha-period", "TIME", kPart, &Dcqcn::alpha_period, ipc::parse_nanoseconds, "1us", R"("55us")",
                "How often alpha decays"),

@@ -27,13 +27,13 @@ uint32_t rights_needed_for(uint32_t access) {
   return kLocalUse | ((access & ipc::kAccessModify) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0);
 }
 
-// Keeps the region as it was when `grant` was given, until it is unpinned.
-Refusal pin(Entry& region, const Grant& grant) {
+// Keeps the region as it was when `grant` was given, until the dependent is removed.
+Refusal add_dependent(Entry& region, const Grant& grant) {
   for (;;) {
     const Word word = region.load();
     if (word.generation() != grant.generation) return Refusal::kNotValid;
-    if (word.pins() == Word::kMaxPins) return Refusal::kInUse;
-    if (region.replace(word, Word(word.bits() + Word::kOnePin))) return Refusal::kNone;
+    if (word.dependents() == Word::kMaxDependents) return Refusal::kInUse;
+    if (region.replace(word, Word(word.bits() + Word::kOneDependent))) return Refusal::kNone;
   }
 }
 
@@ -48,8 +48,8 @@ Refusal check_window(const Table& table, const Entry& window, Word word, const B
   return table.strict() ? check_strictly(window, word, request.new_key) : Refusal::kNone;
 }
 
-// Pins the region that a window is to lie in, and works out what the window will map.
-Outcome pin_for_window(Table& table, const Actor& actor, const Bind& request, Entry*& region, Span& span) {
+// Makes a window a dependent of the region that it is to lie in, and works out what the window will map.
+Outcome attach_window(Table& table, const Actor& actor, const Bind& request, Entry*& region, Span& span) {
   const uint32_t rights = request.access & (ipc::kAccessRemote | IBV_ACCESS_ZERO_BASED);
   const Access access{request.region, request.address, request.length,
                       rights_needed_for(rights) | IBV_ACCESS_MW_BIND};  // C10-73, C10-75
@@ -60,14 +60,14 @@ Outcome pin_for_window(Table& table, const Actor& actor, const Bind& request, En
   if ((grant || grant.refusal == Refusal::kOutOfRange) && (region->rights.load() & IBV_ACCESS_ZERO_BASED) != 0) {
     return refuse_source(Refusal::kZeroBased, access);
   }
-  if (const Refusal refusal = grant ? pin(*region, grant) : grant.refusal; refusal != Refusal::kNone) {
+  if (const Refusal refusal = grant ? add_dependent(*region, grant) : grant.refusal; refusal != Refusal::kNone) {
     return refuse_source(refusal, access);
   }
   span = {ipc::base_address(rights, request.address), request.length, grant.backing, grant.offset, rights};
   return {};
 }
 
-// Builds the backing of a fast region that the caller has claimed. After a refusal some sources may be pinned.
+// Builds the backing of a fast region that the caller has claimed. After a refusal it may depend on some sources.
 Outcome draw_segments(Table& table, const Actor& actor, const FastRegister& request, FastStorage& storage) {
   storage.backing.clear();
   for (const ipc::Sge& segment : request.segments) {
@@ -77,9 +77,10 @@ Outcome draw_segments(Table& table, const Actor& actor, const FastRegister& requ
     const Grant grant = source != nullptr ? table.check(actor, access) : Grant{Refusal::kUnknownKey};
     if (!grant) return refuse_source(grant.refusal, access);
     if (source->kind != Kind::kRegion) return refuse_source(Refusal::kWrongKind, access);
-    if (storage.pinned.empty() || storage.pinned.back() != source) {
-      if (const Refusal refusal = pin(*source, grant); refusal != Refusal::kNone) return refuse_source(refusal, access);
-      storage.pinned.push_back(source);
+    if (storage.sources.empty() || storage.sources.back() != source) {
+      if (const Refusal refusal = add_dependent(*source, grant); refusal != Refusal::kNone)
+        return refuse_source(refusal, access);
+      storage.sources.push_back(source);
     }
     storage.backing.append_part(*grant.backing, grant.offset, segment.length);
   }
@@ -90,12 +91,12 @@ Refusal check_valid_for_invalidate(const Entry& entry, Word word, const Actor& a
   if (entry.kind == Kind::kWindow2 && entry.qp.load() != actor.qp) return Refusal::kWrongQp;
   // Knowing a key must not let a peer kill a region that it was given no right to.
   if (origin == Origin::kRemote && (entry.rights.load() & ipc::kAccessRemote) == 0) return Refusal::kNoRemoteRights;
-  return word.pins() == 0 ? Refusal::kNone : Refusal::kInUse;
+  return word.dependents() == 0 ? Refusal::kNone : Refusal::kInUse;
 }
 
 // Frees an entry that the caller has taken from `word` to kDraining.
 Ticket drain(Table& table, Entry& entry, Word word) {
-  entry.unpin_sources();
+  entry.release_sources();
   // Only the QP that is invalidating a type 2 window could use it, so no other worker needs waiting for.
   const Ticket ticket = entry.kind == Kind::kWindow2 ? Ticket::kNone : table.quiescence().begin();
   entry.invalidated.store(ticket, std::memory_order_release);
@@ -115,16 +116,16 @@ Outcome bind(Table& table, const Actor& actor, const Bind& request) {
   Entry* region = nullptr;
   Span span;
   if (request.length != 0) {
-    const Outcome pinned = pin_for_window(table, actor, request, region, span);
-    if (pinned.refusal != Refusal::kNone) return pinned;
+    const Outcome attached = attach_window(table, actor, request, region, span);
+    if (attached.refusal != Refusal::kNone) return attached;
   }
   if (!window->replace(word, word.with(State::kFilling))) {
-    if (region != nullptr) region->unpin();
+    if (region != nullptr) region->remove_dependent();
     return kRetry;
   }
   const bool any_qp = window->kind == Kind::kWindow1;
   span.qp = any_qp ? QpId::kNone : actor.qp;
-  window->unpin_sources();
+  window->release_sources();
   window->region = region;
   window->fill(span);
   const Word bound = word.next(region != nullptr ? State::kValid : State::kFree, request.new_key.tag());
@@ -150,7 +151,7 @@ Outcome fast_register(Table& table, const Actor& actor, uint32_t worker, const F
 
   const Outcome drawn = draw_segments(table, actor, request, *region->fast);
   if (drawn.refusal != Refusal::kNone) {
-    region->unpin_sources();
+    region->release_sources();
     region->store(word);
     return drawn;
   }
@@ -181,7 +182,7 @@ bool withdraw(Table& table, uint32_t index, Generation made) {
   Entry* entry = table.find(index);
   while (entry != nullptr) {
     const Word word = entry->load();
-    if (word.generation() != made || word.state() != State::kValid || word.pins() != 0) break;
+    if (word.generation() != made || word.state() != State::kValid || word.dependents() != 0) break;
     if (!entry->replace(word, word.with(State::kDraining))) continue;
     drain(table, *entry, word);
     return true;

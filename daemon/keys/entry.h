@@ -17,25 +17,25 @@ namespace roced::keys {
 enum class State : uint8_t { kInvalid, kFree, kValid, kFilling, kDraining };
 
 // Everything that decides whether an entry may be used or changed, in one word, so that one CAS settles any race.
-// From the low end: tag (8 bits), state (3), pins (21), count of mappings so far (32).
-// A pin is a window bound to this region, or a fast region drawn from it.
+// From the low end: tag (8 bits), state (3), dependents (21), count of mappings so far (32).
+// A dependent is a window bound to this region, or a fast region drawn from it.
 class Word {
  public:
-  static constexpr uint32_t kMaxPins = (1U << 21) - 1;
-  static constexpr uint64_t kOnePin = 1U << 11;
+  static constexpr uint32_t kMaxDependents = (1U << 21) - 1;
+  static constexpr uint64_t kOneDependent = 1U << 11;
 
   constexpr explicit Word(uint64_t bits) : bits_(bits) {}
 
   constexpr uint64_t bits() const { return bits_; }
   constexpr uint8_t tag() const { return bits_ & 0xFF; }
   constexpr State state() const { return static_cast<State>(bits_ >> 8 & 7); }
-  constexpr uint32_t pins() const { return bits_ / kOnePin & kMaxPins; }
-  constexpr Generation generation() const { return Generation{bits_ & ~(kMaxPins * kOnePin)}; }
+  constexpr uint32_t dependents() const { return bits_ / kOneDependent & kMaxDependents; }
+  constexpr Generation generation() const { return Generation{bits_ & ~(kMaxDependents * kOneDependent)}; }
   constexpr bool is_changing() const { return state() == State::kFilling || state() == State::kDraining; }
   constexpr bool is_valid_with(uint8_t tag) const { return (bits_ & 0x7FF) == low_bits(State::kValid, tag); }
 
   constexpr Word with(State state) const { return Word((bits_ & ~0x7FFULL) | low_bits(state, tag())); }
-  // The word of the next mapping, with no pins.
+  // The word of the next mapping, with no dependents.
   constexpr Word next(State state, uint8_t tag) const { return Word(((bits_ >> 32) + 1) << 32 | low_bits(state, tag)); }
 
  private:
@@ -59,12 +59,12 @@ struct Entry;
 struct FastStorage {
   explicit FastStorage(uint32_t max_segments) : capacity(max_segments) {
     backing.reserve(capacity);
-    pinned.reserve(capacity);
+    sources.reserve(capacity);
   }
 
   uint32_t capacity;
   memory::Backing backing;
-  std::vector<Entry*> pinned;
+  std::vector<Entry*> sources;
 };
 
 // All zero bytes is an unused entry. Readers load the word, then the fields, then the word again.
@@ -81,7 +81,7 @@ struct alignas(ipc::kIsolated) Entry {
 
   Kind kind;
   FastStorage* fast;
-  Entry* region;                    // the one a window has pinned
+  Entry* region;                    // the one that a window is bound to
   std::atomic<Ticket> invalidated;  // until this passes, a worker may still be reading `fast`
 
   Word load() const { return Word(word.load(std::memory_order_acquire)); }
@@ -100,16 +100,16 @@ struct alignas(ipc::kIsolated) Entry {
     rights.store(span.rights, std::memory_order_release);
   }
 
-  void unpin() {
-    ROCED_ASSERT(load().pins() != 0);
-    word.fetch_sub(Word::kOnePin, std::memory_order_acq_rel);
+  void remove_dependent() {
+    ROCED_ASSERT(load().dependents() != 0);
+    word.fetch_sub(Word::kOneDependent, std::memory_order_acq_rel);
   }
-  // Lets go of the regions that this entry has pinned.
-  void unpin_sources() {
-    if (region != nullptr) std::exchange(region, nullptr)->unpin();
+  // Ends this entry's dependence on its regions.
+  void release_sources() {
+    if (region != nullptr) std::exchange(region, nullptr)->remove_dependent();
     if (fast == nullptr) return;
-    for (Entry* source : fast->pinned) source->unpin();
-    fast->pinned.clear();
+    for (Entry* source : fast->sources) source->remove_dependent();
+    fast->sources.clear();
   }
 };
 

@@ -10,11 +10,11 @@ constexpr uint32_t kRegionRights =
 // These say how the memory is reached, and give no right.
 constexpr uint32_t kIgnoredHints = IBV_ACCESS_HUGETLB | IBV_ACCESS_ON_DEMAND | ipc::kAccessOptionalHints;
 
-// Moves an entry that nothing pins to `state`. A worker that is changing it is only a few steps from done.
+// Moves an entry that nothing depends on to `state`. A worker that is changing it is only a few steps from done.
 bool seize(Entry& entry, State state) {
   for (;;) {
     const Word word = entry.load();
-    if (word.pins() != 0) return false;
+    if (word.dependents() != 0) return false;
     if (!word.is_changing() && entry.replace(word, word.with(state))) return true;
   }
 }
@@ -44,7 +44,7 @@ Refusal change_region(Entry& entry, PdId pd, const Span& span) {
 
 Refusal close(Table& table, Entry& entry) {
   if (!seize(entry, State::kInvalid)) return Refusal::kInUse;
-  entry.unpin_sources();
+  entry.release_sources();
   table.unlink(entry);
   return Refusal::kNone;
 }

@@ -16,7 +16,7 @@ Span region_span(uint32_t access, uint64_t iova, const memory::Backing& backing)
 // Gives an entry of Kind::kRegion its first mapping, or a new one under the same key.
 Refusal change_region(Entry& entry, PdId pd, const Span& span);
 
-// Kills the key and unlinks the entry; a window or fast region lets go of its sources. Refused while it is pinned.
+// Kills the key and unlinks the entry; a window or fast region releases its sources. Refused while it has dependents.
 Refusal close(Table& table, Entry& entry);
 
 inline Key key_of(const Entry& entry) { return {entry.index, entry.load().tag()}; }

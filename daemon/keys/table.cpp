@@ -18,7 +18,7 @@ std::optional<Snapshot> Table::snapshot(uint32_t index) const {
   if (entry == nullptr) return std::nullopt;
   const Word word = entry->load();
   if (word.state() == State::kInvalid) return std::nullopt;
-  return Snapshot{Key(index, word.tag()), entry->kind, word.state() == State::kValid, word.pins(),
+  return Snapshot{Key(index, word.tag()), entry->kind, word.state() == State::kValid, word.dependents(),
                   Span{entry->base, entry->length, entry->backing, entry->offset, entry->rights, entry->qp}};
 }
 
@@ -63,7 +63,7 @@ void Table::unlink(const Entry& entry) {
 }
 
 void Table::recycle(Entry& entry, Ticket ticket) {
-  ROCED_ASSERT(entry.load().state() == State::kInvalid && entry.load().pins() == 0);
+  ROCED_ASSERT(entry.load().state() == State::kInvalid && entry.load().dependents() == 0);
   recycled_.emplace_back(&entry - entries(), ticket);
   size_--;
 }

@@ -33,7 +33,7 @@ struct Snapshot {
   Key key;
   Kind kind;
   bool valid;
-  uint32_t pins;
+  uint32_t dependents;
   Span span;  // the last mapping, if it is no longer valid
 };
 

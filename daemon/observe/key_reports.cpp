@@ -69,7 +69,7 @@ Json describe_key(const keys::Table& table, const OwnedKey& owned) {
   key["address"] = entry.span.base;
   key["length"] = entry.span.length;
   key["rights"] = keys::rights_text(entry.span.rights);
-  if (!is_window(entry.kind)) key["dependents"] = entry.pins;
+  if (!is_window(entry.kind)) key["dependents"] = entry.dependents;
   const bool is_null = owned.holding->memory && owned.holding->memory->backing.length() == UINT64_MAX;
   if (owned.holding->memory && !is_null) describe_path(*owned.holding->memory, key);
   if (entry.span.qp != keys::QpId::kNone) key["qp"] = number_of_qp(context, entry.span.qp);

@@ -13,7 +13,7 @@ namespace roced::server {
 namespace {
 
 constexpr size_t kKeptForOperators = 16;  // connections
-constexpr std::chrono::seconds kLongestFarewell(1);
+constexpr std::chrono::seconds kShutdownTimeout(1);
 
 bool has_unread_replies(const Client& client) {
   int bytes = 0;
@@ -203,7 +203,7 @@ void Server::shut_down() {
   for (auto& [fd, client] : clients_) finish(client);
   shared_.strands.drain();
   const auto is_unanswered = [](const auto& item) { return item.second.state == cm::State::kDreqSent; };
-  const transport::Time deadline = worker::clock_now() + kLongestFarewell;
+  const transport::Time deadline = worker::clock_now() + kShutdownTimeout;
   while (std::ranges::any_of(cm_.manager().agent().connections(), is_unanswered) && worker::clock_now() < deadline) {
     std::array<pollfd, 2> sources{{{cm_.fd(), POLLIN, 0}, {shared_.network.fd(), POLLIN, 0}}};
     poll(sources.data(), sources.size(), 50);

@@ -10,10 +10,10 @@ constexpr Time kLongestBurst = std::chrono::microseconds(10);
 
 }  // namespace
 
-void Pacer::on_notice(const CongestionSettings& settings, Time now) {
+void Pacer::on_cnp(const CongestionSettings& settings, Time now) {
   if (limiting_) catch_up(settings, now);
   if (limiting_) {
-    alpha_ *= static_cast<float>(std::pow(1 - settings.gain, (now - last_notice_) / settings.alpha_period));
+    alpha_ *= static_cast<float>(std::pow(1 - settings.gain, (now - last_cnp_) / settings.alpha_period));
   } else {
     *this = {};
     limiting_ = true;
@@ -25,7 +25,7 @@ void Pacer::on_notice(const CongestionSettings& settings, Time now) {
   alpha_ = static_cast<float>((1 - settings.gain) * alpha_ + settings.gain);
   timer_steps_ = byte_steps_ = 0;
   bytes_ = 0;
-  last_notice_ = last_increase_ = now;
+  last_cnp_ = last_increase_ = now;
 }
 
 uint32_t Pacer::allowance(const CongestionSettings& settings, Time now, uint32_t packet_bytes) {

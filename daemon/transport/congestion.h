@@ -36,7 +36,7 @@ struct CongestionSettings {
   uint64_t line_rate = 100'000'000'000;  // where a QP's rate starts, and above which it is no longer paced
   uint64_t least_rate = 10'000'000;
   uint64_t additive_step = 5'000'000, hyper_step = 200'000'000;
-  Time notice_interval = std::chrono::microseconds(50);  // between the CNPs that one QP sends
+  Time cnp_interval = std::chrono::microseconds(50);  // between the CNPs that one QP sends
   Time alpha_period = std::chrono::microseconds(55), increase_period = std::chrono::microseconds(120);
   uint64_t increase_bytes = 10'000'000;
   uint64_t fast_recovery_steps = 5;
@@ -50,7 +50,7 @@ class Pacer {
   bool is_limiting() const { return limiting_; }
   uint64_t bits_per_second() const { return static_cast<uint64_t>(rate_); }
 
-  void on_notice(const CongestionSettings& settings, Time now);
+  void on_cnp(const CongestionSettings& settings, Time now);
   // How many packets of `packet_bytes` may go now. If none, ask again at next_send.
   uint32_t allowance(const CongestionSettings& settings, Time now, uint32_t packet_bytes);
   Time next_send() const { return next_send_; }
@@ -61,7 +61,7 @@ class Pacer {
   void increase(const CongestionSettings& settings);
 
   uint64_t bytes_ = 0;  // since the last byte step
-  Time last_notice_{}, last_increase_{}, next_send_{};
+  Time last_cnp_{}, last_increase_{}, next_send_{};
   float rate_ = 0, target_ = 0, alpha_ = 1;
   uint32_t timer_steps_ = 0, byte_steps_ = 0;
   bool limiting_ = false;

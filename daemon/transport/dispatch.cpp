@@ -6,7 +6,7 @@
 #include "daemon/transport/queues/completions.h"
 #include "daemon/transport/requester/repairs.h"
 #include "daemon/transport/requester/requester.h"
-#include "daemon/transport/responder/congestion_notices.h"
+#include "daemon/transport/responder/cnps.h"
 #include "daemon/transport/responder/replier.h"
 #include "daemon/transport/xrc.h"
 
@@ -18,8 +18,7 @@ using wire::Drop;
 constexpr uint64_t kLeastBacklog = 64;
 
 Drop check_connection(const QueuePair& qp, uint32_t link, const wire::Packet& packet) {
-  if (service_of(packet.opcode) != qp.service &&
-      (packet.opcode != wire::Opcode::kCongestionNotice || qp.congestion == nullptr)) {
+  if (service_of(packet.opcode) != qp.service && (packet.opcode != wire::Opcode::kCnp || qp.congestion == nullptr)) {
     return Drop::kWrongTransport;
   }
   if (qp.state() < IBV_QPS_RTR || qp.state() == IBV_QPS_ERR) return Drop::kQpNotReady;
@@ -116,9 +115,9 @@ bool deliver(Runtime& runtime, QueuePair& qp, uint32_t link, const wire::Packet&
     runtime.drop(drop);
     return false;
   }
-  if (packet.opcode == wire::Opcode::kCongestionNotice) [[unlikely]] {
+  if (packet.opcode == wire::Opcode::kCnp) [[unlikely]] {
     runtime.count(&ProtocolCounts::cnps_received, qp.link);
-    qp.rate.pacer.on_notice(*qp.congestion, runtime.now);
+    qp.rate.pacer.on_cnp(*qp.congestion, runtime.now);
     return true;
   }
   if (packet.met_congestion() && packet.opcode != wire::Opcode::kAcknowledge) [[unlikely]]
@@ -163,12 +162,12 @@ bool deliver(Runtime& runtime, QueuePair& qp, uint32_t link, const wire::Packet&
     progress = std::max(progress, take_waiting_packets(runtime, qp, quota));
     update_copying(qp);
   }
-  qp.share.grant = 0;
+  qp.share.reserved = 0;
   if (!qp.is_stopped()) [[likely]] {
     update_share(runtime, qp);
     return progress;
   }
-  let_go(runtime, qp);
+  release_shared(runtime, qp);
   return std::max(progress, flush(runtime, qp, quota));
 }
 
@@ -180,14 +179,15 @@ void end_deliveries(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
 bool is_settled(const QueuePair& qp) {
   const RequesterState& state = qp.requester;
   if (!qp.is_reliable() || state.sending != qp.sends.fetched() || state.barrier || state.offer_owed ||
-      qp.share.grant != 0 || qp.rate.pacer.is_limiting() || owes_reply(qp) || may_repeat_nak(qp) || holds_packets(qp) ||
-      has_repairs(qp) || has_waiting_packets(qp, Stream::kResults) || has_waiting_packets(qp, Stream::kResponder)) {
+      qp.share.reserved != 0 || qp.rate.pacer.is_limiting() || owes_reply(qp) || may_repeat_nak(qp) ||
+      holds_packets(qp) || has_repairs(qp) || has_waiting_packets(qp, Stream::kResults) ||
+      has_waiting_packets(qp, Stream::kResponder)) {
     return false;
   }
   return qp.sends.completed() == state.started || qp.sends.at(qp.sends.completed()).awaits_peer(state.unacknowledged);
 }
 
-void let_go(Runtime& runtime, QueuePair& qp) {
+void release_shared(Runtime& runtime, QueuePair& qp) {
   Peers::stop_waiting(qp);
   qp.share.charge(0);
   forget_repairs(runtime, qp);

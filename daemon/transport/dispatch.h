@@ -18,7 +18,7 @@ Progress take_turn(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t qu
 // one since it was last changed from outside.
 bool is_settled(const QueuePair& qp);
 // Gives back what a QP has of its worker's: its share of a peer's window, and the packets that it holds.
-void let_go(Runtime& runtime, QueuePair& qp);
+void release_shared(Runtime& runtime, QueuePair& qp);
 
 // The part of a QP's scratch memory whose contents no longer matter. It is empty while anything is under way.
 std::span<uint8_t> spare_scratch(const QueuePair& qp);

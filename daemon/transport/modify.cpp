@@ -153,7 +153,7 @@ std::string check_values(const QueuePair& qp, const ibv_qp_attr& wanted, uint32_
 }
 
 void reset(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& request) {
-  let_go(runtime, qp);
+  release_shared(runtime, qp);
   abandon_copies(runtime, qp);
   runtime.peers.disconnect(qp);
   qp.sends.discard_up_to(request.sends_posted);
@@ -185,7 +185,7 @@ void resume_sending(Runtime& runtime, QueuePair& qp) {
 
 }  // namespace
 
-bool is_detour(const QueuePair& qp, const Path& path) {
+bool is_new_route(const QueuePair& qp, const Path& path) {
   const wire::OuterHeaders outer_headers = outer_headers_for(qp, path.route);
   return outer_headers.has_addresses_of(qp.outer_headers) &&
          (path.link != qp.link || outer_headers != qp.outer_headers);

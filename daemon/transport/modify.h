@@ -20,7 +20,7 @@ ModifyResult modify(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& reques
                     ibv_mtu port_mtu = IBV_MTU_4096);
 
 // Whether a path joins the addresses of the QP's connection, by another way than the QP's.
-bool is_detour(const QueuePair& qp, const Path& path);
+bool is_new_route(const QueuePair& qp, const Path& path);
 // Sends a connected QP's frames another way. The QP needs a turn afterwards.
 void set_path(QueuePair& qp, const Path& path);
 

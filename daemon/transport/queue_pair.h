@@ -106,9 +106,9 @@ struct ResponderState {
 
 struct CongestionState {
   Time paused_until = kNever;  // when the pacer lets the QP send again, or a repair is due
-  Time next_notice{};
+  Time next_cnp{};
   [[no_unique_address]] Pacer pacer;  // the next three fit in its padding
-  bool notice_owed = false;
+  bool cnp_owed = false;
   bool has_lost_packets = false;  // that the peer sent
   uint8_t turns = 0;              // those with both requests and replies to send, which get an odd packet by turns
 };

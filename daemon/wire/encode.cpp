@@ -44,11 +44,11 @@ uint8_t take_vlan_priority(uint8_t* frame) {
 
 void mark_congestion(uint8_t* frame) { change_traffic_class(frame, 0, kEcnCongested); }
 
-uint32_t write_congestion_notice(uint8_t* frame, const OuterHeaders& outer_headers, Qpn destination) {
+uint32_t write_cnp(uint8_t* frame, const OuterHeaders& outer_headers, Qpn destination) {
   constexpr uint32_t kReservedBytes = 16;
   constexpr uint8_t kDscp = 48;  // switches are set up to put it ahead of data
-  const Draft draft = write_headers(frame, outer_headers,
-                                    {.opcode = Opcode::kCongestionNotice, .destination = destination}, kReservedBytes);
+  const Draft draft =
+      write_headers(frame, outer_headers, {.opcode = Opcode::kCnp, .destination = destination}, kReservedBytes);
   auto& bth = header_at<Bth>(draft.payload - sizeof(Bth));
   bth.flags = 0;  // the specification fixes these for a CNP, MigReq too
   bth.congestion_and_qpn |= Bth::kBecn;

@@ -144,7 +144,7 @@ void append(uint8_t*& at, const Header& header) {
 }
 
 // Writes a CNP, all but its ICRC, and returns its size.
-uint32_t write_congestion_notice(uint8_t* frame, const OuterHeaders& outer_headers, Qpn destination);
+uint32_t write_cnp(uint8_t* frame, const OuterHeaders& outer_headers, Qpn destination);
 
 // Removes Route::vlan_priority from a frame of any kind that we made, and returns it.
 uint8_t take_vlan_priority(uint8_t* frame);

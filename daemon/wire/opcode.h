@@ -34,7 +34,7 @@ enum class Opcode : uint8_t {
   kAtomicWrite,
   kDatagram = 0x64,
   kDatagramImmediate,
-  kCongestionNotice = 0x81,
+  kCnp = 0x81,
 };
 
 // The top three bits of an opcode. UC has RC's opcodes for SEND and WRITE under its own prefix, and XRC has them all.

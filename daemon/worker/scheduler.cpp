@@ -55,7 +55,7 @@ void Scheduler::detach(ScheduledQp& qp) {
   ROCED_ASSERT(std::ranges::none_of(members_, [&](const auto& member) { return member.second == &qp; }));
   // The client may have seen a receive complete whose ACK is still owed.
   transport::send_replies(runtime_, qp, *sinks_[qp.link], 0);
-  transport::let_go(runtime_, qp);
+  transport::release_shared(runtime_, qp);
   transport::abandon_copies(runtime_, qp);
   give_back_spare_packets(runtime_, qp);
   runtime_.peers.disconnect(qp);
@@ -276,7 +276,7 @@ Progress Scheduler::run_qp(ScheduledQp& qp, transport::FrameSink& sink) {
     qp.settled = progress == Progress::kIdle || transport::is_settled(qp);
   }
   if (progress == Progress::kIdle) {
-    wind_down(qp);
+    note_idle_turn(qp);
     return progress;
   }
   qp.last_progress = runtime_.now;
@@ -285,10 +285,10 @@ Progress Scheduler::run_qp(ScheduledQp& qp, transport::FrameSink& sink) {
 }
 
 // After a turn that found nothing to do.
-void Scheduler::wind_down(ScheduledQp& qp) {
+void Scheduler::note_idle_turn(ScheduledQp& qp) {
   using enum ScheduledQp::Notice;
   const transport::Time idle = runtime_.now - qp.last_progress;
-  if (qp.notice == kNone && idle >= (qp.sporadic ? kSporadicNoticeAfter : kNoticeAfter)) {
+  if (qp.notice == kNone && idle >= (qp.sporadic ? kSporadicAskAfter : kAskAfter)) {
     set_unwatched(qp, true);
     ipc::full_fence();
     qp.notice = kGiven;
@@ -297,7 +297,7 @@ void Scheduler::wind_down(ScheduledQp& qp) {
     // Only a later reading of the clock is sure to follow the notice: the worker may have been held up before it.
     qp.notice = kTimed;
     qp.last_progress = runtime_.now;
-  } else if (qp.notice == kTimed && idle >= kLinger - kNoticeAfter) {
+  } else if (qp.notice == kTimed && idle >= kLinger - kAskAfter) {
     ROCED_ASSERT(!qp.waiting.is_linked() && !qp.timer.is_linked());
     qp.active.unlink();
     idle_.push_back(qp);

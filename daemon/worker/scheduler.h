@@ -47,9 +47,9 @@ struct ScheduledQp : transport::QueuePair {
 class Scheduler {
  public:
   static constexpr transport::Time kLinger = std::chrono::microseconds(100);
-  static constexpr transport::Time kNoticeAfter = std::chrono::microseconds(20);
+  static constexpr transport::Time kAskAfter = std::chrono::microseconds(20);
   // A notice and a doorbell cost as much as many polls, so a QP that posts again soon after one gets its next later.
-  static constexpr transport::Time kSporadicNoticeAfter = std::chrono::microseconds(100);
+  static constexpr transport::Time kSporadicAskAfter = std::chrono::microseconds(100);
   static constexpr transport::Time kColdAfter = std::chrono::milliseconds(500);
 
   // Takes a packet for QP1, or says why not.
@@ -121,7 +121,7 @@ class Scheduler {
     return idle_.empty() ? transport::kNever : idle_.front().last_progress + kColdAfter;
   }
   void release_idle_qp();
-  void wind_down(ScheduledQp& qp);
+  void note_idle_turn(ScheduledQp& qp);
   bool run_link(uint32_t link);
   transport::Progress run_qp(ScheduledQp& qp, transport::FrameSink& sink);
 

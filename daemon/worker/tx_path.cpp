@@ -15,12 +15,12 @@ TxPath::TxPath(transport::Runtime& runtime, std::span<net::LinkQueue> links, Han
   for (net::LinkQueue& link : links) link.steer_through(sender_);
 }
 
-bool TxPath::flush() {
+bool TxPath::send() {
   if (impaired_) [[unlikely]]
     impair();
   uint32_t sent = 0;
   for (uint32_t left = links_.size(), link = first_link_; left != 0; left--, link = next_link(link))
-    sent += links_[link].has_output() ? flush_link(link) : 0;
+    sent += links_[link].has_output() ? send_on(link) : 0;
   // Held frames get the fresh buffers first, since a busy QP would leave them none.
   if (impaired_) [[unlikely]]
     impair();
@@ -29,7 +29,7 @@ bool TxPath::flush() {
 }
 
 // A link that is backed up leaves the sink as it is, so a frame is accounted for when it is first seen here.
-uint32_t TxPath::flush_link(uint32_t link) {
+uint32_t TxPath::send_on(uint32_t link) {
   transport::FrameSink& sink = links_[link].sink();
   sink.seal();
   const uint32_t first = shown_[link];
@@ -37,7 +37,7 @@ uint32_t TxPath::flush_link(uint32_t link) {
       sink.filled - first, sink.bytes - std::accumulate(sink.lengths.begin(), sink.lengths.begin() + first, 0U));
   for (uint32_t i = first; capture_hook_ != nullptr && i < sink.filled; i++)
     capture_hook_->see(runtime_.now, link, CaptureHook::kOut, {sink.buffers[i], sink.lengths[i]});
-  const uint32_t sent = links_[link].flush();
+  const uint32_t sent = links_[link].send();
   shown_[link] = sink.filled;
   // Links share the queues to other workers. One that has filled such a queue goes last, so that it starves no other.
   if (sent != 0 && links_[link].is_backed_up()) first_link_ = next_link(link);

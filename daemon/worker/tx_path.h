@@ -13,7 +13,7 @@ class TxPath {
   TxPath(transport::Runtime& runtime, std::span<net::LinkQueue> links, HandOffQueues& hand_off_queues);
 
   // Returns whether any frame left.
-  bool flush();
+  bool send();
   bool has_frames() const { return std::ranges::any_of(links_, &net::LinkQueue::has_output); }
   // When a frame that is held back is due.
   transport::Time next_deadline() const;
@@ -26,7 +26,7 @@ class TxPath {
 
  private:
   uint32_t next_link(uint32_t link) const { return link + 1 == links_.size() ? 0 : link + 1; }
-  uint32_t flush_link(uint32_t link);
+  uint32_t send_on(uint32_t link);
   [[gnu::noinline]] void impair();
 
   transport::Runtime& runtime_;

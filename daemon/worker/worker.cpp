@@ -112,7 +112,7 @@ bool Worker::step() {
   quiescence.announce(runtime_.worker);
   worked |= scheduler_.run();
   quiescence.announce(runtime_.worker);
-  worked |= tx_path_.flush();
+  worked |= tx_path_.send();
   if (commanded) [[unlikely]] {
     commands_.run_next({runtime_, scheduler_, wakeup_, rx_path_, tx_path_});
     after_command_();

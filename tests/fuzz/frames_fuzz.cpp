@@ -38,7 +38,7 @@ std::vector<uint8_t> make_frame(Input& input, const wire::Route& route, const wi
 test::Burst make_burst(Input& input, Rig& rig, const Rig::Qp& qp) {
   const transport::QueuePair& state = *qp.state;
   const auto usual = static_cast<uint8_t>(for_service(state.service, static_cast<wire::Opcode>(input.below(32))));
-  const auto opcode = input.rarely() ? wire::Opcode::kCongestionNotice : static_cast<wire::Opcode>(input.around(usual));
+  const auto opcode = input.rarely() ? wire::Opcode::kCnp : static_cast<wire::Opcode>(input.around(usual));
   const bool multicast = input.rarely();
   wire::Route route = qp.inbound;
   if (multicast && route.source.is_ipv4()) route.destination = Rig::kGroup;

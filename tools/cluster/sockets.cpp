@@ -32,8 +32,8 @@ ipc::Fd connect_to(const std::string& path) {
 
 ipc::Fd accept_from(const ipc::Fd& listener) {
   ipc::Fd connection(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-  const timeval patience{5, 0};
-  setsockopt(connection.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+  const timeval timeout{5, 0};
+  setsockopt(connection.get(), SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
   return connection;
 }
 

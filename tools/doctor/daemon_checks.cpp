@@ -46,7 +46,7 @@ DaemonFacts ask_for_facts(const std::string& path) {
 }
 
 // A daemon that is stopped never answers.
-DaemonFacts ask_with_patience(const std::string& path) {
+DaemonFacts ask_with_timeout(const std::string& path) {
   std::packaged_task<DaemonFacts()> question([path] { return ask_for_facts(path); });
   std::future<DaemonFacts> answer = question.get_future();
   std::thread(std::move(question)).detach();
@@ -89,7 +89,7 @@ void check_devices(const DaemonFacts& daemon, Findings& findings) {
 
 std::optional<DaemonFacts> check_daemon(const std::string& path, Findings& findings) {
   try {
-    const DaemonFacts daemon = ask_with_patience(path);
+    const DaemonFacts daemon = ask_with_timeout(path);
     findings.push_back({"daemon", Level::kOk,
                         fmt::format("roced {}, process {}, and its workers answer", daemon.version, daemon.pid)});
     if (daemon.version != ROCED_VERSION) {

@@ -122,7 +122,7 @@ class Recording {
 
  private:
   static constexpr size_t kBatchBytes = 256 << 10;
-  static constexpr int64_t kPatienceNs = 2s / 1ns;  // with a reader that takes nothing, once the capture is to stop
+  static constexpr int64_t kWriteTimeoutNs = 2s / 1ns;  // with a reader that takes nothing, once the capture is to stop
 
   bool told_to_stop() const {
     return stop_signalled != 0 ||
@@ -157,7 +157,7 @@ class Recording {
       const int error = errno;
       if (error != EINTR && error != EAGAIN && error != EPIPE) ipc::throw_errno("cannot write to " + options_.path);
       if (error == EAGAIN) std::this_thread::sleep_for(1ms);
-      abandoned_ = error == EPIPE || (told_to_stop() && monotonic_ns() - last_progress > kPatienceNs);
+      abandoned_ = error == EPIPE || (told_to_stop() && monotonic_ns() - last_progress > kWriteTimeoutNs);
     }
     room_ -= pending_.size();
     pending_.clear();

@@ -19,9 +19,9 @@ rdma_cm_id* Channel::make_id() const {
   return id;
 }
 
-Event Channel::next(std::chrono::milliseconds patience) const {
+Event Channel::next(std::chrono::milliseconds timeout) const {
   pollfd watch{channel_->fd, POLLIN, 0};
-  ipc::require(poll(&watch, 1, static_cast<int>(patience.count())) == 1, ETIMEDOUT, "the peer does not answer");
+  ipc::require(poll(&watch, 1, static_cast<int>(timeout.count())) == 1, ETIMEDOUT, "the peer does not answer");
   rdma_cm_event* raw = nullptr;
   if (rdma_get_cm_event(channel_.get(), &raw) != 0) ipc::throw_errno("rdma_get_cm_event");
   const auto* data = static_cast<const uint8_t*>(raw->param.conn.private_data);

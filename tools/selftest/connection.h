@@ -24,8 +24,8 @@ class Channel {
   Channel();
 
   rdma_cm_id* make_id() const;
-  // Waits for good if `patience` is negative.
-  Event next(std::chrono::milliseconds patience) const;
+  // Waits for good if `timeout` is negative.
+  Event next(std::chrono::milliseconds timeout) const;
 
  private:
   std::unique_ptr<rdma_event_channel, void (*)(rdma_event_channel*)> channel_;

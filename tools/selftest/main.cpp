@@ -16,7 +16,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::chrono::milliseconds kPatience = 20s;
+constexpr std::chrono::milliseconds kTimeout = 20s;
 // RSS chooses a queue by a hash, so it takes many connections to meet them all.
 constexpr uint32_t kConnectionsPerWorker = 8, kMostConnections = 1024;
 
@@ -71,7 +71,7 @@ void serve(uint16_t port) {
   std::deque<Connection> connections;
   // The client keeps every connection until it has finished.
   for (Event event{}; event.type != RDMA_CM_EVENT_DISCONNECTED;) {
-    event = channel.next(connections.empty() ? -1ms : 3 * kPatience);
+    event = channel.next(connections.empty() ? -1ms : 3 * kTimeout);
     if (event.type != RDMA_CM_EVENT_CONNECT_REQUEST) continue;
     Connection& connection = connections.emplace_back(event.id);
     Greeting::in(event);
@@ -87,7 +87,7 @@ void serve(uint16_t port) {
 Greeting connect(const Channel& channel, sockaddr* address, std::deque<Connection>& connections) {
   const auto await = [&](int result, rdma_cm_event_type wanted, const char* meaning) {
     if (result != 0) ipc::throw_errno(meaning);
-    Event event = channel.next(kPatience);
+    Event event = channel.next(kTimeout);
     ipc::require(event.type != RDMA_CM_EVENT_REJECTED, ECONNREFUSED,
                  "small frames pass, but nobody listens; start roce-selftest on the other host first");
     if (event.type != wanted) throw ipc::Error(EIO, fmt::format("{} ({})", meaning, rdma_event_str(event.type)));

@@ -35,7 +35,7 @@ ClientKeys::ClientKeys(SharedKeys& keys, ClientCopies& copies, DaemonQuotas& quo
       address_space_(quotas.mapped, quotas.per_client.mapped_bytes) {}
 
 ClientKeys::~ClientKeys() {
-  // Each kind can pin only those after it.
+  // Each kind can depend on only those after it.
   for (const Kind kind : {Kind::kWindow2, Kind::kWindow1, Kind::kFastRegion, Kind::kRegion}) {
     for (auto& [index, holding] : holdings_) {
       if (holding.entry->kind != kind) continue;

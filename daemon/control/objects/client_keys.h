@@ -34,7 +34,8 @@ class ClientKeys {
   ipc::Done serve(const ipc::InvalidateKey& request);
   ipc::Done serve(const ipc::FreeKey& request);
 
-  // Readies a PD for other contexts' QPs and regions. Those contexts may end at any time, so no key may pin another.
+  // Readies a PD for other contexts' QPs and regions. Those contexts may end at any time, so no key may depend on
+  // another.
   void share(Pd& pd);
 
   // By index.

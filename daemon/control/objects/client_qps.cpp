@@ -226,9 +226,9 @@ void ClientQps::refresh_paths() {
     if (address.is_global == 0) continue;
     try {
       const transport::Path path = base_.find_path(address);
-      if (!shared && !transport::is_detour(connection, path)) continue;
+      if (!shared && !transport::is_new_route(connection, path)) continue;
       on_owner(*qp, [&](WorkerState state) {
-        if (!transport::is_detour(connection, path)) return;
+        if (!transport::is_new_route(connection, path)) return;
         transport::set_path(connection, path);
         state.scheduler.activate(connection);
       });

@@ -14,7 +14,7 @@ wire::Mac Neighbours::find(const wire::Gid& address) {
   Entry& entry = found->second;
   entry.used = true;
   if (entry.mac) return *entry.mac;
-  if (entry.age < kPatience) throw ipc::Error(EINPROGRESS, "looking for " + to_text(address));
+  if (entry.age < kLookupTicks) throw ipc::Error(EINPROGRESS, "looking for " + to_text(address));
   throw ipc::Error(EHOSTUNREACH,
                    to_text(address) + " does not answer " + (address.is_ipv4() ? "ARP" : "neighbour discovery"));
 }
@@ -43,11 +43,11 @@ void Neighbours::doubt_all() {
 void Neighbours::tick() {
   for (auto at = entries_.begin(); at != entries_.end();) {
     Entry& entry = at->second;
-    if (!entry.mac && ++entry.age < kPatience && entry.age % kTicksPerSecond == 0) {
+    if (!entry.mac && ++entry.age < kLookupTicks && entry.age % kTicksPerSecond == 0) {
       entry.mac = solicit_(at->first);
       changed_ |= entry.mac.has_value();
     }
-    const bool lapsed = !entry.mac && entry.age >= kPatience + kTicksPerSecond;
+    const bool lapsed = !entry.mac && entry.age >= kLookupTicks + kTicksPerSecond;
     searches_lapsed_ |= lapsed;
     at = lapsed ? entries_.erase(at) : std::next(at);
   }

@@ -13,7 +13,7 @@ namespace roced::net {
 class Neighbours {
  public:
   static constexpr uint32_t kTicksPerSecond = 4;
-  static constexpr uint32_t kPatience = 3 * kTicksPerSecond + 2, kSweep = 30 * kTicksPerSecond;
+  static constexpr uint32_t kLookupTicks = 3 * kTicksPerSecond + 2, kSweep = 30 * kTicksPerSecond;
   static constexpr size_t kCapacity = 16384;
 
   // Starts looking for a neighbour, and gives its address if that is known already.

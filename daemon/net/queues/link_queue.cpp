@@ -31,7 +31,7 @@ uint32_t LinkQueue::receive(std::span<Frame, kBurst> frames) {
   return count;
 }
 
-uint32_t LinkQueue::flush() {
+uint32_t LinkQueue::send() {
   const uint32_t retried = refused_count_ != 0 ? transmit(refused_.data(), refused_count_) : 0;
   if (refused_count_ != 0) return retried;
 
@@ -82,7 +82,7 @@ uint32_t LinkQueue::send_to(uint32_t worker, std::span<rte_mbuf*> frames) {
   return others_->steer(worker, {arriving.data(), frames.size()});
 }
 
-// Replaces the first `used` buffers. If the pool is dry the sink stays empty until a later flush.
+// Replaces the first `used` buffers. If the pool is dry the sink stays empty until a later `send`.
 void LinkQueue::resupply(uint32_t used) {
   if (used == 0) return;
   // Inside the process nothing reads a buffer's offload fields, so they need no reset.

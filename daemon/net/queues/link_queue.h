@@ -29,7 +29,7 @@ class LinkQueue {
   bool is_backed_up() const { return refused_count_ != 0; }
   // Sends what the sink holds, which the worker has sealed, and returns how many frames left. Frames that the port has
   // no room for are kept, and hold up the sink.
-  uint32_t flush();
+  uint32_t send();
 
   // For a worker that sleeps: a descriptor that becomes readable when frames arrive, or -1, and how long it may go
   // without looking. Ask for the second just before every sleep: asking arms the first. A ring needs neither, since

@@ -32,7 +32,7 @@ inline void update_share(Runtime& runtime, QueuePair& qp) {
   const uint64_t sent = state.next - state.unacknowledged;
   uint32_t arrived = state.held_by_peer;
   if (state.held_responses != HeldPackets::Id::kNone) arrived += runtime.held_packets.held(state.held_responses);
-  qp.share.charge(sent - std::min<uint64_t>(arrived, sent) + qp.share.grant);
+  qp.share.charge(sent - std::min<uint64_t>(arrived, sent) + qp.share.reserved);
 }
 
 // Whether the peer's silence may be due to this end: requests have yet to leave, or responses to be taken.

@@ -17,8 +17,8 @@ Time stall_time(const Peer& peer) {
   return std::max(first, std::min(first * (1 << peer.stalls), kLongestStall));
 }
 
-uint8_t grant_of(const Peer& peer) { return std::min(peer.window.packets(), kGrant); }
-bool has_room(const Peer& peer) { return peer.in_flight + grant_of(peer) <= peer.window.packets(); }
+uint8_t reservation_of(const Peer& peer) { return std::min(peer.window.packets(), kReservation); }
+bool has_room(const Peer& peer) { return peer.in_flight + reservation_of(peer) <= peer.window.packets(); }
 
 }  // namespace
 
@@ -72,9 +72,9 @@ void Peers::admit(Time now, const std::function<void(QueuePair&)>& wake) {
       QueuePair& qp = *peer.waiters.front().qp;
       stop_waiting(qp);
       PeerShare& share = qp.share;
-      const uint8_t grant = share.is_forgotten() ? 0 : has_room(peer) ? grant_of(peer) : 1;
-      share.charge(share.charged + grant);
-      share.grant = grant;
+      const uint8_t reserved = share.is_forgotten() ? 0 : has_room(peer) ? reservation_of(peer) : 1;
+      share.charge(share.charged + reserved);
+      share.reserved = reserved;
       peer.overtakers = 0;
       wake(qp);
     }

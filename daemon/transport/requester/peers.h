@@ -13,7 +13,7 @@ namespace roced::transport {
 struct QueuePair;
 
 // The packets that a QP may send each time it comes to the front of the line.
-constexpr uint32_t kGrant = 16;
+constexpr uint32_t kReservation = 16;
 
 using PeerHook = boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 template <class Item>
@@ -46,7 +46,7 @@ struct Peer : PeerHook {
 // What one QP has of its peer's window.
 struct PeerShare {
   // Packets that it may send now.
-  uint32_t allowance() const { return peer == nullptr ? kLargestWindow : is_forgotten() ? 0 : grant + peer->room(); }
+  uint32_t allowance() const { return peer == nullptr ? kLargestWindow : is_forgotten() ? 0 : reserved + peer->room(); }
   // Its packets went unanswered through a stall. They no longer count, and it sends no others until it hears something.
   bool is_forgotten() const { return charged != 0 && epoch != peer->epoch; }
   void revive() {
@@ -60,9 +60,9 @@ struct PeerShare {
   }
 
   Peer* peer = nullptr;  // null unless the QP is reliable and connected
-  uint16_t charged = 0;  // its packets on the path, and its grant
+  uint16_t charged = 0;  // its packets on the path, and what is reserved
   uint8_t epoch = 0;
-  uint8_t grant : 7 = 0;  // room that is kept for its next turn
+  uint8_t reserved : 7 = 0;  // room that is kept for its next turn
   bool waiting : 1 = false;
 };
 

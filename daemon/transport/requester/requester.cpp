@@ -84,7 +84,7 @@ uint64_t end_of_request(const QueuePair& qp, const SendWork& work, uint64_t numb
   RequesterState& state = qp.requester;
   if (state.next < state.high) return end_of_request(qp, work, state.next);
   const uint32_t window = std::min(state.window.packets(), qp.share.peer->window.packets());
-  const uint32_t packets = std::max(window / std::min(responder_slots(qp), 4U), std::min(window, kGrant));
+  const uint32_t packets = std::max(window / std::min(responder_slots(qp), 4U), std::min(window, kReservation));
   const uint64_t end = state.next + packets;
   if (end + packets / 4 >= work.end) return work.end;
   return qp.scratch->read_cuts.at(state.first_cut + state.cuts++) = end;
@@ -142,11 +142,12 @@ Copy send_next(Runtime& runtime, QueuePair& qp, SendWork& work, FrameSink& sink,
   return Copy::kStarted;
 }
 
-// A READ waits until there is room for a fair part of its response. A grant of one packet follows a stall.
+// A READ waits until there is room for a fair part of its response. A reservation of one packet follows a stall.
 uint32_t least_room(const QueuePair& qp, const SendWork& work) {
   const uint64_t rest = work.end - qp.requester.next;
   if (info(work.wqe.op).carries_data() || rest == 1) return 1;
-  return std::min<uint64_t>({rest, qp.share.grant != 0 ? qp.share.grant : kGrant, qp.share.peer->window.packets()});
+  return std::min<uint64_t>(
+      {rest, qp.share.reserved != 0 ? qp.share.reserved : kReservation, qp.share.peer->window.packets()});
 }
 
 // For a QP that finds its peer's window full. Returns whether it may send one packet all the same; if not, it waits.

@@ -160,10 +160,10 @@ Copy send_response(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedReques
 
 Progress send_replies(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   ResponderState& state = qp.responder;
-  if (qp.rate.notice_owed) [[unlikely]] {
+  if (qp.rate.cnp_owed) [[unlikely]] {
     if (sink.room() == 0) return Progress::kBlocked;
-    sink.commit(wire::write_congestion_notice(sink.next(), qp.outer_headers, qp.peer()));
-    qp.rate.notice_owed = false;
+    sink.commit(wire::write_cnp(sink.next(), qp.outer_headers, qp.peer()));
+    qp.rate.cnp_owed = false;
     runtime.count(&ProtocolCounts::cnps_sent, qp.link);
   }
   // Any reply would tell the peer that its send-with-invalidate is complete.

@@ -9,8 +9,8 @@ namespace roced::transport {
 
 inline bool owes_reply(const QueuePair& qp) {
   const ResponderState& state = qp.responder;
-  return state.owed || qp.rate.notice_owed || state.fault || state.replying != state.saved_count ||
-         state.rereads != 0 || state.revoking;
+  return state.owed || qp.rate.cnp_owed || state.fault || state.replying != state.saved_count || state.rereads != 0 ||
+         state.revoking;
 }
 
 // Whether the newest request is one that has a response of its own. An ACK under its PSN would be legal, but a

@@ -42,11 +42,11 @@ class Race {
     stop_ = true;
   }
 
-  // Once every user has let go, no pin may be left over.
+  // Once every user has let go, no dependent may be left over.
   uint32_t pins_left() {
     close(table_, *table_.find(contested_.index()));
     for (const Own& own : own_) close(table_, *table_.find(own.window1.index()));
-    return cells_region_.load().pins();
+    return cells_region_.load().dependents();
   }
 
   std::atomic<uint64_t> granted = 0, refused = 0, faults = 0, deregistered = 0;

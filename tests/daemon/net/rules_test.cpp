@@ -68,7 +68,7 @@ TEST_CASE("a neighbour is asked for, given up on, and forgotten when no path nee
   const wire::Gid peer = ip("10.0.0.2");
   neighbours.learn(peer, kTheirMac);
   CHECK(error_of(neighbours, peer) == EINPROGRESS);
-  pass(Neighbours::kPatience - 1);
+  pass(Neighbours::kLookupTicks - 1);
   CHECK(error_of(neighbours, peer) == EINPROGRESS);
   CHECK(asked == 4);
   pass(1);

@@ -16,7 +16,7 @@ struct DcqcnQp : LoneQp {
     wire::mark_congestion(frame.data());
     sim.inject(0, frame);
   }
-  void notify() { arrive(Opcode::kCongestionNotice, 0, {}, Bytes(16)); }
+  void notify() { arrive(Opcode::kCnp, 0, {}, Bytes(16)); }
   // Acknowledges all that leaves in so long, and returns its rate in bits a second.
   double rate_over(Time duration) {
     size_t bytes = 0;
@@ -39,7 +39,7 @@ TEST_CASE("DCQCN: our CNP is the one captured from a ConnectX-4 Lx, byte for byt
                                           .destination = wire::Gid::from_ipv4({10, 0, 18, 1}),
                                           .ipv4_id = 0x718C});
   Bytes frame(wire::kMaxFrame, 0xEE);
-  frame.resize(wire::write_congestion_notice(frame.data(), outer_headers, wire::Qpn{0x118}));
+  frame.resize(wire::write_cnp(frame.data(), outer_headers, wire::Qpn{0x118}));
   wire::seal(frame.data(), frame.size());
   CHECK_SAME(std::span(frame).subspan(sizeof(wire::Ethernet)), captured);
 }
@@ -62,7 +62,7 @@ TEST_CASE("DCQCN: marked packets bring one CNP in each interval, and a CNP bring
   DcqcnQp lone(GENERATE(Service::kRc, Service::kUc));
   lone.arrive_marked(100);
   CHECK(lone.output() == "81@0");
-  lone.sim.advance(kDcqcn.notice_interval - 1us);
+  lone.sim.advance(kDcqcn.cnp_interval - 1us);
   lone.arrive_marked(101);
   lone.notify();
   CHECK(lone.output().empty());

@@ -50,8 +50,8 @@ class HardwarePeer : public LoneQp {
 
   void hear(const Sent& sent) {
     const uint64_t psn = unwrap(sent.psn);
-    if (sent.opcode == Opcode::kCongestionNotice) {
-      pacer_.on_notice(kNicDcqcn, sim.now());
+    if (sent.opcode == Opcode::kCnp) {
+      pacer_.on_cnp(kNicDcqcn, sim.now());
     } else if (sent.opcode == Opcode::kAcknowledge) {
       const bool nak = !is_ack(sent.syndrome);
       if (nak && naks_to_lose != 0) return void(naks_to_lose--);

@@ -233,7 +233,7 @@ TEST_CASE("a bad transition or attribute is refused, and changes nothing") {
 
 TEST_CASE_METHOD(LoneQp, "an idle QP is parked, and a post at any moment around that is not missed") {
   using worker::Scheduler;
-  constexpr Time kLongestLinger = Scheduler::kLinger + Scheduler::kSporadicNoticeAfter - Scheduler::kNoticeAfter;
+  constexpr Time kLongestLinger = Scheduler::kLinger + Scheduler::kSporadicAskAfter - Scheduler::kAskAfter;
   for (uint32_t i = 0; i < 220; i++) {
     sim.advance(i * 1us);
     if (i * 1us < Scheduler::kLinger) CHECK(sim.scheduler().has_active());
@@ -271,7 +271,7 @@ TEST_CASE_METHOD(LoneQp, "a post that shows only after its client found no need 
   while (unwatched == 0) sim.advance(1us);
 
   SECTION("the worker polls on after its notice") {
-    sim.advance(worker::Scheduler::kLinger - worker::Scheduler::kNoticeAfter - 1us);
+    sim.advance(worker::Scheduler::kLinger - worker::Scheduler::kAskAfter - 1us);
     post_without_ringing();
     CHECK(output() == "04@100");
   }

@@ -89,7 +89,8 @@ void post_refused_key_work(World& world, End& owner) {
 void deregister(World& world, Lease& lease) {
   keys::Table& table = world.cluster.table;
   begin_dying(world, lease, false);
-  expect(keys::close(table, *table.find(lease.key >> 8)) == keys::Refusal::kNone, "an unpinned region can be closed");
+  expect(keys::close(table, *table.find(lease.key >> 8)) == keys::Refusal::kNone,
+         "a region with no dependents can be closed");
   lease.ticket = table.quiescence().begin();
   world.deregistering.push_back(&lease);
 }

@@ -1,11 +1,11 @@
-#include "daemon/transport/responder/congestion_notices.h"
+#include "daemon/transport/responder/cnps.h"
 
 namespace roced::transport {
 
 [[gnu::noinline]] void note_congestion(Runtime& runtime, QueuePair& qp) {
-  if (qp.congestion == nullptr || runtime.now < qp.rate.next_notice) return;
-  qp.rate.notice_owed = true;
-  qp.rate.next_notice = runtime.now + qp.congestion->notice_interval;
+  if (qp.congestion == nullptr || runtime.now < qp.rate.next_cnp) return;
+  qp.rate.cnp_owed = true;
+  qp.rate.next_cnp = runtime.now + qp.congestion->cnp_interval;
 }
 
 // A NIC can send far faster than a worker receives, and only a CNP slows it; a Roced peer's window does that by itself.
@@ -16,7 +16,7 @@ namespace roced::transport {
   if (qp.responder.peer_is_selective || qp.requester.peer_is_selective || qp.congestion == nullptr) return;
   Scratch::Overrun& overrun = qp.scratch->overrun;
   const uint64_t frame = runtime.counters.frames_received;
-  if (frame < overrun.quiet_until_frame || runtime.now < qp.rate.next_notice) return;
+  if (frame < overrun.quiet_until_frame || runtime.now < qp.rate.next_cnp) return;
   note_congestion(runtime, qp);
   if (overrun.sent == 0)
     overrun.run = runtime.backlog > kFramesInRing ? std::clamp(overrun.run + 1, 2U, kLongestRun) : 2;
