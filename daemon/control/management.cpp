@@ -7,7 +7,7 @@ namespace roced::control {
 Management::Management(uint32_t worker_count, const WorkerPool& workers)
     : queues_(worker_count), workers_(workers), ready_(ipc::make_eventfd()) {}
 
-worker::Scheduler::ManagementHandler Management::handler(uint32_t worker) {
+worker::Receiver::ManagementHandler Management::handler(uint32_t worker) {
   return [this, &queue = queues_[worker]](uint32_t link, const wire::Packet& packet) {
     if (packet.opcode != wire::Opcode::kDatagram) return wire::Drop::kWrongTransport;
     if (packet.qkey != kQkey) return wire::Drop::kBadQkey;
@@ -56,7 +56,7 @@ void Management::send(transport::Path path, std::span<const uint8_t, kMadBytes> 
   std::ranges::copy(mad, draft.payload);
   frame.resize(draft.frame_bytes);
   workers_.post(sender(), [link = path.link, frame = std::move(frame)](WorkerState state) mutable {
-    state.scheduler.send(link, std::move(frame));
+    state.outbox.add(link, std::move(frame));
   });
 }
 

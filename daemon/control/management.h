@@ -25,7 +25,7 @@ class Management {
   Management(uint32_t worker_count, const WorkerPool& workers);
 
   // For one worker. It never blocks.
-  worker::Scheduler::ManagementHandler handler(uint32_t worker);
+  worker::Receiver::ManagementHandler handler(uint32_t worker);
 
   // Readable when there is something to receive.
   int fd() const { return ready_.get(); }

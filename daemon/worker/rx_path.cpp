@@ -66,7 +66,7 @@ bool RxPath::admit(std::span<const net::Frame> frames) {
 }
 
 void RxPath::consume(std::span<net::Frame> frames) {
-  scheduler_.receive(frames);
+  receiver_.receive(frames);
   net::free_frames(worker_ + 1 == outgoing_.size() ? frames : frames.first(pass_on(frames)));
 }
 

@@ -6,7 +6,7 @@
 #include "daemon/net/queues/link_queue.h"
 #include "daemon/worker/capture_hook.h"
 #include "daemon/worker/hand_off_queues.h"
-#include "daemon/worker/scheduler.h"
+#include "daemon/worker/receiver.h"
 
 namespace roced::worker {
 
@@ -17,10 +17,10 @@ namespace roced::worker {
 // order from the first.
 class RxPath {
  public:
-  RxPath(uint32_t worker, HandOffQueues& hand_off_queues, Scheduler& scheduler, transport::Runtime& runtime)
+  RxPath(uint32_t worker, HandOffQueues& hand_off_queues, Receiver& receiver, transport::Runtime& runtime)
       : worker_(worker),
         hand_off_queues_(hand_off_queues),
-        scheduler_(scheduler),
+        receiver_(receiver),
         runtime_(runtime),
         sender_(hand_off_queues, HandOffQueues::kHandedOff, runtime),
         outgoing_(hand_off_queues.workers()) {}
@@ -51,7 +51,7 @@ class RxPath {
 
   uint32_t worker_;
   HandOffQueues& hand_off_queues_;
-  Scheduler& scheduler_;
+  Receiver& receiver_;
   transport::Runtime& runtime_;
   HandOffSender sender_;
   std::bitset<2 * ipc::kMaxDevices> cut_;

@@ -34,46 +34,31 @@ void give_back_spare_packets(transport::Runtime& runtime, const ScheduledQp& qui
 
 }  // namespace
 
-Scheduler::Scheduler(transport::Runtime& runtime, const std::vector<transport::FrameSink*>& sinks,
-                     ManagementHandler on_management)
-    : runtime_(runtime),
-      sinks_(sinks),
-      active_(sinks.size()),
-      slots_(ipc::kQpSlots),
-      on_management_(std::move(on_management)) {
+Scheduler::Scheduler(transport::Runtime& runtime, const std::vector<transport::FrameSink*>& sinks)
+    : runtime_(runtime), sinks_(sinks), active_(sinks.size()) {
   runtime_.sinks = sinks_;
 }
 
 void Scheduler::attach(ScheduledQp& qp) {
-  ROCED_ASSERT(slots_[ipc::qp_slot(value(qp.number))] == nullptr);
-  slots_[ipc::qp_slot(value(qp.number))] = &qp;
+  qps_.add(qp);
   set_unwatched(qp, true);
 }
 
 void Scheduler::detach(ScheduledQp& qp) {
-  ROCED_ASSERT(slots_[ipc::qp_slot(value(qp.number))] == &qp);
-  ROCED_ASSERT(std::ranges::none_of(members_, [&](const auto& member) { return member.second == &qp; }));
+  qps_.remove(qp);
   // The client may have seen a receive complete whose ACK is still owed.
   transport::send_replies(runtime_, qp, *sinks_[qp.link], 0);
   transport::release_shared(runtime_, qp);
   transport::abandon_copies(runtime_, qp);
   give_back_spare_packets(runtime_, qp);
   runtime_.peers.disconnect(qp);
-  slots_[ipc::qp_slot(value(qp.number))] = nullptr;
   qp.active.unlink();
   qp.waiting.unlink();
   qp.timer.unlink();
 }
 
-void Scheduler::join(ScheduledQp& qp, const wire::Gid& group) { members_.emplace(group, &qp); }
-
-void Scheduler::leave(ScheduledQp& qp, const wire::Gid& group) {
-  const auto [first, last] = members_.equal_range(group);
-  members_.erase(std::find_if(first, last, [&](const auto& member) { return member.second == &qp; }));
-}
-
 void Scheduler::activate(ScheduledQp& qp) {
-  ROCED_ASSERT(slots_[ipc::qp_slot(value(qp.number))] == &qp);  // only its owner runs a QP
+  ROCED_ASSERT(qps_.has(qp));  // only its owner runs a QP
   qp.timer.unlink();
   if (!qp.active.is_linked()) qp.waiting.unlink();
   qp.sporadic = qp.active.is_linked() && (qp.sporadic || qp.notice != ScheduledQp::Notice::kNone);
@@ -86,100 +71,13 @@ void Scheduler::activate(ScheduledQp& qp) {
 }
 
 void Scheduler::doorbell(uint32_t slot) {
-  if (ScheduledQp* qp = slots_[slot]; qp != nullptr && !is_watched(*qp)) activate(*qp);
+  if (ScheduledQp* qp = qps_.in_slot_of(slot); qp != nullptr && !is_watched(*qp)) activate(*qp);
 }
 
-void Scheduler::receive(std::span<const net::Frame> frames) {
-  if (frames.empty()) return;
-  runtime_.counters.frames_received += frames.size();
-  runtime_.backlog = frames.size() == net::kBurst ? runtime_.backlog + net::kBurst : 0;
-  runtime_.completions.begin();
-  while (!frames.empty()) {
-    Arrivals arrivals;
-    frames = frames.subspan(check_headers(frames, arrivals));
-    wire::icrc.many({arrivals.packets.data(), arrivals.count}, arrivals.icrcs.data());
-    run_protocol(arrivals);
-  }
-  runtime_.copy_queues.publish();
-  runtime_.completions.end(runtime_.now);
-}
-
-// Returns how many frames it took: no more than stay in the first-level cache until they are placed.
-[[gnu::flatten, gnu::noinline]] size_t Scheduler::check_headers(std::span<const net::Frame> frames,
-                                                                Arrivals& arrivals) {
-  constexpr size_t kEnoughBytes = 4096;
-  const size_t most = std::min<size_t>(frames.size(), net::kBurst);
-  size_t taken = 0, count = 0;
-  for (size_t bytes = 0; taken < most && bytes < kEnoughBytes; taken++) {
-    const net::Frame& frame = frames[taken];
-    const wire::Drop drop = wire::check_outer_headers(frame.bytes(), arrivals.packets[count]);
-    if (drop != wire::Drop::kNone) [[unlikely]] {
-      runtime_.drop(drop);
-      continue;
-    }
-    bytes += frame.length;
-    arrivals.frames[count++] = &frame;
-  }
-  arrivals.count = count;
-  return taken;
-}
-
-[[gnu::flatten, gnu::noinline]] void Scheduler::run_protocol(const Arrivals& arrivals) {
-  for (size_t i = 0; i < arrivals.count; i++) {
-    const wire::Covered& covered = arrivals.packets[i];
-    const wire::Drop drop =
-        arrivals.icrcs[i] == wire::icrc_in(covered) ? wire::decode(covered, packet_) : wire::Drop::kBadIcrc;
-    if (drop != wire::Drop::kNone) [[unlikely]] {
-      runtime_.drop(drop, arrivals.frames[i]->link);
-      continue;
-    }
-    const net::Frame& frame = *arrivals.frames[i];
-    ScheduledQp* qp = slots_[ipc::qp_slot(value(packet_.destination))];
-    if (qp == nullptr || qp->number != packet_.destination) [[unlikely]] {
-      receive_unowned(frame.link);
-      continue;
-    }
-    qp->counters.received.add(1, frame.length);
-    deliver(*qp, frame.link);
-  }
-}
-
-void Scheduler::deliver(ScheduledQp& qp, uint32_t link) {
-  if (!transport::deliver(runtime_, qp, link, packet_)) return;
+void Scheduler::touch(ScheduledQp& qp) {
   if (!is_watched(qp)) [[unlikely]]
     activate(qp);
   if (!qp.waiting.is_linked()) heard_.push_back(qp);
-}
-
-void Scheduler::receive_unowned(uint32_t link) {
-  if (packet_.destination == wire::kMulticastQpn) {
-    bool wanted = false;
-    for (auto [member, last] = members_.equal_range(packet_.destination_gid()); member != last; ++member) {
-      if (transport::device_of(member->second->link) != transport::device_of(link)) continue;
-      deliver(*member->second, link);
-      wanted = true;
-    }
-    if (!wanted) runtime_.drop(wire::Drop::kNoMember);
-    return;
-  }
-  const bool management = packet_.destination == wire::kManagementQpn && on_management_;
-  const wire::Drop drop = management ? on_management_(link, packet_) : wire::Drop::kUnknownQp;
-  if (drop != wire::Drop::kNone) runtime_.drop(drop);
-}
-
-void Scheduler::send(uint32_t link, std::vector<uint8_t> frame) {
-  constexpr size_t kMostWaiting = 1024;
-  if (management_frames_.size() == kMostWaiting) return runtime_.drop(wire::Drop::kManagementOverflow);
-  management_frames_.emplace_back(link, std::move(frame));
-}
-
-bool Scheduler::send_management_frames() {
-  return 0 != std::erase_if(management_frames_, [&](const auto& waiting) {
-           transport::FrameSink& sink = *sinks_[waiting.first];
-           if (sink.room() == 0) return false;
-           sink.append(waiting.second);
-           return true;
-         });
 }
 
 // One ACK for each QP of the last burst, ahead of all data, so that no peer waits for a busy link's round of turns.
@@ -198,7 +96,7 @@ bool Scheduler::run() {
   if (runtime_.peers.has_waiters())
     runtime_.peers.admit(runtime_.now, [this](transport::QueuePair& qp) { activate(static_cast<ScheduledQp&>(qp)); });
   runtime_.moderation_timers.expire(runtime_.now);
-  bool progress = !management_frames_.empty() && send_management_frames();
+  bool progress = false;
   if (runtime_.now >= next_idle_release()) [[unlikely]] {
     release_idle_qp();
     progress = true;
@@ -305,9 +203,7 @@ void Scheduler::note_idle_turn(ScheduledQp& qp) {
   }
 }
 
-bool Scheduler::has_active() const {
-  return !management_frames_.empty() || !std::ranges::all_of(active_, &ActiveList::empty);
-}
+bool Scheduler::has_active() const { return !std::ranges::all_of(active_, &ActiveList::empty); }
 
 transport::Time Scheduler::next_deadline() const {
   return std::min({next_idle_release(), timers_.empty() ? transport::kNever : timers_.begin()->wake_time(),

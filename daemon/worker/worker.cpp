@@ -28,8 +28,9 @@ Worker::Worker(Setup setup, std::function<void()> after_command)
       idle_(setup.idle),
       runtime_{setup.keys, keys::EventLog(setup.keys, std::move(setup.on_refusal)), setup.number},
       links_(std::move(setup.links)),
-      scheduler_(runtime_, sinks_of(links_), std::move(setup.on_management)),
-      rx_path_(setup.number, setup.hand_off_queues, scheduler_, runtime_),
+      scheduler_(runtime_, sinks_of(links_)),
+      receiver_(scheduler_, std::move(setup.on_management)),
+      rx_path_(setup.number, setup.hand_off_queues, receiver_, runtime_),
       tx_path_(runtime_, links_, setup.hand_off_queues),
       wakeup_(setup.hand_off_queues.wakeup(setup.number)),
       after_command_(std::move(after_command)) {
@@ -108,13 +109,14 @@ bool Worker::step() {
   const bool commanded = commands_.has_next();
   bool worked = commanded;
   worked |= poll_doorbells();
+  worked |= !outbox_.empty() && outbox_.send();
   worked |= rx_path_.poll(links_);
   quiescence.announce(runtime_.worker);
   worked |= scheduler_.run();
   quiescence.announce(runtime_.worker);
   worked |= tx_path_.send();
   if (commanded) [[unlikely]] {
-    commands_.run_next({runtime_, scheduler_, wakeup_, rx_path_, tx_path_});
+    commands_.run_next({runtime_, scheduler_, outbox_, wakeup_, rx_path_, tx_path_});
     after_command_();
   }
   return worked;
@@ -131,7 +133,7 @@ bool Worker::poll_doorbells() {
 }
 
 bool Worker::has_work_in_hand() const {
-  return scheduler_.has_active() || rx_path_.holds_frames() || tx_path_.has_frames();
+  return scheduler_.has_active() || !outbox_.empty() || rx_path_.holds_frames() || tx_path_.has_frames();
 }
 
 transport::Time Worker::longest_sleep() const {

@@ -8,6 +8,7 @@
 #include "daemon/worker/command_queue.h"
 #include "daemon/worker/idle.h"
 #include "daemon/worker/load_meter.h"
+#include "daemon/worker/outbox.h"
 #include "daemon/worker/rx_path.h"
 #include "daemon/worker/tx_path.h"
 #include "ipc/support/spin_backoff.h"
@@ -27,13 +28,14 @@ class Worker {
     HandOffQueues& hand_off_queues;
     std::vector<net::LinkQueue> links;
     std::function<void(const keys::Event&)> on_refusal;  // both are called on the worker
-    Scheduler::ManagementHandler on_management;
+    Receiver::ManagementHandler on_management;
   };
 
   // What only the worker's own thread may touch.
   struct State {
     transport::Runtime& runtime;
     Scheduler& scheduler;
+    Outbox& outbox;
     Wakeup& wakeup;
     RxPath& rx_path;
     TxPath& tx_path;
@@ -72,6 +74,8 @@ class Worker {
   transport::Runtime runtime_;
   std::vector<net::LinkQueue> links_;
   Scheduler scheduler_;
+  Receiver receiver_;
+  Outbox outbox_{runtime_};
   RxPath rx_path_;
   TxPath tx_path_;
   Wakeup& wakeup_;

@@ -88,7 +88,7 @@ Rig::Rig(Input& input)
 
 Rig::~Rig() {
   for (Qp& qp : qps_) {
-    if (qp.state->service == wire::Service::kUd) scheduler_.leave(*qp.state, kGroup);
+    if (qp.state->service == wire::Service::kUd) scheduler_.qps().leave(*qp.state, kGroup);
     scheduler_.detach(*qp.state);
   }
   scheduler_.close(engine_.core.queue(0));
@@ -134,7 +134,7 @@ void Rig::add_qp(wire::Service service, bool shared_receives) {
                          .engine = engine_.core,
                          .congestion = service == wire::Service::kUd ? nullptr : &lasting().congestion});
   scheduler_.attach(*qp.state);
-  if (service == wire::Service::kUd) scheduler_.join(*qp.state, kGroup);
+  if (service == wire::Service::kUd) scheduler_.qps().join(*qp.state, kGroup);
   connect(qp);
 }
 

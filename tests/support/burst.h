@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "daemon/worker/scheduler.h"
+#include "daemon/worker/receiver.h"
 
 namespace roced::test {
 
@@ -18,11 +18,11 @@ class Burst {
 
   // Returns whether there were any.
   bool deliver(worker::Scheduler& scheduler) const {
-    scheduler.receive(frames_);
+    worker::Receiver(scheduler).receive(frames_);
     return !frames_.empty();
   }
   bool deliver_singly(worker::Scheduler& scheduler) const {
-    for (const net::Frame& frame : frames_) scheduler.receive({&frame, 1});
+    for (const net::Frame& frame : frames_) worker::Receiver(scheduler).receive({&frame, 1});
     return !frames_.empty();
   }
 

@@ -83,7 +83,7 @@ void ClientQps::clear() {
     if (qp.is_xrc_target()) return;
     for (auto at = memberships_.lower_bound({qp.handle, {}}); at != memberships_.end() && at->first == qp.handle;
          ++at) {
-      state.scheduler.leave(qp, at->second);
+      state.scheduler.qps().leave(qp, at->second);
     }
     state.scheduler.detach(qp);
   });
@@ -182,7 +182,7 @@ ipc::Done ClientQps::serve(const ipc::AttachGroup& request) {
   if (memberships_.contains({request.qp, group})) return {};
   base_.shared.devices.groups.join(base_.device, group);
   memberships_.emplace(request.qp, group);
-  on_owner(qp, [&](WorkerState state) { state.scheduler.join(*qp.state, group); });
+  on_owner(qp, [&](WorkerState state) { state.scheduler.qps().join(*qp.state, group); });
   return {};
 }
 
@@ -190,7 +190,7 @@ ipc::Done ClientQps::serve(const ipc::DetachGroup& request) {
   const Qp& qp = *qps_.at(request.qp);
   const wire::Gid group{request.group};
   ipc::require(memberships_.erase({request.qp, group}) != 0, EINVAL, "the QP is not in that group");
-  on_owner(qp, [&](WorkerState state) { state.scheduler.leave(*qp.state, group); });
+  on_owner(qp, [&](WorkerState state) { state.scheduler.qps().leave(*qp.state, group); });
   base_.shared.devices.groups.leave(base_.device, group);
   return {};
 }

@@ -256,7 +256,7 @@ TEST_CASE("UD: a multicast reaches the wire, and each member once, on whichever 
   for (int i = 0; i < 6; i++) {
     SimQp& qp = *qps.emplace_back(&sim.add_lone_qp({.service = Service::kUd}));
     for (int receives = 0; receives < 3; receives++) qp.post_receive({region.sge(0, 64)});
-    if (i != 4) sim.scheduler(qp.worker).join(*qp.qp, i == 5 ? wire::Gid::from_ipv4({239, 0, 0, 2}) : group);
+    if (i != 4) sim.scheduler(qp.worker).qps().join(*qp.qp, i == 5 ? wire::Gid::from_ipv4({239, 0, 0, 2}) : group);
   }
   const auto completions_after_a_send = [&] {
     qps[0]->post_datagram(Op::kSend, {}, {sim.add_address(*qps[0], group), 0xFFFFFF, kSimQkey});
@@ -267,8 +267,8 @@ TEST_CASE("UD: a multicast reaches the wire, and each member once, on whichever 
   };
   CHECK(completions_after_a_send() == std::vector<size_t>{2, 1, 1, 1, 0, 0});
   CHECK((qps[0]->sent.size() == 1 && qps[0]->sent[0].destination == wire::kMulticastQpn));
-  sim.scheduler(qps[1]->worker).leave(*qps[1]->qp, group);
-  sim.scheduler(qps[3]->worker).leave(*qps[3]->qp, group);
+  sim.scheduler(qps[1]->worker).qps().leave(*qps[1]->qp, group);
+  sim.scheduler(qps[3]->worker).qps().leave(*qps[3]->qp, group);
   CHECK(completions_after_a_send() == std::vector<size_t>{2, 0, 1, 0, 0, 0});
 }
 

@@ -100,7 +100,7 @@ void add_connection(World& world, Service service) {
     world.datagram_ends.push_back(end);
     end->in_groups = !dice.one_in(4);
     for (const bool ipv6 : {false, true}) {
-      if (end->in_groups) end->worker.scheduler.join(end->core, path_to_group(0, ipv6).route.destination);
+      if (end->in_groups) end->worker.scheduler.qps().join(end->core, path_to_group(0, ipv6).route.destination);
     }
   }
 }

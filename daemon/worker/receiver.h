@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "daemon/net/queues/frame.h"
+#include "daemon/wire/parse.h"
+#include "daemon/worker/scheduler.h"
+
+namespace roced::worker {
+
+// Takes a burst of frames through one stage after another: outer headers, ICRCs, the protocol. The scheduler then
+// settles each QP that the burst has touched.
+class Receiver {
+ public:
+  // Takes a packet for QP1, or says why not.
+  using ManagementHandler = std::function<wire::Drop(uint32_t link, const wire::Packet& packet)>;
+
+  explicit Receiver(Scheduler& scheduler, ManagementHandler on_management = {})
+      : runtime_(scheduler.runtime()), scheduler_(scheduler), on_management_(std::move(on_management)) {}
+
+  void receive(std::span<const net::Frame> frames);
+
+ private:
+  // Frames whose outer headers are sound.
+  struct Arrivals {
+    size_t count = 0;
+    std::array<wire::Covered, net::kBurst> packets;
+    std::array<const net::Frame*, net::kBurst> frames;
+    std::array<uint32_t, net::kBurst> icrcs;
+  };
+
+  size_t check_headers(std::span<const net::Frame> frames, Arrivals& arrivals);
+  void run_protocol(const Arrivals& arrivals);
+  void deliver(ScheduledQp& qp, uint32_t link);
+  [[gnu::noinline]] void receive_unowned(uint32_t link);
+
+  transport::Runtime& runtime_;
+  Scheduler& scheduler_;
+  ManagementHandler on_management_;
+  wire::Packet packet_;  // reused, because clearing one for every frame costs a twentieth of the small-message rate
+};
+
+}  // namespace roced::worker
