@@ -1,6 +1,6 @@
 #include "daemon/memory/copy.h"
 
-#include "ipc/support/rising_copy.h"
+#include "ipc/support/copy_words.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -9,13 +9,30 @@
 namespace roced::memory {
 namespace {
 
-void by_16(uint8_t* to, const uint8_t* from, size_t bytes) { ipc::copy_rising(to, from, bytes); }
+// The first and the last `width` bytes, which may overlap.
+template <size_t width>
+[[gnu::always_inline]] inline void move_ends(uint8_t* to, const uint8_t* from, size_t bytes) {
+  std::memcpy(to, from, width);
+  std::memcpy(to + bytes - width, from + bytes - width, width);
+}
 
-void fetch_by_16(uint8_t* to, const uint8_t* from, size_t bytes) { ipc::read_rising(to, from, bytes); }
+void by_ends(uint8_t* to, const uint8_t* from, size_t bytes) {
+  if (bytes > 64) return move_ends<64>(to, from, bytes);
+  if (bytes > 32) return move_ends<32>(to, from, bytes);
+  if (bytes > 16) return move_ends<16>(to, from, bytes);
+  ipc::copy_words(to, from, bytes, to);
+}
+
+void place_by_16(uint8_t* to, const uint8_t* from, size_t bytes) { ipc::copy_words(to, from, bytes, to); }
+void fetch_by_16(uint8_t* to, const uint8_t* from, size_t bytes) { ipc::copy_words(to, from, bytes, from); }
 
 #if defined(__x86_64__)
+[[gnu::target("avx2")]] void place_by_32(uint8_t* to, const uint8_t* from, size_t bytes) {
+  ipc::copy_words<32>(to, from, bytes, to);
+}
+
 [[gnu::target("avx2")]] void fetch_by_32(uint8_t* to, const uint8_t* from, size_t bytes) {
-  ipc::read_rising<32>(to, from, bytes);
+  bytes <= kMostShortCopy ? ipc::copy_words(to, from, bytes, from) : ipc::copy_words<32>(to, from, bytes, from);
 }
 
 // All but the first and last stores are aligned.
@@ -72,27 +89,19 @@ auto choose_bulk_copy() {
   if (__builtin_cpu_supports("avx2"))
     return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f") ? by_64 : by_32;
 #endif
-  return by_16;
+  return place_by_16;
 }
 
 }  // namespace
 
 const CopyFunction copy_bulk = choose_bulk_copy();
 #if defined(__x86_64__)
-const CopyFunction fetch_any = copy_bulk == by_16 ? fetch_by_16 : fetch_by_32;
-const CopyFunction copy_short = has_byte_masks() ? copy_masked : by_16;
-const CopyFunction place_short = has_byte_masks() ? place_masked : place_unaligned;
+const CopyFunction fetch_any = copy_bulk == place_by_16 ? fetch_by_16 : fetch_by_32;
+const CopyFunction place_any = copy_bulk == place_by_16 ? place_by_16 : place_by_32;
+const CopyFunction copy_short = has_byte_masks() ? copy_masked : by_ends;
+const CopyFunction place_short = has_byte_masks() ? place_masked : place_by_16;
 #else
-const CopyFunction fetch_any = fetch_by_16, copy_short = by_16, place_short = place_unaligned;
+const CopyFunction fetch_any = fetch_by_16, place_any = place_by_16, copy_short = by_ends, place_short = place_by_16;
 #endif
-
-[[gnu::noinline]] void place_unaligned(uint8_t* to, const uint8_t* from, size_t bytes) {
-  split_at_words(reinterpret_cast<uintptr_t>(to), bytes, true, [&](size_t at, size_t length) {
-    if (length > kWordBytes) return copy(to + at, from + at, length);
-    if (length == kWordBytes) return store_in_order<uint64_t>(to + at, from + at);
-    if (length == 4) return store_in_order<uint32_t>(to + at, from + at);
-    for (const size_t end = at + length; at != end; at++) store_in_order<uint8_t>(to + at, from + at);
-  });
-}
 
 }  // namespace roced::memory

@@ -28,31 +28,11 @@ inline void copy(uint8_t* to, const uint8_t* from, size_t bytes) {
   }
 }
 
-// As ipc::read_rising, which a READ's source needs.
+// As ipc::copy_words, which a READ's source needs.
 extern const CopyFunction fetch_any;
 inline void fetch(uint8_t* to, const uint8_t* from, size_t bytes) {
   if (bytes != kWordBytes || reinterpret_cast<uintptr_t>(from) % kWordBytes != 0) return fetch_any(to, from, bytes);
   std::memcpy(to, from, kWordBytes);
-}
-
-// Cuts a write into parts that can each be copied without tearing an aligned word of 4 or 8 bytes, and calls
-// part(offset, bytes) for them in order. With `last_word_alone`, the last whole word is a part of its own.
-template <class Part>
-void split_at_words(uint64_t address, size_t bytes, bool last_word_alone, Part part) {
-  size_t done = 0;
-  const auto take = [&](size_t length) {
-    if (length == 0) return;
-    part(done, length);
-    done += length;
-  };
-  const auto rest = [&] { return bytes - done; };
-  take(std::min<size_t>(-address % 4, bytes));
-  if ((address + done) % kWordBytes != 0 && rest() >= 4) take(4);
-  const size_t words = rest() / kWordBytes * kWordBytes;
-  if (last_word_alone && words > kWordBytes) take(words - kWordBytes);
-  take(rest() / kWordBytes * kWordBytes);
-  take(rest() / 4 * 4);
-  take(rest());
 }
 
 template <class Word>
@@ -63,16 +43,15 @@ void store_in_order(uint8_t* to, const uint8_t* from) {
 }
 
 // As `place` with `last`, for any bytes, and for at most kMostShortCopy that begin on a word's boundary.
-void place_unaligned(uint8_t* to, const uint8_t* from, size_t bytes);
-extern const CopyFunction place_short;
+extern const CopyFunction place_any, place_short;
 
 // Copies into memory that a program may be watching. Each aligned word of 4 or 8 bytes lands whole. With `last`, the
 // last word lands once, after all the others.
 inline void place(uint8_t* to, const uint8_t* from, size_t bytes, bool last) {
-  if (reinterpret_cast<uintptr_t>(to) % kWordBytes != 0) return place_unaligned(to, from, bytes);
+  if (reinterpret_cast<uintptr_t>(to) % kWordBytes != 0) return place_any(to, from, bytes);
   if (bytes == kWordBytes) return store_in_order<uint64_t>(to, from);
   if (bytes <= kMostShortCopy) return place_short(to, from, bytes);
-  if (bytes % kWordBytes != 0) return place_unaligned(to, from, bytes);
+  if (bytes % kWordBytes != 0) return place_any(to, from, bytes);
   if (!last) return copy(to, from, bytes);
   const size_t body = bytes - kWordBytes;
   copy(to, from, body);

@@ -18,7 +18,7 @@ struct Covered {
 
 using IcrcFunction = uint32_t (*)(Covered packet);
 
-// The same for a packet that lacks its payload, which this copies in from `from` as ipc::read_rising would. The copy
+// The same for a packet that lacks its payload, which this copies in from `from` as ipc::copy_words would. The copy
 // then costs next to nothing.
 using CopyingIcrcFunction = uint32_t (*)(Covered packet, std::span<uint8_t> payload, const uint8_t* from);
 constexpr size_t kLeastCopiedPayload = 512;

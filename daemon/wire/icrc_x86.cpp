@@ -16,7 +16,7 @@
 #define ROCED_WIDE __attribute__((target("avx2,pclmul,vpclmulqdq")))
 #define ROCED_WIDEST __attribute__((target("avx512f,avx512bw,bmi2,pclmul,vpclmulqdq")))
 
-#include "ipc/support/rising_copy.h"
+#include "ipc/support/copy_words.h"
 
 namespace roced::wire {
 namespace {
@@ -240,11 +240,11 @@ ROCED_WIDE uint32_t wide_copying(Covered packet, std::span<uint8_t> payload, con
   // The steps must begin where their loads are aligned, and can be put off by one block.
   const size_t put_off = -(reinterpret_cast<uintptr_t>(from) - extensions + WideSums::kFirstBytes) % 32;
   if (put_off % 16 != 0) {
-    ipc::read_rising<32>(payload.data(), from, payload.size());
+    ipc::copy_words<32>(payload.data(), from, payload.size(), from);
     return wide(packet);
   }
   const size_t first = put_off + WideSums::kFirstBytes - extensions;
-  ipc::read_rising<32>(payload.data(), from, first);
+  ipc::copy_words<32>(payload.data(), from, first, from);
   const __m128i headers = fold_headers(packet);
   WideSums sums(put_off == 0 ? headers : fold<16>(headers, load(after_headers)), after_headers + put_off);
   uint8_t *at = payload.data() + first, *end = payload.data() + payload.size();
@@ -252,7 +252,7 @@ ROCED_WIDE uint32_t wide_copying(Covered packet, std::span<uint8_t> payload, con
     const __m256i a = move_wide(at, from), b = move_wide(at + 32, from + 32), c = move_wide(at + 64, from + 64);
     sums.add(a, b, c, move_wide(at + 96, from + 96));
   }
-  ipc::copy_rising<32>(at, from, end - at);
+  ipc::copy_words<32>(at, from, end - at, from);
   return reduce(finish(sums.total(), at, packet.ip + packet.length));
 }
 
@@ -405,7 +405,7 @@ ROCED_WIDEST uint32_t widest_copying(Covered packet, std::span<uint8_t> payload,
   const bool padded = payload.data() + payload.size() != packet.ip + packet.length;
   const size_t odd = payload.size() % kWidestStep;
   if (padded || reinterpret_cast<uintptr_t>(from + odd) % 64 != 0) return wide_copying(packet, payload, from);
-  if (odd != 0) ipc::read_rising<32>(payload.data(), from, odd);
+  if (odd != 0) ipc::copy_words<32>(payload.data(), from, odd, from);
   return reduce_widest(sum_widest<true>(packet, from + odd, payload.size() - odd, &payload[odd]));
 }
 

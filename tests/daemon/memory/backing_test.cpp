@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "daemon/memory/address_space.h"
+#include "ipc/support/copy_words.h"
 #include "tests/sim/lone_qp.h"
 
 namespace roced::test {
@@ -70,14 +71,14 @@ TEST_CASE("the copy engine moves any length at any offset, both ways, and no oth
 }
 
 TEST_CASE("a write is cut only between aligned words, and its last whole word comes after the others") {
-  for (uint64_t address = 0; address < 8; address++) {
-    for (size_t bytes = 0; bytes < 40; bytes++) {
+  for (uint64_t address = 0; address < 32; address++) {
+    for (size_t bytes = 0; bytes < 100; bytes++) {
       CAPTURE(address, bytes);
       size_t done = 0, last_words = 0;
-      memory::split_at_words(address, bytes, true, [&](size_t at, size_t length) {
+      ipc::split_at_words<32>(address, bytes, [&](size_t at, size_t length) {
         REQUIRE(at == std::exchange(done, at + length));
-        const uint64_t start = address + at, unit = length >= 8 ? 8 : length == 4 ? 4 : 1;
-        REQUIRE((start % unit == 0 && length % unit == 0));
+        const uint64_t start = address + at;
+        REQUIRE(start % length == 0);
         for (const uint64_t word : {4, 8}) {
           const uint64_t word_start = start / word * word;
           REQUIRE((word_start == start || word_start < address || word_start + word > address + bytes));
