@@ -13,6 +13,7 @@
 #include "daemon/wire/icrc_masks.h"
 
 #define ROCED_NARROW __attribute__((target("sse4.1,pclmul")))
+#define ROCED_AVX __attribute__((target("avx,pclmul")))
 #define ROCED_WIDE __attribute__((target("avx2,pclmul,vpclmulqdq")))
 #define ROCED_WIDEST __attribute__((target("avx512f,avx512bw,bmi2,pclmul,vpclmulqdq")))
 
@@ -79,16 +80,30 @@ constexpr auto kShifts = [] {
   return table;
 }();
 
-constexpr int64_t kPolynomial = 0x1DB710641, kQuotient = 0x1F7011641;  // the second is x^64 divided by the first
-constexpr int64_t kTo32 = remainder(64);
+constexpr int64_t kPolynomial = 0x1DB710641;
 
-// From 96 bits to 32, by Barrett's method.
+// The polynomial's inverse, modulo x^64.
+constexpr int64_t kInverse = [] {
+  uint64_t inverse = 0, product = 0;
+  for (unsigned bit = 0; bit < 64; bit++) {
+    if ((product >> bit & 1) == (bit == 0 ? 1 : 0)) continue;
+    inverse |= uint64_t{1} << bit;
+    product ^= uint64_t{kPolynomial} << bit;
+  }
+  return static_cast<int64_t>(inverse);
+}();
+
+// From 96 bits to 32, by adding the multiple of the polynomial that clears the first 64.
 ROCED_NARROW inline uint32_t reduce(__m128i sum) {
-  const __m128i low32 = _mm_cvtsi32_si128(-1);
-  const __m128i barrett = _mm_set_epi64x(kPolynomial, kQuotient);
-  sum = _mm_srli_si128(sum, 4) ^ _mm_clmulepi64_si128(sum & low32, _mm_cvtsi64_si128(kTo32), 0x00);
-  const __m128i quotient = _mm_clmulepi64_si128(sum & low32, barrett, 0x00) & low32;
-  return ~static_cast<uint32_t>(_mm_extract_epi32(sum ^ _mm_clmulepi64_si128(quotient, barrett, 0x10), 1));
+  const __m128i by = _mm_set_epi64x(kPolynomial, kInverse);
+  const __m128i multiple = _mm_clmulepi64_si128(_mm_clmulepi64_si128(sum, by, 0x00), by, 0x10);
+  return ~static_cast<uint32_t>(_mm_extract_epi32(sum ^ multiple, 2));
+}
+
+// From 128 bits to 96.
+ROCED_NARROW inline __m128i shorten(__m128i sum) {
+  constexpr int64_t kTo64 = remainder(96);
+  return _mm_srli_si128(sum, 8) ^ _mm_clmulepi64_si128(sum, _mm_cvtsi64_si128(kTo64), 0x00);
 }
 
 // Folds in the bytes that are left. The result has yet to be reduced.
@@ -99,11 +114,10 @@ ROCED_NARROW inline __m128i finish(__m128i sum, const uint8_t* at, const uint8_t
     const __m128i last = _mm_blendv_epi8(_mm_shuffle_epi8(sum, down), load(end - 16), down);
     sum = fold<16>(_mm_shuffle_epi8(sum, load(kShifts.data() + rest)), last);
   }
-  constexpr int64_t kTo64 = remainder(96);
-  return _mm_srli_si128(sum, 8) ^ _mm_clmulepi64_si128(sum, _mm_cvtsi64_si128(kTo64), 0x00);
+  return shorten(sum);
 }
 
-ROCED_NARROW uint32_t narrow(Covered packet) {
+[[gnu::noinline]] ROCED_NARROW uint32_t narrow(Covered packet) {
   const uint8_t *at = packet.ip + header_bytes(packet), *end = packet.ip + packet.length;
   __m128i a = fold_headers(packet);
   if (end - at >= 112) {
@@ -117,6 +131,25 @@ ROCED_NARROW uint32_t narrow(Covered packet) {
     a = fold<48>(a, fold<32>(b, fold<16>(c, d)));
   }
   return reduce(finish(a, at, end));
+}
+
+// A short packet's blocks are laid back from its end, so nothing is left over there. The first is read as if zeros
+// preceded the packet.
+[[gnu::always_inline]] ROCED_AVX inline uint32_t short_ipv4(const uint8_t* ip, size_t length) {
+  const uint8_t* mask = &kMasks[0][kBeforeIp];
+  const size_t first = (length - 1) % 16 + 1;
+  __m128i sum = _mm_shuffle_epi8((load(ip) | load(mask)) ^ _mm_cvtsi32_si128(kAfterPrefix), load(&kShifts[first]));
+  sum = fold<16>(sum, load(ip + first) | load(mask + first));
+  sum = fold<16>(sum, load(ip + first + 16) | load(mask + first + 16));
+#pragma GCC unroll 1
+  for (const uint8_t *at = ip + first + 32, *end = ip + length; at != end; at += 16) sum = fold<16>(sum, load(at));
+  return reduce(shorten(sum));
+}
+
+ROCED_AVX void many_narrow(std::span<const Covered> packets, uint32_t* icrcs) {
+  constexpr uint32_t kLongestChain = 256;
+  for (const Covered& packet : packets)
+    *icrcs++ = !packet.ipv6 && packet.length <= kLongestChain ? short_ipv4(packet.ip, packet.length) : narrow(packet);
 }
 
 ROCED_WIDE inline __m256i load_wide(const uint8_t* at) {
@@ -172,14 +205,11 @@ ROCED_WIDE inline __m256i sum_short_wide(Covered packet) {
 
 // As `reduce`, for two packets at once.
 ROCED_WIDE inline void reduce_two(__m256i first, __m256i second, uint32_t* icrcs) {
-  const __m256i low32 = _mm256_set_epi64x(0, UINT32_MAX, 0, UINT32_MAX);
-  const __m256i barrett = _mm256_set_epi64x(kPolynomial, kQuotient, kPolynomial, kQuotient);
+  const __m256i by = _mm256_set_epi64x(kPolynomial, kInverse, kPolynomial, kInverse);
   __m256i sums = _mm256_permute2x128_si256(first, second, 0x21) ^ _mm256_blend_epi32(first, second, 0xF0);
-  sums = _mm256_srli_si256(sums, 4) ^ _mm256_clmulepi64_epi128(sums & low32, _mm256_set1_epi64x(kTo32), 0x00);
-  const __m256i quotients = _mm256_clmulepi64_epi128(sums & low32, barrett, 0x00) & low32;
-  sums ^= _mm256_clmulepi64_epi128(quotients, barrett, 0x10);
-  icrcs[0] = ~static_cast<uint32_t>(_mm256_extract_epi32(sums, 1));
-  icrcs[1] = ~static_cast<uint32_t>(_mm256_extract_epi32(sums, 5));
+  sums ^= _mm256_clmulepi64_epi128(_mm256_clmulepi64_epi128(sums, by, 0x00), by, 0x10);
+  icrcs[0] = ~static_cast<uint32_t>(_mm256_extract_epi32(sums, 2));
+  icrcs[1] = ~static_cast<uint32_t>(_mm256_extract_epi32(sums, 6));
 }
 
 // Four sums, which take 128 bytes at a step.
@@ -363,13 +393,10 @@ ROCED_WIDEST inline __m512i add_neighbours(__m512i a, __m512i b) {
 
 // As `reduce`, for the four packets that have a quarter each.
 ROCED_WIDEST inline void reduce_four(__m512i sums, uint32_t* icrcs) {
-  const __m512i low32 = _mm512_set4_epi64(0, UINT32_MAX, 0, UINT32_MAX);
-  const __m512i barrett = _mm512_set4_epi64(kPolynomial, kQuotient, kPolynomial, kQuotient);
-  sums = _mm512_bsrli_epi128(sums, 4) ^ _mm512_clmulepi64_epi128(sums & low32, _mm512_set1_epi64(kTo32), 0x00);
-  const __m512i quotients = _mm512_clmulepi64_epi128(sums & low32, barrett, 0x00) & low32;
-  sums ^= _mm512_clmulepi64_epi128(quotients, barrett, 0x10);
+  const __m512i by = _mm512_set4_epi64(kPolynomial, kInverse, kPolynomial, kInverse);
+  sums ^= _mm512_clmulepi64_epi128(_mm512_clmulepi64_epi128(sums, by, 0x00), by, 0x10);
   const auto words = reinterpret_cast<__v16si>(sums);
-  const __v4si four = ~__builtin_shufflevector(words, words, 1, 5, 9, 13);
+  const __v4si four = ~__builtin_shufflevector(words, words, 2, 6, 10, 14);
   std::memcpy(icrcs, &four, sizeof four);
 }
 
@@ -420,6 +447,7 @@ std::vector<IcrcKernel> x86_icrc_kernels() {
       kernels.push_back({"avx-512", widest, many_widest, widest_copying});
     kernels.push_back({"vpclmulqdq", wide, many_wide, wide_copying});
   }
+  if (__builtin_cpu_supports("avx")) kernels.push_back({"avx", narrow, many_narrow});
   kernels.push_back({"pclmulqdq", narrow, one_by_one<narrow>});
   return kernels;
 }
