@@ -9,14 +9,14 @@ Management::Management(uint32_t worker_count, const WorkerPool& workers)
 
 worker::Receiver::ManagementHandler Management::handler(uint32_t worker) {
   return [this, &queue = queues_[worker]](uint32_t link, const wire::Packet& packet) {
-    if (packet.opcode != wire::Opcode::kDatagram) return wire::Drop::kWrongTransport;
-    if (packet.qkey != kQkey) return wire::Drop::kBadQkey;
-    if (packet.payload.size() != kMadBytes) return wire::Drop::kBadManagement;
+    if (packet.opcode() != wire::Opcode::kDatagram) return wire::Drop::kWrongTransport;
+    if (packet.qkey() != kQkey) return wire::Drop::kBadQkey;
+    if (packet.payload().size() != kMadBytes) return wire::Drop::kBadManagement;
     Datagram datagram{transport::device_of(link), packet.source_gid(), packet.destination_gid(), {}};
     // Traffic to our own address takes the loopback, so this one is forged, and must not reach a local listener.
     if (link == transport::wire_link(datagram.device) && datagram.source == datagram.destination)
       return wire::Drop::kWrongPath;
-    std::ranges::copy(packet.payload, datagram.mad.begin());
+    std::ranges::copy(packet.payload(), datagram.mad.begin());
     if (!queue.push(datagram)) return wire::Drop::kManagementOverflow;
     eventfd_write(ready_.get(), 1);
     return wire::Drop::kNone;

@@ -104,9 +104,9 @@ bool drop_datagram(Runtime& runtime, const QueuePair& qp, wire::Drop reason) {
 }
 
 [[gnu::flatten]] bool receive_datagram(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
-  const wire::OpcodeInfo opcode = info(packet.opcode);
+  const wire::OpcodeInfo opcode = packet.traits();
   if (!opcode.has(wire::kDeth)) return drop_datagram(runtime, qp, wire::Drop::kWrongTransport);
-  if (packet.qkey != qp.attributes.qkey) return drop_datagram(runtime, qp, wire::Drop::kBadQkey);
+  if (packet.qkey() != qp.attributes.qkey) return drop_datagram(runtime, qp, wire::Drop::kBadQkey);
   // The buffer begins with room for an IPv6 header; an IPv4 header goes at the end of that, after zeros.
   std::array<uint8_t, sizeof(wire::Ipv6)> header{};
   if (packet.is_ipv4()) {
@@ -114,13 +114,13 @@ bool drop_datagram(Runtime& runtime, const QueuePair& qp, wire::Drop reason) {
   } else {
     std::memcpy(header.data(), packet.ip_header().data(), header.size());
   }
-  const auto length = static_cast<uint32_t>(header.size() + packet.payload.size());
+  const auto length = static_cast<uint32_t>(header.size() + packet.payload().size());
   // A packet that had to wait has taken one already.
   if (qp.responder.has_receive ? qp.receive().is_too_small_for(length) : !take_receive(qp, length)) {
     if (holds_most_completions(qp) && qp.has_pending_copies(Stream::kResponder)) return false;
     return drop_datagram(runtime, qp, wire::Drop::kNoReceive);
   }
-  const Copy copy = place_datagram(runtime, qp, header, packet.payload);
+  const Copy copy = place_datagram(runtime, qp, header, packet.payload());
   if (copy == Copy::kWait) return false;
   if (copy == Copy::kFailed) {
     enter_error(runtime, qp, Failure::kReceiveFailed, IBV_WC_LOC_PROT_ERR);
@@ -130,13 +130,13 @@ bool drop_datagram(Runtime& runtime, const QueuePair& qp, wire::Drop reason) {
   const bool immediate = opcode.has(wire::kImmediate);
   ipc::Completion completion{};
   completion.byte_length = length;
-  completion.immediate = immediate ? packet.immediate : 0;
+  completion.immediate = immediate ? packet.immediate() : 0;
   completion.opcode = IBV_WC_RECV;
   completion.flags = IBV_WC_GRH | (immediate ? IBV_WC_WITH_IMM : 0);
   // RoCE has no service level. ConnectX puts the kind of IP header there, and UCX drops IPv4 datagrams without it.
   completion.sl = packet.is_ipv4() ? 2 : 1;
-  completion.source_qpn = value(packet.source);
-  complete_receive(runtime, qp, completion, packet.solicited);
+  completion.source_qpn = value(packet.source());
+  complete_receive(runtime, qp, completion, packet.solicited());
   return true;
 }
 

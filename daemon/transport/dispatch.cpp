@@ -18,12 +18,13 @@ using wire::Drop;
 constexpr uint64_t kLeastBacklog = 64;
 
 Drop check_connection(const QueuePair& qp, uint32_t link, const wire::Packet& packet) {
-  if (service_of(packet.opcode) != qp.service && (packet.opcode != wire::Opcode::kCnp || qp.congestion == nullptr)) {
+  if (service_of(packet.opcode()) != qp.service &&
+      (packet.opcode() != wire::Opcode::kCnp || qp.congestion == nullptr)) {
     return Drop::kWrongTransport;
   }
   if (qp.state() < IBV_QPS_RTR || qp.state() == IBV_QPS_ERR) return Drop::kQpNotReady;
   // Ours is the full-member default key, so either membership of that partition matches.
-  if ((packet.pkey | 0x8000) != wire::kDefaultPkey) return Drop::kBadPkey;
+  if ((packet.bth().pkey | 0x8000) != wire::kDefaultPkey) return Drop::kBadPkey;
   const bool ours = qp.service == wire::Service::kUd ? device_of(link) == device_of(qp.link)
                                                      : link == qp.link && qp.outer_headers.is_return_path(packet);
   return ours ? Drop::kNone : Drop::kWrongPath;
@@ -36,14 +37,13 @@ Drop check_connection(const QueuePair& qp, uint32_t link, const wire::Packet& pa
 }
 
 // Returns false if the packet must wait for a copy.
-bool take_packet(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
+bool execute(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   if (qp.service != wire::Service::kRc) return take_unless_rc(runtime, qp, packet);
-  return info(packet.opcode).is_response() ? receive_response(runtime, qp, packet)
-                                           : receive_request(runtime, qp, packet);
+  return packet.traits().is_response() ? receive_response(runtime, qp, packet) : receive_request(runtime, qp, packet);
 }
 
 Stream stream_of(const QueuePair& qp, const wire::Packet& packet) {
-  return info(packet.opcode).is_response() && qp.is_reliable() ? Stream::kResults : Stream::kResponder;
+  return packet.traits().is_response() && qp.is_reliable() ? Stream::kResults : Stream::kResponder;
 }
 
 // Whether the packet has been refused for now, or put behind others that wait.
@@ -66,7 +66,7 @@ bool has_waiting_packets(const QueuePair& qp, Stream role) {
   for (const Stream role : {Stream::kResults, Stream::kResponder}) {
     for (uint32_t left = 2 * quota; left != 0 && has_waiting_packets(qp, role) && qp.state() != IBV_QPS_ERR; left--) {
       Backlogs::Queue& backlog = qp.stream(role).backlog;
-      if (!take_packet(runtime, qp, runtime.backlogs.front(backlog))) break;
+      if (!execute(runtime, qp, runtime.backlogs.front(backlog))) break;
       runtime.backlogs.pop(backlog, qp.engine.queue(runtime.worker).backlogged);
       progress = Progress::kMade;
     }
@@ -110,27 +110,32 @@ bool holds_packets(const QueuePair& qp) {
 
 }  // namespace
 
-bool deliver(Runtime& runtime, QueuePair& qp, uint32_t link, const wire::Packet& packet) {
+bool check_and_take_packet(Runtime& runtime, QueuePair& qp, uint32_t link, const wire::Packet& packet) {
   if (const Drop drop = check_connection(qp, link, packet); drop != Drop::kNone) [[unlikely]] {
     runtime.drop(drop);
     return false;
   }
-  if (packet.opcode == wire::Opcode::kCnp) [[unlikely]] {
+  if (packet.opcode() == wire::Opcode::kCnp) [[unlikely]] {
     runtime.count(&ProtocolCounts::cnps_received, qp.link);
     qp.rate.pacer.on_cnp(*qp.congestion, runtime.now);
     return true;
   }
-  if (packet.met_congestion() && packet.opcode != wire::Opcode::kAcknowledge) [[unlikely]]
+  if (packet.met_congestion() && packet.opcode() != wire::Opcode::kAcknowledge) [[unlikely]]
     note_congestion(runtime, qp);
-  if (qp.rate.has_lost_packets && runtime.backlog >= kLeastBacklog) [[unlikely]]
-    note_overrun(runtime, qp);
   if (qp.state() == IBV_QPS_RTR && qp.service != wire::Service::kUd && !std::exchange(qp.responder.established, true)) {
     qp.raise(IBV_EVENT_COMM_EST);
   }
-  if (qp.copying != 0 && waits_its_turn(runtime, qp, packet)) return true;
-  if (!take_packet(runtime, qp, packet)) [[unlikely]]
-    keep_waiting_packet(runtime, qp, stream_of(qp, packet), packet);
+  if (packet.destination() == qp.number) qp.bth_template = {packet, link};  // and not a group's
+  take_packet(runtime, qp, packet);
   return true;
+}
+
+void take_packet(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
+  if (qp.rate.has_lost_packets && runtime.backlog >= kLeastBacklog) [[unlikely]]
+    note_overrun(runtime, qp);
+  if (qp.copying != 0 && waits_its_turn(runtime, qp, packet)) return;
+  if (!execute(runtime, qp, packet)) [[unlikely]]
+    keep_waiting_packet(runtime, qp, stream_of(qp, packet), packet);
 }
 
 [[gnu::noinline]] Progress take_turn(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {

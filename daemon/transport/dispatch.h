@@ -7,8 +7,15 @@
 
 namespace roced::transport {
 
-// Returns false if the packet was not for this connection. Otherwise the QP needs a turn.
-bool deliver(Runtime& runtime, QueuePair& qp, uint32_t link, const wire::Packet& packet);
+// Whether the packet is like one that the QP has already checked, and has nothing for congestion control.
+inline bool matches_template(const QueuePair& qp, uint32_t link, const wire::Packet& packet) {
+  return wire::BthTemplate(packet, link) == qp.bth_template && !packet.met_congestion() &&
+         (qp.outer_headers.is_return_path(packet) || qp.service == wire::Service::kUd);
+}
+// For such a packet.
+void take_packet(Runtime& runtime, QueuePair& qp, const wire::Packet& packet);
+// For any other that is whole. Returns false if it was not for this connection.
+bool check_and_take_packet(Runtime& runtime, QueuePair& qp, uint32_t link, const wire::Packet& packet);
 // Due after a burst for each QP that took a packet. It frees room in the peer's window, and sends an ACK that is owed.
 void end_deliveries(Runtime& runtime, QueuePair& qp, FrameSink& sink);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "daemon/memory/copy.h"
 #include "ipc/rings.h"
 #include "ipc/support/assert.h"
 
@@ -40,23 +39,19 @@ void HeldPackets::close(Id& id) {
 
 bool HeldPackets::hold(Id id, const wire::Packet& packet, uint32_t psns) {
   Sequence& sequence = at(id);
-  const uint32_t offset = packet.psn.since(sequence.first);
-  if (uint64_t{offset} + psns > kLargestWindow || packet.payload.size() > wire::kMaxPayload) return false;
-  uint16_t& number = sequence.slots[index_of(packet.psn)];
+  const uint32_t offset = packet.psn().since(sequence.first);
+  if (uint64_t{offset} + psns > kLargestWindow || !Slot::fits(packet)) return false;
+  uint16_t& number = sequence.slots[index_of(packet.psn())];
   if (number != 0) return true;
   if (packets_ == kMostPackets || sequence.client->packets == kMostPackets / kShareOfClient) return false;
-  number = free_slot_ != 0 ? std::exchange(free_slot_, slot(free_slot_).next_free) : ++slots_used_;
+  number = free_slot_ != 0 ? std::exchange(free_slot_, slot(free_slot_).next) : ++slots_used_;
   if (free_slot_ != 0) ipc::prefetch_for_write(&slot(free_slot_));
   packets_++;
   sequence.client->packets++;
 
-  Slot& kept = slot(number);
-  kept.packet = packet;
-  kept.packet.addresses = {};
-  kept.packet.payload = {kept.payload.data(), packet.payload.size()};
-  if (!packet.payload.empty()) memory::copy(kept.payload.data(), packet.payload.data(), packet.payload.size());
+  slot(number).keep(packet);
   for (uint32_t i = 0; i < psns; i++) {
-    const uint32_t index = index_of(packet.psn + i);
+    const uint32_t index = index_of(packet.psn() + i);
     uint64_t& word = sequence.arrived[index / 64];
     sequence.held += ~word >> index % 64 & 1;
     word |= 1ULL << index % 64;
@@ -79,7 +74,7 @@ const wire::Packet* HeldPackets::advance(Id id, wire::Psn next) {
     sequence.held -= word >> index % 64 & 1;
     word &= ~(1ULL << index % 64);
     if (const uint16_t number = std::exchange(sequence.slots[index], 0); number != 0) {
-      slot(number).next_free = std::exchange(free_slot_, number);
+      slot(number).next = std::exchange(free_slot_, number);
       packets_--;
       sequence.client->packets--;
     }
@@ -92,7 +87,7 @@ const wire::Packet* HeldPackets::advance(Id id, wire::Psn next) {
   if (const uint16_t later = sequence.slots[index_of(next + 2)]; later != 0) {
     for (size_t at = 0; at < 256; at += 64) __builtin_prefetch(reinterpret_cast<uint8_t*>(&slot(later)) + at);
   }
-  return &slot(number).packet;
+  return &slot(number).packet();
 }
 
 uint32_t HeldPackets::find(const Sequence& sequence, uint32_t offset, bool arrived) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <span>
 
+#include "daemon/transport/kept_packet.h"
 #include "daemon/transport/recovery_settings.h"
 #include "daemon/wire/selective_ack.h"
 #include "ipc/support/mapping.h"
@@ -41,11 +42,7 @@ class HeldPackets {
   std::span<uint8_t> take_spare_memory();
 
  private:
-  struct Slot {
-    uint16_t next_free;
-    wire::Packet packet;
-    alignas(64) std::array<uint8_t, wire::kMaxPayload> payload;
-  };
+  using Slot = KeptPacket;
 
   struct Client {
     const void* who = nullptr;

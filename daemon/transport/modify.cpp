@@ -193,6 +193,7 @@ bool is_new_route(const QueuePair& qp, const Path& path) {
 
 void set_path(QueuePair& qp, const Path& path) {
   qp.link = path.link;
+  qp.bth_template = {};
   qp.outer_headers = outer_headers_for(qp, path.route);
 }
 
@@ -210,6 +211,7 @@ ModifyResult modify(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& reques
     return {EINVAL, std::move(reason)};
 
   Attributes::copy(qp.attributes, wanted, mask);
+  qp.bth_template = {};
   if (path) set_path(qp, *path);
   if (path && qp.is_reliable()) runtime.peers.connect(qp, *path, runtime.recovery);
   if ((mask & IBV_QP_RQ_PSN) != 0) qp.responder.expected = wire::Psn(wanted.rq_psn);

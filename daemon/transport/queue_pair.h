@@ -232,6 +232,8 @@ struct QueuePair : QpSetup {
   Failure failure;
   Attributes attributes;
   wire::OuterHeaders outer_headers;
+  wire::BthTemplate
+      bth_template;     // of the last packet that passed all checks; cleared when they may give another answer
   uint8_t copying = 0;  // a bit for each Stream
 };
 

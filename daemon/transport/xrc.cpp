@@ -6,20 +6,18 @@
 namespace roced::transport {
 
 bool deliver_xrc(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
-  if (info(packet.opcode).is_response() == qp.is_xrc_target()) return runtime.drop(wire::Drop::kWrongTransport), true;
+  if (packet.traits().is_response() == qp.is_xrc_target()) return runtime.drop(wire::Drop::kWrongTransport), true;
   if (qp.is_xrc_target()) {
     const bool taken = receive_request(runtime, qp, packet);
     qp.srq = nullptr;  // it may be gone by the next burst
     return taken;
   }
-  wire::Packet response = packet;
-  response.opcode = without_service(packet.opcode);
-  return receive_response(runtime, qp, response);
+  return receive_response(runtime, qp, packet.as(without_service(packet.opcode())));
 }
 
 bool select_xrc_srq(const Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
-  const XrcSrq* srq = runtime.xrc_srqs->find(qp.xrc_domain, packet.srq);
-  if (srq == nullptr || (!info(packet.opcode).has(wire::kFirst) && srq->id != qp.scratch->xrc_srq)) return false;
+  const XrcSrq* srq = runtime.xrc_srqs->find(qp.xrc_domain, packet.srq());
+  if (srq == nullptr || (!packet.traits().has(wire::kFirst) && srq->id != qp.scratch->xrc_srq)) return false;
   qp.scratch->xrc_srq = srq->id;
   qp.actor.pd = srq->queue.pd();
   qp.srq = &srq->queue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "daemon/wire/icrc.h"
@@ -45,12 +46,10 @@ class OuterHeaders {
 
   // Whether a packet travelled this route the other way.
   bool is_return_path(const Packet& packet) const {
-    const auto swapped = [&](size_t half) {
-      const uint8_t *own = addresses().data(), *other = packet.addresses.data();
-      return packet.addresses.size() == 2 * half && std::memcmp(own, other + half, half) == 0 &&
-             std::memcmp(own + half, other, half) == 0;
-    };
-    return ipv4_ ? swapped(4) : swapped(16);
+    if (packet.is_ipv4() != ipv4_) return false;
+    const uint8_t *own = addresses().data(), *other = packet.addresses().data();
+    if (ipv4_) return std::rotl(boost::endian::load_little_u64(own), 32) == boost::endian::load_little_u64(other);
+    return std::memcmp(own, other + 16, 16) == 0 && std::memcmp(own + 16, other, 16) == 0;
   }
 
   // Writes the headers for `transport_bytes` from the BTH through the ICRC, and returns where the BTH goes.
@@ -103,7 +102,7 @@ void append(uint8_t*& at, const Header& header) {
   const auto frame_bytes = static_cast<uint32_t>(at - frame + transport_bytes);
 
   auto& bth = header_at<Bth>(std::exchange(at, at + sizeof(Bth)));
-  bth.opcode = static_cast<uint8_t>(headers.opcode);
+  bth.opcode = static_cast<uint8_t>(for_service(headers.prefix, headers.opcode));
   bth.flags = Bth::kMigrated | (headers.solicited ? Bth::kSolicited : 0) | pad << Bth::kPadShift;
   bth.pkey = headers.pkey;
   bth.congestion_and_qpn = value(headers.destination);
@@ -132,15 +131,6 @@ void append(uint8_t*& at, const Header& header) {
   if (opcode.has(kIeth)) append(at, Be32(headers.rkey));
   std::memset(at + payload_bytes, 0, 4);  // the pad; any excess lies where the ICRC goes
   return {at, frame_bytes};
-}
-
-// The same for a response, which `headers` gives by its RC opcode. An XRC response differs only in the opcode's prefix.
-[[gnu::always_inline]] inline Draft write_response(uint8_t* frame, const OuterHeaders& outer_headers, Service service,
-                                                   const Headers& headers, uint32_t payload_bytes) {
-  const Draft draft = write_headers(frame, outer_headers, headers, payload_bytes);
-  header_at<Bth>(draft.payload - info(headers.opcode).extension_bytes - sizeof(Bth)).opcode =
-      static_cast<uint8_t>(for_service(service, headers.opcode));
-  return draft;
 }
 
 // Writes a CNP, all but its ICRC, and returns its size.

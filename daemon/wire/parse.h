@@ -9,22 +9,17 @@
 
 namespace roced::wire {
 
-// Checks an Ethernet frame up to and including its ICRC, and decodes it. An unknown opcode is no reason to drop:
-// a responder must answer it.
-Drop parse(std::span<const uint8_t> frame, Packet& packet);
-
-// The same in three steps, for taking a burst through one after another: check_outer_headers, the ICRC, decode.
-// The length that the first finds is a multiple of four.
+// Checks the Ethernet, IP and UDP headers. The length that it finds is a multiple of four.
 Drop check_outer_headers(std::span<const uint8_t> frame, Covered& packet);
 inline uint32_t icrc_in(const Covered& packet) { return boost::endian::load_little_u32(packet.ip + packet.length); }
-Drop decode(const Covered& covered, Packet& packet);
+// Checks what is left once the ICRC is right. An unknown opcode is no reason to drop: a responder must answer it.
+inline Drop check_transport_headers(const Packet& packet) {
+  if ((packet.bth().flags & Bth::kVersionBits) != 0) return Drop::kBadVersion;
+  return packet.is_whole() ? Drop::kNone : Drop::kTruncated;
+}
 
-inline const uint8_t* bth_in(const Covered& packet) {
-  return packet.ip + (packet.ipv6 ? sizeof(Ipv6) : sizeof(Ipv4)) + sizeof(Udp);
-}
-inline Qpn destination_of(const Covered& packet) {
-  return Qpn{header_at<Bth>(bth_in(packet)).congestion_and_qpn & kMask24};
-}
+// All three steps, for one frame.
+Drop parse(std::span<const uint8_t> frame, Packet& packet);
 
 // The destination QP of an unchecked frame, for choosing the worker that will parse it.
 inline std::optional<Qpn> peek_destination(std::span<const uint8_t> frame) {

@@ -28,9 +28,10 @@ struct SelectiveAck {
 
   static std::optional<SelectiveAck> parse(const Packet& packet) {
     using namespace boost::endian;
-    const std::span in = packet.payload;
-    if (packet.opcode != Opcode::kReadResponseOnly || packet.syndrome != Syndrome::kSequenceError || in.size() < 8 ||
-        in.size() > 8 + 4 * kMostGaps || in.size() % 4 != 0 || load_big_u32(in.data()) != kSelectiveRepeatMark) {
+    const std::span in = packet.payload();
+    if (packet.opcode() != Opcode::kReadResponseOnly || packet.syndrome() != Syndrome::kSequenceError ||
+        in.size() < 8 || in.size() > 8 + 4 * kMostGaps || in.size() % 4 != 0 ||
+        load_big_u32(in.data()) != kSelectiveRepeatMark) {
       return std::nullopt;
     }
     SelectiveAck ack{load_big_u32(&in[4]), {}};

@@ -27,18 +27,19 @@ class Receiver {
     size_t count = 0;
     std::array<wire::Covered, net::kBurst> packets;
     std::array<const net::Frame*, net::kBurst> frames;
+    std::array<ScheduledQp*, net::kBurst> qps;  // in the slots that the frames name, if any
     std::array<uint32_t, net::kBurst> icrcs;
   };
 
   size_t check_headers(std::span<const net::Frame> frames, Arrivals& arrivals);
   void run_protocol(const Arrivals& arrivals);
-  void deliver(ScheduledQp& qp, uint32_t link);
-  [[gnu::noinline]] void receive_unowned(uint32_t link);
+  [[gnu::noinline]] void receive_unusual(wire::Packet packet, const net::Frame& frame);
+  wire::Drop receive_unowned(const wire::Packet& packet, uint32_t link);
+  void deliver(ScheduledQp& qp, const wire::Packet& packet, uint32_t link);
 
   transport::Runtime& runtime_;
   Scheduler& scheduler_;
   ManagementHandler on_management_;
-  wire::Packet packet_;  // reused, because clearing one for every frame costs a twentieth of the small-message rate
 };
 
 }  // namespace roced::worker

@@ -268,10 +268,10 @@ void Sim::inject(uint32_t worker, const Bytes& frame) {
 
 void Sim::transmit(Bytes frame) {
   wire::seal(frame.data(), frame.size());
-  wire::Packet packet;
-  if (wire::parse(frame, packet) != wire::Drop::kNone) FAIL("a QP sent a bad frame");
+  Decoded packet;
+  if (decode_frame(frame, packet) != wire::Drop::kNone) FAIL("a QP sent a bad frame");
   const Sent sent{packet, Bytes(packet.payload.begin(), packet.payload.end()), frame};
-  const wire::Gid source = packet.source_gid();
+  const wire::Gid source = packet.packet.source_gid();
   SimQp& sender = qps_.at(source.bytes[14] << 8 | source.bytes[15]);
   if (watch) watch(sent);
   if (keep_sent && !is_probe(*sender.qp, sent)) sender.sent.push_back(sent);

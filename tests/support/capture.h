@@ -6,6 +6,7 @@
 
 #include "daemon/wire/encode.h"
 #include "tests/support/common.h"
+#include "tests/support/decoded.h"
 
 namespace roced::test {
 

@@ -2,12 +2,10 @@
 
 #include <utility>
 
-#include "daemon/memory/copy.h"
-
 namespace roced::transport {
 
 bool Backlogs::push(Queue& queue, const wire::Packet& packet, uint32_t& of_client) {
-  if (packets_ == kMostPackets || of_client == kMostOfClient || packet.payload.size() > wire::kMaxPayload) return false;
+  if (packets_ == kMostPackets || of_client == kMostOfClient || !Slot::fits(packet)) return false;
   const uint16_t number = free_slot_ != 0 ? std::exchange(free_slot_, slot(free_slot_).next) : ++slots_used_;
   packets_++;
   of_client++;
@@ -16,12 +14,7 @@ bool Backlogs::push(Queue& queue, const wire::Packet& packet, uint32_t& of_clien
 
   Slot& kept = slot(number);
   kept.next = 0;
-  kept.packet = packet;
-  const std::span header = std::span(kept.ip_header).first(packet.ip_header().size());
-  std::ranges::copy(packet.ip_header(), header.begin());
-  kept.packet.addresses = header.last(packet.addresses.size());
-  kept.packet.payload = {kept.payload.data(), packet.payload.size()};
-  if (!packet.payload.empty()) memory::copy(kept.payload.data(), packet.payload.data(), packet.payload.size());
+  kept.keep(packet);
   return true;
 }
 

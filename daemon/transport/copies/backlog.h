@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-#include "daemon/wire/packet.h"
+#include "daemon/transport/kept_packet.h"
 #include "ipc/support/mapping.h"
 
 namespace roced::transport {
@@ -23,19 +23,14 @@ class Backlogs {
 
   // `of_client` counts the client's packets. Returns false if there is no room.
   bool push(Queue& queue, const wire::Packet& packet, uint32_t& of_client);
-  const wire::Packet& front(const Queue& queue) const { return slot(queue.first).packet; }
+  const wire::Packet& front(const Queue& queue) const { return slot(queue.first).packet(); }
   void pop(Queue& queue, uint32_t& of_client);
 
   // Memory that was used and now holds nothing, which may be zeroed.
   std::span<uint8_t> take_spare_memory();
 
  private:
-  struct Slot {
-    uint16_t next;
-    wire::Packet packet;
-    std::array<uint8_t, sizeof(wire::Ipv6)> ip_header;
-    alignas(64) std::array<uint8_t, wire::kMaxPayload> payload;
-  };
+  using Slot = KeptPacket;
 
   // Counted from 1.
   Slot& slot(uint16_t number) const { return reinterpret_cast<Slot*>(slots_.data())[number - 1]; }

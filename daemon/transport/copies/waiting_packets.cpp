@@ -36,8 +36,8 @@ wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
     if (const uint32_t distance = state.expected.since(psn); distance <= wire::Psn::kHalfRange)
       back = std::max(back, distance);
   };
-  const bool probe = info(packet.opcode).operation == wire::Operation::kWrite && packet.payload.empty();
-  reach(packet.psn + (probe ? 1 : 0));
+  const bool probe = packet.traits().operation == wire::Operation::kWrite && packet.payload().empty();
+  reach(packet.psn() + (probe ? 1 : 0));
   if (state.holds_completions()) reach(qp.held_at(state.released).psn);
   for (uint64_t count = state.replying; with_replies && count != state.saved_count; count++) {
     if (const SavedRequest& saved = qp.saved_at(count); saved.sent != saved.packets) reach(saved.psn + saved.sent);
@@ -61,8 +61,9 @@ wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
                               .syndrome = rnr_nak_after(runtime.now - stream.stalled_since),
                               .destination = qp.peer(),
                               .psn = first_unfinished(qp, packet),
-                              .msn = qp.responder.msn};
-  sink.commit(wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, 0).frame_bytes);
+                              .msn = qp.responder.msn,
+                              .prefix = qp.service};
+  sink.commit(wire::write_headers(sink.next(), qp.outer_headers, headers, 0).frame_bytes);
   stream.next_rnr_nak = runtime.now + std::min<Time>(wire::rnr_wait(headers.syndrome), longest_silence(qp) / 4) / 2;
   runtime.count(&ProtocolCounts::rnr_naks_sent, qp.link);
   if (!qp.engine.has_stalled.exchange(true)) runtime.counters.stalled_clients++;

@@ -62,6 +62,7 @@ void push_receive(Runtime& runtime, QueuePair& qp, const ipc::Completion& comple
   runtime.counters.qp_errors++;
   qp.failure = {cause, detail, runtime.now};
   qp.attributes.qp_state = IBV_QPS_ERR;
+  qp.bth_template = {};
   qp.requester.deadline = qp.rate.paused_until = kNever;
   qp.requester.probe = {};
   if (runtime.on_qp_failure) runtime.on_qp_failure(qp);

@@ -150,22 +150,22 @@ Copy place_read_data(Runtime& runtime, QueuePair& qp, SendWork& work, const wire
   const bool last_fits = last ? opcode.has(wire::kLast) : work.in_parts || !opcode.has(wire::kLast);
   if (!first_fits || !last_fits) return refuse_response(work, IBV_WC_BAD_RESP_ERR);
   const auto offset = static_cast<uint32_t>((number - work.first) << qp.mtu_shift());
-  if (packet.payload.size() != std::min(work.length - offset, qp.mtu()))
+  if (packet.payload().size() != std::min(work.length - offset, qp.mtu()))
     return refuse_response(work, IBV_WC_LOC_LEN_ERR);
-  return place_result(runtime, qp, work, offset, packet.payload, !last);
+  return place_result(runtime, qp, work, offset, packet.payload(), !last);
 }
 
 // If that fails, the work gets its error status.
 Copy place_response(Runtime& runtime, QueuePair& qp, SendWork& work, const wire::Packet& packet, wire::Opcode opcode) {
   const Flow flow = info(work.wqe.op).flow;
-  if (info(opcode).has(wire::kAeth) && !wire::is_ack(packet.syndrome))
+  if (info(opcode).has(wire::kAeth) && !wire::is_ack(packet.syndrome()))
     return refuse_response(work, IBV_WC_BAD_RESP_ERR);
   if (flow == Flow::kRead && info(opcode).operation == wire::Operation::kReadResponse) {
     return place_read_data(runtime, qp, work, packet, info(opcode));
   }
-  if (!packet.payload.empty()) return refuse_response(work, IBV_WC_BAD_RESP_ERR);
+  if (!packet.payload().empty()) return refuse_response(work, IBV_WC_BAD_RESP_ERR);
   if (flow == Flow::kAtomic && opcode == wire::Opcode::kAtomicAcknowledge) {
-    const std::span original(reinterpret_cast<const uint8_t*>(&packet.operand), sizeof packet.operand);
+    const auto original = std::bit_cast<std::array<uint8_t, sizeof(uint64_t)>>(packet.original());
     return place_result(runtime, qp, work, 0, original, false);
   }
   const bool empty = flow == Flow::kStore || flow == Flow::kFlush;
@@ -205,13 +205,14 @@ bool take_data(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, uint
   using enum wire::Opcode;
   SendWork* work = reach_response(runtime, qp, packet, number);
   if (work == nullptr) return true;
-  if (packet.reading != qp.requester.reading && !packet.payload.empty() && !follow_reading(runtime, qp, packet.reading))
+  if (packet.reading() != qp.requester.reading && !packet.payload().empty() &&
+      !follow_reading(runtime, qp, packet.reading()))
     return true;
   // With a constant opcode the compiler drops the checks that cannot apply.
   const auto place_as = [&](wire::Opcode opcode) { return place_response(runtime, qp, *work, packet, opcode); };
-  const Copy copy = packet.opcode == kReadResponseOnly    ? place_as(kReadResponseOnly)
-                    : packet.opcode == kAtomicAcknowledge ? place_as(kAtomicAcknowledge)
-                                                          : place_as(packet.opcode);
+  const Copy copy = packet.opcode() == kReadResponseOnly    ? place_as(kReadResponseOnly)
+                    : packet.opcode() == kAtomicAcknowledge ? place_as(kAtomicAcknowledge)
+                                                            : place_as(packet.opcode());
   if (copy == Copy::kStarted) advance(runtime, qp, number + 1);
   return copy != Copy::kWait;
 }
@@ -220,7 +221,7 @@ bool take_data(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, uint
   RequesterState& state = qp.requester;
   const std::optional<wire::SelectiveAck> ack = wire::SelectiveAck::parse(packet);
   if (!ack) return false;
-  const uint64_t base = state.unacknowledged + (packet.psn + 1).since(wire::Psn(state.unacknowledged));
+  const uint64_t base = state.unacknowledged + (packet.psn() + 1).since(wire::Psn(state.unacknowledged));
   if (base > state.high) return runtime.drop(wire::Drop::kStrayResponse), true;
   state.peer_is_selective = true;
   state.probe.on_peer_is_roced();
@@ -236,8 +237,8 @@ bool take_data(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, uint
 }
 
 bool is_answer_without_progress(const RequesterState& state, const wire::Packet& packet) {
-  const uint64_t behind = wire::Psn(state.unacknowledged).since(packet.psn + 1);
-  return packet.opcode == wire::Opcode::kAcknowledge && wire::is_ack(packet.syndrome) &&
+  const uint64_t behind = wire::Psn(state.unacknowledged).since(packet.psn() + 1);
+  return packet.opcode() == wire::Opcode::kAcknowledge && wire::is_ack(packet.syndrome()) &&
          behind <= state.probe.most_behind(state.unacknowledged);
 }
 
@@ -296,18 +297,18 @@ void recover(Runtime& runtime, QueuePair& qp) {
 [[gnu::flatten, gnu::noinline]] bool receive_response(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   RequesterState& state = qp.requester;
   qp.share.revive();
-  if (packet.syndrome == Syndrome::kSequenceError && state.offers != 0 && take_selective_ack(runtime, qp, packet))
+  if (packet.syndrome() == Syndrome::kSequenceError && state.offers != 0 && take_selective_ack(runtime, qp, packet))
     return true;
-  const uint64_t number = state.unacknowledged + packet.psn.since(wire::Psn(state.unacknowledged));
+  const uint64_t number = state.unacknowledged + packet.psn().since(wire::Psn(state.unacknowledged));
   if (number >= state.high) [[unlikely]] {
     state.probe.awaits_answer() && is_answer_without_progress(state, packet) ? resend_after_probe(runtime, qp)
                                                                              : runtime.drop(wire::Drop::kStrayResponse);
     return true;
   }
-  if (packet.opcode == wire::Opcode::kAcknowledge) {
+  if (packet.opcode() == wire::Opcode::kAcknowledge) {
     state.has_request_holes = false;  // a peer that held anything would have said so
     state.held_by_peer = 0;
-    take_acknowledge(runtime, qp, packet.syndrome, number);
+    take_acknowledge(runtime, qp, packet.syndrome(), number);
   } else if (!take_data(runtime, qp, packet, number)) [[unlikely]] {
     return false;
   }

@@ -17,8 +17,9 @@ bool send_acknowledge(Runtime& runtime, QueuePair& qp, FrameSink& sink, Syndrome
                               .syndrome = syndrome,
                               .destination = qp.peer(),
                               .psn = psn,
-                              .msn = qp.responder.msn};
-  const wire::Draft draft = wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, 0);
+                              .msn = qp.responder.msn,
+                              .prefix = qp.service};
+  const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, 0);
   return commit_frame(runtime, qp, acknowledgement(qp), sink, draft) == Copy::kStarted;
 }
 
@@ -100,7 +101,7 @@ Copy send_read_data(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedReque
   if (place < reading.next) [[unlikely]]
     kept = runtime.kept_responses.find(reading, qp.number, headers.psn, place, bytes);
   headers.reading = reading.number;
-  const wire::Draft draft = wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, bytes);
+  const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, bytes);
   const CopyFor packet{Stream::kResponder, headers.psn.value()};
   if (!kept.empty()) [[unlikely]]
     return commit_behind_copies(runtime, qp, CopyFor(packet), sink, wire::Draft(draft), kept);
@@ -118,14 +119,14 @@ Copy send_response(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedReques
                         .destination = qp.peer(),
                         .psn = saved.psn + saved.sent,
                         .msn = saved.msn,
-                        .operand = saved.original};
+                        .operand = saved.original,
+                        .prefix = qp.service};
   const uint64_t offset = uint64_t{saved.sent} << qp.mtu_shift();
   const uint32_t bytes =
       opcode == Opcode::kAtomicAcknowledge ? 0 : std::min<uint64_t>(saved.read.length - offset, qp.mtu());
-  const Copy copy = bytes != 0
-                        ? send_read_data(runtime, qp, sink, saved, headers, offset, bytes)
-                        : commit_frame(runtime, qp, {Stream::kResponder, headers.psn.value()}, sink,
-                                       wire::write_response(sink.next(), qp.outer_headers, qp.service, headers, 0));
+  const Copy copy = bytes != 0 ? send_read_data(runtime, qp, sink, saved, headers, offset, bytes)
+                               : commit_frame(runtime, qp, {Stream::kResponder, headers.psn.value()}, sink,
+                                              wire::write_headers(sink.next(), qp.outer_headers, headers, 0));
   if (copy != Copy::kStarted) return copy;
   saved.sent++;
   saved.answered |= info(opcode).has(wire::kLast);

@@ -74,18 +74,18 @@ Verdict find_receive(QueuePair& qp) {
 
 void finish_receive(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, ibv_wc_opcode kind,
                     keys::Ticket ticket) {
-  const wire::OpcodeInfo opcode = info(packet.opcode);
+  const wire::OpcodeInfo opcode = packet.traits();
   ipc::Completion completion{};
   completion.byte_length = qp.responder.received;
   completion.opcode = kind;
   if (opcode.has(wire::kImmediate)) {
-    completion.immediate = packet.immediate;
+    completion.immediate = packet.immediate();
     completion.flags = IBV_WC_WITH_IMM;
   } else if (opcode.has(wire::kIeth)) {
-    completion.immediate = packet.rkey;
+    completion.immediate = packet.key_to_invalidate();
     completion.flags = IBV_WC_WITH_INV;
   }
-  complete_receive(runtime, qp, completion, packet.solicited, ticket);
+  complete_receive(runtime, qp, completion, packet.solicited(), ticket);
 }
 
 Verdict execute_send(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
@@ -96,23 +96,24 @@ Verdict execute_send(Runtime& runtime, QueuePair& qp, const wire::Packet& packet
     if (qp.receive().malformed) return failed(Fault::kBadReceiveBuffer);
     if (!opcode.has(wire::kLast)) note_destinations(runtime, qp.receiving_actor(), qp.receive().buffers);
   }
-  if (state.received + packet.payload.size() > std::min(qp.receive().capacity, ipc::kMaxMessage)) {
+  if (state.received + packet.payload().size() > std::min(qp.receive().capacity, ipc::kMaxMessage)) {
     return failed(Fault::kReceiveTooSmall);
   }
   const Copy copy =
-      scatter(runtime, qp, {Stream::kResponder, packet.psn.value(), Fault::kBadReceiveBuffer}, qp.receiving_actor(),
-              qp.receive().buffers, state.received, packet.payload, !opcode.has(wire::kLast));
+      scatter(runtime, qp, {Stream::kResponder, packet.psn().value(), Fault::kBadReceiveBuffer}, qp.receiving_actor(),
+              qp.receive().buffers, state.received, packet.payload(), !opcode.has(wire::kLast));
   if (copy != Copy::kStarted) return verdict_on(copy, Fault::kBadReceiveBuffer);
   if (opcode.has(wire::kIeth) && !await_copies(qp, Stream::kResponder)) {  // a message that fails invalidates nothing
-    qp.stream(Stream::kResponder).placed = packet.payload.size();
+    qp.stream(Stream::kResponder).placed = packet.payload().size();
     return kWaiting;
   }
-  state.received += packet.payload.size();
+  state.received += packet.payload().size();
   if (!opcode.has(wire::kLast)) return kExecuted;
 
   keys::Ticket ticket = keys::Ticket::kNone;
   if (opcode.has(wire::kIeth)) {
-    const keys::Outcome outcome = run_invalidate(runtime, qp, Action::kSendInvalidate, keys::Key(packet.rkey));
+    const keys::Outcome outcome =
+        run_invalidate(runtime, qp, Action::kSendInvalidate, keys::Key(packet.key_to_invalidate()));
     if (outcome.refusal != keys::Refusal::kNone) return failed(Fault::kBadInvalidate);
     ticket = outcome.ticket;
   }
@@ -142,7 +143,7 @@ Copy place_write(Runtime& runtime, QueuePair& qp, keys::Access& write, const wir
   const keys::Grant grant = check_access(runtime, qp, Action::kRemoteWrite, write);
   if (!grant) return Copy::kFailed;
   const uint32_t offset = qp.responder.received;
-  const std::span payload = packet.payload;
+  const std::span payload = packet.payload();
   const bool last = opcode.has(wire::kLast), only = last && opcode.has(wire::kFirst);
   if (opcode.has(wire::kFirst) && !last) qp.responder.carried = 0;
   const bool on_words = only || (qp.responder.carried == 0 &&
@@ -152,7 +153,7 @@ Copy place_write(Runtime& runtime, QueuePair& qp, keys::Access& write, const wir
     if (grant.backing->is_intact()) [[likely]]
       return Copy::kStarted;
   }
-  const CopyFor whose{Stream::kResponder, packet.psn.value(), fault};
+  const CopyFor whose{Stream::kResponder, packet.psn().value(), fault};
   const Granted to{*grant.backing, grant.offset + offset, Action::kRemoteWrite, write.key, write.address};
   return on_words ? place_one(runtime, qp, whose, to, payload, last)
                   : place_across_words(runtime, qp, whose, to, payload, last);
@@ -163,11 +164,11 @@ Verdict execute_write(Runtime& runtime, QueuePair& qp, const wire::Packet& packe
   keys::Access whole{};  // a message of one packet has nothing to remember
   keys::Access& write = opcode.has(wire::kFirst) && opcode.has(wire::kLast) ? whole : qp.scratch->write;
   if (opcode.has(wire::kFirst)) {
-    write = {keys::Key(packet.rkey), packet.address, packet.dma_length, IBV_ACCESS_REMOTE_WRITE};
+    write = {keys::Key(packet.rkey()), packet.address(), packet.dma_length(), IBV_ACCESS_REMOTE_WRITE};
     state.received = 0;
   }
   const bool last = opcode.has(wire::kLast), immediate = opcode.has(wire::kImmediate);
-  const uint64_t total = state.received + packet.payload.size();
+  const uint64_t total = state.received + packet.payload().size();
   if (write.length > ipc::kMaxMessage || (last ? total != write.length : total >= write.length)) {
     return failed(Fault::kMalformedAccess);
   }
@@ -182,28 +183,32 @@ Verdict execute_write(Runtime& runtime, QueuePair& qp, const wire::Packet& packe
 }
 
 Verdict accept_read(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, SavedRequest& saved) {
-  if (packet.dma_length > ipc::kMaxMessage) return failed(Fault::kMalformedAccess);
-  saved.read = {keys::Key(packet.rkey), packet.address, packet.dma_length, IBV_ACCESS_REMOTE_READ};
+  if (packet.dma_length() > ipc::kMaxMessage) return failed(Fault::kMalformedAccess);
+  saved.read = {keys::Key(packet.rkey()), packet.address(), packet.dma_length(), IBV_ACCESS_REMOTE_READ};
   saved.pd = qp.actor.pd;
   saved.place = qp.responder.saved_count << 24;
-  saved.packets = qp.packets_for(packet.dma_length);
-  if (packet.dma_length == 0) return kExecuted;  // C9-88
+  saved.packets = qp.packets_for(packet.dma_length());
+  if (packet.dma_length() == 0) return kExecuted;  // C9-88
   return check_access(runtime, qp, Action::kRemoteRead, saved.read) ? kExecuted : failed(Fault::kAccess);
 }
 
 Verdict execute_atomic(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, SavedRequest& saved) {
-  const bool store = without_service(packet.opcode) == wire::Opcode::kAtomicWrite;
-  if (packet.address % sizeof(uint64_t) != 0 || (store && packet.dma_length != sizeof(uint64_t))) {
+  const bool store = without_service(packet.opcode()) == wire::Opcode::kAtomicWrite;
+  if (packet.address() % sizeof(uint64_t) != 0 || (store && packet.dma_length() != sizeof(uint64_t))) {
     return failed(Fault::kMalformedAccess);
   }
   using ipc::CopyJob;
-  const CopyJob::Kind kind = store                                                       ? CopyJob::kSwap
-                             : without_service(packet.opcode) == wire::Opcode::kFetchAdd ? CopyJob::kFetchAdd
-                                                                                         : CopyJob::kCompareSwap;
-  ipc::AtomicOperands operands{packet.operand, packet.compare};
-  if (store) std::memcpy(&operands.swap_or_add, packet.payload.data(), sizeof operands.swap_or_add);
+  const CopyJob::Kind kind = store                                                         ? CopyJob::kSwap
+                             : without_service(packet.opcode()) == wire::Opcode::kFetchAdd ? CopyJob::kFetchAdd
+                                                                                           : CopyJob::kCompareSwap;
+  ipc::AtomicOperands operands{};
+  if (store) {
+    std::memcpy(&operands.swap_or_add, packet.payload().data(), sizeof operands.swap_or_add);
+  } else {
+    operands = {packet.swap_or_add(), packet.compare()};
+  }
   const Action action = store ? Action::kRemoteWrite : Action::kRemoteAtomic;
-  keys::Access access{keys::Key(packet.rkey), packet.address, sizeof(uint64_t),
+  keys::Access access{keys::Key(packet.rkey()), packet.address(), sizeof(uint64_t),
                       store ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC};
   const keys::Grant grant = check_access(runtime, qp, action, access);
   if (!grant) return failed(Fault::kAccess);
@@ -220,7 +225,7 @@ Verdict execute_atomic(Runtime& runtime, QueuePair& qp, const wire::Packet& pack
   if (backing.offset_in_word(grant.offset) != 0 ||
       backing.part_at(grant.offset, sizeof(uint64_t)).bytes != sizeof(uint64_t))
     return failed(Fault::kMalformedAccess);
-  return verdict_on(run_atomic(runtime, qp, {Stream::kResponder, packet.psn.value()},
+  return verdict_on(run_atomic(runtime, qp, {Stream::kResponder, packet.psn().value()},
                                {backing, grant.offset, action, access.key, access.address}, kind,
                                ipc::AtomicOperands(operands), saved),
                     Fault::kAccess);
@@ -228,11 +233,12 @@ Verdict execute_atomic(Runtime& runtime, QueuePair& qp, const wire::Packet& pack
 
 // The response follows all earlier copies, so making them globally visible takes only a fence.
 Verdict execute_flush(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
-  const uint32_t placement = packet.flush & wire::kFlushPlacementBits, scope = packet.flush & wire::kFlushScopeBits;
+  const uint32_t placement = packet.flush() & wire::kFlushPlacementBits, scope = packet.flush() & wire::kFlushScopeBits;
   if (placement == 0 || placement > (wire::kFlushGlobal | wire::kFlushPersistent) || scope > wire::kFlushWholeRegion) {
     return failed(Fault::kInvalidRequest);
   }
-  keys::Access access{keys::Key(packet.rkey), packet.address, packet.dma_length, placement * ipc::kAccessFlushGlobal};
+  keys::Access access{keys::Key(packet.rkey()), packet.address(), packet.dma_length(),
+                      placement * ipc::kAccessFlushGlobal};
   if (scope == wire::kFlushWholeRegion) {
     const std::optional<keys::Snapshot> entry = runtime.keys.snapshot(access.key.index());
     access.address = entry ? entry->span.base : 0;
@@ -249,7 +255,7 @@ Verdict execute_saved(Runtime& runtime, QueuePair& qp, const wire::Packet& packe
   // Built in place, in a slot that no saved request can still be in.
   SavedRequest& saved = qp.saved_at(state.saved_count);
   saved.operation = operation;
-  saved.psn = packet.psn;
+  saved.psn = packet.psn();
   saved.msn = state.msn + 1;
   saved.packets = 1;
   saved.sent = saved.restart = saved.read.length = 0;
@@ -267,7 +273,7 @@ Verdict execute_saved(Runtime& runtime, QueuePair& qp, const wire::Packet& packe
 Verdict execute(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
   if (!fits_sequence(qp.responder, opcode) || !qp_allows(qp, opcode.operation)) return failed(Fault::kInvalidRequest);
   if (opcode.has(wire::kXrcEth) && !select_xrc_srq(runtime, qp, packet)) return failed(Fault::kBadXrcSrq);
-  if (!payload_fits(qp, opcode, packet.payload.size())) return failed(Fault::kMalformedAccess);
+  if (!payload_fits(qp, opcode, packet.payload().size())) return failed(Fault::kMalformedAccess);
   if (opcode.operation == Operation::kWrite) return execute_write(runtime, qp, packet, opcode);
   if (opcode.operation == Operation::kSend) return execute_send(runtime, qp, packet, opcode);
   return execute_saved(runtime, qp, packet, opcode.operation);
@@ -286,7 +292,7 @@ bool take_expected(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, 
   const Verdict verdict = execute(runtime, qp, packet, opcode);
   if (verdict.kind == Verdict::kWaiting) return false;
   if (verdict.kind == Verdict::kFailed) {
-    state.fault = {.fault = verdict.fault, .psn = packet.psn};
+    state.fault = {.fault = verdict.fault, .psn = packet.psn()};
   } else if (verdict.kind == Verdict::kNoReceive) {
     state.owed = wire::rnr_syndrome(qp.attributes.min_rnr_timer);
     state.naks_left = 0;
@@ -298,7 +304,7 @@ bool take_expected(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, 
     state.open = opcode.has(wire::kLast) ? Operation::kUnknown : opcode.operation;
     if (opcode.has(wire::kLast)) state.msn++;
     // A NAK that has not left yet is out of date, but may stand in for an ACK that was asked for.
-    if (state.owed || (packet.ack_request && is_acknowledged(opcode.operation))) state.owed = wire::Syndrome::kAck;
+    if (state.owed || (packet.ack_request() && is_acknowledged(opcode.operation))) state.owed = wire::Syndrome::kAck;
   }
   return true;
 }
@@ -308,28 +314,29 @@ bool reread(QueuePair& qp, const wire::Packet& packet, uint64_t count, uint32_t 
   ResponderState& state = qp.responder;
   SavedRequest& saved = qp.saved_at(count);
   const uint64_t offset = uint64_t{skipped} << qp.mtu_shift(), rest = saved.read.length - offset;
-  if (keys::Key(packet.rkey) != saved.read.key || packet.address != saved.read.address + offset) return false;
-  if (packet.dma_length == rest) {
+  if (keys::Key(packet.rkey()) != saved.read.key || packet.address() != saved.read.address + offset) return false;
+  if (packet.dma_length() == rest) {
     saved.sent = saved.restart = skipped;
     state.replying = std::min(state.replying, count);
     return true;
   }
-  if (packet.dma_length == 0 || packet.dma_length > rest || state.rereads == qp.scratch->rereads.size()) return false;
+  if (packet.dma_length() == 0 || packet.dma_length() > rest || state.rereads == qp.scratch->rereads.size())
+    return false;
   SavedRequest& part = (qp.reread_at(state.first_reread + state.rereads++) = {count, saved}).part;
-  part.psn = packet.psn;
+  part.psn = packet.psn();
   part.place += skipped;
-  part.packets = qp.packets_for(packet.dma_length);
+  part.packets = qp.packets_for(packet.dma_length());
   part.sent = part.restart = 0;
-  part.read.address = packet.address;
-  part.read.length = packet.dma_length;
+  part.read.address = packet.address();
+  part.read.length = packet.dma_length();
   return true;
 }
 
 // If the requester has missed so many readings that the current one looks old to it, the numbers go on from its own.
 void follow_requester(Runtime& runtime, Reading& reading, const wire::Packet& request) {
-  reading.is_numbered = !request.ack_request;
-  if (!reading.is_numbered || !wire::is_superseded(reading.number, request.reading)) return;
-  reading.number = request.reading;
+  reading.is_numbered = !request.ack_request();
+  if (!reading.is_numbered || !wire::is_superseded(reading.number, request.reading())) return;
+  reading.number = request.reading();
   runtime.kept_responses.begin(reading);
 }
 
@@ -339,8 +346,8 @@ bool replay(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   const uint64_t oldest = state.saved_count - std::min<uint64_t>(state.saved_count, ipc::kMaxReadsAndAtomics);
   for (uint64_t count = state.saved_count; count-- > oldest;) {
     SavedRequest& saved = qp.saved_at(count);
-    const uint32_t skipped = packet.psn.since(saved.psn);
-    if (skipped >= saved.packets || saved.operation != info(packet.opcode).operation) continue;
+    const uint32_t skipped = packet.psn().since(saved.psn);
+    if (skipped >= saved.packets || saved.operation != packet.traits().operation) continue;
     if (saved.operation == Operation::kRead) {
       if (!reread(qp, packet, count, skipped)) continue;
       follow_requester(runtime, qp.scratch->reading, packet);
@@ -354,8 +361,8 @@ bool replay(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
 }
 
 bool offers_selective_repeat(const wire::Packet& packet) {
-  return packet.opcode == wire::Opcode::kWriteOnly && packet.dma_length == 0 &&
-         packet.rkey == wire::kSelectiveRepeatMark && packet.address == wire::kSelectiveRepeatMark;
+  return packet.opcode() == wire::Opcode::kWriteOnly && packet.dma_length() == 0 &&
+         packet.rkey() == wire::kSelectiveRepeatMark && packet.address() == wire::kSelectiveRepeatMark;
 }
 
 void take_duplicate(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
@@ -364,15 +371,15 @@ void take_duplicate(Runtime& runtime, QueuePair& qp, const wire::Packet& packet)
   if (state.revoking && refuse_if_stalled(runtime, qp, packet)) return;
   if (offers_selective_repeat(packet) && runtime.recovery.selective_repeat)
     state.peer_is_selective = state.selective_ack_owed = true;
-  if (!is_acknowledged(info(packet.opcode).operation)) {
+  if (!is_acknowledged(packet.traits().operation)) {
     if (!replay(runtime, qp, packet)) runtime.drop(wire::Drop::kUnmatchedDuplicate);
     return;
   }
   // Only a Roced peer, which learns from it what it has lost, gets an ACK under the PSN of a response.
   if (!state.peer_is_selective && newest_has_response(qp)) {
-    if (!packet.ack_request) return;
+    if (!packet.ack_request()) return;
     state.acknowledges_duplicate = true;
-    qp.scratch->duplicate = packet.psn;
+    qp.scratch->duplicate = packet.psn();
   }
   if (!state.owed) state.owed = wire::Syndrome::kAck;
 }
@@ -384,8 +391,8 @@ bool hold_request(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   HeldPackets& held = runtime.held_packets;
   if (state.held_requests == HeldPackets::Id::kNone) state.held_requests = held.open(&qp.events, state.expected);
   if (state.held_requests == HeldPackets::Id::kNone) return false;
-  const bool read = packet.opcode == wire::Opcode::kReadRequest;
-  if (!held.hold(state.held_requests, packet, read ? qp.packets_for(packet.dma_length) : 1))
+  const bool read = packet.opcode() == wire::Opcode::kReadRequest;
+  if (!held.hold(state.held_requests, packet, read ? qp.packets_for(packet.dma_length()) : 1))
     runtime.drop(wire::Drop::kOutOfSequence, qp.link);
   state.owed = wire::Syndrome::kAck;
   return true;
@@ -424,7 +431,7 @@ template <wire::Opcode opcode>
 void take_unexpected(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   ResponderState& state = qp.responder;
   if (state.fault) return runtime.drop(wire::Drop::kQpNotReady);
-  const uint32_t ahead = packet.psn.since(state.expected);
+  const uint32_t ahead = packet.psn().since(state.expected);
   if (ahead > wire::Psn::kHalfRange) return take_duplicate(runtime, qp, packet);
   // The longest READ takes exactly half of all PSNs, so its duplicate lies on the border.
   if (ahead == wire::Psn::kHalfRange && replay(runtime, qp, packet)) return;
@@ -434,8 +441,8 @@ void take_unexpected(Runtime& runtime, QueuePair& qp, const wire::Packet& packet
 }
 
 [[gnu::noinline]] bool take_any(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
-  if (packet.psn == qp.responder.expected && !qp.responder.fault)
-    return take_expected(runtime, qp, packet, info(packet.opcode));
+  if (packet.psn() == qp.responder.expected && !qp.responder.fault)
+    return take_expected(runtime, qp, packet, packet.traits());
   take_unexpected(runtime, qp, packet);
   return true;
 }
@@ -480,27 +487,27 @@ bool receive_request(Runtime& runtime, QueuePair& qp, const wire::Packet& packet
   using enum wire::Opcode;
   if (qp.responder.held_requests != HeldPackets::Id::kNone) [[unlikely]]
     return take_beside_held(runtime, qp, packet);
-  if (packet.psn == qp.responder.expected && !qp.responder.fault) [[likely]] {
-    if (packet.opcode == kWriteOnly) return take_expected_as<kWriteOnly>(runtime, qp, packet);
-    if (packet.opcode == kReadRequest) return take_expected_as<kReadRequest>(runtime, qp, packet);
-    if (packet.opcode == kSendOnly) return take_expected_as<kSendOnly>(runtime, qp, packet);
-    if (packet.opcode == kFetchAdd) return take_expected_as<kFetchAdd>(runtime, qp, packet);
-    if (packet.opcode == kCompareSwap) return take_expected_as<kCompareSwap>(runtime, qp, packet);
-    if (packet.opcode == kSendOnlyImmediate) return take_expected_as<kSendOnlyImmediate>(runtime, qp, packet);
-    if (packet.opcode == kWriteOnlyImmediate) return take_expected_as<kWriteOnlyImmediate>(runtime, qp, packet);
+  if (packet.psn() == qp.responder.expected && !qp.responder.fault) [[likely]] {
+    if (packet.opcode() == kWriteOnly) return take_expected_as<kWriteOnly>(runtime, qp, packet);
+    if (packet.opcode() == kReadRequest) return take_expected_as<kReadRequest>(runtime, qp, packet);
+    if (packet.opcode() == kSendOnly) return take_expected_as<kSendOnly>(runtime, qp, packet);
+    if (packet.opcode() == kFetchAdd) return take_expected_as<kFetchAdd>(runtime, qp, packet);
+    if (packet.opcode() == kCompareSwap) return take_expected_as<kCompareSwap>(runtime, qp, packet);
+    if (packet.opcode() == kSendOnlyImmediate) return take_expected_as<kSendOnlyImmediate>(runtime, qp, packet);
+    if (packet.opcode() == kWriteOnlyImmediate) return take_expected_as<kWriteOnlyImmediate>(runtime, qp, packet);
   }
   return take_any(runtime, qp, packet);
 }
 
 bool receive_unacknowledged(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   ResponderState& state = qp.responder;
-  const wire::OpcodeInfo opcode = info(packet.opcode);
-  if (opcode.has(wire::kFirst) || packet.psn != state.expected) state.open = Operation::kUnknown;
+  const wire::OpcodeInfo opcode = packet.traits();
+  if (opcode.has(wire::kFirst) || packet.psn() != state.expected) state.open = Operation::kUnknown;
   const bool in_sequence = fits_sequence(state, opcode);
   const Verdict verdict = in_sequence ? execute(runtime, qp, packet, opcode) : failed(Fault::kInvalidRequest);
   if (verdict.kind == Verdict::kWaiting) return false;
   if (qp.is_copying(Stream::kResponder)) qp.stream(Stream::kResponder).placed = 0;
-  state.expected = packet.psn + 1;
+  state.expected = packet.psn() + 1;
   state.open = verdict.kind != Verdict::kExecuted || opcode.has(wire::kLast) ? Operation::kUnknown : opcode.operation;
   if (verdict.kind == Verdict::kNoReceive) runtime.drop(wire::Drop::kNoReceive, qp.link);
   if (verdict.kind != Verdict::kFailed) return true;

@@ -19,8 +19,8 @@ wire::Packet recorded_packet(size_t number) {
 Datagram recorded(size_t number) {
   const wire::Packet packet = recorded_packet(number);
   Datagram datagram{packet.source_gid(), packet.destination_gid(), {}};
-  REQUIRE(packet.payload.size() == datagram.mad.size());
-  std::ranges::copy(packet.payload, datagram.mad.begin());
+  REQUIRE(packet.payload().size() == datagram.mad.size());
+  std::ranges::copy(packet.payload(), datagram.mad.begin());
   return datagram;
 }
 
@@ -61,9 +61,9 @@ TEST_CASE("as the passive side, we answer Linux's requests as Linux did") {
   const uint32_t id = event.event.id;
   cm::Message theirs = recorded(frames.req + 1).message();
   const ibv_qp_attr rtr = world.a.attributes(id, IBV_QPS_RTR), rts = world.a.attributes(id, IBV_QPS_RTS);
-  CHECK(rts.sq_psn == recorded_packet(frames.first_from_passive).psn.value());
-  CHECK(rtr.dest_qp_num == value(recorded_packet(frames.first_from_passive).destination));
-  CHECK(theirs.psn == recorded_packet(frames.first_from_active).psn.value());
+  CHECK(rts.sq_psn == recorded_packet(frames.first_from_passive).psn().value());
+  CHECK(rtr.dest_qp_num == value(recorded_packet(frames.first_from_passive).destination()));
+  CHECK(theirs.psn == recorded_packet(frames.first_from_active).psn().value());
   CHECK(rtr.path_mtu == IBV_MTU_1024);
   CHECK(rts.timeout == 17);
 
@@ -102,8 +102,8 @@ TEST_CASE("as the active side, we ask as Linux did, and send from the PSN that i
   CHECK_SAME(world.last(Kind::kReq).mad, cm::encode(theirs));
 
   world.deliver(readdressed(58, ours.local_id));
-  CHECK(world.b.attributes(id, IBV_QPS_RTS).sq_psn == recorded_packet(60).psn.value());
-  CHECK(world.b.attributes(id, IBV_QPS_RTR).dest_qp_num == value(recorded_packet(60).destination));
+  CHECK(world.b.attributes(id, IBV_QPS_RTS).sq_psn == recorded_packet(60).psn().value());
+  CHECK(world.b.attributes(id, IBV_QPS_RTR).dest_qp_num == value(recorded_packet(60).destination()));
   CHECK(world.b.attributes(id, IBV_QPS_RTR).rq_psn == ours.psn);
   world.b.call(ipc::CmEstablish{{}, id});
   world.b.call(ipc::CmDisconnect{{}, id});

@@ -217,12 +217,11 @@ TEST_CASE("paths: one client can have only its share of the held packets") {
   using transport::HeldPackets;
   HeldPackets held;
   const int greedy = 0, other = 0;
-  wire::Packet packet;
   const auto fill = [&](const int& client) {
     const HeldPackets::Id id = held.open(&client, Psn(0));
     for (uint32_t psn = 1; psn < 2 * transport::kLargestWindow; psn++) {
-      packet.psn = Psn(psn);
-      held.hold(id, packet);
+      const Bytes frame = encode({}, {.psn = Psn(psn)});
+      held.hold(id, wire::Packet(wire::covered_in(frame.data(), frame.size())));
     }
     return held.held(id);
   };

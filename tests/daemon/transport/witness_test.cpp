@@ -7,15 +7,15 @@ namespace {
 
 struct Recording {
   // Frames count from 1, as in Wireshark.
-  wire::Packet operator[](size_t number) const {
-    wire::Packet packet;
-    REQUIRE(wire::parse(frames.at(number - 1), packet) == wire::Drop::kNone);
+  Decoded operator[](size_t number) const {
+    Decoded packet;
+    REQUIRE(decode_frame(frames.at(number - 1), packet) == wire::Drop::kNone);
     return packet;
   }
 
   void check_matches(const Sent& ours, size_t number, bool same_msn = true) const {
     INFO("frame " << number);
-    const wire::Packet theirs = (*this)[number];
+    const Decoded theirs = (*this)[number];
     CHECK(ours.opcode == theirs.opcode);
     CHECK(ours.psn == theirs.psn);
     CHECK(ours.syndrome == theirs.syndrome);
@@ -37,7 +37,7 @@ TEST_CASE("we answer Soft-RoCE's requests as Soft-RoCE did") {
   lone.qp.bind(window, target.sge(0, 8192));
   size_t answers = 0;
   for (size_t number = 104; number <= 127; number++) {
-    wire::Packet packet = recorded[number];
+    Decoded packet = recorded[number];
     if (number == 108) {
       for (int i = 0; i < 8; i++) lone.qp.post_receive({lone.region.sge(0, 8192)});
     }
@@ -93,7 +93,7 @@ TEST_CASE("our UC frames are Soft-RoCE's, byte for byte, and we take its") {
   qp.post_receive({region.sge(0, 4096)});
   Bytes message;
   for (const size_t number : {27, 28, 29}) {
-    const wire::Packet packet = recorded[number];
+    const Decoded packet = recorded[number];
     sim.inject(qp, packet, packet.payload);
     message.insert(message.end(), packet.payload.begin(), packet.payload.end());
   }
@@ -110,7 +110,7 @@ TEST_CASE("our UC frames are Soft-RoCE's, byte for byte, and we take its") {
 TEST_CASE("our UD frames are Soft-RoCE's but for the source QP, and we take its") {
   const Recording recorded;
   const size_t number = GENERATE(33, 97);
-  const wire::Packet theirs = recorded[number];
+  const Decoded theirs = recorded[number];
   const auto length = static_cast<uint32_t>(theirs.payload.size());
   LoneQp lone({.psn = theirs.psn.value(), .service = Service::kUd});
   ibv_qp_attr attributes{};

@@ -88,8 +88,8 @@ TEST_CASE("Soft-RoCE's frames encode again to the same bytes, but for MigReq") {
   for (Bytes frame : softroce_frames()) {
     frame[kIp + (is_ipv4(frame) ? sizeof(wire::Ipv4) : sizeof(wire::Ipv6)) + sizeof(wire::Udp) + 1] |= 0x40;
     wire::seal(frame.data(), frame.size());
-    Packet packet;
-    REQUIRE(parse(frame, packet) == Drop::kNone);
+    Decoded packet;
+    REQUIRE(decode_frame(frame, packet) == Drop::kNone);
     CHECK_SAME(encode(route_of(frame), packet, packet.payload), frame);
     count++;
   }

@@ -17,7 +17,7 @@ Network::Network(Scene& scene, uint32_t workers)
   odds_.partition = dice.pick({0, 0, 1000, 200});
 }
 
-void Network::inspect(const wire::Packet& packet) {
+void Network::inspect(const test::Decoded& packet) {
   const bool answers = info(packet.opcode).has(wire::kAeth);
   scene_.trace("frame to qp {}: opcode {:02x} psn {:06x} syndrome {:02x}, {} bytes", value(packet.destination),
                static_cast<int>(packet.opcode), packet.psn.value(), answers ? static_cast<int>(packet.syndrome) : 0,
@@ -26,13 +26,13 @@ void Network::inspect(const wire::Packet& packet) {
   expect(lists_gaps || std::memchr(packet.payload.data(), Arena::kPoison, packet.payload.size()) == nullptr,
          "nothing is read through a dead key, or for a request that has completed");
   scene_.tally.frames++;
-  if (packet.is_ipv4()) scene_.note("IPv4");
-  if (!packet.is_ipv4()) scene_.note("IPv6");
+  if (packet.packet.is_ipv4()) scene_.note("IPv4");
+  if (!packet.packet.is_ipv4()) scene_.note("IPv6");
   if (packet.psn.value() == wire::kMask24) scene_.note("PSN wrap");
   if (answers && is_rnr(packet.syndrome)) history(packet.destination).rnr_naks++;
 }
 
-void Network::note_response(const wire::Packet& packet, const Frame& frame) {
+void Network::note_response(const test::Decoded& packet, const Frame& frame) {
   LastAck& last = last_acks_[packet.destination];
   const bool is_ack = without_service(packet.opcode) == wire::Opcode::kAcknowledge;
   last.peer_is_known |= packet.reading != 0 || (!is_ack && packet.syndrome == wire::Syndrome::kSequenceError);
@@ -41,7 +41,7 @@ void Network::note_response(const wire::Packet& packet, const Frame& frame) {
 }
 
 // The two QPs of a connection differ in their last bit. Of empty WRITEs, only probes have no address in the arena.
-bool Network::answer_as_soft_roce(const wire::Packet& packet, Time due) {
+bool Network::answer_as_soft_roce(const test::Decoded& packet, Time due) {
   const bool is_probe = without_service(packet.opcode) == wire::Opcode::kWriteOnly && packet.dma_length == 0 &&
                         packet.address == packet.rkey;
   const LastAck& last = last_acks_[wire::Qpn{value(packet.destination) ^ 1}];
@@ -81,8 +81,8 @@ void Network::record(const Frame& frame, Occurrence fault, Time until) {
 }
 
 void Network::send(uint32_t link, std::span<const uint8_t> bytes) {
-  wire::Packet packet;
-  expect(wire::parse(bytes, packet) == wire::Drop::kNone, "every frame that is sent is well formed");
+  test::Decoded packet;
+  expect(test::decode_frame(bytes, packet) == wire::Drop::kNone, "every frame that is sent is well formed");
   inspect(packet);
 
   Dice& dice = scene_.dice;

@@ -7,6 +7,7 @@
 
 #include "daemon/wire/packet.h"
 #include "tests/sim/seeded/scene.h"
+#include "tests/support/decoded.h"
 
 namespace roced::seeded {
 
@@ -50,9 +51,9 @@ class Network {
     bool is_stale = false, peer_is_known = false;
   };
 
-  void note_response(const wire::Packet& packet, const Frame& frame);
-  bool answer_as_soft_roce(const wire::Packet& packet, Time due);
-  void inspect(const wire::Packet& packet);
+  void note_response(const test::Decoded& packet, const Frame& frame);
+  bool answer_as_soft_roce(const test::Decoded& packet, Time due);
+  void inspect(const test::Decoded& packet);
   bool is_cut(uint32_t device);
   void damage(std::vector<uint8_t>& bytes);
   void carry(Frame frame, Time due);
