@@ -82,6 +82,13 @@ class Table {
     return grant;
   }
 
+  // What `check` will need to find, if the key is to map then what it maps now.
+  [[gnu::always_inline]] Generation generation_of(Key key) const {
+    const Entry& entry = entry_for(key.index());
+    const Word word = entry.load();
+    return entry.index == key.index() && word.is_valid_with(key.tag()) ? word.generation() : Generation::kNever;
+  }
+
   // For an online worker or the control thread. The entry may have become kInvalid.
   Entry* find(uint32_t index) const {
     Entry& entry = entry_for(index);

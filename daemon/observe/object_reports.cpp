@@ -45,13 +45,13 @@ struct QpState {
   uint64_t paced_rate;  // 0 if it is not being paced
 
   static QpState of(const transport::QueuePair& qp) {
-    return {qp.attributes,
+    return {qp.all_attributes(),
             qp.counters,
             qp.failure,
             wire::Psn(qp.requester.next),
             wire::Psn(qp.requester.unacknowledged),
             qp.responder.expected,
-            qp.sends.fetched() - qp.sends.completed(),
+            qp.sends().fetched() - qp.sends().completed(),
             qp.requester.window.packets(),
             qp.rate.pacer.is_limiting() ? qp.rate.pacer.bits_per_second() : 0};
   }

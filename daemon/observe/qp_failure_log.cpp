@@ -82,7 +82,7 @@ QpFailureLog::QpFailureLog(const control::Daemon& daemon) : clients_(daemon.clie
       inbox->counts.add(transport::device_of(qp.link), qp.failure);
       const bool heard = qp.counters.received.frames != 0;
       if (inbox->by_worker[worker].push(
-              {qp.actor.qp, qp.handle, qp.number, qp.service, qp.failure, qp.attributes, heard})) {
+              {qp.actor.qp, qp.handle, qp.number, qp.service, qp.failure, qp.all_attributes(), heard})) {
         eventfd_write(inbox->ready.get(), 1);
       } else {
         inbox->left_out++;

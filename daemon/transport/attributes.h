@@ -4,7 +4,7 @@
 
 namespace roced::transport {
 
-// The fields of ibv_qp_attr that a QP has a use for, in less than half the room.
+// The fields of ibv_qp_attr that a QP needs as it runs, in a fifth of the room.
 struct Attributes {
   // Copies those that `mask` names, apart from the state and the PSNs, between this and an ibv_qp_attr.
   template <class To, class From>
@@ -12,7 +12,6 @@ struct Attributes {
     const auto field = [mask](uint32_t bit, auto& target, const auto& source) {
       if ((mask & bit) != 0) target = source;
     };
-    field(IBV_QP_AV, to.ah_attr, from.ah_attr);
     field(IBV_QP_PATH_MTU, to.path_mtu, from.path_mtu);
     field(IBV_QP_ACCESS_FLAGS, to.qp_access_flags, from.qp_access_flags);
     field(IBV_QP_QKEY, to.qkey, from.qkey);
@@ -40,7 +39,6 @@ struct Attributes {
   uint32_t qp_access_flags = 0, dest_qp_num = 0, qkey = 0;
   uint8_t timeout = 0, retry_cnt = 0, rnr_retry = 0, min_rnr_timer = 0, max_rd_atomic = 0, max_dest_rd_atomic = 0;
   uint8_t port_num = 0, sq_draining = 0, en_sqd_async_notify = 0;
-  ibv_ah_attr ah_attr{};
 };
 
 }  // namespace roced::transport

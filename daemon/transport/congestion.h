@@ -60,11 +60,11 @@ class Pacer {
   void catch_up(const CongestionSettings& settings, Time now);
   void increase(const CongestionSettings& settings);
 
-  uint64_t bytes_ = 0;  // since the last byte step
-  Time last_cnp_{}, last_increase_{}, next_send_{};
+  bool limiting_ = false;
   float rate_ = 0, target_ = 0, alpha_ = 1;
   uint32_t timer_steps_ = 0, byte_steps_ = 0;
-  bool limiting_ = false;
+  uint64_t bytes_ = 0;  // since the last byte step
+  Time last_cnp_{}, last_increase_{}, next_send_{};
 };
 
 }  // namespace roced::transport

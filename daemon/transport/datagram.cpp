@@ -28,7 +28,7 @@ Progress send_datagram(Runtime& runtime, QueuePair& qp, SendWork& work) {
   FrameSink& sink = *runtime.sinks[path.link];
   // A group may have members on this device too.
   FrameSink* own = path.route.destination.is_multicast() ? runtime.sinks[loopback_link(device_of(qp.link))] : nullptr;
-  if (sink.room() == 0 || (own != nullptr && own->room() == 0)) return Progress::kBlocked;
+  if (!sink.has_room() || (own != nullptr && !own->has_room())) return Progress::kBlocked;
 
   const wire::Headers headers{.opcode = immediate ? wire::Opcode::kDatagramImmediate : wire::Opcode::kDatagram,
                               .solicited = (work.wqe.flags & IBV_SEND_SOLICITED) != 0,
@@ -70,7 +70,7 @@ Copy place_datagram(Runtime& runtime, QueuePair& qp, std::span<const uint8_t> he
   if (const size_t bytes = header.size() + payload.size(); is_in_one(receive.buffers, 0, bytes)) [[likely]] {
     const keys::Grant grant =
         check_buffer(runtime, qp.receiving_actor(), receive.buffers.front(), IBV_ACCESS_LOCAL_WRITE);
-    if (uint8_t* host = at_hand(runtime, qp, Stream::kResponder, grant, 0, bytes)) {
+    if (uint8_t* host = at_hand(qp, Stream::kResponder, grant, 0, bytes)) {
       memory::place(host, header.data(), header.size(), false);
       if (!payload.empty()) memory::place(host + header.size(), payload.data(), payload.size(), true);
       if (grant.backing->is_intact()) return Copy::kStarted;
@@ -90,10 +90,12 @@ bool drop_datagram(Runtime& runtime, const QueuePair& qp, wire::Drop reason) {
   RequesterState& state = qp.requester;
   Progress progress = Progress::kIdle;
   for (; quota != 0 && qp.state() == IBV_QPS_RTS && !state.barrier; quota--) {
-    if (state.started == qp.sends.fetched() && !qp.sends.fetch()) break;
-    SendWork& work = qp.sends.at(state.started);
-    if (const Progress sent = send_datagram(runtime, qp, work); sent != Progress::kMade)
+    if (state.started == qp.sends().fetched() && !qp.sends().fetch()) break;
+    SendWork& work = qp.sends().at(state.started);
+    if (const Progress sent = send_datagram(runtime, qp, work); sent != Progress::kMade) {
+      if (sent == Progress::kBlocked) qp.pending |= kRequests;
       return std::max(progress, sent);
+    }
     work.end = state.assigned;
     state.barrier = work.status != IBV_WC_SUCCESS;
     state.sending = ++state.started;

@@ -4,9 +4,11 @@
 #include "daemon/transport/copies/waiting_packets.h"
 #include "daemon/transport/datagram.h"
 #include "daemon/transport/queues/completions.h"
+#include "daemon/transport/requester/probes.h"
 #include "daemon/transport/requester/repairs.h"
 #include "daemon/transport/requester/requester.h"
 #include "daemon/transport/responder/cnps.h"
+#include "daemon/transport/responder/out_of_sequence.h"
 #include "daemon/transport/responder/replier.h"
 #include "daemon/transport/xrc.h"
 
@@ -30,16 +32,25 @@ Drop check_connection(const QueuePair& qp, uint32_t link, const wire::Packet& pa
   return ours ? Drop::kNone : Drop::kWrongPath;
 }
 
-[[gnu::noinline]] bool take_unless_rc(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
-  if (qp.service == wire::Service::kXrc) return deliver_xrc(runtime, qp, packet);
-  if (qp.service == wire::Service::kUc) return receive_unacknowledged(runtime, qp, packet);
-  return receive_datagram(runtime, qp, packet);
+PacketHandler handler_for(wire::Opcode opcode) {
+  switch (service_of(opcode)) {
+    case wire::Service::kRc: return info(opcode).is_response() ? response_handler(opcode) : request_handler(opcode);
+    case wire::Service::kUc: return receive_unacknowledged;
+    case wire::Service::kXrc: return deliver_xrc;
+    default: return receive_datagram;
+  }
 }
 
-// Returns false if the packet must wait for a copy.
-bool execute(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
-  if (qp.service != wire::Service::kRc) return take_unless_rc(runtime, qp, packet);
-  return packet.traits().is_response() ? receive_response(runtime, qp, packet) : receive_request(runtime, qp, packet);
+const auto kHandlers = [] {
+  std::array<PacketHandler, 256> handlers{};
+  for (size_t opcode = 0; opcode < handlers.size(); opcode++)
+    handlers[opcode] = handler_for(static_cast<wire::Opcode>(opcode));
+  return handlers;
+}();
+
+// The packet is of the QP's service.
+bool run_handler(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
+  return kHandlers[static_cast<uint8_t>(packet.opcode())](runtime, qp, packet);
 }
 
 Stream stream_of(const QueuePair& qp, const wire::Packet& packet) {
@@ -47,7 +58,7 @@ Stream stream_of(const QueuePair& qp, const wire::Packet& packet) {
 }
 
 // Whether the packet has been refused for now, or put behind others that wait.
-bool waits_its_turn(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
+[[gnu::noinline]] bool waits_its_turn(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   const Stream role = stream_of(qp, packet);
   if (!qp.is_copying(role)) return false;
   if (role == Stream::kResponder && qp.is_reliable() && refuse_if_stalled(runtime, qp, packet)) return true;
@@ -66,46 +77,67 @@ bool has_waiting_packets(const QueuePair& qp, Stream role) {
   for (const Stream role : {Stream::kResults, Stream::kResponder}) {
     for (uint32_t left = 2 * quota; left != 0 && has_waiting_packets(qp, role) && qp.state() != IBV_QPS_ERR; left--) {
       Backlogs::Queue& backlog = qp.stream(role).backlog;
-      if (!execute(runtime, qp, runtime.backlogs.front(backlog))) break;
+      if (!run_handler(runtime, qp, runtime.backlogs.front(backlog))) break;
       runtime.backlogs.pop(backlog, qp.engine.queue(runtime.worker).backlogged);
       progress = Progress::kMade;
     }
   }
+  count_progress(runtime, qp);
   return progress;
 }
 
 void end_draining(QueuePair& qp) {
-  for (CopyStream& stream : qp.scratch->streams) stream.draining = stream.draining && stream.has_pending();
+  for (CopyStream& stream : qp.scratch->copies.streams) stream.draining = stream.draining && stream.has_pending();
 }
 
-Progress send_connected(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
-  // Requests leave half of the room to a long READ response, so that neither direction starves the other.
-  const bool replying = owes_reply(qp);
-  const uint32_t share = replying ? (std::min(quota, std::max(sink.room(), 1U)) + qp.rate.turns++ % 2) / 2 : quota;
+bool has_requests(const QueuePair& qp) { return qp.requester.sending != qp.sends().fetched() || qp.sends().has_more(); }
+
+// Requests leave half of the room to a long READ response, so that neither direction starves the other.
+[[gnu::noinline]] Progress send_both(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+  const uint32_t share = (std::min(quota, std::max(sink.room(), 1U)) + qp.requester.shared_turns++ % 2) / 2;
   const uint32_t before = sink.filled;
-  const Progress progress = share == 0 ? Progress::kBlocked : send_requests(runtime, qp, sink, share);
-  return replying ? std::max(progress, send_replies(runtime, qp, sink, quota - (sink.filled - before))) : progress;
+  const Progress progress = has_requests(qp) ? send_requests(runtime, qp, sink, share) : Progress::kIdle;
+  return std::max(progress, send_replies(runtime, qp, sink, quota - (sink.filled - before)));
+}
+
+Progress send_connected(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota, uint8_t due) {
+  if ((due & kReplies) != 0 && owes_reply(qp)) return send_both(runtime, qp, sink, quota);
+  return has_requests(qp) ? send_requests(runtime, qp, sink, quota) : Progress::kIdle;
 }
 
 [[gnu::noinline]] Progress send_paced(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   Pacer& pacer = qp.rate.pacer;
   quota = std::min(quota, pacer.allowance(*qp.congestion, runtime.now, qp.mtu()));
   const uint32_t before = sink.bytes;
-  const Progress progress = send_connected(runtime, qp, sink, quota);
+  const Progress progress = send_connected(runtime, qp, sink, quota, kEverything);
   pacer.on_sent(*qp.congestion, sink.bytes - before);
   if (quota != 0 || qp.is_stopped()) return progress;
   qp.rate.paused_until = std::min(qp.rate.paused_until, pacer.next_send());
   return progress == Progress::kBlocked ? Progress::kIdle : progress;
 }
 
-bool holds_packets(const QueuePair& qp) {
-  return qp.responder.held_requests != HeldPackets::Id::kNone || qp.requester.held_responses != HeldPackets::Id::kNone;
+[[gnu::noinline]] Progress keep_up(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+  qp.rate.paused_until = kNever;
+  const bool requests = take_held_requests(runtime, qp, quota), responses = take_held_responses(runtime, qp, quota);
+  Progress progress = requests || responses ? Progress::kMade : Progress::kIdle;
+  if (qp.is_stopped()) return progress;
+  update_share(runtime, qp);
+  if (runtime.now >= qp.requester.deadline) expire_deadline(runtime, qp);
+  if (may_repeat_nak(qp)) repeat_nak(runtime, qp);
+  progress = std::max(progress, retire(runtime, qp));
+  const uint32_t frames = sink.filled, bytes = sink.bytes;
+  if (runtime.now >= qp.requester.probe.due()) progress = std::max(progress, send_probe(runtime, qp, sink));
+  if (qp.requester.offer_owed && !qp.is_stopped()) progress = std::max(progress, send_offer(runtime, qp, sink));
+  if (has_repairs(qp) && !qp.is_stopped()) progress = std::max(progress, send_repairs(runtime, qp, sink));
+  qp.counters.sent.add(sink.filled - frames, sink.bytes - bytes);
+  return progress;
 }
 
-[[gnu::noinline]] Progress take_held_packets(Runtime& runtime, QueuePair& qp, uint32_t quota) {
-  const bool requests = take_held_requests(runtime, qp, quota), responses = take_held_responses(runtime, qp, quota);
-  update_share(runtime, qp);
-  return requests || responses ? Progress::kMade : Progress::kIdle;
+// Receives come with no doorbell while a QP is active, so one that has stopped always has work.
+[[gnu::noinline]] Progress flush_stopped(Runtime& runtime, QueuePair& qp, uint32_t quota) {
+  release_shared(runtime, qp);
+  qp.pending |= kEverything;
+  return flush(runtime, qp, quota);
 }
 
 }  // namespace
@@ -118,6 +150,7 @@ bool check_and_take_packet(Runtime& runtime, QueuePair& qp, uint32_t link, const
   if (packet.opcode() == wire::Opcode::kCnp) [[unlikely]] {
     runtime.count(&ProtocolCounts::cnps_received, qp.link);
     qp.rate.pacer.on_cnp(*qp.congestion, runtime.now);
+    qp.pending |= kEverything;
     return true;
   }
   if (packet.met_congestion() && packet.opcode() != wire::Opcode::kAcknowledge) [[unlikely]]
@@ -131,65 +164,54 @@ bool check_and_take_packet(Runtime& runtime, QueuePair& qp, uint32_t link, const
 }
 
 void take_packet(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
-  if (qp.rate.has_lost_packets && runtime.backlog >= kLeastBacklog) [[unlikely]]
+  if (qp.responder.has_lost_packets && runtime.backlog >= kLeastBacklog) [[unlikely]]
     note_overrun(runtime, qp);
   if (qp.copying != 0 && waits_its_turn(runtime, qp, packet)) return;
-  if (!execute(runtime, qp, packet)) [[unlikely]]
+  if (!run_handler(runtime, qp, packet)) [[unlikely]]
     keep_waiting_packet(runtime, qp, stream_of(qp, packet), packet);
 }
 
-[[gnu::noinline]] Progress take_turn(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
-  Progress progress = Progress::kIdle;
-  qp.rate.paused_until = kNever;
+void settle(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
+  const uint8_t due = qp.pending;
+  qp.pending &= kRequests | kUpkeep;
+  if ((due & kResponsesTaken) != 0) {
+    count_progress(runtime, qp);
+    if (!qp.is_stopped()) update_share(runtime, qp);
+    if (qp.requester.sending != qp.sends().fetched()) qp.pending |= kRequests;
+  }
+  if ((due & kReplies) != 0) send_replies(runtime, qp, sink, 0);
+}
+
+Progress take_turn(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+  uint8_t due = std::exchange(qp.pending, 0);
   if (qp.copying != 0) end_draining(qp);
-  if (holds_packets(qp)) [[unlikely]]
-    progress = take_held_packets(runtime, qp, quota);
+  Progress upkeep = Progress::kIdle, progress = Progress::kIdle;
+  if ((due & kUpkeep) != 0) [[unlikely]] {
+    upkeep = keep_up(runtime, qp, sink, quota);
+    due = kEverything;
+  }
   if (qp.service == wire::Service::kUd) {
-    retire(runtime, qp);
     progress = send_datagrams(runtime, qp, quota);
-  } else if (!qp.is_stopped()) {
-    if (runtime.now >= qp.requester.deadline) expire_deadline(runtime, qp);
-    if (may_repeat_nak(qp)) [[unlikely]]
-      repeat_nak(runtime, qp);
-    progress = std::max(progress, retire(runtime, qp));
+  } else if (!qp.is_stopped()) [[likely]] {
     const uint32_t frames = sink.filled, bytes = sink.bytes;
-    if (runtime.now >= qp.requester.probe.due()) [[unlikely]]
-      progress = std::max(progress, send_probe(runtime, qp, sink));
-    if ((qp.requester.offer_owed || has_repairs(qp)) && !qp.is_stopped()) [[unlikely]] {
-      if (qp.requester.offer_owed) send_offer(runtime, qp, sink);
-      progress = std::max(progress, send_repairs(runtime, qp, sink));
-    }
-    progress = std::max(progress, qp.rate.pacer.is_limiting() ? send_paced(runtime, qp, sink, quota)
-                                                              : send_connected(runtime, qp, sink, quota));
+    progress = qp.rate.pacer.is_limiting() ? send_paced(runtime, qp, sink, quota)
+                                           : send_connected(runtime, qp, sink, quota, due);
     qp.counters.sent.add(sink.filled - frames, sink.bytes - bytes);
   }
   if (qp.copying != 0) {
-    progress = std::max(progress, take_waiting_packets(runtime, qp, quota));
+    upkeep = std::max(upkeep, take_waiting_packets(runtime, qp, quota));
     update_copying(qp);
   }
   qp.share.reserved = 0;
-  if (!qp.is_stopped()) [[likely]] {
+  if (qp.is_stopped()) [[unlikely]] {
+    upkeep = std::max(upkeep, flush_stopped(runtime, qp, quota));
+  } else {
     update_share(runtime, qp);
+  }
+  if (upkeep == Progress::kIdle) [[likely]]
     return progress;
-  }
-  release_shared(runtime, qp);
-  return std::max(progress, flush(runtime, qp, quota));
-}
-
-void end_deliveries(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
-  if (!qp.is_stopped()) update_share(runtime, qp);
-  if (owes_reply(qp)) send_replies(runtime, qp, sink, 0);
-}
-
-bool is_settled(const QueuePair& qp) {
-  const RequesterState& state = qp.requester;
-  if (!qp.is_reliable() || state.sending != qp.sends.fetched() || state.barrier || state.offer_owed ||
-      qp.share.reserved != 0 || qp.rate.pacer.is_limiting() || owes_reply(qp) || may_repeat_nak(qp) ||
-      holds_packets(qp) || has_repairs(qp) || has_waiting_packets(qp, Stream::kResults) ||
-      has_waiting_packets(qp, Stream::kResponder)) {
-    return false;
-  }
-  return qp.sends.completed() == state.started || qp.sends.at(qp.sends.completed()).awaits_peer(state.unacknowledged);
+  qp.pending |= kEverything;  // it may have made any kind of work
+  return std::max(progress, upkeep);
 }
 
 void release_shared(Runtime& runtime, QueuePair& qp) {
@@ -203,12 +225,12 @@ void release_shared(Runtime& runtime, QueuePair& qp) {
 
 std::span<uint8_t> spare_scratch(const QueuePair& qp) {
   const ResponderState& state = qp.responder;
-  if (qp.sends.completed() != qp.sends.fetched() || state.open != wire::Operation::kUnknown || state.has_receive ||
+  if (qp.sends().completed() != qp.sends().fetched() || state.open != wire::Operation::kUnknown || state.has_receive ||
       state.holds_completions() || qp.copying != 0)
     return {};
   // A peer may repeat a READ or an atomic at any time, so those are kept.
   return std::span(reinterpret_cast<uint8_t*>(qp.scratch), Scratch::bytes(qp.shape))
-      .subspan(state.saved_count == 0 ? 0 : sizeof qp.scratch->reading + sizeof qp.scratch->saved);
+      .subspan(state.saved_count == 0 ? 0 : sizeof(ReplyHistory));
 }
 
 }  // namespace roced::transport

@@ -16,14 +16,11 @@ inline bool matches_template(const QueuePair& qp, uint32_t link, const wire::Pac
 void take_packet(Runtime& runtime, QueuePair& qp, const wire::Packet& packet);
 // For any other that is whole. Returns false if it was not for this connection.
 bool check_and_take_packet(Runtime& runtime, QueuePair& qp, uint32_t link, const wire::Packet& packet);
-// Due after a burst for each QP that took a packet. It frees room in the peer's window, and sends an ACK that is owed.
-void end_deliveries(Runtime& runtime, QueuePair& qp, FrameSink& sink);
+// Due after a burst for each QP that took a packet. It brings the windows and timers up to date, and sends one ACK.
+void settle(Runtime& runtime, QueuePair& qp, FrameSink& sink);
 
-// Does whatever the QP can do now, sending at most about `quota` packets.
+// Does the QP's pending work, sending at most about `quota` packets.
 Progress take_turn(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota);
-// Whether a turn could do nothing until the QP gets another request or packet, or its wake time comes. It must have had
-// one since it was last changed from outside.
-bool is_settled(const QueuePair& qp);
 // Gives back what a QP has of its worker's: its share of a peer's window, and the packets that it holds.
 void release_shared(Runtime& runtime, QueuePair& qp);
 

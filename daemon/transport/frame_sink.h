@@ -22,13 +22,16 @@ struct FrameSink {
   uint32_t supplied = 0, filled = 0, sealed = 0, bytes = 0;
   uint32_t sealed_early = 0;  // a bit for each frame from `sealed` on that has its ICRC already
   // A batch of full-size frames is cut short, so that it is still in the cache when it is received in this process.
-  uint32_t most_large = 8;
+  uint32_t most_bytes = 8 * kLargeFrameBytes;
+  // A QP is waiting for room, so a request that arrives is not answered ahead of it.
+  bool contended = false;
 
+  // For one more frame, of any size.
+  bool has_room() const { return filled < supplied && bytes < most_bytes; }
   // How many frames of any size are sure to fit.
   uint32_t room() const {
-    return std::min(supplied - filled, most_large - std::min(bytes / kLargeFrameBytes, most_large));
+    return has_room() ? std::min(supplied - filled, (most_bytes - bytes - 1) / kLargeFrameBytes + 1) : 0;
   }
-  uint32_t room_for_small() const { return room() != 0 ? supplied - filled : 0; }
   // A buffer that is written but not committed is simply used again.
   uint8_t* next() const { return buffers[filled]; }
   void commit(uint32_t length) {

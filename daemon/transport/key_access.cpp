@@ -71,12 +71,6 @@ bool check_sources(Runtime& runtime, const QueuePair& qp, std::span<LocalBuffer>
   return true;
 }
 
-void note_destinations(Runtime& runtime, const keys::Actor& actor, std::span<LocalBuffer> buffers) {
-  for (LocalBuffer& buffer : buffers) {
-    buffer.generation = runtime.keys.check(actor, access_for(buffer, Action::kLocalWrite)).generation;
-  }
-}
-
 Copy gather_parts(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink, const wire::Draft& draft,
                   std::span<LocalBuffer> buffers, uint32_t offset, uint32_t bytes) {
   Gathering gathering(runtime, qp, packet, sink, draft, bytes);

@@ -34,11 +34,10 @@ namespace roced::transport {
 
 // Null unless access is granted, those bytes are mapped in one piece, and nothing has to go before them. If what is
 // done there turns out not to be intact, do it again the long way, which records why.
-[[gnu::always_inline]] inline uint8_t* at_hand(const Runtime& runtime, const QueuePair& qp, Stream role,
-                                               const keys::Grant& grant, uint64_t offset, size_t bytes) {
-  return grant.backing != nullptr && !qp.is_copying(role) && runtime.short_cuts
-             ? grant.backing->mapped_at(grant.offset + offset, bytes)
-             : nullptr;
+[[gnu::always_inline]] inline uint8_t* at_hand(const QueuePair& qp, Stream role, const keys::Grant& grant,
+                                               uint64_t offset, size_t bytes) {
+  return grant.backing != nullptr && !qp.is_copying(role) ? grant.backing->mapped_at(grant.offset + offset, bytes)
+                                                          : nullptr;
 }
 
 // Commits a draft whose payload, if it has one, is the worker's own.
@@ -55,7 +54,7 @@ namespace roced::transport {
                                                   FrameSink& sink, const wire::Draft& draft, keys::Action action,
                                                   const keys::Access& access, const keys::Grant& grant, uint64_t offset,
                                                   uint32_t bytes) {
-  if (const uint8_t* host = at_hand(runtime, qp, packet.role, grant, offset, bytes)) [[likely]] {
+  if (const uint8_t* host = at_hand(qp, packet.role, grant, offset, bytes)) [[likely]] {
     sink.commit(draft, {host, bytes}, packet.role == Stream::kResponder);
     if (grant.backing->is_intact()) [[likely]]
       return Copy::kStarted;
@@ -68,7 +67,9 @@ namespace roced::transport {
 // Checks all the buffers of a message before any of it is sent.
 bool check_sources(Runtime& runtime, const QueuePair& qp, std::span<LocalBuffer> buffers);
 // Notes the mappings of buffers that will be filled later. A bad one fails only when data reaches it.
-void note_destinations(Runtime& runtime, const keys::Actor& actor, std::span<LocalBuffer> buffers);
+inline void note_destinations(const Runtime& runtime, std::span<LocalBuffer> buffers) {
+  for (LocalBuffer& buffer : buffers) buffer.generation = runtime.keys.generation_of(keys::Key(buffer.sge.key));
+}
 
 // Both move the bytes at `offset` in the message, which must lie within the buffers, and check each key they use.
 // `more` says that the message goes on in another packet.
@@ -107,7 +108,7 @@ inline bool is_in_one(std::span<const LocalBuffer> buffers, uint64_t offset, siz
     const ipc::Sge& sge = buffers.front().sge;
     const keys::Grant grant = check_buffer(runtime, actor, buffers.front(), IBV_ACCESS_LOCAL_WRITE);
     const bool last = !more || offset + in.size() == sge.length;
-    if (uint8_t* host = at_hand(runtime, qp, packet.role, grant, offset, in.size())) [[likely]] {
+    if (uint8_t* host = at_hand(qp, packet.role, grant, offset, in.size())) [[likely]] {
       memory::place(host, in.data(), in.size(), last);
       if (grant.backing->is_intact()) [[likely]]
         return Copy::kStarted;

@@ -156,10 +156,11 @@ void reset(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& request) {
   release_shared(runtime, qp);
   abandon_copies(runtime, qp);
   runtime.peers.disconnect(qp);
-  qp.sends.discard_up_to(request.sends_posted);
-  qp.receives.discard_up_to(request.receives_posted);
+  qp.sends().discard_up_to(request.sends_posted);
+  qp.receives().discard_up_to(request.receives_posted);
   qp.attributes = {};
-  qp.scratch->reading = {};
+  qp.address = {};
+  qp.scratch->history.reading = {};
   qp.responder = {};
   qp.rate = {};
   qp.requester = {.sending = request.sends_posted, .started = request.sends_posted};
@@ -175,8 +176,8 @@ wire::OuterHeaders outer_headers_for(const QueuePair& qp, wire::Route route) {
 void resume_sending(Runtime& runtime, QueuePair& qp) {
   flush(runtime, qp, qp.shape.send_depth);
   const uint64_t next = qp.requester.assigned;
-  qp.requester = {.sending = qp.sends.completed(),
-                  .started = qp.sends.completed(),
+  qp.requester = {.sending = qp.sends().completed(),
+                  .started = qp.sends().completed(),
                   .unacknowledged = next,
                   .next = next,
                   .high = next,
@@ -211,6 +212,7 @@ ModifyResult modify(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& reques
     return {EINVAL, std::move(reason)};
 
   Attributes::copy(qp.attributes, wanted, mask);
+  if ((mask & IBV_QP_AV) != 0) qp.address = wanted.ah_attr;
   qp.bth_template = {};
   if (path) set_path(qp, *path);
   if (path && qp.is_reliable()) runtime.peers.connect(qp, *path, runtime.recovery);
@@ -231,7 +233,7 @@ ModifyResult modify(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& reques
 }
 
 ibv_qp_attr query(const QueuePair& qp) {
-  ibv_qp_attr attributes = qp.attributes;
+  ibv_qp_attr attributes = qp.all_attributes();
   attributes.sq_psn = wire::Psn(qp.requester.assigned).value();
   attributes.rq_psn = qp.responder.expected.value();
   return attributes;

@@ -59,7 +59,6 @@ struct Runtime {
   Counters counters{};
   std::span<FrameSink* const> sinks{};  // by link
   const XrcSrqs* xrc_srqs = nullptr;    // a worker with an XRC receive QP needs them
-  bool short_cuts = true;               // tests turn them off, to show that they change nothing
   ModerationTimers moderation_timers{};
   uint64_t backlog = 0;  // frames received since a burst last left the ring empty
   RecoverySettings recovery{};

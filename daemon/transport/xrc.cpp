@@ -17,8 +17,8 @@ bool deliver_xrc(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
 
 bool select_xrc_srq(const Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   const XrcSrq* srq = runtime.xrc_srqs->find(qp.xrc_domain, packet.srq());
-  if (srq == nullptr || (!packet.traits().has(wire::kFirst) && srq->id != qp.scratch->xrc_srq)) return false;
-  qp.scratch->xrc_srq = srq->id;
+  if (srq == nullptr || (!packet.traits().has(wire::kFirst) && srq->id != qp.scratch->message.xrc_srq)) return false;
+  qp.scratch->message.xrc_srq = srq->id;
   qp.actor.pd = srq->queue.pd();
   qp.srq = &srq->queue;
   return true;

@@ -75,7 +75,7 @@ void Impairment::hold(Time now, Queue& queue, std::span<const uint8_t> frame, tr
 }
 
 void Impairment::release(Time now, transport::FrameSink& sink) {
-  while (next_deadline() <= now && sink.room() != 0) {
+  while (next_deadline() <= now && sink.has_room()) {
     Queue& queue = first_due(reordered_) <= first_due(in_order_) ? reordered_ : in_order_;
     Held& held = queue.front();
     queue.pop_front();

@@ -22,7 +22,7 @@ class Outbox {
   [[gnu::noinline]] bool send() {
     return 0 != std::erase_if(frames_, [&](const auto& waiting) {
              transport::FrameSink& sink = *runtime_.sinks[waiting.first];
-             if (sink.room() == 0) return false;
+             if (!sink.has_room()) return false;
              sink.append(waiting.second);
              return true;
            });

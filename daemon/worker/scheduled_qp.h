@@ -15,15 +15,20 @@ using TimerHook = boost::intrusive::set_member_hook<AutoUnlink, boost::intrusive
 struct ScheduledQp : transport::QueuePair {
   using QueuePair::QueuePair;
 
-  enum class Notice : uint8_t { kNone, kGiven, kTimed };
-  Notice notice = Notice::kNone;  // to the client, that the QP is about to be parked
-  bool settled = false;           // a turn would find nothing to do
-  bool sporadic = false;          // it has had work between a notice and being parked
+  // On the way from polling its send queue to parking it. See Scheduler.
+  enum class Watch : uint8_t {
+    kPolled,
+    kAsked,  // the client has been asked to ring the doorbell
+    kTimed,  // and the clock has been read since
+    kParked,
+  };
+  Watch watch = Watch::kParked;
+  bool sporadic = false;  // it has had work between the asking and being parked
 
-  ListHook active;
-  ListHook waiting;  // while active, for the end of the burst; while parked, to go cold
+  ListHook listed;  // with the active QPs of its link, or while it is parked with those that have yet to go cold
+  transport::Time next_look{};    // until then it needs nothing but for pending work
+  transport::Time watch_until{};  // when `watch` moves on, or it goes cold
   TimerHook timer;
-  transport::Time last_progress{};
 };
 
 }  // namespace roced::worker

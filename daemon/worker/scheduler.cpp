@@ -10,14 +10,13 @@ namespace roced::worker {
 namespace {
 
 using transport::Progress;
+using enum ScheduledQp::Watch;
 
 // Tells the client whether it must ring the doorbell. Receives need one only to be flushed.
 void set_unwatched(ScheduledQp& qp, bool unwatched) {
-  qp.sends.header().unwatched.store(unwatched ? 1 : 0, std::memory_order_relaxed);
-  qp.receives.header().unwatched.store(unwatched && qp.state() == IBV_QPS_ERR ? 1 : 0, std::memory_order_relaxed);
+  qp.sends().header().unwatched.store(unwatched ? 1 : 0, std::memory_order_relaxed);
+  qp.receives().header().unwatched.store(unwatched && qp.state() == IBV_QPS_ERR ? 1 : 0, std::memory_order_relaxed);
 }
-
-bool is_watched(const ScheduledQp& qp) { return qp.active.is_linked() && qp.notice == ScheduledQp::Notice::kNone; }
 
 void give_back_pages(std::span<uint8_t> memory) {
   static const size_t page = sysconf(_SC_PAGESIZE);
@@ -37,6 +36,7 @@ void give_back_spare_packets(transport::Runtime& runtime, const ScheduledQp& qui
 Scheduler::Scheduler(transport::Runtime& runtime, const std::vector<transport::FrameSink*>& sinks)
     : runtime_(runtime), sinks_(sinks), active_(sinks.size()) {
   runtime_.sinks = sinks_;
+  touched_.reserve(ipc::kQpSlots);
 }
 
 void Scheduler::attach(ScheduledQp& qp) {
@@ -52,46 +52,44 @@ void Scheduler::detach(ScheduledQp& qp) {
   transport::abandon_copies(runtime_, qp);
   give_back_spare_packets(runtime_, qp);
   runtime_.peers.disconnect(qp);
-  qp.active.unlink();
-  qp.waiting.unlink();
+  std::erase(touched_, &qp);
+  qp.listed.unlink();
   qp.timer.unlink();
 }
 
 void Scheduler::activate(ScheduledQp& qp) {
   ROCED_ASSERT(qps_.has(qp));  // only its owner runs a QP
   qp.timer.unlink();
-  if (!qp.active.is_linked()) qp.waiting.unlink();
-  qp.sporadic = qp.active.is_linked() && (qp.sporadic || qp.notice != ScheduledQp::Notice::kNone);
-  qp.active.unlink();  // its link may have changed
+  qp.listed.unlink();  // its link may have changed
   active_[qp.link].push_back(qp);
-  qp.last_progress = runtime_.now;
-  qp.notice = ScheduledQp::Notice::kNone;
-  qp.settled = false;
+  qp.sporadic = qp.watch != kParked && (qp.sporadic || qp.watch != kPolled);
+  qp.watch = kPolled;
+  qp.pending |= transport::kEverything;
+  note_progress(qp);
   set_unwatched(qp, false);
 }
 
 void Scheduler::doorbell(uint32_t slot) {
-  if (ScheduledQp* qp = qps_.in_slot_of(slot); qp != nullptr && !is_watched(*qp)) activate(*qp);
+  if (ScheduledQp* qp = qps_.in_slot_of(slot); qp != nullptr && qp->watch != kPolled) activate(*qp);
 }
 
-void Scheduler::touch(ScheduledQp& qp) {
-  if (!is_watched(qp)) [[unlikely]]
-    activate(qp);
-  if (!qp.waiting.is_linked()) heard_.push_back(qp);
+void Scheduler::note_progress(ScheduledQp& qp) const {
+  qp.watch_until = runtime_.now + (qp.sporadic ? kSporadicAskAfter : kAskAfter);
+  qp.next_look = std::min(qp.watch_until, qp.wake_time());
 }
 
-// One ACK for each QP of the last burst, ahead of all data, so that no peer waits for a busy link's round of turns.
-void Scheduler::send_acknowledgements() {
-  heard_.clear_and_dispose([&](ScheduledQp* qp) {
-    qp->last_progress = runtime_.now;
-    transport::end_deliveries(runtime_, *qp, *sinks_[qp->link]);
-    qp->settled = qp->settled && transport::is_settled(*qp);
-  });
+// The ACKs go ahead of the turns, so that no peer waits for a busy link's round of those.
+[[gnu::flatten, gnu::noinline]] void Scheduler::settle_touched() {
+  for (ScheduledQp* qp : touched_) {
+    transport::settle(runtime_, *qp, *sinks_[qp->link]);
+    qp->watch == kPolled ? note_progress(*qp) : activate(*qp);
+  }
+  touched_.clear();
 }
 
 bool Scheduler::run() {
   runtime_.completions.begin();
-  send_acknowledgements();
+  if (!touched_.empty()) settle_touched();
   while (!timers_.empty() && timers_.begin()->wake_time() <= runtime_.now) activate(*timers_.begin());
   if (runtime_.peers.has_waiters())
     runtime_.peers.admit(runtime_.now, [this](transport::QueuePair& qp) { activate(static_cast<ScheduledQp&>(qp)); });
@@ -106,6 +104,7 @@ bool Scheduler::run() {
   // A QP needs room in its link to submit a copy, though it takes none, so frames that were waiting go afterwards.
   if (copies_go_first_) progress |= finish_copies();
   for (uint32_t link = 0; link < active_.size(); link++) {
+    sinks_[link]->contended = false;
     if (!active_[link].empty()) progress |= run_link(link);
   }
   if (!runtime_.copy_queues.active.empty()) {
@@ -117,9 +116,9 @@ bool Scheduler::run() {
 }
 
 void Scheduler::wake(ScheduledQp& qp) {
-  if (!is_watched(qp)) return activate(qp);
-  qp.settled = false;
-  qp.last_progress = runtime_.now;
+  if (qp.watch != kPolled) return activate(qp);
+  qp.pending |= transport::kEverything;
+  note_progress(qp);
 }
 
 bool Scheduler::finish_copies() {
@@ -131,79 +130,88 @@ bool Scheduler::finish_copies() {
 void Scheduler::close(transport::CopyQueue& queue) { transport::close_queue(runtime_, queue, wake_); }
 
 void Scheduler::release_idle_qp() {
-  ScheduledQp& qp = idle_.front();
-  idle_.pop_front();
-  ROCED_ASSERT(!qp.active.is_linked());
-  const bool overlooked = qp.sends.completed() == qp.sends.fetched() && qp.state() != IBV_QPS_SQD &&
-                          qp.state() >= IBV_QPS_RTS && qp.sends.has_more();
+  ScheduledQp& qp = parked_.front();
+  parked_.pop_front();
+  ROCED_ASSERT(qp.watch == kParked);
+  const bool overlooked = qp.sends().completed() == qp.sends().fetched() && qp.state() != IBV_QPS_SQD &&
+                          qp.state() >= IBV_QPS_RTS && qp.sends().has_more();
   overlooked ? activate(qp) : give_back_pages(transport::spare_scratch(qp));
   runtime_.held_packets.close(qp.responder.held_requests);  // their sender has given up, or will go back
   give_back_spare_packets(runtime_, qp);
 }
 
-bool Scheduler::run_link(uint32_t link) {
-  ActiveList& active = active_[link];
+// The first QP with work gets a turn even if the link is full, so that all come round to their timers.
+[[gnu::flatten, gnu::noinline]] bool Scheduler::run_link(uint32_t link) {
+  List& active = active_[link];
   transport::FrameSink& sink = *sinks_[link];
-  bool progress = false;
+  const transport::Time now = runtime_.now;
   // Requests were written on another core. Asking for those of the next few QPs overlaps the cache misses.
   constexpr uint32_t kQpsAhead = 4;
   auto ahead = active.begin();
   const auto look_ahead = [&] {
-    if (ahead != active.end()) (ahead++)->sends.prefetch();
+    if (ahead != active.end()) (ahead++)->sends().prefetch();
   };
   for (uint32_t i = 0; i < kQpsAhead; i++) look_ahead();
-  auto next = active.begin();
-  do {
+  bool progress = false, full = false;
+  for (auto next = active.begin(); next != active.end();) {
     look_ahead();
-    progress |= run_qp(*next++, sink) == Progress::kMade;
-  } while (next != active.end() && sink.room() != 0);
-  if (next != active.end() && next != active.begin()) active.splice(active.end(), active, active.begin(), next);
+    ScheduledQp& qp = *next++;
+    if (qp.sends().has_more()) {
+      qp.pending |= transport::kRequests;
+    } else if (qp.pending == 0 && now < qp.next_look) {
+      continue;
+    }
+    if (full) {
+      active.splice(active.end(), active, active.begin(), active.iterator_to(qp));
+      sink.contended = true;
+      break;
+    }
+    progress |= run_qp(qp, sink);
+    if ((full = !sink.has_room())) sink.contended = qp.pending != 0;
+  }
   return progress;
 }
 
-// See Progress::kIdle. A QP that has stopped also flushes receives, which come with no doorbell while it is active.
-bool Scheduler::needs_turn(const ScheduledQp& qp) const {
-  return !qp.settled || qp.sends.has_more() || runtime_.now >= qp.wake_time() || qp.is_stopped() ||
-         !runtime_.short_cuts;
-}
-
-Progress Scheduler::run_qp(ScheduledQp& qp, transport::FrameSink& sink) {
-  Progress progress = Progress::kIdle;
-  if (needs_turn(qp)) {
-    progress = transport::take_turn(runtime_, qp, sink, transport::FrameSink::kCapacity);
-    qp.settled = progress == Progress::kIdle || transport::is_settled(qp);
-  }
+bool Scheduler::run_qp(ScheduledQp& qp, transport::FrameSink& sink) {
+  if (runtime_.now >= qp.next_look && runtime_.now >= qp.wake_time()) qp.pending |= transport::kEverything;
+  const Progress progress =
+      qp.pending == 0 ? Progress::kIdle : transport::take_turn(runtime_, qp, sink, transport::FrameSink::kCapacity);
   if (progress == Progress::kIdle) {
     note_idle_turn(qp);
-    return progress;
+    return false;
   }
-  qp.last_progress = runtime_.now;
-  if (std::exchange(qp.notice, ScheduledQp::Notice::kNone) != ScheduledQp::Notice::kNone) set_unwatched(qp, false);
-  return progress;
+  if (qp.watch != kPolled) [[unlikely]] {
+    qp.watch = kPolled;
+    set_unwatched(qp, false);
+  }
+  note_progress(qp);
+  return progress == Progress::kMade;
 }
 
-// After a turn that found nothing to do.
 void Scheduler::note_idle_turn(ScheduledQp& qp) {
-  using enum ScheduledQp::Notice;
-  const transport::Time idle = runtime_.now - qp.last_progress;
-  if (qp.notice == kNone && idle >= (qp.sporadic ? kSporadicAskAfter : kAskAfter)) {
-    set_unwatched(qp, true);
-    ipc::full_fence();
-    qp.notice = kGiven;
-    qp.last_progress = runtime_.now;
-  } else if (qp.notice == kGiven && idle != transport::Time{}) {
-    // Only a later reading of the clock is sure to follow the notice: the worker may have been held up before it.
-    qp.notice = kTimed;
-    qp.last_progress = runtime_.now;
-  } else if (qp.notice == kTimed && idle >= kLinger - kAskAfter) {
-    ROCED_ASSERT(!qp.waiting.is_linked() && !qp.timer.is_linked());
-    qp.active.unlink();
-    idle_.push_back(qp);
-    if (qp.wake_time() != transport::kNever) timers_.insert(qp);
+  if (runtime_.now >= qp.watch_until) {
+    if (qp.watch == kPolled) {
+      set_unwatched(qp, true);
+      ipc::full_fence();
+      qp.watch = kAsked;
+      qp.watch_until = runtime_.now + transport::Time(1);
+    } else if (qp.watch == kAsked) {
+      // Only a later reading of the clock is sure to follow the asking: the worker may have been held up before it.
+      qp.watch = kTimed;
+      qp.watch_until = runtime_.now + kLinger - kAskAfter;
+    } else {
+      ROCED_ASSERT(qp.watch == kTimed && !qp.timer.is_linked());
+      qp.watch = kParked;
+      qp.watch_until = runtime_.now + kColdAfter;
+      qp.listed.unlink();
+      parked_.push_back(qp);
+      if (qp.wake_time() != transport::kNever) timers_.insert(qp);
+    }
   }
+  qp.next_look = std::min(qp.watch_until, qp.wake_time());
 }
 
-bool Scheduler::has_active() const { return !std::ranges::all_of(active_, &ActiveList::empty); }
+bool Scheduler::has_active() const { return !touched_.empty() || !std::ranges::all_of(active_, &List::empty); }
 
 transport::Time Scheduler::next_deadline() const {
   return std::min({next_idle_release(), timers_.empty() ? transport::kNever : timers_.begin()->wake_time(),

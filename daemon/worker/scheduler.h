@@ -22,7 +22,7 @@ class Scheduler {
  public:
   static constexpr transport::Time kLinger = std::chrono::microseconds(100);
   static constexpr transport::Time kAskAfter = std::chrono::microseconds(20);
-  // A notice and a doorbell cost as much as many polls, so a QP that posts again soon after one gets its next later.
+  // Asking and ringing cost as much as many polls, so a QP that posts again soon after is asked later the next time.
   static constexpr transport::Time kSporadicAskAfter = std::chrono::microseconds(100);
   static constexpr transport::Time kColdAfter = std::chrono::milliseconds(500);
 
@@ -40,8 +40,12 @@ class Scheduler {
   void doorbell(uint32_t slot);
 
   // Due when a QP has taken a packet.
-  void touch(ScheduledQp& qp);
-  // Gives active QPs a turn each, as far as the sinks have room. Returns whether any made progress.
+  void touch(ScheduledQp& qp) {
+    if ((std::exchange(qp.pending, qp.pending | transport::kTouched) & transport::kTouched) == 0)
+      touched_.push_back(&qp);
+  }
+  // Settles the QPs that have taken packets, and then gives a turn to each that has work, as far as the sinks have
+  // room. Returns whether any made progress.
   bool run();
 
   // For a context that is ending, and whose keys are dead.
@@ -52,9 +56,9 @@ class Scheduler {
   transport::Time next_deadline() const;
 
  private:
-  template <auto hook>
-  using List = boost::intrusive::list<ScheduledQp, boost::intrusive::member_hook<ScheduledQp, ListHook, hook>,
-                                      boost::intrusive::constant_time_size<false>>;
+  using List =
+      boost::intrusive::list<ScheduledQp, boost::intrusive::member_hook<ScheduledQp, ListHook, &ScheduledQp::listed>,
+                             boost::intrusive::constant_time_size<false>>;
 
   // A parked QP's deadline does not change.
   struct ByDeadline {
@@ -65,25 +69,24 @@ class Scheduler {
                                  boost::intrusive::member_hook<ScheduledQp, TimerHook, &ScheduledQp::timer>,
                                  boost::intrusive::constant_time_size<false>, boost::intrusive::compare<ByDeadline>>;
 
-  using ActiveList = List<&ScheduledQp::active>;
-
   void wake(ScheduledQp& qp);
   bool finish_copies();
-  bool needs_turn(const ScheduledQp& qp) const;
-  void send_acknowledgements();
+  void settle_touched();
+  void note_progress(ScheduledQp& qp) const;
   transport::Time next_idle_release() const {
-    return idle_.empty() ? transport::kNever : idle_.front().last_progress + kColdAfter;
+    return parked_.empty() ? transport::kNever : parked_.front().watch_until;
   }
   void release_idle_qp();
-  void note_idle_turn(ScheduledQp& qp);
+  [[gnu::noinline]] void note_idle_turn(ScheduledQp& qp);
   bool run_link(uint32_t link);
-  transport::Progress run_qp(ScheduledQp& qp, transport::FrameSink& sink);
+  bool run_qp(ScheduledQp& qp, transport::FrameSink& sink);
 
   transport::Runtime& runtime_;
   std::vector<transport::FrameSink*> sinks_;  // both by link
-  std::vector<ActiveList> active_;
+  std::vector<List> active_;
   QpTable qps_;
-  List<&ScheduledQp::waiting> heard_, idle_;
+  std::vector<ScheduledQp*> touched_;  // never grows
+  List parked_;                        // until they go cold
   Timers timers_;
   const transport::WakeQp wake_ = [this](transport::QueuePair& qp) { wake(static_cast<ScheduledQp&>(qp)); };
   bool copies_go_first_ = false;  // their frames have found a link full

@@ -102,7 +102,7 @@ class Incast {
       const Time room = now + tick - std::max(hosts_[i].busy_until, now);
       hosts_[i].sink.supplied =
           room < 0ns ? 0 : std::min<int64_t>(room / time_for(mtu_) + 1, transport::FrameSink::kCapacity);
-      const auto& completed = qps_[i].qp->sends.header().completed;
+      const auto& completed = qps_[i].qp->sends().header().completed;
       while (qps_[i].sends_posted() - completed < 32 && qps_[i].state() == IBV_QPS_RTS) {
         qps_[i].post(Op::kWrite, {region_.sge(0, kMessageBytes)}, region_.sge(kMessageBytes, 0), 0);
       }

@@ -222,7 +222,7 @@ void ClientQps::refresh_paths() {
   for (const auto& [handle, qp] : qps_.all()) {
     worker::ScheduledQp& connection = *qp->state;
     const bool shared = connection.is_xrc_target();
-    const ibv_ah_attr address = shared ? serve(ipc::QueryQp{{}, handle}).ah_attr : connection.attributes.ah_attr;
+    const ibv_ah_attr address = shared ? serve(ipc::QueryQp{{}, handle}).ah_attr : connection.address;
     if (address.is_global == 0) continue;
     try {
       const transport::Path path = base_.find_path(address);

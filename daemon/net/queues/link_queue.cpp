@@ -14,7 +14,7 @@ LinkQueue::LinkQueue(uint32_t link, uint32_t far_end, uint16_t port, uint16_t qu
 
 LinkQueue::LinkQueue(uint32_t link, PortQueue& outside, rte_mempool* pool)
     : link_(link), outside_(&outside), pool_(pool) {
-  sink_.most_large = transport::FrameSink::kCapacity;  // each batch costs a system call or a doorbell, and an ACK
+  sink_.most_bytes = transport::FrameSink::kCapacity * wire::kMaxFrame;  // each batch costs a system call or a doorbell
 }
 
 int LinkQueue::wake_fd() const { return outside_ != nullptr ? outside_->wake_fd() : -1; }

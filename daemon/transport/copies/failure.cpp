@@ -61,7 +61,7 @@ void drop_write(Runtime& runtime, CopyQueue& queue, QueuePair& qp, const CopyEnt
     if (held != nullptr) set_status(*held, IBV_WC_LOC_ACCESS_ERR);
     return true;
   });
-  const keys::Access& open = qp.scratch->write;
+  const keys::Access& open = qp.scratch->message.write;
   if (qp.responder.open == wire::Operation::kWrite && open.key == failed.key && open.address == failed.address)
     qp.responder.open = wire::Operation::kUnknown;
   if (failed.stream->placed != 0) drop_waiting_packets(runtime, qp, Stream::kResponder);

@@ -20,7 +20,7 @@ bool send_frame(Runtime& runtime, const CopyQueue& queue, const CopyEntry& entry
     return true;
   FrameSink& sink = *runtime.sinks[entry.link];
   FrameSink* own = entry.multicast ? runtime.sinks[loopback_link(device_of(entry.link))] : nullptr;
-  if (sink.room() == 0 || (own != nullptr && own->room() == 0)) return false;
+  if (!sink.has_room() || (own != nullptr && !own->has_room())) return false;
 
   uint8_t* frame = sink.next();
   std::memcpy(frame, entry.headers.data(), entry.headers.size());
@@ -35,25 +35,25 @@ bool send_frame(Runtime& runtime, const CopyQueue& queue, const CopyEntry& entry
   if (entry.orphan) return true;
   QueuePair& qp = *entry.stream->qp;
   entry.stream->stalled_since = runtime.now;
-  if (entry.role == Stream::kResponder && entry.bytes != 0 && qp.scratch->reading.keep_for != 0) [[unlikely]] {
-    runtime.kept_responses.fill_awaited(qp.scratch->reading, qp.number, wire::Psn(entry.number),
+  if (entry.role == Stream::kResponder && entry.bytes != 0 && qp.scratch->history.reading.keep_for != 0) [[unlikely]] {
+    runtime.kept_responses.fill_awaited(qp.scratch->history.reading, qp.number, wire::Psn(entry.number),
                                         entry.stream->finished + 1, {draft.payload, entry.bytes});
   }
   if (entry.role == Stream::kSources && !qp.is_reliable()) qp.requester.unacknowledged = entry.number + 1;
   return true;
 }
 
-void take_result(const CopyQueue& queue, const CopyEntry& entry) {
+void keep_result(const CopyQueue& queue, const CopyEntry& entry) {
   QueuePair& qp = *entry.stream->qp;
   if (entry.kind == CopyEntry::kPiece)
     return memory::copy(qp.assembly(entry.role) + entry.offset, queue.data_of(entry), entry.bytes);
-  SavedRequest& saved = qp.scratch->saved[entry.offset];
+  SavedRequest& saved = qp.scratch->history.saved[entry.offset];
   std::memcpy(&saved.original, queue.data_of(entry), sizeof saved.original);
   saved.running = false;
 }
 
 // After a run of one stream's entries.
-void settle(Runtime& runtime, CopyStream* stream, const WakeQp& wake) {
+void end_run(Runtime& runtime, CopyStream* stream, const WakeQp& wake) {
   if (stream == nullptr) return;
   QueuePair& qp = *stream->qp;
   stream == &qp.stream(Stream::kResponder) ? release_held(runtime, qp) : retire(runtime, qp);
@@ -71,16 +71,16 @@ void settle(Runtime& runtime, CopyStream* stream, const WakeQp& wake) {
     if (done - count > kAhead && queue[kAhead].kind >= CopyEntry::kAtomic)
       __builtin_prefetch(queue.data_of(queue[kAhead]));
     ROCED_ASSERT(entry.orphan || entry.stream != nullptr);
-    if (!entry.orphan && entry.stream != last) settle(runtime, std::exchange(last, entry.stream), wake);
+    if (!entry.orphan && entry.stream != last) end_run(runtime, std::exchange(last, entry.stream), wake);
     if (entry.kind >= CopyEntry::kFrame) {
       if (!send_frame(runtime, queue, entry)) break;
     } else if (entry.kind >= CopyEntry::kAtomic && !entry.orphan) {
-      take_result(queue, entry);
+      keep_result(queue, entry);
     }
     if (!entry.orphan) entry.stream->finished++;
     queue.pop();
   }
-  settle(runtime, last, wake);
+  end_run(runtime, last, wake);
   return count;
 }
 
@@ -153,7 +153,7 @@ void close_queue(Runtime& runtime, CopyQueue& queue, const WakeQp& wake) {
     CopyStream* stream = queue[0].orphan ? nullptr : queue[0].stream;
     queue.pop();
     if (stream != nullptr) stream->finished++;
-    settle(runtime, stream, wake);
+    end_run(runtime, stream, wake);
   }
   for (CopyList<RoomWaiter>& line : queue.lines)
     line.clear_and_dispose([&](const RoomWaiter* waiter) { wake(*waiter->stream->qp); });

@@ -234,7 +234,7 @@ Copy run_atomic(Runtime& runtime, QueuePair& qp, const CopyFor& packet, const Gr
   CopyStream& stream = use_stream(runtime, qp, packet.role);
   if (!admit(runtime, stream, queue, kInbound)) return Copy::kWait;
   CopyEntry& entry = push_entry(runtime, stream, queue, CopyEntry::kAtomic, packet);
-  entry.offset = &saved - qp.scratch->saved.data();
+  entry.offset = &saved - qp.scratch->history.saved.data();
   part.bytes = sizeof operands;
   std::memcpy(add_job(queue, entry, kind, part, word), &operands, sizeof operands);
   saved.running = true;

@@ -56,7 +56,7 @@ wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
   drop_waiting_packets(runtime, qp, Stream::kResponder);
   runtime.drop(wire::Drop::kMemoryStalled);
   FrameSink& sink = *runtime.sinks[qp.link];
-  if (runtime.now < stream.next_rnr_nak || sink.room() == 0) return;
+  if (runtime.now < stream.next_rnr_nak || !sink.has_room()) return;
   const wire::Headers headers{.opcode = wire::Opcode::kAcknowledge,
                               .syndrome = rnr_nak_after(runtime.now - stream.stalled_since),
                               .destination = qp.peer(),
@@ -71,7 +71,8 @@ wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
 
 }  // namespace
 
-void keep_waiting_packet(Runtime& runtime, QueuePair& qp, Stream role, const wire::Packet& packet) {
+[[gnu::noinline]] void keep_waiting_packet(Runtime& runtime, QueuePair& qp, Stream role, const wire::Packet& packet) {
+  qp.pending |= kEverything;
   CopyStream& stream = use_stream(runtime, qp, role);
   if (runtime.backlogs.push(stream.backlog, packet, qp.engine.queue(runtime.worker).backlogged)) return;
   if (stream.backlog.empty()) stream.placed = 0;

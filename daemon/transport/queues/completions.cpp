@@ -19,6 +19,7 @@ void push(Runtime& runtime, QueuePair& qp, CompletionQueue& cq, ipc::Completion 
   if (qp.is_reliable()) return enter_error(runtime, qp, Failure::kSendFailed, status);
   if (qp.is_stopped()) return;
   qp.attributes.qp_state = IBV_QPS_SQE;
+  qp.pending |= kEverything;
   if (qp.is_copying(Stream::kSources)) qp.stream(Stream::kSources).gathered = 0;  // its number goes to other work
   qp.failure = {Failure::kSendFailed, static_cast<uint8_t>(status), runtime.now};
   if (runtime.on_qp_failure) runtime.on_qp_failure(qp);
@@ -33,7 +34,7 @@ void push(Runtime& runtime, QueuePair& qp, CompletionQueue& cq, ipc::Completion 
 void push_receive(Runtime& runtime, QueuePair& qp, const ipc::Completion& completion, bool solicited) {
   if (qp.is_xrc_target()) [[unlikely]]
     return push_xrc_receive(runtime, qp, completion, solicited);
-  if (qp.srq == nullptr) qp.receives.pop();
+  if (qp.srq == nullptr) qp.receives().pop();
   push(runtime, qp, qp.receive_cq, completion, solicited);
 }
 
@@ -51,6 +52,7 @@ void push_receive(Runtime& runtime, QueuePair& qp, const ipc::Completion& comple
                               stream.submitted, ticket,    state.expected};
   if (ticket == keys::Ticket::kNone) return;
   if (!std::exchange(state.revoking, true)) stream.stalled_since = runtime.now;
+  qp.pending |= kReplies;
   release_held(runtime, qp);
 }
 
@@ -63,6 +65,7 @@ void push_receive(Runtime& runtime, QueuePair& qp, const ipc::Completion& comple
   qp.failure = {cause, detail, runtime.now};
   qp.attributes.qp_state = IBV_QPS_ERR;
   qp.bth_template = {};
+  qp.pending |= kEverything;
   qp.requester.deadline = qp.rate.paused_until = kNever;
   qp.requester.probe = {};
   if (runtime.on_qp_failure) runtime.on_qp_failure(qp);
@@ -93,7 +96,7 @@ void complete_receive(Runtime& runtime, QueuePair& qp, ipc::Completion completio
   completion.wr_id = qp.receive().wr_id;
   completion.qpn = value(qp.number);
   if (qp.is_xrc_target()) [[unlikely]]
-    completion.source_qpn = qp.scratch->xrc_srq;
+    completion.source_qpn = qp.scratch->message.xrc_srq;
   qp.responder.has_receive = false;
   if (qp.responder.holds_completions() || ticket != keys::Ticket::kNone || qp.has_pending_copies(Stream::kResponder))
     return hold_completion(runtime, qp, completion, solicited, ticket);
@@ -107,10 +110,9 @@ void fail_receive(Runtime& runtime, QueuePair& qp, ibv_wc_status status) {
   complete_receive(runtime, qp, completion);
 }
 
-Progress release_held(Runtime& runtime, QueuePair& qp) {
+[[gnu::noinline]] Progress release_held(Runtime& runtime, QueuePair& qp) {
   ResponderState& state = qp.responder;
-  if (!state.holds_completions()) [[likely]]
-    return Progress::kIdle;
+  if (!state.holds_completions()) return Progress::kIdle;
   Progress progress = Progress::kIdle;
   for (; state.holds_completions(); state.released++) {
     const HeldCompletion& held = qp.held_at(state.released);
@@ -133,7 +135,7 @@ Progress release_held(Runtime& runtime, QueuePair& qp) {
 Progress flush(Runtime& runtime, QueuePair& qp, uint32_t quota) {
   Progress progress = release_held(runtime, qp);
   if (qp.state() == IBV_QPS_ERR && !withdraw_flushed_keys(runtime, qp)) return std::max(progress, Progress::kBlocked);
-  for (uint32_t i = 0; i < quota && !qp.has_pending_copies(Stream::kResults) && qp.sends.has_work(); i++) {
+  for (uint32_t i = 0; i < quota && !qp.has_pending_copies(Stream::kResults) && qp.sends().has_work(); i++) {
     complete_send(runtime, qp, IBV_WC_WR_FLUSH_ERR);
     progress = Progress::kMade;
   }

@@ -15,8 +15,8 @@ void report_send(Runtime& runtime, QueuePair& qp, const SendWork& work, ibv_wc_s
 // Completes the oldest send. A failure takes an RC QP to ERR, and others to SQE. If a CQ overflows, here or below,
 // the QP goes to ERR.
 inline void complete_send(Runtime& runtime, QueuePair& qp, ibv_wc_status status) {
-  const SendWork& work = qp.sends.at(qp.sends.completed());
-  qp.sends.pop();
+  const SendWork& work = qp.sends().at(qp.sends().completed());
+  qp.sends().pop();
   if (status != IBV_WC_SUCCESS || qp.signal_all || (work.wqe.flags & IBV_SEND_SIGNALED) != 0)
     report_send(runtime, qp, work, status);
 }
@@ -29,8 +29,8 @@ inline bool holds_most_completions(const QueuePair& qp) {
 // Makes the next receive the one in use, unless there is none or it holds fewer than `least` bytes.
 inline bool take_receive(QueuePair& qp, uint32_t least = 0) {
   ResponderState& state = qp.responder;
-  const std::span room(qp.scratch->receive_buffers.data(), qp.shape.receive_sges);
-  if (qp.srq == nullptr) return state.has_receive = qp.receives.take(room, least, qp.receive());
+  const std::span room(qp.scratch->message.receive_buffers.data(), qp.shape.receive_sges);
+  if (qp.srq == nullptr) return state.has_receive = qp.receives().take(room, least, qp.receive());
   return state.has_receive = !holds_most_completions(qp) && qp.srq->take(room, least, qp.receive());
 }
 

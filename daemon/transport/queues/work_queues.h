@@ -9,6 +9,7 @@
 
 #include "daemon/keys/key.h"
 #include "daemon/keys/quiescence.h"
+#include "daemon/transport/operations.h"
 #include "ipc/rings.h"
 #include "ipc/support/assert.h"
 
@@ -29,6 +30,9 @@ struct LocalBuffer {
   keys::Generation generation;
 };
 
+// Returns the total length.
+uint64_t copy_buffers(const uint8_t* from, std::span<LocalBuffer> buffers);
+
 struct SendWork {
   ipc::SendWqe wqe;
   // Packets are numbered by a 64-bit count whose low bits are the PSN. Work on keys alone has none.
@@ -48,78 +52,109 @@ struct SendWork {
   std::span<LocalBuffer> buffers() { return {reinterpret_cast<LocalBuffer*>(this + 1), wqe.count}; }
 };
 
+// Requests are counted from the first ever posted.
+struct SendPosition {
+  uint32_t completed = 0, fetched = 0;
+  uint32_t origin =
+      0;  // the request that has the first copy. A queue that often runs empty keeps to a few cache lines.
+};
+
+// Where a worker finds a send queue, and its copies of the requests.
+struct SendRing {
+  // `room` has private_bytes.
+  SendRing(uint8_t* memory, const ipc::QpShape& shape, uint8_t* room);
+
+  static uint32_t stride_for(const ipc::QpShape& shape);
+  static size_t private_bytes(const ipc::QpShape& shape) { return size_t{shape.send_depth} * stride_for(shape); }
+
+  ipc::QueueView<ipc::SendWqe> shared;
+  ipc::SendWqe* next;  // the slot of the request that is to be fetched
+  uint8_t* copies;
+  uint32_t copy_stride;
+  uint16_t max_sges, max_inline;
+};
+
 class SendQueue {
  public:
-  // `copies` has room for private_bytes.
-  SendQueue(uint8_t* memory, const ipc::QpShape& shape, uint8_t* copies);
+  SendQueue(SendRing& ring, SendPosition& position) : ring_(ring), position_(position) {}
 
-  static size_t private_bytes(const ipc::QpShape& shape) { return shape.send_depth * stride_for(shape); }
-
-  uint32_t completed() const { return completed_; }
-  uint32_t fetched() const { return fetched_; }
+  uint32_t completed() const { return position_.completed; }
+  uint32_t fetched() const { return position_.fetched; }
   SendWork& at(uint32_t index) const {
-    return *reinterpret_cast<SendWork*>(copies_ + ((index - origin_) & (ring_.depth - 1)) * stride_);
+    const uint32_t slot = (index - position_.origin) & (ring_.shared.depth - 1);
+    return *reinterpret_cast<SendWork*>(ring_.copies + size_t{slot} * ring_.copy_stride);
   }
 
   // Whether there is a request to fetch.
-  bool has_more() const { return fetched_ - completed_ != ring_.depth && ipc::is_ready(ring_.at(fetched_), fetched_); }
-  // Asks for the next two slots, whether or not they are ready.
-  void prefetch() const {
-    __builtin_prefetch(&ring_.at(fetched_));
-    __builtin_prefetch(&ring_.at(fetched_ + 1));
+  bool has_more() const {
+    return ipc::is_ready(*ring_.next, fetched()) && fetched() - completed() != ring_.shared.depth;
   }
+  // Asks for the next slot, whether or not it is ready.
+  void prefetch() const { __builtin_prefetch(ring_.next); }
   // Copies in the next request, if there is one. A malformed one comes with an error status.
-  bool fetch() {
-    if (!has_more()) return false;
-    copy_in(fetched_++);
-    return true;
-  }
-  // The next request with the first 16 bytes of its body, copied but neither checked nor yet fetched; or null.
-  SendWork* peek() const {
-    ipc::SendWqe& entry = ring_.at(fetched_);
-    if (fetched_ - completed_ == ring_.depth || !ipc::is_ready(entry, fetched_)) return nullptr;
-    __builtin_prefetch(&ring_.at(fetched_ + kPrefetchDistance));
-    SendWork& work = at(fetched_);
-    std::memcpy(&work.wqe, &entry, sizeof work.wqe);
-    work.status = IBV_WC_SUCCESS;
+  [[gnu::noinline]] bool fetch() const;
+  // The same in two steps, so that the second can be compiled for one operation. There must be a request.
+  [[gnu::always_inline]] SendWork& begin_fetch() const {
+    const ipc::SendWqe* entry = ring_.next;
+    SendWork& work = at(position_.fetched++);
+    ring_.next = &ring_.shared.at(fetched());
+    __builtin_prefetch(reinterpret_cast<const uint8_t*>(entry) + size_t{kPrefetchDistance} * ring_.shared.stride);
     work.ticket = keys::Ticket::kNone;
     work.must_invalidate = work.in_parts = work.copied = false;
-    copy_once(work.inline_data(), &entry + 1, sizeof(ipc::Sge));
-    return &work;
+    std::memcpy(&work.wqe, entry, sizeof work.wqe);
+    copy_once(work.inline_data(), entry + 1, sizeof(ipc::Sge));
+    return work;
   }
-  // Copies the rest of its inline data. False if that is too long.
-  bool peek_inline(SendWork& work) const {
-    if (work.wqe.count > max_inline_) return false;
-    if (work.wqe.count > sizeof(ipc::Sge)) copy_once(work.inline_data(), ring_.body(fetched_), work.wqe.count);
-    return true;
-  }
-  // Counts the request from `peek` as fetched. The caller has checked it and filled in the rest.
-  void accept() { fetched_++; }
+  [[gnu::always_inline]] void end_fetch(SendWork& work, ipc::Op op) const { work.status = check(work, op); }
+
   // Whether any request is not complete, fetching one if need be.
-  bool has_work() { return completed_ != fetched_ || fetch(); }
+  bool has_work() const { return completed() != fetched() || fetch(); }
   // Frees the oldest slot. The client sees that no later than the completion that follows.
-  void pop() {
-    ROCED_ASSERT(completed_ != fetched_);
-    ring_.header->completed.store(++completed_, std::memory_order_release);
-    origin_ = completed_ == fetched_ ? completed_ : origin_;
+  void pop() const {
+    ROCED_ASSERT(completed() != fetched());
+    const uint32_t completed = ++position_.completed;
+    if (completed == fetched()) position_.origin = completed;
+    ring_.shared.header->completed.store(completed, std::memory_order_release);
   }
-  void discard_up_to(uint32_t posted);
-  void copy_segments(uint32_t first, std::span<ipc::Sge> out) const;
-  ipc::QueueHeader& header() const { return *ring_.header; }
+  void discard_up_to(uint32_t posted) const;
+  // Due once the position has been set from outside.
+  void find_next() const { ring_.next = &ring_.shared.at(fetched()); }
+  void copy_segments(const ipc::QpShape& shape, uint32_t first, std::span<ipc::Sge> out) const;
+  ipc::QueueHeader& header() const { return *ring_.shared.header; }
 
  private:
-  static size_t stride_for(const ipc::QpShape& shape);
-  void copy_in(uint32_t index);
-  ibv_wc_status copy_body(uint32_t index, SendWork& work) const;
+  [[gnu::always_inline]] ibv_wc_status check(SendWork& work, ipc::Op op) const {
+    work.length = 0;
+    if (op >= ipc::Op::kCount) {
+      work.wqe.op = ipc::Op::kSend;
+      return IBV_WC_LOC_QP_OP_ERR;
+    }
+    const OperationInfo& operation = info(op);
+    const uint32_t count = work.wqe.count;
+    if (operation.flow == Flow::kKeyOnly) return IBV_WC_SUCCESS;
+    if ((operation.flow == Flow::kFlush && count != 0) || (op == ipc::Op::kReadInvalidate && count == 0))
+      return IBV_WC_LOC_QP_OP_ERR;
 
-  ipc::QueueView<ipc::SendWqe> ring_;
-  ipc::SegmentRing segments_;
-  uint16_t max_sges_, max_inline_, stride_;
-  // The low bits of the request that has the first copy. A queue that often runs empty then keeps to a few cache lines.
-  uint16_t origin_ = 0;
-  static_assert(ipc::kMaxQueueDepth <= 1 << 16);
-  uint8_t* copies_;
-  uint32_t completed_ = 0, fetched_ = 0;
+    uint64_t length = count;
+    if (work.is_inline()) {
+      if (!operation.carries_data() || count > ring_.max_inline) return IBV_WC_LOC_QP_OP_ERR;
+      if (count > sizeof(ipc::Sge)) copy_once(work.inline_data(), ring_.shared.body(fetched() - 1), count);
+    } else if (count == 1) [[likely]] {
+      work.buffers().front().generation = keys::Generation::kAny;
+      length = work.buffers().front().sge.length;
+    } else {
+      if (count > ring_.max_sges) return IBV_WC_LOC_QP_OP_ERR;
+      length = copy_buffers(ring_.shared.body(fetched() - 1), work.buffers());
+    }
+    const bool one_word = operation.flow == Flow::kAtomic || operation.flow == Flow::kStore;
+    if (one_word ? length != sizeof(uint64_t) : length > ipc::kMaxMessage) return IBV_WC_LOC_LEN_ERR;
+    work.length = length;
+    work.must_invalidate = op == ipc::Op::kReadInvalidate;
+    return IBV_WC_SUCCESS;
+  }
+
+  SendRing& ring_;
+  SendPosition& position_;
 };
 
 struct ReceiveWork {
@@ -135,23 +170,28 @@ struct ReceiveWork {
 void copy_receive(const ipc::QueueView<ipc::ReceiveWqe>& ring, uint32_t index, std::span<LocalBuffer> room,
                   ReceiveWork& work);
 
+struct ReceivePosition {
+  uint32_t completed = 0, taken = 0;
+};
+
 class ReceiveQueue {
  public:
-  ReceiveQueue(uint8_t* memory, const ipc::QpShape& shape) : ring_(shape.receive_queue(memory)) {}
+  ReceiveQueue(const ipc::QueueView<ipc::ReceiveWqe>& ring, ReceivePosition& position)
+      : ring_(ring), position_(position) {}
 
   // Takes the next receive, unless there is none or it holds fewer than `least` bytes.
-  bool take(std::span<LocalBuffer> room, uint32_t least, ReceiveWork& work);
+  bool take(std::span<LocalBuffer> room, uint32_t least, ReceiveWork& work) const;
   // Frees the slot of the oldest receive taken.
-  void pop() {
-    ROCED_ASSERT(completed_ != taken_);
-    ring_.header->completed.store(++completed_, std::memory_order_release);
+  void pop() const {
+    ROCED_ASSERT(position_.completed != position_.taken);
+    ring_.header->completed.store(++position_.completed, std::memory_order_release);
   }
-  void discard_up_to(uint32_t posted);
+  void discard_up_to(uint32_t posted) const;
   ipc::QueueHeader& header() const { return *ring_.header; }
 
  private:
-  ipc::QueueView<ipc::ReceiveWqe> ring_;
-  uint32_t completed_ = 0, taken_ = 0;
+  const ipc::QueueView<ipc::ReceiveWqe>& ring_;
+  ReceivePosition& position_;
 };
 
 }  // namespace roced::transport

@@ -25,25 +25,10 @@ void fail_oldest(QueuePair& qp, ibv_wc_status status) {
   if (work.status == IBV_WC_SUCCESS) work.status = status;
 }
 
-void advance(Runtime& runtime, QueuePair& qp, uint64_t unacknowledged) {
-  RequesterState& state = qp.requester;
-  if (unacknowledged == state.unacknowledged) return;
-  const uint64_t count = unacknowledged - state.unacknowledged;
-  Peer& peer = *qp.share.peer;
-  peer.last_progress = runtime.now;
-  peer.stalls = 0;
-  state.window.on_acknowledged(count);
-  state.held_by_peer -= std::min<uint64_t>(state.held_by_peer, count);
-  for (; state.cuts != 0 && qp.scratch->read_cuts.at(state.first_cut) <= unacknowledged; state.cuts--)
-    state.first_cut++;
+// See count_progress.
+void advance(RequesterState& state, uint64_t unacknowledged) {
+  state.uncounted += unacknowledged - state.unacknowledged;
   state.unacknowledged = unacknowledged;
-  state.next = std::max(state.next, unacknowledged);
-  state.recovering = state.rnr_waiting = false;
-  state.retries_used = state.rnr_retries_used = 0;
-  state.deadline = unacknowledged < state.next ? ack_deadline(runtime, qp) : kNever;
-  time_round_trip(runtime, qp, unacknowledged);
-  state.probe.on_progress(probe_times(runtime, qp), unacknowledged, unacknowledged < state.next);
-  if (unacknowledged == state.next) state.has_request_holes = false;
 }
 
 // Takes a response as acknowledging every packet below `end`. Returns false if that reaches beyond a request
@@ -53,8 +38,8 @@ bool acknowledge(Runtime& runtime, QueuePair& qp, uint64_t end) {
   if (end == state.unacknowledged) return true;
   uint64_t limit = end;
   if (state.awaiting_responses != 0) {
-    for (uint32_t index = qp.sends.completed(); index != state.started; index++) {
-      const SendWork& work = qp.sends.at(index);
+    for (uint32_t index = qp.sends().completed(); index != state.started; index++) {
+      const SendWork& work = qp.sends().at(index);
       if (work.first >= end) break;
       if (work.end > state.unacknowledged && info(work.wqe.op).awaits_response()) {
         limit = std::max(work.first, state.unacknowledged);
@@ -62,11 +47,13 @@ bool acknowledge(Runtime& runtime, QueuePair& qp, uint64_t end) {
       }
     }
   }
-  advance(runtime, qp, limit);
+  advance(state, limit);
+  count_progress(runtime, qp);
   return limit == end;
 }
 
 void owe_offer(const Runtime& runtime, QueuePair& qp) {
+  qp.pending |= kEverything;
   RequesterState& state = qp.requester;
   state.offer_owed = !state.peer_is_selective && state.offers < kMostOffers &&
                      may_offer_selective_repeat(runtime, qp) && state.probe.may_be_empty();
@@ -89,12 +76,12 @@ void resend_after_probe(Runtime& runtime, QueuePair& qp) {
   qp.requester.deadline = deadline;
 }
 
-void spend_retry(Runtime& runtime, QueuePair& qp) {
+[[gnu::noinline]] void spend_retry(Runtime& runtime, QueuePair& qp) {
   if (qp.requester.retries_used++ >= qp.attributes.retry_cnt) return fail_oldest(qp, IBV_WC_RETRY_EXC_ERR);
   resend(runtime, qp);
 }
 
-void wait_for_receiver(Runtime& runtime, QueuePair& qp, Syndrome syndrome) {
+[[gnu::noinline]] void wait_for_receiver(Runtime& runtime, QueuePair& qp, Syndrome syndrome) {
   RequesterState& state = qp.requester;
   if (state.rnr_waiting) return;
   if (qp.attributes.rnr_retry != kRetryForEver && state.rnr_retries_used++ >= qp.attributes.rnr_retry) {
@@ -175,23 +162,19 @@ Copy place_response(Runtime& runtime, QueuePair& qp, SendWork& work, const wire:
 
 // Completes the work ahead of a response. Returns the work that it answers, or null if it may not be placed now.
 SendWork* reach_response(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
-  if (SendWork& oldest = qp.sends.at(qp.sends.completed());
-      number == qp.requester.unacknowledged && oldest.awaits_peer(number)) [[likely]] {
-    return &oldest;
-  }
   if (!acknowledge(runtime, qp, number)) [[unlikely]] {
     if (!hold_response(runtime, qp, number, &packet)) recover(runtime, qp);
     return nullptr;
   }
   // Work ahead of this may have failed, and then nothing behind it may touch memory.
   retire(runtime, qp);
-  if (qp.state() == IBV_QPS_ERR || qp.sends.at(qp.sends.completed()).status != IBV_WC_SUCCESS) return nullptr;
+  if (qp.state() == IBV_QPS_ERR || qp.sends().at(qp.sends().completed()).status != IBV_WC_SUCCESS) return nullptr;
   SendWork& work = oldest_in_flight(qp);
   return work.status == IBV_WC_SUCCESS ? &work : nullptr;
 }
 
 // For the READ response that is next. Returns false if it was read before one that has been accepted.
-[[gnu::noinline]] bool follow_reading(Runtime& runtime, QueuePair& qp, uint8_t reading) {
+bool follow_reading(Runtime& runtime, QueuePair& qp, uint8_t reading) {
   RequesterState& state = qp.requester;
   if (state.probe.on_peer_is_roced()) owe_offer(runtime, qp);
   if (!wire::is_superseded(reading, state.reading)) return state.reading = reading, true;
@@ -200,21 +183,42 @@ SendWork* reach_response(Runtime& runtime, QueuePair& qp, const wire::Packet& pa
   return false;
 }
 
-// Returns false if the packet must wait for a copy.
-bool take_data(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
-  using enum wire::Opcode;
+// For the response that is next. Returns false if it must wait for a copy.
+bool take_result(Runtime& runtime, QueuePair& qp, SendWork& work, const wire::Packet& packet) {
+  const Copy copy = place_response(runtime, qp, work, packet, packet.opcode());
+  if (copy == Copy::kStarted) advance(qp.requester, qp.requester.unacknowledged + 1);
+  return copy != Copy::kWait;
+}
+
+// The same for any response with data.
+[[gnu::noinline]] bool take_data(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, uint64_t number) {
   SendWork* work = reach_response(runtime, qp, packet, number);
   if (work == nullptr) return true;
   if (packet.reading() != qp.requester.reading && !packet.payload().empty() &&
       !follow_reading(runtime, qp, packet.reading()))
     return true;
-  // With a constant opcode the compiler drops the checks that cannot apply.
-  const auto place_as = [&](wire::Opcode opcode) { return place_response(runtime, qp, *work, packet, opcode); };
-  const Copy copy = packet.opcode() == kReadResponseOnly    ? place_as(kReadResponseOnly)
-                    : packet.opcode() == kAtomicAcknowledge ? place_as(kAtomicAcknowledge)
-                                                            : place_as(packet.opcode());
-  if (copy == Copy::kStarted) advance(runtime, qp, number + 1);
-  return copy != Copy::kWait;
+  const bool taken = take_result(runtime, qp, *work, packet);
+  count_progress(runtime, qp);
+  return taken;
+}
+
+// A response that is simply the next one leaves the windows and timers until the end of the burst. With a constant
+// opcode the compiler drops the checks that cannot apply.
+template <wire::Opcode opcode>
+[[gnu::flatten]] bool receive_data_as(Runtime& runtime, QueuePair& qp, const wire::Packet& any) {
+  const RequesterState& state = qp.requester;
+  const wire::Packet packet = any.as(opcode);
+  SendWork& oldest = qp.sends().at(qp.sends().completed());
+  if (packet.psn() != wire::Psn(state.unacknowledged) || state.unacknowledged == state.high ||
+      !oldest.awaits_peer(state.unacknowledged) || packet.reading() != state.reading ||
+      !wire::is_ack(packet.syndrome()) || state.held_responses != HeldPackets::Id::kNone) [[unlikely]] {
+    return receive_response(runtime, qp, any);
+  }
+  qp.pending |= kResponsesTaken;
+  if (!take_result(runtime, qp, oldest, packet)) [[unlikely]]
+    return false;
+  if (info(opcode).has(wire::kLast) || oldest.status != IBV_WC_SUCCESS) retire(runtime, qp);
+  return true;
 }
 
 [[gnu::noinline]] bool take_selective_ack(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
@@ -224,6 +228,7 @@ bool take_data(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, uint
   const uint64_t base = state.unacknowledged + (packet.psn() + 1).since(wire::Psn(state.unacknowledged));
   if (base > state.high) return runtime.drop(wire::Drop::kStrayResponse), true;
   state.peer_is_selective = true;
+  qp.pending |= kEverything;
   state.probe.on_peer_is_roced();
   state.window.on_selective_peer();
   if (base != state.unacknowledged) {
@@ -253,21 +258,22 @@ bool is_answer_without_progress(const RequesterState& state, const wire::Packet&
 }  // namespace
 
 SendWork& work_of(const QueuePair& qp, uint64_t number) {
-  uint32_t low = qp.sends.completed();
-  for (uint32_t count = qp.sends.at(low).end > number ? 0 : qp.requester.started - low; count != 0;) {
+  uint32_t low = qp.sends().completed();
+  for (uint32_t count = qp.sends().at(low).end > number ? 0 : qp.requester.started - low; count != 0;) {
     const uint32_t half = count / 2;
-    const bool before = qp.sends.at(low + half).end <= number;
+    const bool before = qp.sends().at(low + half).end <= number;
     low += before ? half + 1 : 0;
     count = before ? count - half - 1 : half;
   }
-  return qp.sends.at(low);
+  return qp.sends().at(low);
 }
 
 [[gnu::noinline]] void go_back(Runtime& runtime, QueuePair& qp) {
   RequesterState& state = qp.requester;
   state.next = state.unacknowledged;
-  state.sending = qp.sends.completed();
+  state.sending = qp.sends().completed();
   state.recovering = true;
+  qp.pending |= kEverything;
   if (!state.rnr_waiting) state.deadline = kNever;  // otherwise it ends that wait
   state.probe.on_go_back();
   forget_repairs(runtime, qp);
@@ -296,6 +302,8 @@ void recover(Runtime& runtime, QueuePair& qp) {
 
 [[gnu::flatten, gnu::noinline]] bool receive_response(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   RequesterState& state = qp.requester;
+  qp.pending |= kResponsesTaken;
+  count_progress(runtime, qp);
   qp.share.revive();
   if (packet.syndrome() == Syndrome::kSequenceError && state.offers != 0 && take_selective_ack(runtime, qp, packet))
     return true;
@@ -313,9 +321,43 @@ void recover(Runtime& runtime, QueuePair& qp) {
     return false;
   }
   retire(runtime, qp);
-  if (state.held_responses != HeldPackets::Id::kNone) [[unlikely]]
+  if (state.held_responses != HeldPackets::Id::kNone) [[unlikely]] {
     take_held_responses(runtime, qp, kHeldForEachPacket);
+    qp.pending |= kEverything;
+  }
   return true;
+}
+
+PacketHandler response_handler(wire::Opcode opcode) {
+  using enum wire::Opcode;
+  switch (opcode) {
+    case kReadResponseMiddle: return receive_data_as<kReadResponseMiddle>;
+    case kReadResponseOnly: return receive_data_as<kReadResponseOnly>;
+    case kAtomicAcknowledge: return receive_data_as<kAtomicAcknowledge>;
+    default: return receive_response;
+  }
+}
+
+void count_progress(Runtime& runtime, QueuePair& qp) {
+  RequesterState& state = qp.requester;
+  if (state.uncounted == 0) return;
+  const uint64_t count = std::exchange(state.uncounted, 0), unacknowledged = state.unacknowledged;
+  if (qp.is_stopped()) return;
+  qp.share.revive();
+  Peer& peer = *qp.share.peer;
+  peer.last_progress = runtime.now;
+  peer.stalls = 0;
+  state.window.on_acknowledged(count);
+  state.held_by_peer -= std::min<uint64_t>(state.held_by_peer, count);
+  for (; state.cuts != 0 && qp.scratch->recovery.read_cuts.at(state.first_cut) <= unacknowledged; state.cuts--)
+    state.first_cut++;
+  state.next = std::max(state.next, unacknowledged);
+  state.recovering = state.rnr_waiting = false;
+  state.retries_used = state.rnr_retries_used = 0;
+  state.deadline = unacknowledged < state.next ? ack_deadline(runtime, qp) : kNever;
+  time_round_trip(runtime, qp, unacknowledged);
+  state.probe.on_progress(probe_times(runtime, qp), unacknowledged, unacknowledged < state.next);
+  if (unacknowledged == state.next) state.has_request_holes = false;
 }
 
 void expire_deadline(Runtime& runtime, QueuePair& qp) {
@@ -334,15 +376,18 @@ void expire_deadline(Runtime& runtime, QueuePair& qp) {
 Progress retire(Runtime& runtime, QueuePair& qp) {
   RequesterState& state = qp.requester;
   Progress progress = Progress::kIdle;
-  while (qp.sends.completed() != state.started && !qp.is_stopped()) {
-    SendWork& work = qp.sends.at(qp.sends.completed());
+  while (qp.sends().completed() != state.started && !qp.is_stopped()) {
+    SendWork& work = qp.sends().at(qp.sends().completed());
     if (work.copied && !qp.stream(Stream::kResults).has_finished(work.after)) return progress;
     if (work.status == IBV_WC_SUCCESS) {
       if (work.end > state.unacknowledged) return progress;
       if (work.must_invalidate) invalidate_destination(runtime, qp, work);
-      if (!runtime.passed(work.ticket, qp.engine)) return std::max(progress, Progress::kBlocked);
+      if (!runtime.passed(work.ticket, qp.engine)) {
+        qp.pending |= kEverything;
+        return std::max(progress, Progress::kBlocked);
+      }
     }
-    if (state.sending == qp.sends.completed()) state.sending++;
+    if (state.sending == qp.sends().completed()) state.sending++;
     if (info(work.wqe.op).awaits_response()) state.awaiting_responses--;
     complete_send(runtime, qp, work.status);
     progress = Progress::kMade;

@@ -9,6 +9,11 @@ namespace roced::transport {
 // Returns false if the packet must wait for a copy, and be given again.
 bool receive_response(Runtime& runtime, QueuePair& qp, const wire::Packet& packet);
 
+// One that does the same for the RC packets with that opcode.
+PacketHandler response_handler(wire::Opcode opcode);
+// Tells the windows and timers of the packets that have been acknowledged. It is due before anything else uses those.
+void count_progress(Runtime& runtime, QueuePair& qp);
+
 // Takes responses that were held, as far as their turn has come. Returns whether more may be ready.
 bool take_held_responses(Runtime& runtime, QueuePair& qp, uint32_t most);
 

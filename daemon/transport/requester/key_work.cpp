@@ -42,7 +42,7 @@ keys::Outcome run_fast_register(Runtime& runtime, const QueuePair& qp, const ipc
   // One more than any region can hold is enough for a longer list to be refused.
   std::array<ipc::Sge, ipc::kMaxFastSegments + 1> room;
   const std::span segments(room.data(), std::min<size_t>(wqe.fast.segments, room.size()));
-  qp.sends.copy_segments(wqe.fast.first_segment, segments);
+  qp.sends().copy_segments(qp.shape, wqe.fast.first_segment, segments);
   uint64_t length = 0;
   for (const ipc::Sge& segment : segments) length += segment.length;
 
@@ -64,12 +64,12 @@ bool names_key(SendWork& work, uint32_t index) {
 
 bool waits_for_earlier_work(const QueuePair& qp, const ipc::SendWqe& wqe) {
   constexpr uint32_t kMostSearched = 256;  // so that a deep queue cannot hold up the worker
-  const uint32_t oldest = qp.sends.completed(), end = qp.requester.started;
+  const uint32_t oldest = qp.sends().completed(), end = qp.requester.started;
   if (!qp.is_reliable()) return end != oldest;  // so that SQE finds nothing to take back
   if (wqe.op != ipc::Op::kInvalidate) return false;
   if (end - oldest > ((wqe.flags & IBV_SEND_FENCE) != 0 ? 0 : kMostSearched)) return true;
   for (uint32_t index = end; index != oldest;) {
-    if (names_key(qp.sends.at(--index), Key(wqe.key).index())) return true;
+    if (names_key(qp.sends().at(--index), Key(wqe.key).index())) return true;
   }
   return false;
 }
@@ -95,8 +95,8 @@ bool withdraw_flushed_keys(Runtime& runtime, QueuePair& qp) {
   if (state.flushing == Flushing::kNotYet) {
     state.flushing = Flushing::kFree;
     // The newest first, since a window may lie in a fast region.
-    for (uint32_t index = state.started; static_cast<int32_t>(index - qp.sends.completed()) > 0;) {
-      const SendWork& work = qp.sends.at(--index);
+    for (uint32_t index = state.started; static_cast<int32_t>(index - qp.sends().completed()) > 0;) {
+      const SendWork& work = qp.sends().at(--index);
       const bool maps = work.wqe.op == ipc::Op::kBind || work.wqe.op == ipc::Op::kFastRegister;
       if (!maps || work.status != IBV_WC_SUCCESS) continue;
       // Even if it is dead already, a later request may have killed it only just now.
@@ -104,9 +104,10 @@ bool withdraw_flushed_keys(Runtime& runtime, QueuePair& qp) {
       if (keys::withdraw(runtime.keys, work.wqe.target, work.made))
         record(runtime, qp, Action::kLocalInvalidate, {Key(work.wqe.target, Key(work.wqe.key).tag()), 0, 0, 0}, {});
     }
-    if (state.flushing == Flushing::kAwaitsRevocation) qp.scratch->withdrawal = runtime.keys.quiescence().begin();
+    if (state.flushing == Flushing::kAwaitsRevocation)
+      qp.scratch->recovery.withdrawal = runtime.keys.quiescence().begin();
   }
-  if (state.flushing == Flushing::kAwaitsRevocation && runtime.passed(qp.scratch->withdrawal, qp.engine))
+  if (state.flushing == Flushing::kAwaitsRevocation && runtime.passed(qp.scratch->recovery.withdrawal, qp.engine))
     state.flushing = Flushing::kFree;
   return state.flushing == Flushing::kFree;
 }

@@ -25,7 +25,7 @@ Time time_for_answer(const QueuePair& qp, uint32_t tries) {
 Progress fill(Runtime& runtime, QueuePair& qp, FrameSink& sink, Holes& holes) {
   RequesterState& state = qp.requester;
   PeerWindow& window = qp.share.peer->window;
-  const bool of_responses = &holes == &qp.scratch->missing_responses;
+  const bool of_responses = &holes == &qp.scratch->recovery.missing_responses;
   Progress progress = Progress::kIdle;
   for (Holes::Hole& hole : holes.all()) {
     const uint64_t end = std::min(hole.end, state.next);
@@ -34,7 +34,7 @@ Progress fill(Runtime& runtime, QueuePair& qp, FrameSink& sink, Holes& holes) {
     // A long run of losses means a full queue, so it goes again in parts, each after the one before has had its time.
     const uint64_t part_end = std::min(end, std::max(hole.start, state.unacknowledged) + window.packets() / 2 + 1);
     while (hole.due <= runtime.now && hole.next < part_end) {
-      if (sink.room() == 0) return std::max(progress, Progress::kBlocked);
+      if (!sink.has_room()) return std::max(progress, Progress::kBlocked);
       SendWork& work = work_of(qp, hole.next);
       if (work.status != IBV_WC_SUCCESS) return progress;
       // Only missing responses may be asked for in part: a missing request must go again as it was.
@@ -64,7 +64,7 @@ Progress fill(Runtime& runtime, QueuePair& qp, FrameSink& sink, Holes& holes) {
 
 void note_missing_requests(Runtime& runtime, QueuePair& qp, uint64_t base, const wire::SelectiveAck& ack) {
   RequesterState& state = qp.requester;
-  Holes& holes = qp.scratch->missing_requests;
+  Holes& holes = qp.scratch->recovery.missing_requests;
   if (!state.has_request_holes) holes.count = 0;
   // A QP that has gone back is sending those packets again anyway.
   holes.update(base, ack.gaps,
@@ -76,19 +76,21 @@ void note_missing_requests(Runtime& runtime, QueuePair& qp, uint64_t base, const
   time_round_trip(runtime, qp, end);
 }
 
-bool hold_response(Runtime& runtime, QueuePair& qp, uint64_t number, const wire::Packet* packet) {
+[[gnu::noinline]] bool hold_response(Runtime& runtime, QueuePair& qp, uint64_t number, const wire::Packet* packet) {
   RequesterState& state = qp.requester;
   // What comes just after going back was sent before it.
-  if (!state.peer_is_selective || state.recovering || state.awaiting_responses != state.started - qp.sends.completed())
+  if (!state.peer_is_selective || state.recovering ||
+      state.awaiting_responses != state.started - qp.sends().completed())
     return false;
   HeldPackets& held = runtime.held_packets;
   if (state.held_responses == HeldPackets::Id::kNone) {
     state.held_responses = held.open(&qp.events, wire::Psn(state.unacknowledged));
     if (state.held_responses == HeldPackets::Id::kNone) return false;
-    qp.scratch->missing_responses.count = 0;
+    qp.scratch->recovery.missing_responses.count = 0;
   }
   // One that finds no room is as if it were lost.
   if (packet != nullptr && !held.hold(state.held_responses, *packet)) runtime.drop(wire::Drop::kOutOfSequence, qp.link);
+  qp.pending |= kEverything;
   held.expect_until(state.held_responses, wire::Psn(number + 1));
   time_round_trip(runtime, qp, number + 1);
   return true;
@@ -106,12 +108,13 @@ Progress send_repairs(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
   RequesterState& state = qp.requester;
   Progress progress = Progress::kIdle;
   if (state.held_responses != HeldPackets::Id::kNone) {
-    Holes& holes = qp.scratch->missing_responses;
+    Holes& holes = qp.scratch->recovery.missing_responses;
     holes.update(state.unacknowledged, runtime.held_packets.describe(state.held_responses).gaps,
                  runtime.now + reordering_allowance(qp));
     progress = fill(runtime, qp, sink, holes);
   }
-  return state.has_request_holes ? std::max(progress, fill(runtime, qp, sink, qp.scratch->missing_requests)) : progress;
+  return state.has_request_holes ? std::max(progress, fill(runtime, qp, sink, qp.scratch->recovery.missing_requests))
+                                 : progress;
 }
 
 }  // namespace roced::transport

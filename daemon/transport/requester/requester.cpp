@@ -1,78 +1,107 @@
+// One path serves every request: fetch it, start it, send its packets. Its steps take the operation and the service as
+// arguments, and the commonest get a copy of the path with constants for those, which the compiler cuts down.
 #include "daemon/transport/requester/requester.h"
 
 #include "daemon/transport/key_access.h"
-#include "daemon/transport/operations.h"
 #include "daemon/transport/requester/completer.h"
 #include "daemon/transport/requester/key_work.h"
-#include "daemon/transport/requester/repairs.h"
-#include "daemon/transport/requester/whole_messages.h"
 
 namespace roced::transport {
 namespace {
 
+using ipc::Op;
+using wire::Service;
+
+enum class Step : uint8_t {
+  kDone,
+  kChanged,  // done, but the QP may now have to stop
+  kWaiting,  // for a packet, a copy, a timer or a request
+  kBlocked,  // for room to send, or for another worker
+};
+
+struct Turn {
+  // Packets before `clear_until` need no other test of the windows, the quota or the sink's buffers.
+  void look_ahead() {
+    const RequesterState& state = qp.requester;
+    clear_until = std::min({state.unacknowledged + state.window.packets(), peer_limit,
+                            state.next + std::min(quota, sink.supplied - sink.filled)});
+  }
+  bool is_clear() const { return qp.requester.next < clear_until && sink.bytes < sink.most_bytes; }
+
+  Runtime& runtime;
+  QueuePair& qp;
+  FrameSink& sink;
+  uint32_t quota;
+  uint64_t peer_limit;  // the packet that would overfill the peer's window
+  uint64_t clear_until = 0;
+};
+
+// One packet of a request.
+struct Part {
+  uint64_t number;
+  uint32_t offset;
+  uint32_t rest;  // of the message, or of what a READ asks for here
+  bool ack_request;
+};
+
 // With a limit of 0 a request could never start. One is let through, and the responder decides.
 uint32_t responder_slots(const QueuePair& qp) { return std::max<uint32_t>(qp.attributes.max_rd_atomic, 1); }
 
-// Returns false if it must be tried again.
-[[gnu::noinline]] bool start_key_work(Runtime& runtime, QueuePair& qp, SendWork& work) {
-  const keys::Outcome outcome = run_key_work(runtime, qp, work.wqe);
-  if (outcome.refusal != keys::Refusal::kNone) work.status = IBV_WC_MW_BIND_ERR;
-  work.made = outcome.made;
-  if (!runtime.passed(outcome.ticket, qp.engine)) work.ticket = outcome.ticket;
-  return !outcome.retry;
+// For work that has failed, or is on keys alone.
+[[gnu::noinline]] Step start_without_packets(Turn& turn, SendWork& work) {
+  QueuePair& qp = turn.qp;
+  work.first = work.end = qp.requester.assigned;
+  if (work.status == IBV_WC_SUCCESS) {
+    if (waits_for_earlier_work(qp, work.wqe)) return Step::kWaiting;
+    const keys::Outcome outcome = run_key_work(turn.runtime, qp, work.wqe);
+    if (outcome.retry) return Step::kBlocked;
+    if (outcome.refusal != keys::Refusal::kNone) work.status = IBV_WC_MW_BIND_ERR;
+    work.made = outcome.made;
+    if (!turn.runtime.passed(outcome.ticket, qp.engine)) work.ticket = outcome.ticket;
+  }
+  qp.requester.barrier = work.status != IBV_WC_SUCCESS || work.ticket != keys::Ticket::kNone;
+  qp.requester.started++;
+  if (work.status == IBV_WC_SUCCESS) qp.requester.sending++;
+  turn.quota--;
+  retire(turn.runtime, qp);
+  return Step::kChanged;
 }
 
-// Gives the work its packet numbers. Returns false if it must wait for earlier work.
-bool start_transfer(Runtime& runtime, QueuePair& qp, SendWork& work) {
+// With kDone the work has its packet numbers.
+[[gnu::always_inline]] inline Step start(Turn& turn, SendWork& work, Op op, Service service) {
+  QueuePair& qp = turn.qp;
   RequesterState& state = qp.requester;
-  const OperationInfo& operation = info(work.wqe.op);
-  const uint32_t packets = qp.packets_for(work.length);
-  if (state.assigned + packets - state.unacknowledged > wire::Psn::kHalfRange) return false;
-  if (operation.awaits_response() && state.awaiting_responses + state.cuts >= responder_slots(qp)) return false;
+  const OperationInfo& operation = info(op);
+  if ((work.wqe.flags & IBV_SEND_FENCE) != 0 && state.awaiting_responses != 0) return Step::kWaiting;
+  if (service == Service::kUc && needs_rc(op)) work.status = IBV_WC_LOC_QP_OP_ERR;
+  if (work.status != IBV_WC_SUCCESS || operation.flow == Flow::kKeyOnly) return start_without_packets(turn, work);
+
+  uint32_t packets = 1;
+  if (work.length > qp.mtu()) {
+    packets = qp.packets_for(work.length);
+    if (state.assigned + packets - state.unacknowledged > wire::Psn::kHalfRange) return Step::kWaiting;
+  }
+  if (operation.awaits_response() && state.awaiting_responses + state.cuts >= responder_slots(qp))
+    return Step::kWaiting;
   if (!operation.carries_data()) {
-    note_destinations(runtime, qp.actor, work.buffers());
-  } else if (!work.is_inline() && work.wqe.count > 1 && !check_sources(runtime, qp, work.buffers())) {
+    note_destinations(turn.runtime, work.buffers());
+  } else if (work.wqe.count > 1 && !work.is_inline() && !check_sources(turn.runtime, qp, work.buffers())) {
     // A single buffer is checked, whole, as the first packet is built.
     work.status = IBV_WC_LOC_PROT_ERR;
-    return true;
+    return start_without_packets(turn, work);
   }
+  work.first = state.assigned;
   work.end = state.assigned += packets;
   if (operation.awaits_response()) state.awaiting_responses++;
-  return true;
-}
-
-Progress start_next(Runtime& runtime, QueuePair& qp) {
-  RequesterState& state = qp.requester;
-  if (qp.state() != IBV_QPS_RTS) return Progress::kIdle;
-  if (state.barrier) [[unlikely]] {
-    const SendWork& last = qp.sends.at(state.started - 1);
-    if (last.status != IBV_WC_SUCCESS || last.must_invalidate) return Progress::kIdle;
-    if (!runtime.passed(last.ticket, qp.engine)) return Progress::kBlocked;
-    state.barrier = false;
-  }
-  if (state.started == qp.sends.fetched() && !qp.sends.fetch()) return Progress::kIdle;
-  SendWork& work = qp.sends.at(state.started);
-  if ((work.wqe.flags & IBV_SEND_FENCE) != 0 && state.awaiting_responses != 0) return Progress::kIdle;
-
-  work.first = work.end = state.assigned;
-  if (!qp.is_reliable() && needs_rc(work.wqe.op)) work.status = IBV_WC_LOC_QP_OP_ERR;
-  if (work.status == IBV_WC_SUCCESS) {
-    if (info(work.wqe.op).flow == Flow::kKeyOnly) {
-      if (waits_for_earlier_work(qp, work.wqe)) return Progress::kIdle;
-      if (!start_key_work(runtime, qp, work)) return Progress::kBlocked;
-    } else if (!start_transfer(runtime, qp, work)) {
-      return Progress::kIdle;
-    }
-  }
-  state.barrier = work.status != IBV_WC_SUCCESS || work.must_invalidate || work.ticket != keys::Ticket::kNone;
+  if (op == Op::kReadInvalidate) state.barrier = true;
   state.started++;
-  return Progress::kMade;
+  return Step::kDone;
 }
 
 // Where the request for the responses from `number` on ended, when it was first sent.
 uint64_t end_of_request(const QueuePair& qp, const SendWork& work, uint64_t number) {
   for (uint32_t i = 0; i < qp.requester.cuts; i++) {
-    if (const uint64_t cut = qp.scratch->read_cuts.at(qp.requester.first_cut + i); cut > number)
+    if (const uint64_t cut = qp.scratch->recovery.read_cuts.at(qp.requester.first_cut + i); cut > number)
       return std::min(cut, work.end);
   }
   return work.end;
@@ -87,59 +116,72 @@ uint64_t end_of_request(const QueuePair& qp, const SendWork& work, uint64_t numb
   const uint32_t packets = std::max(window / std::min(responder_slots(qp), 4U), std::min(window, kReservation));
   const uint64_t end = state.next + packets;
   if (end + packets / 4 >= work.end) return work.end;
-  return qp.scratch->read_cuts.at(state.first_cut + state.cuts++) = end;
+  return qp.scratch->recovery.read_cuts.at(state.first_cut + state.cuts++) = end;
 }
 
-// Sends the packet with that number. A READ asks for the responses before `end`. It fails if a local key no longer
-// allows it.
-Copy send_packet(Runtime& runtime, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t end,
-                 bool pausing) {
+// `opcode` is RC's. It fails if a local key no longer allows the packet.
+[[gnu::always_inline]] inline Copy send_packet(Runtime& runtime, QueuePair& qp, FrameSink& sink, SendWork& work,
+                                               wire::Opcode opcode, Service service, const Part& part) {
+  using enum wire::Operation;
+  const wire::OpcodeInfo traits = info(opcode);
+  const bool carries_data = traits.operation == kSend || traits.operation == kWrite || traits.operation == kAtomicWrite;
+  const bool uses_receive = traits.has(wire::kLast) && (traits.operation == kSend || traits.has(wire::kImmediate));
+  const uint32_t payload = !carries_data ? 0 : traits.has(wire::kLast) ? part.rest : qp.mtu();
+  const ipc::SendWqe& wqe = work.wqe;
+  const wire::Headers headers{.opcode = service == Service::kXrc ? for_service(service, opcode) : opcode,
+                              .solicited = uses_receive && (wqe.flags & IBV_SEND_SOLICITED) != 0,
+                              .ack_request = service != Service::kUc && traits.operation != kRead && part.ack_request,
+                              .reading = traits.operation == kRead ? qp.requester.reading : uint8_t{0},
+                              .destination = qp.peer(),
+                              .psn = wire::Psn(part.number),
+                              .rkey = wqe.key,
+                              .address = wqe.address + part.offset,
+                              .dma_length = traits.operation == kFlush ? wqe.flush.length : part.rest,
+                              .immediate = wqe.immediate,
+                              .flush = wqe.flush.kind,
+                              .operand = wqe.atomic.swap_or_add,
+                              .compare = wqe.atomic.compare,
+                              .srq = xrc_srq_of(wqe),
+                              .prefix = service};
+  const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, payload);
+  return commit_part(runtime, qp, {Stream::kSources, part.number}, sink, draft, work, part.offset, payload);
+}
+
+// Sends the packet with that number, of any work. A READ asks for the responses before `end`.
+[[gnu::noinline]] Copy send_numbered(Runtime& runtime, QueuePair& qp, FrameSink& sink, SendWork& work, uint64_t number,
+                                     uint64_t end, bool pausing) {
   const OperationInfo& operation = info(work.wqe.op);
   const auto offset = static_cast<uint32_t>((number - work.first) << qp.mtu_shift());
   const bool part_of_read = !operation.carries_data() && end != work.end;
   const uint32_t rest = part_of_read ? (end - number) << qp.mtu_shift() : work.length - offset;
-  const uint32_t payload = !operation.carries_data() ? 0 : std::min(rest, qp.mtu());
-  const bool last = !operation.carries_data() || payload == rest;
-  const wire::Opcode opcode = operation.opcodes.pick(offset == 0, last);
-  const bool is_read = operation.flow == Flow::kRead;
-  const bool uses_receive = info(opcode).operation == wire::Operation::kSend || info(opcode).has(wire::kImmediate);
-
-  const wire::Headers headers{.opcode = for_service(qp.service, opcode),
-                              .solicited = last && uses_receive && (work.wqe.flags & IBV_SEND_SOLICITED) != 0,
-                              .ack_request = qp.is_reliable() && !is_read && (last || pausing),
-                              .reading = is_read ? qp.requester.reading : uint8_t{0},
-                              .destination = qp.peer(),
-                              .psn = wire::Psn(number),
-                              .rkey = work.wqe.key,
-                              .address = work.wqe.address + offset,
-                              .dma_length = operation.flow == Flow::kFlush ? work.wqe.flush.length : rest,
-                              .immediate = work.wqe.immediate,
-                              .flush = work.wqe.flush.kind,
-                              .operand = work.wqe.atomic.swap_or_add,
-                              .compare = work.wqe.atomic.compare,
-                              .srq = xrc_srq_of(work.wqe)};
-  const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, payload);
+  const bool last = !operation.carries_data() || end == work.end;
   work.in_parts |= offset != 0 || part_of_read;
-  return commit_part(runtime, qp, {Stream::kSources, number}, sink, draft, work, offset, payload);
+  return send_packet(runtime, qp, sink, work, operation.opcodes.pick(offset == 0, last), qp.service,
+                     {number, offset, rest, last || pausing});
 }
 
-Copy send_next(Runtime& runtime, QueuePair& qp, SendWork& work, FrameSink& sink, bool pausing) {
-  RequesterState& state = qp.requester;
-  const bool one_packet = info(work.wqe.op).carries_data() || work.end == state.next + 1;
-  const uint8_t cuts = state.cuts;
-  const uint64_t end = one_packet ? state.next + 1 : cut_read(qp, work);
-  if (const Copy copy = send_packet(runtime, qp, work, sink, state.next, end, pausing); copy != Copy::kStarted) {
-    state.cuts = cuts;
-    return copy;
-  }
+[[gnu::noinline]] Step fail_source(Turn& turn, SendWork& work) {
+  work.status = IBV_WC_LOC_PROT_ERR;
+  turn.quota--;
+  retire(turn.runtime, turn.qp);
+  return Step::kChanged;
+}
+
+// After a try at sending the packet numbers before `end`.
+[[gnu::always_inline]] inline Step move_on(Turn& turn, SendWork& work, Service service, Copy copy, uint64_t end,
+                                           bool last) {
+  if (copy != Copy::kStarted) [[unlikely]]
+    return copy == Copy::kWait ? Step::kWaiting : fail_source(turn, work);
+  RequesterState& state = turn.qp.requester;
+  turn.quota--;
   state.next = end;
-  if (end == work.end) state.sending++;
   state.high = std::max(state.high, end);
-  if (!qp.is_reliable() && !qp.has_pending_copies(Stream::kSources)) {
+  if (last) state.sending++;
+  if (service == Service::kUc && !turn.qp.has_pending_copies(Stream::kSources)) {
     state.unacknowledged = end;
-    if (end == work.end) retire(runtime, qp);
+    if (last) retire(turn.runtime, turn.qp);
   }
-  return Copy::kStarted;
+  return Step::kDone;
 }
 
 // A READ waits until there is room for a fair part of its response. A reservation of one packet follows a stall.
@@ -151,7 +193,7 @@ uint32_t least_room(const QueuePair& qp, const SendWork& work) {
 }
 
 // For a QP that finds its peer's window full. Returns whether it may send one packet all the same; if not, it waits.
-[[gnu::noinline]] bool may_overtake(Runtime& runtime, QueuePair& qp, const SendWork& work) {
+bool may_overtake(Runtime& runtime, QueuePair& qp, const SendWork& work) {
   constexpr uint8_t kMostOvertakers = 4;
   RequesterState& state = qp.requester;
   if (state.next != state.unacknowledged && qp.share.is_forgotten()) return false;
@@ -167,138 +209,162 @@ uint32_t least_room(const QueuePair& qp, const SendWork& work) {
   return false;
 }
 
-void write_probe(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
-  RequesterState& state = qp.requester;
-  const uint32_t mark = may_offer_selective_repeat(runtime, qp) ? wire::kSelectiveRepeatMark : 0;
-  const wire::Headers headers{.opcode = for_service(qp.service, wire::Opcode::kWriteOnly),
-                              .ack_request = true,
-                              .destination = qp.peer(),
-                              .psn = wire::Psn(state.unacknowledged).previous(),
-                              .rkey = mark,
-                              .address = mark,
-                              .srq = xrc_srq_of(qp.sends.at(qp.sends.completed()).wqe)};
-  sink.commit(wire::write_headers(sink.next(), qp.outer_headers, headers, 0).frame_bytes);
-  if (mark != 0 && (state.offers == 0 || state.offer_owed)) state.offers++;
-  state.offer_owed = false;
-}
-
-// Whether it arrived or not, the answer is about this connection.
-void probe_by_resending(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
-  const uint64_t oldest = qp.requester.unacknowledged;
-  SendWork& work = work_of(qp, oldest);
-  if (work.status != IBV_WC_SUCCESS) return;
-  send_again(runtime, qp, work, sink, oldest, work.end);
-  if (work.status != IBV_WC_SUCCESS) go_back(runtime, qp);  // so that the work fails in its turn
-}
-
-// A long READ is dear to repeat, and may only be queued behind other QPs' data. So while that flows, it gets more time.
-bool is_too_early_to_resend(const Runtime& runtime, const QueuePair& qp) {
+// With kDone the work's next packet may go.
+[[gnu::noinline]] Step find_room(Turn& turn, const SendWork& work) {
+  QueuePair& qp = turn.qp;
   const RequesterState& state = qp.requester;
-  const SendWork& work = work_of(qp, state.unacknowledged);
-  const Peer& peer = *qp.share.peer;
-  return !info(work.wqe.op).carries_data() && work.end - state.unacknowledged > 1 &&
-         runtime.now - peer.last_progress < peer.window.longest_round_trip() &&
-         state.deadline - runtime.now > ack_timeout(qp) / 2;
-}
-
-void count_probe(Runtime& runtime, QueuePair& qp) {
-  runtime.count(&ProtocolCounts::probes, qp.link);
-  qp.counters.probes++;
-}
-
-[[gnu::flatten]] Progress send_within_window(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
-  RequesterState& state = qp.requester;
-  Progress progress = Progress::kIdle;
-  uint64_t limit = state.next + qp.share.allowance();
-  const bool small_window = qp.share.peer != nullptr && qp.share.peer->window.packets() < kSendWindow;
-  while (quota != 0 && !state.rnr_waiting && !qp.is_stopped()) {
-    if (state.sending == state.started) {
-      const uint32_t most = std::min<uint64_t>(quota, limit - std::min(limit, state.next));
-      if (const uint32_t sent = send_whole_messages(runtime, qp, sink, most); sent != 0) {
-        progress = Progress::kMade;
-        quota -= sent;
-        if (quota == 0) break;
-      }
-      const Progress started = start_next(runtime, qp);
-      if (started != Progress::kMade) return std::max(progress, started);
-      progress = Progress::kMade;
-      if (const SendWork& work = qp.sends.at(state.sending); work.first == work.end) {
-        quota--;
-        retire(runtime, qp);
-        continue;
-      }
-    }
-    SendWork& work = qp.sends.at(state.sending);
-    if (work.status != IBV_WC_SUCCESS) break;
-    if (state.next >= work.end) {
-      state.sending++;
-      continue;
-    }
-    const uint64_t in_flight = state.next - state.unacknowledged;
-    if (in_flight >= state.window.packets()) break;
-    // The rest of a READ needs a slot of its own.
-    if (state.cuts != 0 && state.next == state.high && state.awaiting_responses + state.cuts > responder_slots(qp) &&
-        info(work.wqe.op).awaits_response()) [[unlikely]] {
-      break;
-    }
-    if (sink.room() == 0) return std::max(progress, Progress::kBlocked);
-    if (state.next + least_room(qp, work) > limit) [[unlikely]] {
-      if (!may_overtake(runtime, qp, work)) break;
-      limit = state.next + 1;
-    }
-
-    // Whatever stops the QP after this packet, an ACK must come to start it again. A small window needs them often.
-    const bool pausing = --quota == 0 || sink.room() == 1 || in_flight + 1 == state.window.packets() ||
-                         state.next + 1 == limit || (small_window && state.next % 8 == 7);
-    const Copy copy = send_next(runtime, qp, work, sink, pausing);
-    if (copy == Copy::kWait) break;
-    progress = Progress::kMade;
-    if (copy == Copy::kFailed) {
-      work.status = IBV_WC_LOC_PROT_ERR;
-      retire(runtime, qp);
-    }
+  if (state.next - state.unacknowledged >= state.window.packets()) return Step::kWaiting;
+  // The rest of a READ needs a slot of its own.
+  if (state.cuts != 0 && state.next == state.high && state.awaiting_responses + state.cuts > responder_slots(qp) &&
+      info(work.wqe.op).awaits_response()) {
+    return Step::kWaiting;
   }
-  return progress;
+  if (turn.quota == 0 || !turn.sink.has_room()) return Step::kBlocked;
+  if (state.next + least_room(qp, work) > turn.peer_limit) {
+    if (!may_overtake(turn.runtime, qp, work)) return Step::kWaiting;
+    turn.peer_limit = state.next + 1;
+  }
+  turn.look_ahead();
+  return Step::kDone;
+}
+
+[[gnu::noinline]] Step send_long_read(Turn& turn, SendWork& work) {
+  RequesterState& state = turn.qp.requester;
+  Step step = Step::kDone;
+  while (step == Step::kDone && state.next != work.end && (step = find_room(turn, work)) == Step::kDone) {
+    const uint8_t cuts = state.cuts;
+    const uint64_t end = work.end == state.next + 1 ? work.end : cut_read(turn.qp, work);
+    const Copy copy = send_numbered(turn.runtime, turn.qp, turn.sink, work, state.next, end, false);
+    if (copy != Copy::kStarted) state.cuts = cuts;
+    step = move_on(turn, work, turn.qp.service, copy, end, end == work.end);
+  }
+  return step;
+}
+
+[[gnu::noinline]] Step send_long_message(Turn& turn, SendWork& work) {
+  using enum wire::Opcode;
+  QueuePair& qp = turn.qp;
+  FrameSink& sink = turn.sink;
+  const bool small_window = qp.share.peer != nullptr && qp.share.peer->window.packets() < kSendWindow;
+  const wire::Opcode middle = for_service(qp.service, info(work.wqe.op).opcodes.middle);
+  for (;;) {
+    if (const Step step = turn.is_clear() ? Step::kDone : find_room(turn, work); step != Step::kDone) return step;
+    const uint64_t number = qp.requester.next, end = number + 1;
+    // Whatever stops the QP after this packet, an ACK must come to start it again. A small window needs them often.
+    const bool pausing =
+        end == turn.clear_until || sink.bytes + qp.mtu() >= sink.most_bytes || (small_window && end % 8 == 0);
+    const bool last = end == work.end, inside = !last && number != work.first;
+    const Part part{number, static_cast<uint32_t>((number - work.first) << qp.mtu_shift()), 0, pausing};
+    const Copy copy =
+        inside && middle == kWriteMiddle  ? send_packet(turn.runtime, qp, sink, work, kWriteMiddle, Service::kRc, part)
+        : inside && middle == kSendMiddle ? send_packet(turn.runtime, qp, sink, work, kSendMiddle, Service::kRc, part)
+                                          : send_numbered(turn.runtime, qp, sink, work, number, end, pausing);
+    if (const Step step = move_on(turn, work, qp.service, copy, end, last); last || step != Step::kDone) return step;
+  }
+}
+
+// With kDone all that was left of the work has been sent.
+[[gnu::always_inline]] inline Step send_work(Turn& turn, SendWork& work, Op op, Service service) {
+  const uint64_t number = work.first;
+  if (work.end != number + 1)
+    return info(op).carries_data() ? send_long_message(turn, work) : send_long_read(turn, work);
+  if (const Step step = turn.is_clear() ? Step::kDone : find_room(turn, work); step != Step::kDone) return step;
+  const Copy copy = send_packet(turn.runtime, turn.qp, turn.sink, work, info(op).opcodes.only, service,
+                                {number, 0, work.length, true});
+  return move_on(turn, work, service, copy, number + 1, true);
+}
+
+// For the work that is next to send, however far it has got.
+[[gnu::noinline]] Step serve_any(Turn& turn, SendWork& work) {
+  RequesterState& state = turn.qp.requester;
+  if (state.sending == state.started) {
+    if (const Step step = start(turn, work, work.wqe.op, turn.qp.service); step != Step::kDone) return step;
+  } else if (work.status != IBV_WC_SUCCESS) {
+    return Step::kWaiting;
+  } else if (state.next >= work.end) {
+    state.sending++;
+    return Step::kChanged;
+  }
+  const Step step = send_work(turn, work, work.wqe.op, turn.qp.service);
+  return step == Step::kDone ? Step::kChanged : step;
+}
+
+[[gnu::always_inline]] inline Step serve_on_rc(Turn& turn, SendWork& work, Op op) {
+  turn.qp.sends().end_fetch(work, op);
+  const Step step = start(turn, work, op, Service::kRc);
+  return step == Step::kDone ? send_work(turn, work, op, Service::kRc) : step;
+}
+
+[[gnu::noinline]] Step serve_other(Turn& turn, SendWork& work) {
+  turn.qp.sends().end_fetch(work, work.wqe.op);
+  return serve_any(turn, work);
+}
+
+[[gnu::always_inline]] inline Step fetch_and_serve(Turn& turn) {
+  SendWork& work = turn.qp.sends().begin_fetch();
+  switch (turn.qp.service == Service::kRc ? work.wqe.op : Op::kCount) {
+    case Op::kSend: return serve_on_rc(turn, work, Op::kSend);
+    case Op::kSendImmediate: return serve_on_rc(turn, work, Op::kSendImmediate);
+    case Op::kWrite: return serve_on_rc(turn, work, Op::kWrite);
+    case Op::kWriteImmediate: return serve_on_rc(turn, work, Op::kWriteImmediate);
+    case Op::kRead: return serve_on_rc(turn, work, Op::kRead);
+    case Op::kCompareSwap: return serve_on_rc(turn, work, Op::kCompareSwap);
+    case Op::kFetchAdd: return serve_on_rc(turn, work, Op::kFetchAdd);
+    default: return serve_other(turn, work);
+  }
+}
+
+// With kDone, work may start again.
+[[gnu::noinline]] Step lift_barrier(const Turn& turn) {
+  const SendWork& last = turn.qp.sends().at(turn.qp.requester.started - 1);
+  if (last.status != IBV_WC_SUCCESS || last.must_invalidate) return Step::kWaiting;
+  if (!turn.runtime.passed(last.ticket, turn.qp.engine)) return Step::kBlocked;
+  turn.qp.requester.barrier = false;
+  return Step::kDone;
+}
+
+// Goes on for as long as nothing changes.
+[[gnu::always_inline]] inline Step serve_requests(Turn& turn) {
+  QueuePair& qp = turn.qp;
+  const RequesterState& state = qp.requester;
+  if (state.rnr_waiting || qp.is_stopped()) return Step::kWaiting;
+  if (turn.quota == 0) return Step::kBlocked;
+  turn.look_ahead();
+  if (state.sending == state.started) {
+    if (qp.state() != IBV_QPS_RTS) return Step::kWaiting;
+    if (const Step step = state.barrier ? lift_barrier(turn) : Step::kDone; step != Step::kDone) return step;
+  }
+  if (state.sending != qp.sends().fetched()) return serve_any(turn, qp.sends().at(state.sending));
+  while (turn.quota != 0 && qp.sends().has_more()) {
+    if (const Step step = fetch_and_serve(turn); step != Step::kDone) return step;
+  }
+  return Step::kWaiting;
 }
 
 }  // namespace
 
-Progress send_requests(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
+[[gnu::flatten, gnu::noinline]] Progress send_requests(Runtime& runtime, QueuePair& qp, FrameSink& sink,
+                                                       uint32_t quota) {
   RequesterState& state = qp.requester;
   const uint64_t first = state.next, high = state.high;
-  if (state.sending == qp.sends.fetched() && !qp.sends.has_more()) return Progress::kIdle;
-  const Progress progress = send_within_window(runtime, qp, sink, quota);
+  const uint32_t started = state.started;
+  Turn turn{runtime, qp, sink, quota, first + qp.share.allowance()};
+  Step step = Step::kChanged;
+  while (step == Step::kChanged) step = serve_requests(turn);
   if (state.next > std::max(first, state.unacknowledged) && !qp.is_stopped() && qp.is_reliable()) {
     if (state.deadline == kNever) state.deadline = ack_deadline(runtime, qp);
     qp.share.peer->window.on_sent(state.next - first);
     state.probe.on_sent(probe_times(runtime, qp), first, first == high);
   }
-  return progress;
-}
-
-Progress send_probe(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
-  const bool empty = qp.requester.probe.may_be_empty();
-  if (waits_for_engine(qp) || (!empty && is_too_early_to_resend(runtime, qp))) {
-    qp.requester.probe.postpone(probe_times(runtime, qp));
-    return Progress::kIdle;
-  }
-  if (sink.room() == 0) return Progress::kBlocked;
-  count_probe(runtime, qp);
-  qp.requester.probe.on_probe(probe_times(runtime, qp), qp.requester.next);
-  empty ? write_probe(runtime, qp, sink) : probe_by_resending(runtime, qp, sink);
-  return Progress::kMade;
-}
-
-void send_offer(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
-  if (sink.room() == 0) return;
-  count_probe(runtime, qp);
-  write_probe(runtime, qp, sink);
+  if (step == Step::kBlocked) qp.pending |= kRequests;
+  if (turn.quota != quota || state.started != started) return Progress::kMade;
+  return step == Step::kBlocked ? Progress::kBlocked : Progress::kIdle;
 }
 
 uint64_t send_again(Runtime& runtime, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t limit) {
   const uint64_t end =
       info(work.wqe.op).carries_data() ? number + 1 : std::min(end_of_request(qp, work, number), limit);
-  const Copy copy = send_packet(runtime, qp, work, sink, number, end, true);
+  const Copy copy = send_numbered(runtime, qp, sink, work, number, end, true);
   if (copy == Copy::kFailed) work.status = IBV_WC_LOC_PROT_ERR;
   return copy == Copy::kWait ? number : end;
 }

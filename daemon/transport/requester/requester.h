@@ -8,10 +8,6 @@ namespace roced::transport {
 
 // Starts work and sends packets, at most `quota` of the two together.
 Progress send_requests(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota);
-// Call once the QP's loss probe is due.
-Progress send_probe(Runtime& runtime, QueuePair& qp, FrameSink& sink);
-// Call when the QP owes its peer an offer of selective repeat.
-void send_offer(Runtime& runtime, QueuePair& qp, FrameSink& sink);
 // Sends one packet in flight again, out of turn, and returns the number after it, or its own if it must wait for a
 // copy. A READ asks for nothing from `limit` on. If a local key no longer allows it, the work gets an error status.
 uint64_t send_again(Runtime& runtime, QueuePair& qp, SendWork& work, FrameSink& sink, uint64_t number, uint64_t limit);

@@ -4,7 +4,8 @@ namespace roced::transport {
 
 [[gnu::noinline]] void note_congestion(Runtime& runtime, QueuePair& qp) {
   if (qp.congestion == nullptr || runtime.now < qp.rate.next_cnp) return;
-  qp.rate.cnp_owed = true;
+  qp.responder.cnp_owed = true;
+  qp.pending |= kReplies;
   qp.rate.next_cnp = runtime.now + qp.congestion->cnp_interval;
 }
 
@@ -14,7 +15,7 @@ namespace roced::transport {
 [[gnu::noinline]] void note_overrun(Runtime& runtime, QueuePair& qp) {
   constexpr uint32_t kFramesInRing = 1024, kLongestRun = 16;
   if (qp.responder.peer_is_selective || qp.requester.peer_is_selective || qp.congestion == nullptr) return;
-  Scratch::Overrun& overrun = qp.scratch->overrun;
+  Recovery::Overrun& overrun = qp.scratch->recovery.overrun;
   const uint64_t frame = runtime.counters.frames_received;
   if (frame < overrun.quiet_until_frame || runtime.now < qp.rate.next_cnp) return;
   note_congestion(runtime, qp);

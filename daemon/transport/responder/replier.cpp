@@ -44,7 +44,7 @@ bool send_acknowledge(Runtime& runtime, QueuePair& qp, FrameSink& sink, Syndrome
 
 wire::Psn psn_to_acknowledge(const QueuePair& qp) {
   const bool duplicate = qp.responder.acknowledges_duplicate && newest_has_response(qp);
-  return duplicate ? qp.scratch->duplicate : qp.responder.expected.previous();
+  return duplicate ? qp.scratch->recovery.duplicate : qp.responder.expected.previous();
 }
 
 bool send_owed(Runtime& runtime, QueuePair& qp, FrameSink& sink, Syndrome syndrome) {
@@ -84,29 +84,40 @@ bool send_owed(Runtime& runtime, QueuePair& qp, FrameSink& sink, Syndrome syndro
 
 [[gnu::noinline]] void keep_response(Runtime& runtime, QueuePair& qp, wire::Psn psn, uint64_t place,
                                      std::span<const uint8_t> payload) {
-  KeptResponses::Slot& slot = runtime.kept_responses.claim(qp.scratch->reading, qp.number, psn, place, runtime.now);
+  KeptResponses::Slot& slot =
+      runtime.kept_responses.claim(qp.scratch->history.reading, qp.number, psn, place, runtime.now);
   slot.awaited = qp.stream(Stream::kResponder).submitted;
   if (!qp.has_pending_copies(Stream::kResponder)) KeptResponses::fill(slot, payload);
 }
 
-// It fails if the key no longer allows the READ (C10-59, C10-67), even where the bytes have been kept.
-Copy send_read_data(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedRequest& saved, wire::Headers& headers,
-                    uint64_t offset, uint32_t bytes) {
-  qp.actor.pd = saved.pd;  // on XRC, later requests may have named SRQs of other PDs
-  const keys::Grant grant = check_access(runtime, qp, keys::Action::kRemoteRead, saved.read);
-  if (!grant) return Copy::kFailed;
-  Reading& reading = qp.scratch->reading;
-  const uint64_t place = saved.place + saved.sent;
+// Sends the response packet with that index. A READ that has bytes needs their grant.
+[[gnu::always_inline]] inline Copy send_response(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedRequest& saved,
+                                                 Opcode opcode, uint32_t index, const keys::Grant& grant) {
+  wire::Headers headers{.opcode = opcode,
+                        .destination = qp.peer(),
+                        .psn = saved.psn + index,
+                        .msn = saved.msn,
+                        .operand = opcode == Opcode::kAtomicAcknowledge ? saved.original : 0,
+                        .prefix = qp.service};
+  const CopyFor packet{Stream::kResponder, headers.psn.value()};
+  const uint32_t offset = index << qp.mtu_shift();
+  const uint32_t bytes = opcode == Opcode::kAtomicAcknowledge ? 0
+                         : info(opcode).has(wire::kLast)      ? saved.length - offset
+                                                              : qp.mtu();
+  if (bytes == 0)
+    return commit_frame(runtime, qp, packet, sink, wire::write_headers(sink.next(), qp.outer_headers, headers, 0));
+
+  Reading& reading = qp.scratch->history.reading;
+  const uint64_t place = saved.place + index;
   std::span<const uint8_t> kept;
   if (place < reading.next) [[unlikely]]
     kept = runtime.kept_responses.find(reading, qp.number, headers.psn, place, bytes);
   headers.reading = reading.number;
   const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, bytes);
-  const CopyFor packet{Stream::kResponder, headers.psn.value()};
   if (!kept.empty()) [[unlikely]]
     return commit_behind_copies(runtime, qp, CopyFor(packet), sink, wire::Draft(draft), kept);
   const Copy copy =
-      commit_granted(runtime, qp, packet, sink, draft, keys::Action::kRemoteRead, saved.read, grant, offset, bytes);
+      commit_granted(runtime, qp, packet, sink, draft, keys::Action::kRemoteRead, saved.read(), grant, offset, bytes);
   if (copy != Copy::kStarted) return copy;
   reading.next = place + 1;
   if (reading.keep_for != 0) [[unlikely]]
@@ -114,36 +125,71 @@ Copy send_read_data(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedReque
   return copy;
 }
 
-Copy send_response(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedRequest& saved, Opcode opcode) {
-  wire::Headers headers{.opcode = opcode,
-                        .destination = qp.peer(),
-                        .psn = saved.psn + saved.sent,
-                        .msn = saved.msn,
-                        .operand = saved.original,
-                        .prefix = qp.service};
-  const uint64_t offset = uint64_t{saved.sent} << qp.mtu_shift();
-  const uint32_t bytes =
-      opcode == Opcode::kAtomicAcknowledge ? 0 : std::min<uint64_t>(saved.read.length - offset, qp.mtu());
-  const Copy copy = bytes != 0 ? send_read_data(runtime, qp, sink, saved, headers, offset, bytes)
-                               : commit_frame(runtime, qp, {Stream::kResponder, headers.psn.value()}, sink,
-                                              wire::write_headers(sink.next(), qp.outer_headers, headers, 0));
-  if (copy != Copy::kStarted) return copy;
-  saved.sent++;
-  saved.answered |= info(opcode).has(wire::kLast);
-  return copy;
-}
-
-// The commonest responses get copies of send_response from which the compiler has removed the table look-ups.
-[[gnu::flatten]] Copy send_next_response(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedRequest& saved) {
+// It fails if the key no longer allows the READ (C10-59, C10-67), even where the bytes have been kept.
+[[gnu::always_inline]] inline Copy send_next_response(Runtime& runtime, QueuePair& qp, FrameSink& sink,
+                                                      SavedRequest& saved) {
   using enum Opcode;
   constexpr wire::OpcodeFamily kReadResponses{kReadResponseFirst, kReadResponseMiddle, kReadResponseLast,
                                               kReadResponseOnly};
   if (saved.running) [[unlikely]]
     return Copy::kWait;
-  if (saved.operation == wire::Operation::kAtomic) return send_response(runtime, qp, sink, saved, kAtomicAcknowledge);
-  if (saved.packets == 1) return send_response(runtime, qp, sink, saved, kReadResponseOnly);
-  return send_response(runtime, qp, sink, saved,
-                       kReadResponses.pick(saved.sent == saved.restart, saved.sent + 1 == saved.packets));
+  keys::Grant grant{};
+  if (saved.length != 0) {
+    qp.actor.pd = saved.pd;  // on XRC, later requests may have named SRQs of other PDs
+    keys::Access access = saved.read();
+    if (!(grant = check_access(runtime, qp, keys::Action::kRemoteRead, access))) return Copy::kFailed;
+  }
+  const bool last = saved.sent + 1 == saved.packets;
+  const Opcode opcode = saved.operation == wire::Operation::kAtomic
+                            ? kAtomicAcknowledge
+                            : kReadResponses.pick(saved.sent == saved.restart, last);
+  const Copy copy = opcode == kReadResponseMiddle
+                        ? send_response(runtime, qp, sink, saved, kReadResponseMiddle, saved.sent, grant)
+                        : send_response(runtime, qp, sink, saved, opcode, saved.sent, grant);
+  if (copy != Copy::kStarted) return copy;
+  saved.sent++;
+  saved.answered |= last;
+  return copy;
+}
+
+bool owes_responses(const ResponderState& state) { return state.replying != state.saved_count || state.rereads != 0; }
+
+Progress blocked(QueuePair& qp, Progress progress) {
+  qp.pending |= kReplies;
+  return std::max(progress, Progress::kBlocked);
+}
+
+[[gnu::flatten, gnu::noinline]] Progress send_responses(Runtime& runtime, QueuePair& qp, FrameSink& sink,
+                                                        uint32_t quota) {
+  ResponderState& state = qp.responder;
+  Progress progress = Progress::kIdle;
+  while (owes_responses(state)) {
+    const bool part = state.rereads != 0 && qp.reread_at(state.first_reread).of <= state.replying;
+    SavedRequest& saved = part ? qp.reread_at(state.first_reread).part : qp.saved_at(state.replying);
+    while (saved.sent != saved.packets) {
+      if (quota-- == 0 || !sink.has_room()) return blocked(qp, progress);
+      const Copy copy = send_next_response(runtime, qp, sink, saved);
+      if (copy == Copy::kWait) return progress;
+      progress = Progress::kMade;
+      if (copy == Copy::kFailed) [[unlikely]] {
+        refuse_from(qp, {.fault = Fault::kAccess, .psn = saved.psn + saved.sent});
+        return progress;
+      }
+    }
+    if (part) [[unlikely]] {
+      state.first_reread++;
+      state.rereads--;
+    } else {
+      state.replying++;
+    }
+  }
+  return progress;
+}
+
+[[gnu::noinline]] void send_cnp(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
+  sink.commit(wire::write_cnp(sink.next(), qp.outer_headers, qp.peer()));
+  qp.responder.cnp_owed = false;
+  runtime.count(&ProtocolCounts::cnps_sent, qp.link);
 }
 
 }  // namespace
@@ -157,45 +203,49 @@ Copy send_response(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedReques
   while (state.saved_count != state.replying && !ends_before(qp.saved_at(state.saved_count - 1))) state.saved_count--;
   state.rereads = 0;
   state.fault = fault;
+  qp.pending |= kReplies;
+}
+
+bool answer_at_once(Runtime& runtime, QueuePair& qp, SavedRequest& saved, wire::Operation operation,
+                    const keys::Grant& grant) {
+  ResponderState& state = qp.responder;
+  FrameSink& sink = *runtime.sinks[qp.link];
+  if (saved.packets != 1 || saved.running || state.rereads != 0 || state.revoking || sink.contended ||
+      !sink.has_room() || qp.rate.pacer.is_limiting()) [[unlikely]] {
+    return false;
+  }
+  const uint32_t frames = sink.filled, bytes = sink.bytes;
+  const Opcode opcode = operation == wire::Operation::kAtomic ? Opcode::kAtomicAcknowledge : Opcode::kReadResponseOnly;
+  if (const Copy copy = send_response(runtime, qp, sink, saved, opcode, 0, grant); copy != Copy::kStarted)
+      [[unlikely]] {
+    if (copy == Copy::kFailed) refuse_from(qp, {.fault = Fault::kAccess, .psn = saved.psn});
+    return false;
+  }
+  qp.counters.sent.add(sink.filled - frames, sink.bytes - bytes);
+  saved.sent = 1;
+  saved.answered = true;
+  state.replying++;
+  return true;
 }
 
 Progress send_replies(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   ResponderState& state = qp.responder;
-  if (qp.rate.cnp_owed) [[unlikely]] {
-    if (sink.room() == 0) return Progress::kBlocked;
-    sink.commit(wire::write_cnp(sink.next(), qp.outer_headers, qp.peer()));
-    qp.rate.cnp_owed = false;
-    runtime.count(&ProtocolCounts::cnps_sent, qp.link);
+  Progress progress = Progress::kIdle;
+  if (state.cnp_owed) [[unlikely]] {
+    if (!sink.has_room()) return blocked(qp, progress);
+    send_cnp(runtime, qp, sink);
   }
+  if (state.holds_completions()) [[unlikely]]
+    progress = release_held(runtime, qp);
   // Any reply would tell the peer that its send-with-invalidate is complete.
-  Progress progress = release_held(runtime, qp);
-  if (state.revoking || qp.state() == IBV_QPS_ERR) return progress;
-
-  while (state.replying != state.saved_count || state.rereads != 0) {
-    const bool part = state.rereads != 0 && qp.reread_at(state.first_reread).of <= state.replying;
-    SavedRequest& saved = part ? qp.reread_at(state.first_reread).part : qp.saved_at(state.replying);
-    if (saved.sent == saved.packets) {
-      state.replying++;
-      continue;
-    }
-    if (quota-- == 0 || sink.room() == 0) return std::max(progress, Progress::kBlocked);
-    const Copy copy = send_next_response(runtime, qp, sink, saved);
-    if (copy == Copy::kWait) return progress;
-    progress = Progress::kMade;
-    if (copy == Copy::kFailed) [[unlikely]] {
-      refuse_from(qp, {.fault = Fault::kAccess, .psn = saved.psn + saved.sent});
-      break;
-    }
-    if (saved.sent != saved.packets) continue;
-    if (part) [[unlikely]] {
-      state.first_reread++;
-      state.rereads--;
-    } else {
-      state.replying++;
-    }
+  if (state.revoking || qp.state() == IBV_QPS_ERR) [[unlikely]]
+    return progress == Progress::kIdle ? progress : blocked(qp, progress);
+  if (owes_responses(state)) {
+    progress = std::max(progress, send_responses(runtime, qp, sink, quota));
+    if (owes_responses(state)) return progress;
   }
   if (!state.fault && !state.owed) return progress;
-  if (sink.room() == 0) return std::max(progress, Progress::kBlocked);
+  if (!sink.has_room()) return blocked(qp, progress);
   if (state.fault ? !end_connection(runtime, qp, sink, *state.fault) : !send_owed(runtime, qp, sink, *state.owed))
     return progress;
   state.owed.reset();

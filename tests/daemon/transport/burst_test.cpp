@@ -71,10 +71,10 @@ Observed observe_traffic(uint64_t seed, const std::function<void(Sim&)>& prepare
   return observed;
 }
 
-TEST_CASE("short cuts and bursts change no frame, completion or byte") {
+TEST_CASE("skipped turns and bursts change no frame, completion or byte") {
   std::function<void(Sim&)> without;
-  SECTION("no short cuts") {
-    without = [](Sim& sim) { sim.runtime().short_cuts = false; };
+  SECTION("a full turn for every QP in every pass") {
+    without = [](Sim& sim) { sim.always_pending = true; };
   }
   SECTION("frame by frame") {
     without = [](Sim& sim) { sim.frame_by_frame = true; };

@@ -248,7 +248,7 @@ TEST_CASE_METHOD(LoneQp, "a client that posts now and then is told to ring only 
   uint32_t psn = 100;
   const auto rings_after = [&](Time pause) {
     sim.advance(pause);
-    const bool rings = qp.qp->sends.header().unwatched != 0;
+    const bool rings = qp.qp->sends().header().unwatched != 0;
     qp.post(Op::kSend, {}, {}, 0);
     REQUIRE(output() == fmt::format("04@{}", psn));
     respond(Syndrome::kAck, psn++);
@@ -263,7 +263,7 @@ TEST_CASE_METHOD(LoneQp, "a client that posts now and then is told to ring only 
 
 TEST_CASE_METHOD(LoneQp, "a post that shows only after its client found no need to ring is not missed") {
   sim.runtime().recovery.probes = false;
-  std::atomic<uint32_t>& unwatched = qp.qp->sends.header().unwatched;
+  std::atomic<uint32_t>& unwatched = qp.qp->sends().header().unwatched;
   const auto post_without_ringing = [&] {
     unwatched = 0;
     qp.post(Op::kSend, {}, {}, 0);

@@ -1,0 +1,136 @@
+#include "daemon/transport/responder/messages.h"
+
+#include "daemon/transport/key_access.h"
+#include "daemon/transport/queues/completions.h"
+#include "daemon/transport/requester/key_work.h"
+
+namespace roced::transport {
+namespace {
+
+using keys::Action;
+using wire::Operation;
+
+// A UC message that was abandoned leaves its receive to the next, and a packet that had to wait finds its own.
+Verdict find_receive(QueuePair& qp) {
+  if (qp.responder.has_receive) [[unlikely]] {
+    for (LocalBuffer& buffer : qp.receive().buffers) buffer.generation = keys::Generation::kAny;
+    return kExecuted;
+  }
+  if (take_receive(qp)) [[likely]]
+    return kExecuted;
+  return holds_most_completions(qp) && qp.has_pending_copies(Stream::kResponder) ? kWaiting : kNoReceive;
+}
+
+void finish_receive(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, ibv_wc_opcode kind,
+                    keys::Ticket ticket) {
+  const wire::OpcodeInfo opcode = packet.traits();
+  ipc::Completion completion{};
+  completion.byte_length = qp.responder.received;
+  completion.opcode = kind;
+  if (opcode.has(wire::kImmediate)) {
+    completion.immediate = packet.immediate();
+    completion.flags = IBV_WC_WITH_IMM;
+  } else if (opcode.has(wire::kIeth)) {
+    completion.immediate = packet.key_to_invalidate();
+    completion.flags = IBV_WC_WITH_INV;
+  }
+  complete_receive(runtime, qp, completion, packet.solicited(), ticket);
+}
+
+// For a packet of a WRITE that starts or ends where a cut would tear a word. The bytes before such a cut wait for the
+// next packet.
+[[gnu::noinline]] Copy place_across_words(Runtime& runtime, QueuePair& qp, const CopyFor& packet, Granted to,
+                                          std::span<const uint8_t> payload, bool last) {
+  std::array<uint8_t, wire::kMaxPayload + memory::kWordBytes> joined;
+  const size_t before = qp.responder.carried, size = before + payload.size();
+  memory::copy(std::copy_n(qp.scratch->message.carried.begin(), before, joined.data()), payload.data(), payload.size());
+  const size_t after = last ? 0 : to.backing.offset_in_word(to.offset + payload.size());
+  to.offset -= before;
+  const Copy copy = place_one(runtime, qp, packet, to, {joined.data(), size - after}, last);
+  if (copy != Copy::kStarted) return copy;
+  std::copy_n(&joined[size - after], after, qp.scratch->message.carried.begin());
+  qp.responder.carried = after;
+  return copy;
+}
+
+// Every packet is checked against the whole range of its message, and against the mapping that the first one found.
+Copy place_write(Runtime& runtime, QueuePair& qp, keys::Access& write, const wire::Packet& packet,
+                 wire::OpcodeInfo opcode, Fault fault) {
+  const keys::Grant grant = check_access(runtime, qp, Action::kRemoteWrite, write);
+  if (!grant) return Copy::kFailed;
+  const uint32_t offset = qp.responder.received;
+  const std::span payload = packet.payload();
+  const bool last = opcode.has(wire::kLast), only = last && opcode.has(wire::kFirst);
+  if (opcode.has(wire::kFirst) && !last) qp.responder.carried = 0;
+  const bool on_words = only || (qp.responder.carried == 0 &&
+                                 (last || grant.backing->offset_in_word(grant.offset + offset + payload.size()) == 0));
+  if (uint8_t* host = on_words ? at_hand(qp, Stream::kResponder, grant, offset, payload.size()) : nullptr) {
+    memory::place(host, payload.data(), payload.size(), last);
+    if (grant.backing->is_intact()) [[likely]]
+      return Copy::kStarted;
+  }
+  const CopyFor whose{Stream::kResponder, packet.psn().value(), fault};
+  const Granted to{*grant.backing, grant.offset + offset, Action::kRemoteWrite, write.key, write.address};
+  return on_words ? place_one(runtime, qp, whose, to, payload, last)
+                  : place_across_words(runtime, qp, whose, to, payload, last);
+}
+
+}  // namespace
+
+Verdict execute_send(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
+  ResponderState& state = qp.responder;
+  if (opcode.has(wire::kFirst)) {
+    if (const Verdict found = find_receive(qp); found.kind != Verdict::kExecuted) return found;
+    state.received = 0;
+    if (qp.receive().malformed) return failed(Fault::kBadReceiveBuffer);
+    if (!opcode.has(wire::kLast)) note_destinations(runtime, qp.receive().buffers);
+  }
+  if (state.received + packet.payload().size() > std::min(qp.receive().capacity, ipc::kMaxMessage)) {
+    return failed(Fault::kReceiveTooSmall);
+  }
+  const Copy copy =
+      scatter(runtime, qp, {Stream::kResponder, packet.psn().value(), Fault::kBadReceiveBuffer}, qp.receiving_actor(),
+              qp.receive().buffers, state.received, packet.payload(), !opcode.has(wire::kLast));
+  if (copy != Copy::kStarted) return verdict_on(copy, Fault::kBadReceiveBuffer);
+  if (opcode.has(wire::kIeth) && !await_copies(qp, Stream::kResponder)) {  // a message that fails invalidates nothing
+    qp.stream(Stream::kResponder).placed = packet.payload().size();
+    return kWaiting;
+  }
+  state.received += packet.payload().size();
+  if (!opcode.has(wire::kLast)) return kExecuted;
+
+  keys::Ticket ticket = keys::Ticket::kNone;
+  if (opcode.has(wire::kIeth)) {
+    const keys::Outcome outcome =
+        run_invalidate(runtime, qp, Action::kSendInvalidate, keys::Key(packet.key_to_invalidate()));
+    if (outcome.refusal != keys::Refusal::kNone) return failed(Fault::kBadInvalidate);
+    ticket = outcome.ticket;
+  }
+  finish_receive(runtime, qp, packet, IBV_WC_RECV, ticket);
+  return kExecuted;
+}
+
+Verdict execute_write(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
+  ResponderState& state = qp.responder;
+  keys::Access whole{};  // a message of one packet has nothing to remember
+  keys::Access& write = opcode.has(wire::kFirst) && opcode.has(wire::kLast) ? whole : qp.scratch->message.write;
+  if (opcode.has(wire::kFirst)) {
+    write = {keys::Key(packet.rkey()), packet.address(), packet.dma_length(), IBV_ACCESS_REMOTE_WRITE};
+    state.received = 0;
+  }
+  const bool last = opcode.has(wire::kLast), immediate = opcode.has(wire::kImmediate);
+  const uint64_t total = state.received + packet.payload().size();
+  if (write.length > ipc::kMaxMessage || (last ? total != write.length : total >= write.length)) {
+    return failed(Fault::kMalformedAccess);
+  }
+  if (const Verdict found = immediate ? find_receive(qp) : kExecuted; found.kind != Verdict::kExecuted) return found;
+  const Fault fault = immediate ? Fault::kAccessWithImmediate : Fault::kAccess;
+  const Copy copy =
+      write.length == 0 ? Copy::kStarted : place_write(runtime, qp, write, packet, opcode, fault);  // C9-88
+  if (copy != Copy::kStarted) return verdict_on(copy, fault);
+  state.received = total;
+  if (immediate) finish_receive(runtime, qp, packet, IBV_WC_RECV_RDMA_WITH_IMM, keys::Ticket::kNone);
+  return kExecuted;
+}
+
+}  // namespace roced::transport
