@@ -17,6 +17,8 @@ endif
 # GCC takes whatever lies behind a long chain of checks for cold, and makes it small and slow. That is our data path.
 if cpp.get_id() == 'gcc'
   add_project_link_arguments('--param=hot-bb-frequency-fraction=100000000', language: 'cpp')
+  # It pairs unrelated counters in vector registers, which takes twice the instructions.
+  add_project_arguments('-fno-tree-slp-vectorize', language: 'cpp')
   # It also clears and copies small things with `rep`, which takes tens of cycles to start.
   if host_machine.cpu_family() == 'x86_64'
     add_project_link_arguments('-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign',

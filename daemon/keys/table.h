@@ -77,7 +77,8 @@ class Table {
 
     const Grant grant{Refusal::kNone, word.generation(), entry.backing.load(kAcquire),
                       entry.offset.load(kAcquire) + offset};
-    if (entry.load().generation() != word.generation()) [[unlikely]]
+    if (const Word again = entry.load(); again.bits() != word.bits() && again.generation() != word.generation())
+        [[unlikely]]
       return {Refusal::kNotValid};
     return grant;
   }

@@ -40,14 +40,13 @@ class Backing {
 
   // The daemon's address for a range that lies wholly in one mapped segment, or null. After using it, ask is_intact.
   uint8_t* mapped_at(uint64_t offset, uint64_t length) const {
-    if (offset >= main_.start && offset + length <= main_.end) [[likely]]
+    if (offset >= main_.start && offset + length <= main_.end) [[likely]] {
       return main_.host + (offset - main_.start);
+    }
     return segments_.size() > 1 ? mapped_elsewhere(offset, length) : nullptr;
   }
   // False if what was read or written through a mapping may not have reached the client's pages.
-  bool is_intact() const {
-    return FileMapping::broken_count.load(std::memory_order_acquire) == 0 || !has_broken_file();
-  }
+  bool is_intact() const { return !FileMapping::any_broken() || !has_broken_file(); }
   // The longest part that starts at `offset`, up to `most` bytes.
   Part part_at(uint64_t offset, uint32_t most) const {
     const Segment& segment = segment_at(offset);

@@ -23,6 +23,19 @@ void by_ends(uint8_t* to, const uint8_t* from, size_t bytes) {
   ipc::copy_words(to, from, bytes, to);
 }
 
+// All but the last word go by their ends.
+void place_by_ends(uint8_t* to, const uint8_t* from, size_t bytes) {
+  size_t at = 0;
+  if (bytes >= 3 * kWordBytes) {
+    at = bytes / kWordBytes * kWordBytes - kWordBytes;
+    at > 64 ? move_ends<64>(to, from, at) : at > 32 ? move_ends<32>(to, from, at) : move_ends<16>(to, from, at);
+  } else if (bytes >= 2 * kWordBytes) {
+    ipc::move_once<kWordBytes>(to, from);
+    at = kWordBytes;
+  }
+  ipc::copy_words(to + at, from + at, (bytes - at) % (2 * kWordBytes), nullptr);
+}
+
 void place_by_16(uint8_t* to, const uint8_t* from, size_t bytes) { ipc::copy_words(to, from, bytes, to); }
 void fetch_by_16(uint8_t* to, const uint8_t* from, size_t bytes) { ipc::copy_words(to, from, bytes, from); }
 
@@ -99,9 +112,9 @@ const CopyFunction copy_bulk = choose_bulk_copy();
 const CopyFunction fetch_any = copy_bulk == place_by_16 ? fetch_by_16 : fetch_by_32;
 const CopyFunction place_any = copy_bulk == place_by_16 ? place_by_16 : place_by_32;
 const CopyFunction copy_short = has_byte_masks() ? copy_masked : by_ends;
-const CopyFunction place_short = has_byte_masks() ? place_masked : place_by_16;
+const CopyFunction place_short = has_byte_masks() ? place_masked : place_by_ends;
 #else
-const CopyFunction fetch_any = fetch_by_16, place_any = place_by_16, copy_short = by_ends, place_short = place_by_16;
+const CopyFunction fetch_any = fetch_by_16, place_any = place_by_16, copy_short = by_ends, place_short = place_by_ends;
 #endif
 
 }  // namespace roced::memory

@@ -14,6 +14,7 @@ class FileMapping {
   // With the rings, this keeps the daemon inside the default vm.max_map_count.
   static constexpr size_t kMost = 20480;
   static inline std::atomic<uint32_t> broken_count = 0;
+  static bool any_broken() { return broken_count.load(std::memory_order_acquire) != 0; }
 
   // What the signal handler can find. It outlasts the mapping.
   struct Slot {

@@ -119,7 +119,7 @@ Json describe_failure(const transport::Failure& failure) {
 
 Json describe_qp(const control::WorkerPool& workers, const Page<Qp>::Item& item, const QpState& state) {
   constexpr std::array kStates{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
-  const transport::QpSetup& setup = *item.object->state;
+  const transport::QueuePair& setup = *item.object->state;
   const ibv_qp_type type = type_of(*item.object->state);
   const bool has_queues = type != IBV_QPT_XRC_RECV;
   const ibv_qp_attr& attributes = state.attributes;

@@ -37,6 +37,7 @@ struct Attributes {
   ibv_qp_state qp_state = IBV_QPS_RESET;
   ibv_mtu path_mtu{};
   uint32_t qp_access_flags = 0, dest_qp_num = 0, qkey = 0;
+  uint16_t mtu_bytes = 0;
   uint8_t timeout = 0, retry_cnt = 0, rnr_retry = 0, min_rnr_timer = 0, max_rd_atomic = 0, max_dest_rd_atomic = 0;
   uint8_t port_num = 0, sq_draining = 0, en_sqd_async_notify = 0;
 };

@@ -41,15 +41,20 @@ Progress send_datagram(Runtime& runtime, QueuePair& qp, SendWork& work) {
   address->outer_headers.set_source_port(sink.next(),
                                          wire::source_port_for(path.route.flow_label, qp.number, headers.destination));
   const uint32_t filled = sink.filled;
-  const CopyFor packet{
-      .role = Stream::kSources, .number = qp.requester.assigned, .link = path.link, .multicast = own != nullptr};
-  const Copy copy = commit_part(runtime, qp, packet, sink, draft, work, 0, work.length);
+  const Copy copy = commit_part_at_hand(runtime, qp, sink, draft, work, 0, work.length)
+                        ? Copy::kStarted
+                        : gather_work(runtime, qp,
+                                      {.role = Stream::kSources,
+                                       .number = qp.requester.assigned,
+                                       .link = path.link,
+                                       .multicast = own != nullptr},
+                                      sink, wire::Draft(draft), work, 0, work.length);
   if (copy != Copy::kStarted) return copy == Copy::kWait ? Progress::kIdle : refuse_datagram(work, IBV_WC_LOC_PROT_ERR);
   qp.requester.assigned++;
   if (sink.filled == filled) return Progress::kMade;  // it leaves after a copy
-  if (own != nullptr) own->append({sink.buffers[filled], draft.frame_bytes});
+  if (own != nullptr) own->append(sink.frame(filled));
   qp.requester.unacknowledged = qp.requester.assigned;
-  qp.counters.sent.add(1, draft.frame_bytes);
+  qp.counters.sent.add(1, sink.length(filled));
   return Progress::kMade;
 }
 
@@ -67,14 +72,11 @@ Copy place_datagram(Runtime& runtime, QueuePair& qp, std::span<const uint8_t> he
                     std::span<const uint8_t> payload) {
   const ReceiveWork& receive = qp.receive();
   if (receive.malformed) return Copy::kFailed;
-  if (const size_t bytes = header.size() + payload.size(); is_in_one(receive.buffers, 0, bytes)) [[likely]] {
-    const keys::Grant grant =
-        check_buffer(runtime, qp.receiving_actor(), receive.buffers.front(), IBV_ACCESS_LOCAL_WRITE);
-    if (uint8_t* host = at_hand(qp, Stream::kResponder, grant, 0, bytes)) {
-      memory::place(host, header.data(), header.size(), false);
-      if (!payload.empty()) memory::place(host + header.size(), payload.data(), payload.size(), true);
-      if (grant.backing->is_intact()) return Copy::kStarted;
-    }
+  if (const AtHand target = at_hand(runtime, qp, Stream::kResponder, qp.receiving_actor(), receive.buffers, 0,
+                                    header.size() + payload.size())) {
+    memory::place(target.host, header.data(), header.size(), false);
+    if (!payload.empty()) memory::place(target.host + header.size(), payload.data(), payload.size(), true);
+    if (target.is_intact()) return Copy::kStarted;
   }
   return place_joined(runtime, qp, header, payload);
 }
@@ -94,14 +96,15 @@ bool drop_datagram(Runtime& runtime, const QueuePair& qp, wire::Drop reason) {
     SendWork& work = qp.sends().at(state.started);
     if (const Progress sent = send_datagram(runtime, qp, work); sent != Progress::kMade) {
       if (sent == Progress::kBlocked) qp.pending |= kRequests;
-      return std::max(progress, sent);
+      progress = std::max(progress, sent);
+      break;
     }
     work.end = state.assigned;
     state.barrier = work.status != IBV_WC_SUCCESS;
     state.sending = ++state.started;
-    retire(runtime, qp);
     progress = Progress::kMade;
   }
+  retire(runtime, qp);
   return progress;
 }
 

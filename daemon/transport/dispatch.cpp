@@ -82,7 +82,7 @@ bool has_waiting_packets(const QueuePair& qp, Stream role) {
       progress = Progress::kMade;
     }
   }
-  count_progress(runtime, qp);
+  settle_responses(runtime, qp);
   return progress;
 }
 
@@ -175,7 +175,7 @@ void settle(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
   const uint8_t due = qp.pending;
   qp.pending &= kRequests | kUpkeep;
   if ((due & kResponsesTaken) != 0) {
-    count_progress(runtime, qp);
+    settle_responses(runtime, qp);
     if (!qp.is_stopped()) update_share(runtime, qp);
     if (qp.requester.sending != qp.sends().fetched()) qp.pending |= kRequests;
   }

@@ -71,18 +71,21 @@ bool check_sources(Runtime& runtime, const QueuePair& qp, std::span<LocalBuffer>
   return true;
 }
 
-Copy gather_parts(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink, const wire::Draft& draft,
-                  std::span<LocalBuffer> buffers, uint32_t offset, uint32_t bytes) {
+[[gnu::flatten]] Copy gather_work(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
+                                  const wire::Draft& draft, SendWork& work, uint32_t offset, uint32_t bytes) {
+  if (work.is_inline() || bytes == 0)
+    return commit_behind_copies(runtime, qp, packet, sink, draft, {work.inline_data() + offset, bytes});
   Gathering gathering(runtime, qp, packet, sink, draft, bytes);
   const auto read = [&](const Granted& from, uint32_t /*done*/, uint32_t part, uint32_t /*left*/) {
     return gathering.add(from, part);
   };
-  const Copy copy = transfer<Action::kLocalRead>(runtime, qp, qp.actor, buffers, offset, bytes, read);
+  const Copy copy = transfer<Action::kLocalRead>(runtime, qp, qp.actor, work.buffers(), offset, bytes, read);
   return copy == Copy::kStarted ? gathering.commit() : copy;
 }
 
-Copy scatter_parts(Runtime& runtime, QueuePair& qp, const CopyFor& packet, const keys::Actor& actor,
-                   std::span<LocalBuffer> buffers, uint32_t offset, std::span<const uint8_t> in, bool more) {
+[[gnu::flatten]] Copy scatter_parts(Runtime& runtime, QueuePair& qp, const CopyFor& packet, const keys::Actor& actor,
+                                    std::span<LocalBuffer> buffers, uint32_t offset, std::span<const uint8_t> in,
+                                    bool more) {
   Placement placement(runtime, qp, packet);
   const auto write = [&](const Granted& to, uint32_t done, uint32_t bytes, uint32_t left) {
     return placement.add(to, in.subspan(done, bytes), !more || bytes == left);

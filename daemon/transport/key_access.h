@@ -13,31 +13,43 @@ namespace roced::transport {
                                       const keys::Access& access);
 
 // Checks an access, and ties it to the mapping found, so that its later packets fail if the key is mapped anew.
-[[gnu::always_inline]] inline keys::Grant check_access(Runtime& runtime, const QueuePair& qp, keys::Action action,
-                                                       keys::Access& access) {
+inline keys::Grant check_access(Runtime& runtime, const QueuePair& qp, keys::Action action, keys::Access& access) {
   const keys::Grant grant = runtime.keys.check(qp.actor, access);
   if (!grant) [[unlikely]]
-    record_refusal(runtime, qp, action, grant.refusal, access);
+    record_refusal(runtime, qp, action, grant.refusal, keys::Access(access));
   access.generation = grant.generation;
   return grant;
 }
 
-// The grant for the whole of a buffer, with nothing recorded if it is refused.
-[[gnu::always_inline]] inline keys::Grant check_buffer(const Runtime& runtime, const keys::Actor& actor,
-                                                       LocalBuffer& buffer, uint32_t rights) {
-  const ipc::Sge& sge = buffer.sge;
-  const keys::Grant grant = runtime.keys.check(
-      actor, {keys::Key(sge.key), sge.address, sge.length, keys::kLocalUse | rights, buffer.generation});
-  if (grant) buffer.generation = grant.generation;
-  return grant;
+// Bytes that may be moved on the spot, or none. If there are none, or they turn out not to be intact, take the long
+// way, which records why. That starts afresh, so nothing need be kept in registers for it.
+struct AtHand {
+  explicit operator bool() const { return host != nullptr; }
+  bool is_intact() const { return !memory::FileMapping::any_broken() || backing == nullptr || backing->is_intact(); }
+
+  uint8_t* host = nullptr;
+  const memory::Backing* backing = nullptr;  // null for the worker's own memory
+};
+
+// Those bytes, if they are mapped in one piece.
+[[gnu::always_inline]] inline AtHand at_hand(const keys::Grant& grant, uint64_t offset, size_t bytes) {
+  if (!grant) return {};
+  return {grant.backing->mapped_at(grant.offset + offset, bytes), grant.backing};
 }
 
-// Null unless access is granted, those bytes are mapped in one piece, and nothing has to go before them. If what is
-// done there turns out not to be intact, do it again the long way, which records why.
-[[gnu::always_inline]] inline uint8_t* at_hand(const QueuePair& qp, Stream role, const keys::Grant& grant,
-                                               uint64_t offset, size_t bytes) {
-  return grant.backing != nullptr && !qp.is_copying(role) ? grant.backing->mapped_at(grant.offset + offset, bytes)
-                                                          : nullptr;
+// The same in a message, if it is in one buffer and the stream has nothing that must go first. They lie within it.
+[[gnu::always_inline]] inline AtHand at_hand(const Runtime& runtime, const QueuePair& qp, Stream role,
+                                             const keys::Actor& actor, std::span<LocalBuffer> buffers, uint32_t offset,
+                                             size_t bytes) {
+  if (buffers.size() != 1 || qp.is_copying(role)) return {};
+  LocalBuffer& buffer = buffers.front();
+  const ipc::Sge& sge = buffer.sge;
+  ROCED_ASSERT(offset + bytes <= sge.length);
+  const uint32_t rights = keys::kLocalUse | (role == Stream::kSources ? 0 : IBV_ACCESS_LOCAL_WRITE);
+  const keys::Grant grant =
+      runtime.keys.check(actor, {keys::Key(sge.key), sge.address, sge.length, rights, buffer.generation});
+  if (grant) buffer.generation = grant.generation;
+  return at_hand(grant, offset, bytes);
 }
 
 // Commits a draft whose payload, if it has one, is the worker's own.
@@ -49,19 +61,24 @@ namespace roced::transport {
   return Copy::kStarted;
 }
 
-// Commits a draft with the `bytes` at `offset` in what is granted.
-[[gnu::always_inline]] inline Copy commit_granted(Runtime& runtime, QueuePair& qp, const CopyFor& packet,
-                                                  FrameSink& sink, const wire::Draft& draft, keys::Action action,
-                                                  const keys::Access& access, const keys::Grant& grant, uint64_t offset,
-                                                  uint32_t bytes) {
-  if (const uint8_t* host = at_hand(qp, packet.role, grant, offset, bytes)) [[likely]] {
-    sink.commit(draft, {host, bytes}, packet.role == Stream::kResponder);
-    if (grant.backing->is_intact()) [[likely]]
-      return Copy::kStarted;
-    sink.retract();
-  }
-  return gather_one(runtime, qp, CopyFor(packet), sink, wire::Draft(draft),
-                    {*grant.backing, grant.offset + offset, action, access.key, access.address}, bytes);
+// Returns false, with nothing committed, if the long way must be taken.
+[[gnu::always_inline]] inline bool commit_at_hand(FrameSink& sink, const wire::Draft& draft, AtHand source,
+                                                  uint32_t bytes, bool rising) {
+  if (!source) [[unlikely]]
+    return false;
+  sink.commit(draft, {source.host, bytes}, rising);
+  if (source.is_intact()) [[likely]]
+    return true;
+  sink.retract();
+  return false;
+}
+
+// The same for bytes that are to be placed, as by memory::place.
+[[gnu::always_inline]] inline bool place_at_hand(AtHand target, std::span<const uint8_t> bytes, bool last) {
+  if (!target) [[unlikely]]
+    return false;
+  memory::place(target.host, bytes.data(), bytes.size(), last);
+  return target.is_intact();
 }
 
 // Checks all the buffers of a message before any of it is sent.
@@ -73,55 +90,36 @@ inline void note_destinations(const Runtime& runtime, std::span<LocalBuffer> buf
 
 // Both move the bytes at `offset` in the message, which must lie within the buffers, and check each key they use.
 // `more` says that the message goes on in another packet.
-[[gnu::noinline]] Copy gather_parts(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
-                                    const wire::Draft& draft, std::span<LocalBuffer> buffers, uint32_t offset,
-                                    uint32_t bytes);
+[[gnu::noinline]] Copy gather_work(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
+                                   const wire::Draft& draft, SendWork& work, uint32_t offset, uint32_t bytes);
 [[gnu::noinline]] Copy scatter_parts(Runtime& runtime, QueuePair& qp, const CopyFor& packet, const keys::Actor& actor,
                                      std::span<LocalBuffer> buffers, uint32_t offset, std::span<const uint8_t> in,
                                      bool more);
 
-inline bool is_in_one(std::span<const LocalBuffer> buffers, uint64_t offset, size_t bytes) {
-  return buffers.size() == 1 && offset + bytes <= buffers.front().sge.length;
-}
-
-// The same two, with a short cut for one buffer. The first commits a draft with part of a message to send.
-[[gnu::always_inline]] inline Copy commit_part(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
-                                               const wire::Draft& draft, SendWork& work, uint32_t offset,
-                                               uint32_t bytes) {
-  if (bytes == 0 || work.is_inline())
-    return commit_frame(runtime, qp, packet, sink, draft, {work.inline_data() + (bytes == 0 ? 0 : offset), bytes});
-  if (work.wqe.count == 1) [[likely]] {
-    LocalBuffer& buffer = work.buffers().front();
-    if (const keys::Grant grant = check_buffer(runtime, qp.actor, buffer, 0)) {
-      return commit_granted(runtime, qp, packet, sink, draft, keys::Action::kLocalRead,
-                            {keys::Key(buffer.sge.key), buffer.sge.address, 0, 0}, grant, offset, bytes);
-    }
-  }
-  return gather_parts(runtime, qp, CopyFor(packet), sink, wire::Draft(draft), work.buffers(), offset, bytes);
-}
-
+// As the second, by the short way if it can.
 [[gnu::always_inline]] inline Copy scatter(Runtime& runtime, QueuePair& qp, const CopyFor& packet,
                                            const keys::Actor& actor, std::span<LocalBuffer> buffers, uint32_t offset,
-                                           std::span<const uint8_t> in, bool more = false) {
-  if (in.empty()) return Copy::kStarted;
-  if (is_in_one(buffers, offset, in.size())) [[likely]] {
-    const ipc::Sge& sge = buffers.front().sge;
-    const keys::Grant grant = check_buffer(runtime, actor, buffers.front(), IBV_ACCESS_LOCAL_WRITE);
-    const bool last = !more || offset + in.size() == sge.length;
-    if (uint8_t* host = at_hand(qp, packet.role, grant, offset, in.size())) [[likely]] {
-      memory::place(host, in.data(), in.size(), last);
-      if (grant.backing->is_intact()) [[likely]]
-        return Copy::kStarted;
-    }
-    if (grant) {
-      ROCED_ASSERT(grant.backing != nullptr);
-      return place_one(
-          runtime, qp, CopyFor(packet),
-          {*grant.backing, grant.offset + offset, keys::Action::kLocalWrite, keys::Key(sge.key), sge.address}, in,
-          last);
-    }
+                                           std::span<const uint8_t> in, bool more) {
+  if (in.empty() || place_at_hand(at_hand(runtime, qp, packet.role, actor, buffers, offset, in.size()), in,
+                                  !more || offset + in.size() == buffers.front().sge.length)) [[likely]] {
+    return Copy::kStarted;
   }
-  return scatter_parts(runtime, qp, CopyFor(packet), actor, buffers, offset, in, more);
+  return scatter_parts(runtime, qp, CopyFor(packet), keys::Actor(actor), buffers, offset, in, more);
+}
+
+// The short way for `gather_work`. Returns false if that must be called.
+[[gnu::always_inline]] inline bool commit_part_at_hand(const Runtime& runtime, const QueuePair& qp, FrameSink& sink,
+                                                       const wire::Draft& draft, SendWork& work, uint32_t offset,
+                                                       uint32_t bytes) {
+  if (qp.is_copying(Stream::kSources)) return false;
+  if (bytes == 0) {
+    sink.commit(draft.frame_bytes);
+    return true;
+  }
+  const AtHand source = work.is_inline()
+                            ? AtHand{work.inline_data() + offset}
+                            : at_hand(runtime, qp, Stream::kSources, qp.actor, work.buffers(), offset, bytes);
+  return commit_at_hand(sink, draft, source, bytes, false);
 }
 
 }  // namespace roced::transport

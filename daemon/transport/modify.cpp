@@ -212,6 +212,7 @@ ModifyResult modify(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& reques
     return {EINVAL, std::move(reason)};
 
   Attributes::copy(qp.attributes, wanted, mask);
+  qp.attributes.mtu_bytes = 1U << qp.mtu_shift();
   if ((mask & IBV_QP_AV) != 0) qp.address = wanted.ah_attr;
   qp.bth_template = {};
   if (path) set_path(qp, *path);

@@ -128,7 +128,7 @@ struct QueuePair : QpRecord {
   bool is_reliable() const { return service == wire::Service::kRc || service == wire::Service::kXrc; }
   bool is_xrc_target() const { return xrc_domain != XrcDomainId::kNone; }
   // When it needs a turn, if nothing else brings one.
-  Time wake_time() const { return std::min({requester.deadline, requester.probe.due(), rate.paused_until}); }
+  Time wake_time() const { return earlier(earlier(requester.deadline, requester.probe.due()), rate.paused_until); }
   // Whether the send queue is being flushed.
   bool is_stopped() const { return state() >= IBV_QPS_SQE; }
   // The buffers of a receive belong to the PD of its queue.
@@ -148,7 +148,7 @@ struct QueuePair : QpRecord {
   bool has_pending_copies(Stream role) const { return is_copying(role) && stream(role).has_pending(); }
   ibv_qp_state state() const { return attributes.qp_state; }
   wire::Qpn peer() const { return wire::Qpn{attributes.dest_qp_num}; }
-  uint32_t mtu() const { return 1U << mtu_shift(); }
+  uint32_t mtu() const { return attributes.mtu_bytes; }
   uint32_t mtu_shift() const { return attributes.path_mtu + 7; }
   uint32_t packets_for(uint32_t length) const { return length == 0 ? 1 : ((length - 1) >> mtu_shift()) + 1; }
   // Apart from the PSNs.

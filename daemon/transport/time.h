@@ -8,4 +8,7 @@ namespace roced::transport {
 using Time = std::chrono::nanoseconds;
 constexpr Time kNever = Time::max();
 
+// Unlike std::min, this never goes through memory.
+constexpr Time earlier(Time a, Time b) { return Time(a.count() < b.count() ? a.count() : b.count()); }
+
 }  // namespace roced::transport

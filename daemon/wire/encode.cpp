@@ -72,7 +72,7 @@ OuterHeaders::OuterHeaders(const Route& route) : ipv4_(route.source.is_ipv4()) {
                   .checksum = 0,
                   .source = route.source.ipv4(),
                   .destination = route.destination.ipv4()};
-    sum_without_length_ = ipv4_sum(ip);
+    sum_without_length_ = boost::endian::endian_reverse(ipv4_sum(ip));
     append(at, ip);
   } else {
     const uint32_t first_word = 6U << 28 | uint32_t{route.traffic_class} << 20 | (route.flow_label & 0xFFFFF);

@@ -52,23 +52,23 @@ class OuterHeaders {
     return std::memcmp(own, other + 16, 16) == 0 && std::memcmp(own + 16, other, 16) == 0;
   }
 
-  // Writes the headers for `transport_bytes` from the BTH through the ICRC, and returns where the BTH goes.
-  uint8_t* write(uint8_t* frame, size_t transport_bytes) const {
+  // Writes the headers for `transport_bytes` from the BTH through the ICRC, and returns how long they are.
+  [[gnu::always_inline]] uint32_t write(uint8_t* frame, uint32_t transport_bytes) const {
+    using boost::endian::endian_reverse, boost::endian::store_little_u16;
     std::memcpy(frame, bytes_.data(), bytes_.size());
-    const uint32_t udp_bytes = sizeof(Udp) + transport_bytes;
-    uint8_t* at = frame + sizeof(Ethernet);
-    if (ipv4_) {
-      auto& ip = header_at<Ipv4>(at);
-      const uint32_t sum = sum_without_length_ + sizeof(Ipv4) + udp_bytes;
-      ip.total_length = sizeof(Ipv4) + udp_bytes;
-      ip.checksum = ~(sum + (sum >> 16));
-      at += sizeof(Ipv4);
-    } else {
-      header_at<Ipv6>(at).payload_length = udp_bytes;
-      at += sizeof(Ipv6);
+    const uint16_t udp_bytes = sizeof(Udp) + transport_bytes;
+    uint8_t* ip = frame + sizeof(Ethernet);
+    if (ipv4_) [[likely]] {
+      // A ones' complement sum can be taken in either byte order.
+      const uint32_t total = endian_reverse(static_cast<uint16_t>(sizeof(Ipv4) + udp_bytes)),
+                     sum = sum_without_length_ + total;
+      store_little_u16(ip + offsetof(Ipv4, total_length), total);
+      store_little_u16(ip + offsetof(Ipv4, checksum), ~(sum + (sum >> 16)));
+      header_at<Udp>(ip + sizeof(Ipv4)).length = udp_bytes;
+      return sizeof(Ethernet) + sizeof(Ipv4) + sizeof(Udp);
     }
-    header_at<Udp>(at).length = udp_bytes;
-    return at + sizeof(Udp);
+    header_at<Ipv6>(ip).payload_length = header_at<Udp>(ip + sizeof(Ipv6)).length = udp_bytes;
+    return sizeof(Ethernet) + sizeof(Ipv6) + sizeof(Udp);
   }
 
  private:
@@ -78,7 +78,7 @@ class OuterHeaders {
   }
 
   std::array<uint8_t, 64> bytes_{};
-  uint16_t sum_without_length_ = 0;
+  uint16_t sum_without_length_ = 0;  // with its bytes swapped
   bool ipv4_ = true;
 };
 
@@ -88,23 +88,30 @@ struct Draft {
 };
 
 template <class Header>
-void append(uint8_t*& at, const Header& header) {
+void append(uint8_t*& at, Header header) {
   std::memcpy(std::exchange(at, at + sizeof header), &header, sizeof header);
 }
 
-// Writes everything but the payload and the ICRC. `frame` has room for kMaxFrame bytes.
-[[gnu::always_inline]] inline Draft write_headers(uint8_t* frame, const OuterHeaders& outer_headers,
-                                                  const Headers& headers, uint32_t payload_bytes) {
+// The first half of write_headers: what follows from the opcode and the length alone.
+[[gnu::always_inline]] inline Draft begin_headers(uint8_t* frame, const OuterHeaders& outer_headers, Opcode opcode,
+                                                  uint32_t payload_bytes) {
+  const uint32_t inner_bytes = sizeof(Bth) + info(opcode).extension_bytes;
+  const uint32_t transport_bytes = (inner_bytes + payload_bytes + kIcrcBytes + 3) & ~3U;
+  const uint32_t outer_bytes = outer_headers.write(frame, transport_bytes);
+  return {frame + outer_bytes + inner_bytes, outer_bytes + transport_bytes};
+}
+
+// The second half. Fields that are read only now need not be kept in registers during the first.
+[[gnu::always_inline]] inline void finish_headers(const Draft& draft, const Headers& headers, uint32_t payload_bytes) {
   const OpcodeInfo opcode = info(headers.opcode);
   const uint32_t pad = pad_for(payload_bytes);
-  const uint32_t transport_bytes = sizeof(Bth) + opcode.extension_bytes + payload_bytes + pad + kIcrcBytes;
-  uint8_t* at = outer_headers.write(frame, transport_bytes);
-  const auto frame_bytes = static_cast<uint32_t>(at - frame + transport_bytes);
-
+  uint8_t* at = draft.payload - opcode.extension_bytes - sizeof(Bth);
   auto& bth = header_at<Bth>(std::exchange(at, at + sizeof(Bth)));
-  bth.opcode = static_cast<uint8_t>(for_service(headers.prefix, headers.opcode));
-  bth.flags = Bth::kMigrated | (headers.solicited ? Bth::kSolicited : 0) | pad << Bth::kPadShift;
-  bth.pkey = headers.pkey;
+  const uint32_t flags = Bth::kMigrated | (headers.solicited ? Bth::kSolicited : 0) | pad << Bth::kPadShift;
+  // One store for the first three fields.
+  boost::endian::store_little_u32(&bth.opcode, static_cast<uint8_t>(for_service(headers.prefix, headers.opcode)) |
+                                                   flags << 8 |
+                                                   uint32_t{boost::endian::endian_reverse(headers.pkey)} << 16);
   bth.congestion_and_qpn = value(headers.destination);
   bth.ack_request_and_psn =
       (headers.ack_request ? Bth::kAckRequest : 0) | headers.reading << Bth::kReadingShift | headers.psn.value();
@@ -130,7 +137,14 @@ void append(uint8_t*& at, const Header& header) {
   if (opcode.has(kImmediate)) append(at, headers.immediate);
   if (opcode.has(kIeth)) append(at, Be32(headers.rkey));
   std::memset(at + payload_bytes, 0, 4);  // the pad; any excess lies where the ICRC goes
-  return {at, frame_bytes};
+}
+
+// Writes everything but the payload and the ICRC. `frame` has room for kMaxFrame bytes.
+[[gnu::always_inline]] inline Draft write_headers(uint8_t* frame, const OuterHeaders& outer_headers,
+                                                  const Headers& headers, uint32_t payload_bytes) {
+  const Draft draft = begin_headers(frame, outer_headers, headers.opcode, payload_bytes);
+  finish_headers(draft, headers, payload_bytes);
+  return draft;
 }
 
 // Writes a CNP, all but its ICRC, and returns its size.
@@ -148,21 +162,21 @@ inline Covered covered_in(const uint8_t* frame, size_t frame_bytes) {
           header_at<Ethernet>(frame).type != kEtherTypeIpv4};
 }
 
-inline void store_icrc(uint8_t* frame, size_t frame_bytes, uint32_t value) {
-  boost::endian::store_little_u32(frame + frame_bytes - kIcrcBytes, value);
+inline void store_icrc(const Covered& packet, uint32_t value) {
+  boost::endian::store_little_u32(const_cast<uint8_t*>(packet.ip) + packet.length, value);
 }
 
 // Computes and stores the ICRC of a finished frame.
 inline void seal(uint8_t* frame, size_t frame_bytes) {
-  store_icrc(frame, frame_bytes, icrc.one(covered_in(frame, frame_bytes)));
+  const Covered packet = covered_in(frame, frame_bytes);
+  store_icrc(packet, icrc.one(packet));
 }
 
 // The last two steps at once, for a payload of kLeastCopiedPayload or more. False, with nothing done, if there is no
 // kernel for that.
-inline bool fill_and_seal(uint8_t* frame, const Draft& draft, std::span<const uint8_t> payload) {
+inline bool fill_and_seal(const Covered& packet, uint8_t* to, std::span<const uint8_t> payload) {
   if (icrc.copying == nullptr) return false;
-  const Covered packet = covered_in(frame, draft.frame_bytes);
-  store_icrc(frame, draft.frame_bytes, icrc.copying(packet, {draft.payload, payload.size()}, payload.data()));
+  store_icrc(packet, icrc.copying(packet, {to, payload.size()}, payload.data()));
   return true;
 }
 

@@ -148,8 +148,13 @@ ROCED_NARROW inline __m128i finish(__m128i sum, const uint8_t* at, const uint8_t
 
 ROCED_AVX void many_narrow(std::span<const Covered> packets, uint32_t* icrcs) {
   constexpr uint32_t kLongestChain = 256;
-  for (const Covered& packet : packets)
-    *icrcs++ = !packet.ipv6 && packet.length <= kLongestChain ? short_ipv4(packet.ip, packet.length) : narrow(packet);
+  for (const Covered& packet : packets) {
+    if (!packet.ipv6 && packet.length <= kLongestChain) [[likely]] {
+      *icrcs++ = short_ipv4(packet.ip, packet.length);
+    } else {
+      *icrcs++ = narrow(packet);
+    }
+  }
 }
 
 ROCED_WIDE inline __m256i load_wide(const uint8_t* at) {

@@ -5,8 +5,11 @@ namespace {
 
 // A ones' complement sum is a remainder modulo 0xFFFF, in either byte order.
 bool has_right_checksum(const uint8_t* ipv4) {
-  const auto word = [&](size_t number) -> uint64_t { return boost::endian::load_little_u32(ipv4 + 4 * number); };
-  return (word(0) + word(1) + word(2) + word(3) + word(4)) % 0xFFFF == 0;
+  using namespace boost::endian;
+  uint64_t sum = load_little_u64(ipv4);
+  const bool carry = __builtin_add_overflow(sum, load_little_u64(ipv4 + 8), &sum);
+  const bool again = __builtin_add_overflow(sum, uint64_t{load_little_u32(ipv4 + 16)} + (carry ? 1 : 0), &sum);
+  return (sum + (again ? 1 : 0)) % 0xFFFF == 0;
 }
 
 // `total` is the length that the IP header gives its packet.
@@ -27,11 +30,12 @@ Drop check_udp(std::span<const uint8_t> bytes, size_t total, Covered& packet) {
 
 Drop check_ipv4(std::span<const uint8_t> bytes, Covered& packet) {
   const auto& header = header_at<Ipv4>(bytes.data());
-  if (header.protocol != kProtocolUdp) [[unlikely]]
-    return Drop::kNotRoce;
-  if (header.version_and_length != Ipv4::kPlainHeader || (header.fragment & Ipv4::kFragmentBits) != 0 ||
+  // The fragment's place, the TTL and the protocol, as one word.
+  const uint32_t word = boost::endian::load_little_u32(bytes.data() + offsetof(Ipv4, fragment));
+  constexpr uint32_t kJudged = 0xFF000000 | boost::endian::endian_reverse(Ipv4::kFragmentBits);
+  if (header.version_and_length != Ipv4::kPlainHeader || (word & kJudged) != uint32_t{kProtocolUdp} << 24 ||
       !has_right_checksum(bytes.data())) [[unlikely]] {
-    return Drop::kBadIpHeader;
+    return header.protocol == kProtocolUdp ? Drop::kBadIpHeader : Drop::kNotRoce;
   }
   return check_udp<Ipv4>(bytes, header.total_length, packet);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <vector>
 
 #include "daemon/worker/scheduled_qp.h"
@@ -22,6 +23,7 @@ class QpTable {
   bool has(const ScheduledQp& qp) const { return in_slot_of(value(qp.number)) == &qp; }
   // Null, or a QP whose number has the same low bits.
   ScheduledQp* in_slot_of(uint32_t number) const { return slots_[ipc::qp_slot(number)]; }
+  std::span<ScheduledQp* const> slots() const { return slots_; }
 
   void join(ScheduledQp& qp, const wire::Gid& group) { members_.emplace(group, &qp); }
   void leave(const ScheduledQp& qp, const wire::Gid& group) {

@@ -22,56 +22,58 @@ void Receiver::receive(std::span<const net::Frame> frames) {
 // Returns how many frames it took: no more than stay in the first-level cache until they are placed.
 [[gnu::flatten, gnu::noinline]] size_t Receiver::check_headers(std::span<const net::Frame> frames, Arrivals& arrivals) {
   constexpr size_t kEnoughBytes = 4096;
-  const QpTable& qps = scheduler_.qps();
+  const std::span<ScheduledQp* const> slots = scheduler_.qps().slots();
   const net::Frame *frame = frames.data(), *const end = frame + std::min<size_t>(frames.size(), net::kBurst);
-  size_t count = 0;
+  wire::Covered* packet = arrivals.packets.data();
+  Arrivals::Origin* origin = arrivals.origins.data();
   for (size_t bytes = 0; frame != end && bytes < kEnoughBytes; frame++) {
-    wire::Covered packet{};
-    if (const wire::Drop drop = wire::check_outer_headers(frame->bytes(), packet); drop != wire::Drop::kNone)
+    wire::Covered covered{};
+    if (const wire::Drop drop = wire::check_outer_headers(frame->bytes(), covered); drop != wire::Drop::kNone)
         [[unlikely]] {
       runtime_.drop(drop);
       continue;
     }
-    ScheduledQp* qp = qps.in_slot_of(wire::header_at<wire::Bth>(bth_in(packet)).congestion_and_qpn);
+    ScheduledQp* qp = slots[ipc::qp_slot(wire::header_at<wire::Bth>(bth_in(covered)).congestion_and_qpn)];
     __builtin_prefetch(qp);
     bytes += frame->length;
-    arrivals.packets[count] = packet;
-    arrivals.qps[count] = qp;
-    arrivals.frames[count++] = frame;
+    *packet++ = covered;
+    *origin++ = {qp, frame->length, frame->link};
   }
-  arrivals.count = count;
+  arrivals.count = packet - arrivals.packets.data();
   return frame - frames.data();
 }
 
 [[gnu::flatten, gnu::noinline]] void Receiver::run_protocol(const Arrivals& arrivals) {
-  transport::Runtime& runtime = runtime_;
   for (size_t i = 0, count = arrivals.count; i != count; i++) {
-    const net::Frame& frame = *arrivals.frames[i];
-    if (arrivals.icrcs[i] != wire::icrc_in(arrivals.packets[i])) [[unlikely]] {
-      runtime.drop(wire::Drop::kBadIcrc, frame.link);
-      continue;
+    const wire::Covered& packet = arrivals.packets[i];
+    if (arrivals.icrcs[i] != wire::icrc_in(packet)) [[unlikely]] {
+      runtime_.drop(wire::Drop::kBadIcrc, arrivals.origins[i].link);
+    } else if (packet.ipv6) {  // each version gets code of its own, with constant offsets
+      dispatch({packet.ip, packet.length, true}, arrivals.origins[i]);
+    } else {
+      dispatch({packet.ip, packet.length, false}, arrivals.origins[i]);
     }
-    const wire::Packet packet(arrivals.packets[i]);
-    ScheduledQp* qp = arrivals.qps[i];
-    if (qp == nullptr || !packet.is_whole() || !transport::matches_template(*qp, frame.link, packet)) [[unlikely]] {
-      receive_unusual(packet, frame);
-      continue;
-    }
-    qp->counters.received.add(1, frame.length);
-    transport::take_packet(runtime, *qp, packet);
-    scheduler_.touch(*qp);
   }
 }
 
-void Receiver::receive_unusual(wire::Packet packet, const net::Frame& frame) {
+void Receiver::dispatch(const wire::Covered& covered, const Arrivals::Origin& origin) {
+  const wire::Packet packet(covered);
+  ScheduledQp* qp = origin.qp;
+  if (!packet.is_whole() || qp == nullptr || !transport::matches_template(*qp, origin.link, packet)) [[unlikely]]
+    return receive_unusual(packet, origin);
+  qp->counters.received.add(1, origin.length);
+  scheduler_.touch(*qp);
+  transport::take_packet(runtime_, *qp, packet);
+}
+
+void Receiver::receive_unusual(wire::Packet packet, const Arrivals::Origin& origin) {
   if (const wire::Drop drop = wire::check_transport_headers(packet); drop != wire::Drop::kNone)
-    return runtime_.drop(drop, frame.link);
-  const wire::Qpn number = packet.destination();
-  if (ScheduledQp* qp = scheduler_.qps().in_slot_of(value(number)); qp != nullptr && qp->number == number) {
-    qp->counters.received.add(1, frame.length);
-    return deliver(*qp, packet, frame.link);
+    return runtime_.drop(drop, origin.link);
+  if (origin.qp != nullptr && origin.qp->number == packet.destination()) {
+    origin.qp->counters.received.add(1, origin.length);
+    return deliver(*origin.qp, packet, origin.link);
   }
-  if (const wire::Drop drop = receive_unowned(packet, frame.link); drop != wire::Drop::kNone) runtime_.drop(drop);
+  if (const wire::Drop drop = receive_unowned(packet, origin.link); drop != wire::Drop::kNone) runtime_.drop(drop);
 }
 
 wire::Drop Receiver::receive_unowned(const wire::Packet& packet, uint32_t link) {

@@ -26,14 +26,18 @@ class Receiver {
   struct Arrivals {
     size_t count = 0;
     std::array<wire::Covered, net::kBurst> packets;
-    std::array<const net::Frame*, net::kBurst> frames;
-    std::array<ScheduledQp*, net::kBurst> qps;  // in the slots that the frames name, if any
+    struct Origin {
+      ScheduledQp* qp;  // in the slot that the frame names, if any
+      uint32_t length, link;
+    };
+    std::array<Origin, net::kBurst> origins;
     std::array<uint32_t, net::kBurst> icrcs;
   };
 
   size_t check_headers(std::span<const net::Frame> frames, Arrivals& arrivals);
   void run_protocol(const Arrivals& arrivals);
-  [[gnu::noinline]] void receive_unusual(wire::Packet packet, const net::Frame& frame);
+  void dispatch(const wire::Covered& covered, const Arrivals::Origin& origin);
+  [[gnu::noinline]] void receive_unusual(wire::Packet packet, const Arrivals::Origin& origin);
   wire::Drop receive_unowned(const wire::Packet& packet, uint32_t link);
   void deliver(ScheduledQp& qp, const wire::Packet& packet, uint32_t link);
 

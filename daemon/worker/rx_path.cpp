@@ -58,6 +58,7 @@ bool RxPath::admit(std::span<const net::Frame> frames) {
     return false;
   }
   uint32_t bytes = 0;
+#pragma GCC unroll 4
   for (const net::Frame& frame : frames) bytes += frame.length;
   runtime_.counters.received[transport::device_of(frames.front().link)].add(frames.size(), bytes);
   if (capture_hook_ == nullptr) return true;

@@ -59,32 +59,43 @@ void Scheduler::detach(ScheduledQp& qp) {
 
 void Scheduler::activate(ScheduledQp& qp) {
   ROCED_ASSERT(qps_.has(qp));  // only its owner runs a QP
-  qp.timer.unlink();
-  qp.listed.unlink();  // its link may have changed
-  active_[qp.link].push_back(qp);
+  if (qp.watch != kParked) {   // its link may have changed
+    qp.listed.unlink();
+    active_[qp.link].push_back(qp);
+  }
+  qp.pending |= transport::kEverything;
+  resume_polling(qp);
+}
+
+void Scheduler::resume_polling(ScheduledQp& qp) {
+  if (qp.watch == kParked) {
+    if (qp.timer.is_linked()) qp.timer.unlink();
+    qp.listed.unlink();
+    active_[qp.link].push_back(qp);
+  }
   qp.sporadic = qp.watch != kParked && (qp.sporadic || qp.watch != kPolled);
   qp.watch = kPolled;
-  qp.pending |= transport::kEverything;
   note_progress(qp);
   set_unwatched(qp, false);
 }
 
 void Scheduler::doorbell(uint32_t slot) {
-  if (ScheduledQp* qp = qps_.in_slot_of(slot); qp != nullptr && qp->watch != kPolled) activate(*qp);
+  if (ScheduledQp* qp = qps_.in_slot_of(slot); qp != nullptr && qp->watch != kPolled) resume_polling(*qp);
 }
 
 void Scheduler::note_progress(ScheduledQp& qp) const {
   qp.watch_until = runtime_.now + (qp.sporadic ? kSporadicAskAfter : kAskAfter);
-  qp.next_look = std::min(qp.watch_until, qp.wake_time());
+  qp.next_look = transport::earlier(qp.watch_until, qp.wake_time());
 }
 
 // The ACKs go ahead of the turns, so that no peer waits for a busy link's round of those.
 [[gnu::flatten, gnu::noinline]] void Scheduler::settle_touched() {
   for (ScheduledQp* qp : touched_) {
     transport::settle(runtime_, *qp, *sinks_[qp->link]);
-    qp->watch == kPolled ? note_progress(*qp) : activate(*qp);
+    qp->watch == kPolled ? note_progress(*qp) : resume_polling(*qp);
   }
   touched_.clear();
+  runtime_.completions.publish(runtime_.now);
 }
 
 bool Scheduler::run() {
@@ -156,11 +167,12 @@ void Scheduler::release_idle_qp() {
   for (auto next = active.begin(); next != active.end();) {
     look_ahead();
     ScheduledQp& qp = *next++;
-    if (qp.sends().has_more()) {
-      qp.pending |= transport::kRequests;
-    } else if (qp.pending == 0 && now < qp.next_look) {
-      continue;
+    if (qp.sends().has_more()) qp.pending |= transport::kRequests;
+    if (now >= qp.next_look) {
+      if (now >= qp.wake_time()) qp.pending |= transport::kEverything;
+      if (qp.pending == 0) note_idle_turn(qp);
     }
+    if (qp.pending == 0) continue;
     if (full) {
       active.splice(active.end(), active, active.begin(), active.iterator_to(qp));
       sink.contended = true;
@@ -173,9 +185,7 @@ void Scheduler::release_idle_qp() {
 }
 
 bool Scheduler::run_qp(ScheduledQp& qp, transport::FrameSink& sink) {
-  if (runtime_.now >= qp.next_look && runtime_.now >= qp.wake_time()) qp.pending |= transport::kEverything;
-  const Progress progress =
-      qp.pending == 0 ? Progress::kIdle : transport::take_turn(runtime_, qp, sink, transport::FrameSink::kCapacity);
+  const Progress progress = transport::take_turn(runtime_, qp, sink, transport::FrameSink::kCapacity);
   if (progress == Progress::kIdle) {
     note_idle_turn(qp);
     return false;
@@ -208,7 +218,7 @@ void Scheduler::note_idle_turn(ScheduledQp& qp) {
       if (qp.wake_time() != transport::kNever) timers_.insert(qp);
     }
   }
-  qp.next_look = std::min(qp.watch_until, qp.wake_time());
+  qp.next_look = transport::earlier(qp.watch_until, qp.wake_time());
 }
 
 bool Scheduler::has_active() const { return !touched_.empty() || !std::ranges::all_of(active_, &List::empty); }

@@ -34,15 +34,16 @@ class Scheduler {
 
   void attach(ScheduledQp& qp);
   void detach(ScheduledQp& qp);
-  // Also call this after changing a QP from outside.
+  // Gives it a turn for every kind of work. Call this after changing a QP from outside.
   [[gnu::noinline]] void activate(ScheduledQp& qp);
   // A slot that holds no QP is ignored.
   void doorbell(uint32_t slot);
 
   // Due when a QP has taken a packet.
   void touch(ScheduledQp& qp) {
-    if ((std::exchange(qp.pending, qp.pending | transport::kTouched) & transport::kTouched) == 0)
-      touched_.push_back(&qp);
+    if ((qp.pending & transport::kTouched) != 0) return;
+    qp.pending |= transport::kTouched;
+    touched_.push_back(&qp);
   }
   // Settles the QPs that have taken packets, and then gives a turn to each that has work, as far as the sinks have
   // room. Returns whether any made progress.
@@ -71,13 +72,14 @@ class Scheduler {
 
   void wake(ScheduledQp& qp);
   bool finish_copies();
+  [[gnu::noinline]] void resume_polling(ScheduledQp& qp);
   void settle_touched();
   void note_progress(ScheduledQp& qp) const;
   transport::Time next_idle_release() const {
     return parked_.empty() ? transport::kNever : parked_.front().watch_until;
   }
   void release_idle_qp();
-  [[gnu::noinline]] void note_idle_turn(ScheduledQp& qp);
+  void note_idle_turn(ScheduledQp& qp);
   bool run_link(uint32_t link);
   bool run_qp(ScheduledQp& qp, transport::FrameSink& sink);
 

@@ -1,7 +1,5 @@
 #include "daemon/worker/tx_path.h"
 
-#include <numeric>
-
 #include "daemon/transport/path.h"
 
 namespace roced::worker {
@@ -33,10 +31,11 @@ uint32_t TxPath::send_on(uint32_t link) {
   transport::FrameSink& sink = links_[link].sink();
   sink.seal();
   const uint32_t first = shown_[link];
-  runtime_.counters.sent[transport::device_of(link)].add(
-      sink.filled - first, sink.bytes - std::accumulate(sink.lengths.begin(), sink.lengths.begin() + first, 0U));
+  uint32_t bytes = sink.bytes;
+  for (uint32_t i = 0; i < first; i++) bytes -= sink.length(i);
+  runtime_.counters.sent[transport::device_of(link)].add(sink.filled - first, bytes);
   for (uint32_t i = first; capture_hook_ != nullptr && i < sink.filled; i++)
-    capture_hook_->see(runtime_.now, link, CaptureHook::kOut, {sink.buffers[i], sink.lengths[i]});
+    capture_hook_->see(runtime_.now, link, CaptureHook::kOut, sink.frame(i));
   const uint32_t sent = links_[link].send();
   shown_[link] = sink.filled;
   // Links share the queues to other workers. One that has filled such a queue goes last, so that it starves no other.

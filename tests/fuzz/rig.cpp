@@ -26,7 +26,8 @@ wire::Route route_between(bool ipv4) {
 struct Lasting {
   Lasting() {
     addresses.set(kAddressHandle, &address);
-    for (uint8_t*& buffer : sink.buffers) buffer = buffers.emplace_back(wire::kMaxFrame).data();
+    for (uint32_t i = 0; i < transport::FrameSink::kCapacity; i++)
+      sink.set_buffer(i, buffers.emplace_back(wire::kMaxFrame).data());
   }
 
   std::optional<keys::Table> table{std::in_place, 1, keys::Secret{1}, false};
@@ -253,7 +254,7 @@ void Rig::step(bool deliver) {
   const uint32_t count = sink.clear();
   test::Burst burst;
   for (uint32_t i = 0; i < count; i++) {
-    const std::span frame(sink.buffers[i], sink.lengths[i]);
+    const std::span frame(sink.buffer(i), sink.length(i));
     wire::Packet packet;
     insist(wire::parse(frame, packet) == wire::Drop::kNone, "every frame that is sent is well formed");
     burst.add(0, frame);

@@ -83,7 +83,8 @@ class Incast {
   std::vector<transport::FrameSink*> sinks() {
     std::vector<transport::FrameSink*> all;
     for (Host& host : hosts_) {
-      for (size_t i = 0; i < host.sink.buffers.size(); i++) host.sink.buffers[i] = &host.buffers[i * wire::kMaxFrame];
+      for (size_t i = 0; i < transport::FrameSink::kCapacity; i++)
+        host.sink.set_buffer(i, &host.buffers[i * wire::kMaxFrame]);
       all.push_back(&host.sink);
     }
     return all;
@@ -123,7 +124,7 @@ class Incast {
     scheduler_.run();
     for (Host& host : hosts_) {
       for (uint32_t i = 0, count = host.sink.clear(); i < count; i++) {
-        Bytes frame(host.sink.buffers[i], host.sink.buffers[i] + host.sink.lengths[i]);
+        Bytes frame(host.sink.buffer(i), host.sink.buffer(i) + host.sink.length(i));
         host.busy_until = std::max(host.busy_until, now) + time_for(frame.size());
         // Hosts are not in step, so none always wins the last place in the queue.
         const Time arrival = host.busy_until + kCable + Time(random_() % 50);

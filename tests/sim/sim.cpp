@@ -172,9 +172,9 @@ Sim::Worker::Worker(Sim& sim, uint32_t number)
       runtime{sim.table, keys::EventLog(sim.table, [&sim](const keys::Event& event) { sim.refusals.push_back(event); }),
               number, sim.now_},
       scheduler(runtime, {&sink, &loopback}) {
-  for (size_t i = 0; i < sink.buffers.size(); i++) {
-    sink.buffers[i] = &buffers[2 * i * wire::kMaxFrame];
-    loopback.buffers[i] = sink.buffers[i] + wire::kMaxFrame;
+  for (size_t i = 0; i < transport::FrameSink::kCapacity; i++) {
+    sink.set_buffer(i, &buffers[2 * i * wire::kMaxFrame]);
+    loopback.set_buffer(i, sink.buffer(i) + wire::kMaxFrame);
   }
   // So that a test sees only the QP's own window, and only the frames that the specification asks for.
   runtime.recovery = {
@@ -296,12 +296,12 @@ bool Sim::step(Worker& worker) {
   // Only multicast uses the loopback, and that visits every worker.
   worker.loopback.seal();
   for (uint32_t i = 0, looped = worker.loopback.clear(); i < looped; i++) {
-    const uint8_t* frame = worker.loopback.buffers[i];
-    for (Worker& to : workers_) to.arriving.emplace(now_, Bytes(frame, frame + worker.loopback.lengths[i]));
+    const uint8_t* frame = worker.loopback.buffer(i);
+    for (Worker& to : workers_) to.arriving.emplace(now_, Bytes(frame, frame + worker.loopback.length(i)));
   }
   const uint32_t count = worker.sink.clear();
   for (uint32_t i = 0; i < count; i++)
-    transmit(Bytes(worker.sink.buffers[i], worker.sink.buffers[i] + worker.sink.lengths[i]));
+    transmit(Bytes(worker.sink.buffer(i), worker.sink.buffer(i) + worker.sink.length(i)));
   return worked || count != 0;
 }
 

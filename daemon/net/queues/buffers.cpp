@@ -54,13 +54,18 @@ void throw_dpdk_error(const std::string& what, int error) {
 
 void free_frames(std::span<const Frame> frames) {
   if (frames.empty()) return;
-  // A burst nearly always has unshared buffers of one pool, which can go back without being written to. But a driver
-  // may lend memory of its own, as mlx5 does from a multi-packet receive queue, or keep a reference.
   std::array<rte_mbuf*, kBurst> buffers;
-  rte_mempool* pool = frames[0].buffer->pool;
-  uint64_t unusual = 0;
+  bool plain = true;
+#pragma GCC unroll 4
   for (size_t i = 0; i < frames.size(); i++) {
-    const rte_mbuf* buffer = buffers[i] = frames[i].buffer;
+    buffers[i] = frames[i].buffer;
+    plain &= frames[i].is_plain;
+  }
+  // A driver's burst too nearly always has unshared buffers of one pool, which can go back without being written to.
+  // But it may lend memory of its own, as mlx5 does from a multi-packet receive queue, or keep a reference.
+  rte_mempool* pool = buffers[0]->pool;
+  uint64_t unusual = 0;
+  for (const rte_mbuf* buffer : std::span(buffers).first(plain ? 0 : frames.size())) {
     unusual |= (buffer->ol_flags & (RTE_MBUF_F_EXTERNAL | RTE_MBUF_F_INDIRECT)) | (rte_mbuf_refcnt_read(buffer) ^ 1U) |
                (reinterpret_cast<uintptr_t>(buffer->pool) ^ reinterpret_cast<uintptr_t>(pool));
   }

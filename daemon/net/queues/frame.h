@@ -15,7 +15,8 @@ struct Frame {
   rte_mbuf* buffer;
   const uint8_t* data;
   uint32_t length;
-  uint32_t link;
+  uint16_t link;
+  bool is_plain = false;  // its buffer has never left the process, so it is of the rings' pool and has no other use
 
   std::span<const uint8_t> bytes() const { return {data, length}; }
 };

@@ -25,9 +25,11 @@ uint32_t LinkQueue::receive(std::span<Frame, kBurst> frames) {
   std::array<rte_mbuf*, kBurst> buffers;
   const uint32_t count =
       outside_ != nullptr ? outside_->receive(buffers) : rte_eth_rx_burst(port_, queue_, buffers.data(), kBurst);
-  for (uint32_t i = 0; i < count; i++) {
-    frames[i] = {buffers[i], rte_pktmbuf_mtod(buffers[i], const uint8_t*), buffers[i]->data_len, link_};
-  }
+  const uint16_t link = link_;
+  const bool plain = outside_ == nullptr;
+#pragma GCC unroll 4
+  for (uint32_t i = 0; i < count; i++)
+    frames[i] = {buffers[i], rte_pktmbuf_mtod(buffers[i], const uint8_t*), buffers[i]->data_len, link, plain};
   return count;
 }
 
@@ -37,7 +39,8 @@ uint32_t LinkQueue::send() {
 
   ROCED_ASSERT(sink_.sealed == sink_.filled && sink_.filled <= sink_.supplied);  // no frame leaves without its ICRC
   const uint32_t count = sink_.clear();
-  for (uint32_t i = 0; i < count; i++) buffers_[i]->pkt_len = buffers_[i]->data_len = sink_.lengths[i];
+#pragma GCC unroll 4
+  for (uint32_t i = 0; i < count; i++) buffers_[i]->pkt_len = buffers_[i]->data_len = sink_.length(i);
   const uint32_t sent = transmit(buffers_.data(), count);
   resupply(sink_.supplied == 0 ? buffers_.size() : count);
   return retried + sent;
@@ -78,7 +81,7 @@ uint32_t LinkQueue::send_to(uint32_t worker, std::span<rte_mbuf*> frames) {
   if (worker == queue_) return rte_eth_tx_burst(port_, queue_, frames.data(), frames.size());
   std::array<Frame, transport::FrameSink::kCapacity> arriving;
   for (size_t i = 0; i < frames.size(); i++)
-    arriving[i] = {frames[i], bytes_in(frames[i]).data(), frames[i]->data_len, far_end_};
+    arriving[i] = {frames[i], bytes_in(frames[i]).data(), frames[i]->data_len, static_cast<uint16_t>(far_end_), true};
   return others_->steer(worker, {arriving.data(), frames.size()});
 }
 
@@ -94,9 +97,10 @@ void LinkQueue::resupply(uint32_t used) {
   }
   // The payload of a packet from the middle of a message then starts a cache line.
   constexpr uint16_t kHeaders = sizeof(wire::Ethernet) + sizeof(wire::Ipv4) + sizeof(wire::Udp) + sizeof(wire::Bth);
+#pragma GCC unroll 4
   for (uint32_t i = 0; i < used; i++) {
     buffers_[i]->data_off = RTE_PKTMBUF_HEADROOM - kHeaders;
-    sink_.buffers[i] = rte_pktmbuf_mtod(buffers_[i], uint8_t*);
+    sink_.set_buffer(i, rte_pktmbuf_mtod(buffers_[i], uint8_t*));
   }
   sink_.supplied = buffers_.size();
 }

@@ -98,7 +98,7 @@ void UdpReceiver::rebuild(rte_mbuf* buffer, std::span<const uint8_t> segment) co
   // The payload of a packet from the middle of a message then starts a cache line.
   buffer->data_off -= sizeof(wire::Ethernet) + sizeof(wire::Ipv4) + sizeof(wire::Udp) + sizeof(wire::Bth);
   uint8_t* start = rte_pktmbuf_mtod(buffer, uint8_t*);
-  uint8_t* bth = headers_.write(start, segment.size());
+  uint8_t* bth = start + headers_.write(start, segment.size());
   const size_t headers = bth - start, whole = headers + segment.size();
   const std::span frame(start, std::min(whole, wire::kMaxFrame));
   buffer->pkt_len = buffer->data_len = frame.size();
@@ -110,7 +110,8 @@ void UdpReceiver::rebuild(rte_mbuf* buffer, std::span<const uint8_t> segment) co
   const std::span payload = segment.first(segment.size() - wire::kIcrcBytes).subspan(sizeof(wire::Bth));
   const wire::Draft draft{bth + sizeof(wire::Bth), static_cast<uint32_t>(whole)};
   std::memcpy(bth, segment.data(), sizeof(wire::Bth));
-  if (payload.size() < wire::kLeastCopiedPayload || !wire::fill_and_seal(start, draft, payload)) {
+  if (payload.size() < wire::kLeastCopiedPayload ||
+      !wire::fill_and_seal(wire::covered_in(start, whole), draft.payload, payload)) {
     memory::copy(draft.payload, payload.data(), payload.size());
     wire::seal(start, whole);
   }

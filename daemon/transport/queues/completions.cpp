@@ -76,15 +76,27 @@ void push_receive(Runtime& runtime, QueuePair& qp, const ipc::Completion& comple
   qp.raise(IBV_EVENT_QP_FATAL);
 }
 
-[[gnu::flatten, gnu::noinline]] void report_send(Runtime& runtime, QueuePair& qp, const SendWork& work,
-                                                 ibv_wc_status status) {
-  const bool success = status == IBV_WC_SUCCESS;
-  if (!success) stop_sending(runtime, qp, status);
+void report_success(Runtime& runtime, QueuePair& qp, const SendWork& work) {
   push(runtime, qp, qp.send_cq,
        {.wr_id = work.wqe.wr_id,
         .qpn = value(qp.number),
-        .byte_length = success ? work.length : 0,
-        .immediate = success && invalidates_locally(work.wqe.op) ? work.wqe.key : 0,
+        .byte_length = work.length,
+        .immediate = invalidates_locally(work.wqe.op) ? work.wqe.key : 0,
+        .status = IBV_WC_SUCCESS,
+        .opcode = static_cast<uint8_t>(info(work.wqe.op).completion),
+        .flags = 0},
+       false);
+}
+
+void fail_send(Runtime& runtime, QueuePair& qp, ibv_wc_status status) {
+  const SendWork& work = qp.sends().at(qp.sends().completed());
+  qp.sends().free_up_to(qp.sends().completed() + 1);
+  stop_sending(runtime, qp, status);
+  push(runtime, qp, qp.send_cq,
+       {.wr_id = work.wqe.wr_id,
+        .qpn = value(qp.number),
+        .byte_length = 0,
+        .immediate = 0,
         .status = static_cast<uint8_t>(status),
         .opcode = static_cast<uint8_t>(info(work.wqe.op).completion),
         .flags = 0},
@@ -136,7 +148,7 @@ Progress flush(Runtime& runtime, QueuePair& qp, uint32_t quota) {
   Progress progress = release_held(runtime, qp);
   if (qp.state() == IBV_QPS_ERR && !withdraw_flushed_keys(runtime, qp)) return std::max(progress, Progress::kBlocked);
   for (uint32_t i = 0; i < quota && !qp.has_pending_copies(Stream::kResults) && qp.sends().has_work(); i++) {
-    complete_send(runtime, qp, IBV_WC_WR_FLUSH_ERR);
+    fail_send(runtime, qp, IBV_WC_WR_FLUSH_ERR);
     progress = Progress::kMade;
   }
   if (qp.state() != IBV_QPS_ERR) return progress;

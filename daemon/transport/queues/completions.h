@@ -11,15 +11,13 @@ void enter_error(Runtime& runtime, QueuePair& qp, Failure::Cause cause, uint8_t 
 // The same, as a fault that no work request caused.
 void raise_fatal(Runtime& runtime, QueuePair& qp, Failure::Cause cause = Failure::kInjected);
 
-void report_send(Runtime& runtime, QueuePair& qp, const SendWork& work, ibv_wc_status status);
-// Completes the oldest send. A failure takes an RC QP to ERR, and others to SQE. If a CQ overflows, here or below,
-// the QP goes to ERR.
-inline void complete_send(Runtime& runtime, QueuePair& qp, ibv_wc_status status) {
-  const SendWork& work = qp.sends().at(qp.sends().completed());
-  qp.sends().pop();
-  if (status != IBV_WC_SUCCESS || qp.signal_all || (work.wqe.flags & IBV_SEND_SIGNALED) != 0)
-    report_send(runtime, qp, work, status);
+inline bool is_signaled(const QueuePair& qp, const SendWork& work) {
+  return qp.signal_all || (work.wqe.flags & IBV_SEND_SIGNALED) != 0;
 }
+// Writes a send's completion, once its slot is free. If a CQ overflows, here or below, the QP goes to ERR.
+void report_success(Runtime& runtime, QueuePair& qp, const SendWork& work);
+// Completes the oldest send with an error. That takes an RC QP to ERR, and others to SQE.
+[[gnu::noinline]] void fail_send(Runtime& runtime, QueuePair& qp, ibv_wc_status status);
 
 // A receive can be taken only while there is room to hold its completion.
 inline bool holds_most_completions(const QueuePair& qp) {

@@ -18,7 +18,7 @@ namespace roced::transport {
 // The barrier stops the compiler from going back to the client's memory in place of the copy.
 inline void copy_once(void* to, const void* from, size_t bytes) {
   std::memcpy(to, from, bytes);
-  asm volatile("" : : "r"(to) : "memory");
+  asm volatile("" : : : "memory");
 }
 
 // Entries were written on another core. Asking for them early overlaps the cache misses.
@@ -40,6 +40,7 @@ struct SendWork {
   uint32_t length;
   ibv_wc_status status;  // once not success, it fails with this on reaching the head of the queue
   keys::Ticket ticket;   // must pass before it completes
+  bool awaits_response;  // it has started, and holds one of the responder's slots
   bool must_invalidate;
   bool in_parts;  // a READ that was split, or partly asked for again
   bool copied;    // it completes only once `after` of the entries of the QP's results have finished
@@ -47,6 +48,10 @@ struct SendWork {
   keys::Generation made;  // by a bind or fast registration that has started
 
   bool is_inline() const { return (wqe.flags & IBV_SEND_INLINE) != 0; }
+  // Whether its completion needs nothing but the peer's answer.
+  bool is_plain() const {
+    return (static_cast<uint64_t>(ticket) | status | (must_invalidate ? 1 : 0) | (copied ? 1 : 0)) == 0;
+  }
   bool awaits_peer(uint64_t unacknowledged) const { return status == IBV_WC_SUCCESS && end > unacknowledged; }
   uint8_t* inline_data() { return reinterpret_cast<uint8_t*>(this + 1); }
   std::span<LocalBuffer> buffers() { return {reinterpret_cast<LocalBuffer*>(this + 1), wqe.count}; }
@@ -92,7 +97,7 @@ class SendQueue {
   // Asks for the next slot, whether or not it is ready.
   void prefetch() const { __builtin_prefetch(ring_.next); }
   // Copies in the next request, if there is one. A malformed one comes with an error status.
-  [[gnu::noinline]] bool fetch() const;
+  bool fetch() const;
   // The same in two steps, so that the second can be compiled for one operation. There must be a request.
   [[gnu::always_inline]] SendWork& begin_fetch() const {
     const ipc::SendWqe* entry = ring_.next;
@@ -100,19 +105,22 @@ class SendQueue {
     ring_.next = &ring_.shared.at(fetched());
     __builtin_prefetch(reinterpret_cast<const uint8_t*>(entry) + size_t{kPrefetchDistance} * ring_.shared.stride);
     work.ticket = keys::Ticket::kNone;
-    work.must_invalidate = work.in_parts = work.copied = false;
+    work.awaits_response = work.must_invalidate = work.in_parts = work.copied = false;
     std::memcpy(&work.wqe, entry, sizeof work.wqe);
     copy_once(work.inline_data(), entry + 1, sizeof(ipc::Sge));
     return work;
   }
-  [[gnu::always_inline]] void end_fetch(SendWork& work, ipc::Op op) const { work.status = check(work, op); }
+  [[gnu::always_inline]] void end_fetch(SendWork& work, ipc::Op op) const {
+    work.length = 0;
+    work.status = check(work, op);
+  }
 
   // Whether any request is not complete, fetching one if need be.
   bool has_work() const { return completed() != fetched() || fetch(); }
-  // Frees the oldest slot. The client sees that no later than the completion that follows.
-  void pop() const {
-    ROCED_ASSERT(completed() != fetched());
-    const uint32_t completed = ++position_.completed;
+  // Frees the slots before that one. The client sees that no later than the completion that follows.
+  void free_up_to(uint32_t completed) const {
+    ROCED_ASSERT(completed - position_.completed <= fetched() - position_.completed);
+    position_.completed = completed;
     if (completed == fetched()) position_.origin = completed;
     ring_.shared.header->completed.store(completed, std::memory_order_release);
   }
@@ -124,7 +132,6 @@ class SendQueue {
 
  private:
   [[gnu::always_inline]] ibv_wc_status check(SendWork& work, ipc::Op op) const {
-    work.length = 0;
     if (op >= ipc::Op::kCount) {
       work.wqe.op = ipc::Op::kSend;
       return IBV_WC_LOC_QP_OP_ERR;
@@ -149,7 +156,7 @@ class SendQueue {
     const bool one_word = operation.flow == Flow::kAtomic || operation.flow == Flow::kStore;
     if (one_word ? length != sizeof(uint64_t) : length > ipc::kMaxMessage) return IBV_WC_LOC_LEN_ERR;
     work.length = length;
-    work.must_invalidate = op == ipc::Op::kReadInvalidate;
+    if (op == ipc::Op::kReadInvalidate) work.must_invalidate = true;
     return IBV_WC_SUCCESS;
   }
 

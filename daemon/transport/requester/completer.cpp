@@ -25,7 +25,29 @@ void fail_oldest(QueuePair& qp, ibv_wc_status status) {
   if (work.status == IBV_WC_SUCCESS) work.status = status;
 }
 
-// See count_progress.
+// Tells the windows and timers of the packets that have been acknowledged. It is due before anything else uses those.
+void count_progress(Runtime& runtime, QueuePair& qp) {
+  RequesterState& state = qp.requester;
+  if (state.uncounted == 0) return;
+  const uint64_t count = std::exchange(state.uncounted, 0), unacknowledged = state.unacknowledged;
+  if (qp.is_stopped()) return;
+  qp.share.revive();
+  Peer& peer = *qp.share.peer;
+  peer.last_progress = runtime.now;
+  peer.stalls = 0;
+  state.window.on_acknowledged(count);
+  state.held_by_peer -= std::min<uint64_t>(state.held_by_peer, count);
+  for (; state.cuts != 0 && qp.scratch->recovery.read_cuts.at(state.first_cut) <= unacknowledged; state.cuts--)
+    state.first_cut++;
+  state.next = std::max(state.next, unacknowledged);
+  state.recovering = state.rnr_waiting = false;
+  state.retries_used = state.rnr_retries_used = 0;
+  state.deadline = unacknowledged < state.next ? ack_deadline(runtime, qp) : kNever;
+  time_round_trip(runtime, qp, unacknowledged);
+  state.probe.on_progress(probe_times(runtime, qp), unacknowledged, unacknowledged < state.next);
+  if (unacknowledged == state.next) state.has_request_holes = false;
+}
+
 void advance(RequesterState& state, uint64_t unacknowledged) {
   state.uncounted += unacknowledged - state.unacknowledged;
   state.unacknowledged = unacknowledged;
@@ -117,10 +139,10 @@ Copy refuse_response(SendWork& work, ibv_wc_status status) {
   return Copy::kFailed;
 }
 
-Copy place_result(Runtime& runtime, QueuePair& qp, SendWork& work, uint32_t offset, std::span<const uint8_t> bytes,
-                  bool more) {
-  const Copy copy = scatter(runtime, qp, {Stream::kResults, qp.requester.unacknowledged}, qp.actor, work.buffers(),
-                            offset, bytes, more);
+[[gnu::noinline]] Copy place_result_in_parts(Runtime& runtime, QueuePair& qp, SendWork& work, uint32_t offset,
+                                             std::span<const uint8_t> bytes) {
+  const Copy copy = scatter_parts(runtime, qp, {Stream::kResults, qp.requester.unacknowledged}, qp.actor,
+                                  work.buffers(), offset, bytes, offset + bytes.size() != work.length);
   if (qp.is_copying(Stream::kResults)) {
     work.copied = true;
     work.after = qp.stream(Stream::kResults).submitted;
@@ -128,8 +150,20 @@ Copy place_result(Runtime& runtime, QueuePair& qp, SendWork& work, uint32_t offs
   return copy == Copy::kFailed ? refuse_response(work, IBV_WC_LOC_PROT_ERR) : copy;
 }
 
+Copy place_result(Runtime& runtime, QueuePair& qp, SendWork& work, uint32_t offset, std::span<const uint8_t> bytes,
+                  bool last) {
+  const AtHand target =
+      bytes.empty() ? AtHand{} : at_hand(runtime, qp, Stream::kResults, qp.actor, work.buffers(), offset, bytes.size());
+  return place_at_hand(target, bytes, last) ? Copy::kStarted : place_result_in_parts(runtime, qp, work, offset, bytes);
+}
+
 Copy place_read_data(Runtime& runtime, QueuePair& qp, SendWork& work, const wire::Packet& packet,
                      wire::OpcodeInfo opcode) {
+  if (work.length <= qp.mtu()) {
+    if (!opcode.has(wire::kFirst) || !opcode.has(wire::kLast)) return refuse_response(work, IBV_WC_BAD_RESP_ERR);
+    if (packet.payload().size() != work.length) return refuse_response(work, IBV_WC_LOC_LEN_ERR);
+    return place_result(runtime, qp, work, 0, packet.payload(), true);
+  }
   const uint64_t number = qp.requester.unacknowledged;
   // The parts of a READ may be answered as messages of their own, or as the rest of the first.
   const bool last = number + 1 == work.end;
@@ -139,7 +173,7 @@ Copy place_read_data(Runtime& runtime, QueuePair& qp, SendWork& work, const wire
   const auto offset = static_cast<uint32_t>((number - work.first) << qp.mtu_shift());
   if (packet.payload().size() != std::min(work.length - offset, qp.mtu()))
     return refuse_response(work, IBV_WC_LOC_LEN_ERR);
-  return place_result(runtime, qp, work, offset, packet.payload(), !last);
+  return place_result(runtime, qp, work, offset, packet.payload(), last);
 }
 
 // If that fails, the work gets its error status.
@@ -153,7 +187,7 @@ Copy place_response(Runtime& runtime, QueuePair& qp, SendWork& work, const wire:
   if (!packet.payload().empty()) return refuse_response(work, IBV_WC_BAD_RESP_ERR);
   if (flow == Flow::kAtomic && opcode == wire::Opcode::kAtomicAcknowledge) {
     const auto original = std::bit_cast<std::array<uint8_t, sizeof(uint64_t)>>(packet.original());
-    return place_result(runtime, qp, work, 0, original, false);
+    return place_result(runtime, qp, work, 0, original, true);
   }
   const bool empty = flow == Flow::kStore || flow == Flow::kFlush;
   return empty && opcode == wire::Opcode::kReadResponseOnly ? Copy::kStarted
@@ -202,13 +236,13 @@ bool take_result(Runtime& runtime, QueuePair& qp, SendWork& work, const wire::Pa
   return taken;
 }
 
-// A response that is simply the next one leaves the windows and timers until the end of the burst. With a constant
-// opcode the compiler drops the checks that cannot apply.
+// A response that is simply the next one leaves windows, timers and completions until the end of the burst. With a
+// constant opcode the compiler drops the checks that cannot apply.
 template <wire::Opcode opcode>
 [[gnu::flatten]] bool receive_data_as(Runtime& runtime, QueuePair& qp, const wire::Packet& any) {
-  const RequesterState& state = qp.requester;
+  RequesterState& state = qp.requester;
   const wire::Packet packet = any.as(opcode);
-  SendWork& oldest = qp.sends().at(qp.sends().completed());
+  SendWork& oldest = qp.sends().at(qp.sends().completed() + state.unretired);
   if (packet.psn() != wire::Psn(state.unacknowledged) || state.unacknowledged == state.high ||
       !oldest.awaits_peer(state.unacknowledged) || packet.reading() != state.reading ||
       !wire::is_ack(packet.syndrome()) || state.held_responses != HeldPackets::Id::kNone) [[unlikely]] {
@@ -217,7 +251,11 @@ template <wire::Opcode opcode>
   qp.pending |= kResponsesTaken;
   if (!take_result(runtime, qp, oldest, packet)) [[unlikely]]
     return false;
-  if (info(opcode).has(wire::kLast) || oldest.status != IBV_WC_SUCCESS) retire(runtime, qp);
+  if (oldest.status != IBV_WC_SUCCESS) [[unlikely]] {
+    retire(runtime, qp);
+  } else if (oldest.end == state.unacknowledged) {
+    state.unretired++;
+  }
   return true;
 }
 
@@ -247,12 +285,27 @@ bool is_answer_without_progress(const RequesterState& state, const wire::Packet&
          behind <= state.probe.most_behind(state.unacknowledged);
 }
 
-[[gnu::noinline]] void invalidate_destination(Runtime& runtime, QueuePair& qp, SendWork& work) {
+void invalidate_destination(Runtime& runtime, QueuePair& qp, SendWork& work) {
   work.wqe.key = work.buffers().front().sge.key;
   const keys::Outcome outcome = run_invalidate(runtime, qp, keys::Action::kReadInvalidate, keys::Key(work.wqe.key));
   if (outcome.refusal != keys::Refusal::kNone) work.status = IBV_WC_MW_BIND_ERR;
   work.ticket = outcome.ticket;
   work.must_invalidate = false;
+}
+
+// For the oldest work. With kMade it may complete, or has failed and been completed.
+[[gnu::noinline]] Progress finish_unusual(Runtime& runtime, QueuePair& qp, SendWork& work) {
+  if (work.copied && !qp.stream(Stream::kResults).has_finished(work.after)) return Progress::kIdle;
+  if (work.status == IBV_WC_SUCCESS) {
+    if (work.end > qp.requester.unacknowledged) return Progress::kIdle;
+    if (work.must_invalidate) invalidate_destination(runtime, qp, work);
+    if (!runtime.passed(work.ticket, qp.engine)) {
+      qp.pending |= kEverything;
+      return Progress::kBlocked;
+    }
+  }
+  if (work.status != IBV_WC_SUCCESS) fail_send(runtime, qp, work.status);
+  return Progress::kMade;
 }
 
 }  // namespace
@@ -303,7 +356,8 @@ void recover(Runtime& runtime, QueuePair& qp) {
 [[gnu::flatten, gnu::noinline]] bool receive_response(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   RequesterState& state = qp.requester;
   qp.pending |= kResponsesTaken;
-  count_progress(runtime, qp);
+  settle_responses(runtime, qp);
+  if (qp.is_stopped()) return true;
   qp.share.revive();
   if (packet.syndrome() == Syndrome::kSequenceError && state.offers != 0 && take_selective_ack(runtime, qp, packet))
     return true;
@@ -338,26 +392,9 @@ PacketHandler response_handler(wire::Opcode opcode) {
   }
 }
 
-void count_progress(Runtime& runtime, QueuePair& qp) {
-  RequesterState& state = qp.requester;
-  if (state.uncounted == 0) return;
-  const uint64_t count = std::exchange(state.uncounted, 0), unacknowledged = state.unacknowledged;
-  if (qp.is_stopped()) return;
-  qp.share.revive();
-  Peer& peer = *qp.share.peer;
-  peer.last_progress = runtime.now;
-  peer.stalls = 0;
-  state.window.on_acknowledged(count);
-  state.held_by_peer -= std::min<uint64_t>(state.held_by_peer, count);
-  for (; state.cuts != 0 && qp.scratch->recovery.read_cuts.at(state.first_cut) <= unacknowledged; state.cuts--)
-    state.first_cut++;
-  state.next = std::max(state.next, unacknowledged);
-  state.recovering = state.rnr_waiting = false;
-  state.retries_used = state.rnr_retries_used = 0;
-  state.deadline = unacknowledged < state.next ? ack_deadline(runtime, qp) : kNever;
-  time_round_trip(runtime, qp, unacknowledged);
-  state.probe.on_progress(probe_times(runtime, qp), unacknowledged, unacknowledged < state.next);
-  if (unacknowledged == state.next) state.has_request_holes = false;
+void settle_responses(Runtime& runtime, QueuePair& qp) {
+  count_progress(runtime, qp);
+  if (qp.requester.unretired != 0) retire(runtime, qp);
 }
 
 void expire_deadline(Runtime& runtime, QueuePair& qp) {
@@ -373,31 +410,36 @@ void expire_deadline(Runtime& runtime, QueuePair& qp) {
   spend_retry(runtime, qp);
 }
 
-Progress retire(Runtime& runtime, QueuePair& qp) {
+[[gnu::flatten, gnu::noinline]] Progress retire(Runtime& runtime, QueuePair& qp) {
   RequesterState& state = qp.requester;
-  Progress progress = Progress::kIdle;
-  while (qp.sends().completed() != state.started && !qp.is_stopped()) {
-    SendWork& work = qp.sends().at(qp.sends().completed());
-    if (work.copied && !qp.stream(Stream::kResults).has_finished(work.after)) return progress;
-    if (work.status == IBV_WC_SUCCESS) {
-      if (work.end > state.unacknowledged) return progress;
-      if (work.must_invalidate) invalidate_destination(runtime, qp, work);
-      if (!runtime.passed(work.ticket, qp.engine)) {
-        qp.pending |= kEverything;
-        return std::max(progress, Progress::kBlocked);
-      }
+  const SendQueue sends = qp.sends();
+  const uint32_t before = sends.completed();
+  const auto progress = [&] { return sends.completed() != before ? Progress::kMade : Progress::kIdle; };
+  const auto free_up_to = [&](uint32_t index) {
+    if (static_cast<int32_t>(state.sending - index) < 0) state.sending = index;
+    sends.free_up_to(index);
+  };
+  state.unretired = 0;
+  for (uint32_t index = before; index != state.started && !qp.is_stopped();) {
+    SendWork& work = sends.at(index);
+    if (!work.is_plain() || work.end > state.unacknowledged) {
+      if (index != sends.completed()) free_up_to(index);
+      const Progress finishing = work.is_plain() ? Progress::kIdle : finish_unusual(runtime, qp, work);
+      if (finishing != Progress::kMade) return std::max(progress(), finishing);
+      if (work.status != IBV_WC_SUCCESS) break;
     }
-    if (state.sending == qp.sends().completed()) state.sending++;
-    if (info(work.wqe.op).awaits_response()) state.awaiting_responses--;
-    complete_send(runtime, qp, work.status);
-    progress = Progress::kMade;
+    state.awaiting_responses -= work.awaits_response ? 1 : 0;
+    index++;
+    const bool signaled = is_signaled(qp, work);
+    if (signaled || index == state.started) free_up_to(index);
+    if (signaled) report_success(runtime, qp, work);
   }
   state.barrier = false;
   if (qp.attributes.sq_draining != 0 && qp.state() == IBV_QPS_SQD) {
     qp.attributes.sq_draining = 0;
     if (qp.attributes.en_sqd_async_notify != 0) qp.raise(IBV_EVENT_SQ_DRAINED);
   }
-  return progress;
+  return progress();
 }
 
 }  // namespace roced::transport

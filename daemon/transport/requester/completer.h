@@ -11,8 +11,8 @@ bool receive_response(Runtime& runtime, QueuePair& qp, const wire::Packet& packe
 
 // One that does the same for the RC packets with that opcode.
 PacketHandler response_handler(wire::Opcode opcode);
-// Tells the windows and timers of the packets that have been acknowledged. It is due before anything else uses those.
-void count_progress(Runtime& runtime, QueuePair& qp);
+// Does what the responses so far have left for later. It is due before the QP sends anything.
+void settle_responses(Runtime& runtime, QueuePair& qp);
 
 // Takes responses that were held, as far as their turn has come. Returns whether more may be ready.
 bool take_held_responses(Runtime& runtime, QueuePair& qp, uint32_t most);

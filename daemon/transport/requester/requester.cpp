@@ -21,15 +21,13 @@ enum class Step : uint8_t {
 
 struct Turn {
   // Packets before `clear_until` need no other test of the windows, the quota or the sink's buffers.
-  void look_ahead() {
-    const RequesterState& state = qp.requester;
+  void look_ahead(const RequesterState& state) {
     clear_until = std::min({state.unacknowledged + state.window.packets(), peer_limit,
                             state.next + std::min(quota, sink.supplied - sink.filled)});
   }
-  bool is_clear() const { return qp.requester.next < clear_until && sink.bytes < sink.most_bytes; }
+  bool is_clear(const QueuePair& qp) const { return qp.requester.next < clear_until && sink.bytes < sink.most_bytes; }
 
   Runtime& runtime;
-  QueuePair& qp;
   FrameSink& sink;
   uint32_t quota;
   uint64_t peer_limit;  // the packet that would overfill the peer's window
@@ -38,7 +36,7 @@ struct Turn {
 
 // One packet of a request.
 struct Part {
-  uint64_t number;
+  const uint64_t& number;  // not copied, to spare a register
   uint32_t offset;
   uint32_t rest;  // of the message, or of what a READ asks for here
   bool ack_request;
@@ -48,8 +46,7 @@ struct Part {
 uint32_t responder_slots(const QueuePair& qp) { return std::max<uint32_t>(qp.attributes.max_rd_atomic, 1); }
 
 // For work that has failed, or is on keys alone.
-[[gnu::noinline]] Step start_without_packets(Turn& turn, SendWork& work) {
-  QueuePair& qp = turn.qp;
+[[gnu::noinline]] Step start_without_packets(Turn& turn, QueuePair& qp, SendWork& work) {
   work.first = work.end = qp.requester.assigned;
   if (work.status == IBV_WC_SUCCESS) {
     if (waits_for_earlier_work(qp, work.wqe)) return Step::kWaiting;
@@ -68,16 +65,15 @@ uint32_t responder_slots(const QueuePair& qp) { return std::max<uint32_t>(qp.att
 }
 
 // With kDone the work has its packet numbers.
-[[gnu::always_inline]] inline Step start(Turn& turn, SendWork& work, Op op, Service service) {
-  QueuePair& qp = turn.qp;
+[[gnu::always_inline]] inline Step start(Turn& turn, QueuePair& qp, SendWork& work, Op op, Service service) {
   RequesterState& state = qp.requester;
   const OperationInfo& operation = info(op);
   if ((work.wqe.flags & IBV_SEND_FENCE) != 0 && state.awaiting_responses != 0) return Step::kWaiting;
   if (service == Service::kUc && needs_rc(op)) work.status = IBV_WC_LOC_QP_OP_ERR;
-  if (work.status != IBV_WC_SUCCESS || operation.flow == Flow::kKeyOnly) return start_without_packets(turn, work);
+  if (work.status != IBV_WC_SUCCESS || operation.flow == Flow::kKeyOnly) return start_without_packets(turn, qp, work);
 
   uint32_t packets = 1;
-  if (work.length > qp.mtu()) {
+  if (work.length > qp.mtu()) [[unlikely]] {
     packets = qp.packets_for(work.length);
     if (state.assigned + packets - state.unacknowledged > wire::Psn::kHalfRange) return Step::kWaiting;
   }
@@ -88,11 +84,14 @@ uint32_t responder_slots(const QueuePair& qp) { return std::max<uint32_t>(qp.att
   } else if (work.wqe.count > 1 && !work.is_inline() && !check_sources(turn.runtime, qp, work.buffers())) {
     // A single buffer is checked, whole, as the first packet is built.
     work.status = IBV_WC_LOC_PROT_ERR;
-    return start_without_packets(turn, work);
+    return start_without_packets(turn, qp, work);
   }
   work.first = state.assigned;
   work.end = state.assigned += packets;
-  if (operation.awaits_response()) state.awaiting_responses++;
+  if (operation.awaits_response()) {
+    work.awaits_response = true;
+    state.awaiting_responses++;
+  }
   if (op == Op::kReadInvalidate) state.barrier = true;
   state.started++;
   return Step::kDone;
@@ -128,23 +127,29 @@ uint64_t end_of_request(const QueuePair& qp, const SendWork& work, uint64_t numb
   const bool uses_receive = traits.has(wire::kLast) && (traits.operation == kSend || traits.has(wire::kImmediate));
   const uint32_t payload = !carries_data ? 0 : traits.has(wire::kLast) ? part.rest : qp.mtu();
   const ipc::SendWqe& wqe = work.wqe;
-  const wire::Headers headers{.opcode = service == Service::kXrc ? for_service(service, opcode) : opcode,
-                              .solicited = uses_receive && (wqe.flags & IBV_SEND_SOLICITED) != 0,
-                              .ack_request = service != Service::kUc && traits.operation != kRead && part.ack_request,
-                              .reading = traits.operation == kRead ? qp.requester.reading : uint8_t{0},
-                              .destination = qp.peer(),
-                              .psn = wire::Psn(part.number),
-                              .rkey = wqe.key,
-                              .address = wqe.address + part.offset,
-                              .dma_length = traits.operation == kFlush ? wqe.flush.length : part.rest,
-                              .immediate = wqe.immediate,
-                              .flush = wqe.flush.kind,
-                              .operand = wqe.atomic.swap_or_add,
-                              .compare = wqe.atomic.compare,
-                              .srq = xrc_srq_of(wqe),
-                              .prefix = service};
-  const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, payload);
-  return commit_part(runtime, qp, {Stream::kSources, part.number}, sink, draft, work, part.offset, payload);
+  if (service == Service::kXrc) opcode = for_service(service, opcode);
+  const wire::Draft draft = wire::begin_headers(sink.next(), qp.outer_headers, opcode, payload);
+  wire::finish_headers(draft,
+                       {.opcode = opcode,
+                        .solicited = uses_receive && (wqe.flags & IBV_SEND_SOLICITED) != 0,
+                        .ack_request = service != Service::kUc && traits.operation != kRead && part.ack_request,
+                        .reading = traits.operation == kRead ? qp.requester.reading : uint8_t{0},
+                        .destination = qp.peer(),
+                        .psn = wire::Psn(part.number),
+                        .rkey = wqe.key,
+                        .address = wqe.address + part.offset,
+                        .dma_length = traits.operation == kFlush ? wqe.flush.length : part.rest,
+                        .immediate = wqe.immediate,
+                        .flush = wqe.flush.kind,
+                        .operand = wqe.atomic.swap_or_add,
+                        .compare = wqe.atomic.compare,
+                        .srq = xrc_srq_of(wqe),
+                        .prefix = service},
+                       payload);
+  if (commit_part_at_hand(runtime, qp, sink, draft, work, part.offset, payload)) [[likely]]
+    return Copy::kStarted;
+  return gather_work(runtime, qp, {Stream::kSources, part.number}, sink, wire::Draft(draft), work, part.offset,
+                     payload);
 }
 
 // Sends the packet with that number, of any work. A READ asks for the responses before `end`.
@@ -160,26 +165,26 @@ uint64_t end_of_request(const QueuePair& qp, const SendWork& work, uint64_t numb
                      {number, offset, rest, last || pausing});
 }
 
-[[gnu::noinline]] Step fail_source(Turn& turn, SendWork& work) {
+[[gnu::noinline]] Step fail_source(Turn& turn, QueuePair& qp, SendWork& work) {
   work.status = IBV_WC_LOC_PROT_ERR;
   turn.quota--;
-  retire(turn.runtime, turn.qp);
+  retire(turn.runtime, qp);
   return Step::kChanged;
 }
 
 // After a try at sending the packet numbers before `end`.
-[[gnu::always_inline]] inline Step move_on(Turn& turn, SendWork& work, Service service, Copy copy, uint64_t end,
-                                           bool last) {
+[[gnu::always_inline]] inline Step move_on(Turn& turn, QueuePair& qp, SendWork& work, Service service, Copy copy,
+                                           uint64_t end, bool last) {
   if (copy != Copy::kStarted) [[unlikely]]
-    return copy == Copy::kWait ? Step::kWaiting : fail_source(turn, work);
-  RequesterState& state = turn.qp.requester;
+    return copy == Copy::kWait ? Step::kWaiting : fail_source(turn, qp, work);
+  RequesterState& state = qp.requester;
   turn.quota--;
   state.next = end;
   state.high = std::max(state.high, end);
   if (last) state.sending++;
-  if (service == Service::kUc && !turn.qp.has_pending_copies(Stream::kSources)) {
+  if (service == Service::kUc && !qp.has_pending_copies(Stream::kSources)) {
     state.unacknowledged = end;
-    if (last) retire(turn.runtime, turn.qp);
+    if (last) retire(turn.runtime, qp);
   }
   return Step::kDone;
 }
@@ -210,8 +215,7 @@ bool may_overtake(Runtime& runtime, QueuePair& qp, const SendWork& work) {
 }
 
 // With kDone the work's next packet may go.
-[[gnu::noinline]] Step find_room(Turn& turn, const SendWork& work) {
-  QueuePair& qp = turn.qp;
+[[gnu::noinline]] Step find_room(Turn& turn, QueuePair& qp, const SendWork& work) {
   const RequesterState& state = qp.requester;
   if (state.next - state.unacknowledged >= state.window.packets()) return Step::kWaiting;
   // The rest of a READ needs a slot of its own.
@@ -224,31 +228,30 @@ bool may_overtake(Runtime& runtime, QueuePair& qp, const SendWork& work) {
     if (!may_overtake(turn.runtime, qp, work)) return Step::kWaiting;
     turn.peer_limit = state.next + 1;
   }
-  turn.look_ahead();
+  turn.look_ahead(state);
   return Step::kDone;
 }
 
-[[gnu::noinline]] Step send_long_read(Turn& turn, SendWork& work) {
-  RequesterState& state = turn.qp.requester;
+[[gnu::noinline]] Step send_long_read(Turn& turn, QueuePair& qp, SendWork& work) {
+  RequesterState& state = qp.requester;
   Step step = Step::kDone;
-  while (step == Step::kDone && state.next != work.end && (step = find_room(turn, work)) == Step::kDone) {
+  while (step == Step::kDone && state.next != work.end && (step = find_room(turn, qp, work)) == Step::kDone) {
     const uint8_t cuts = state.cuts;
-    const uint64_t end = work.end == state.next + 1 ? work.end : cut_read(turn.qp, work);
-    const Copy copy = send_numbered(turn.runtime, turn.qp, turn.sink, work, state.next, end, false);
+    const uint64_t end = work.end == state.next + 1 ? work.end : cut_read(qp, work);
+    const Copy copy = send_numbered(turn.runtime, qp, turn.sink, work, state.next, end, false);
     if (copy != Copy::kStarted) state.cuts = cuts;
-    step = move_on(turn, work, turn.qp.service, copy, end, end == work.end);
+    step = move_on(turn, qp, work, qp.service, copy, end, end == work.end);
   }
   return step;
 }
 
-[[gnu::noinline]] Step send_long_message(Turn& turn, SendWork& work) {
+[[gnu::noinline]] Step send_long_message(Turn& turn, QueuePair& qp, SendWork& work) {
   using enum wire::Opcode;
-  QueuePair& qp = turn.qp;
   FrameSink& sink = turn.sink;
   const bool small_window = qp.share.peer != nullptr && qp.share.peer->window.packets() < kSendWindow;
   const wire::Opcode middle = for_service(qp.service, info(work.wqe.op).opcodes.middle);
   for (;;) {
-    if (const Step step = turn.is_clear() ? Step::kDone : find_room(turn, work); step != Step::kDone) return step;
+    if (const Step step = turn.is_clear(qp) ? Step::kDone : find_room(turn, qp, work); step != Step::kDone) return step;
     const uint64_t number = qp.requester.next, end = number + 1;
     // Whatever stops the QP after this packet, an ACK must come to start it again. A small window needs them often.
     const bool pausing =
@@ -259,84 +262,83 @@ bool may_overtake(Runtime& runtime, QueuePair& qp, const SendWork& work) {
         inside && middle == kWriteMiddle  ? send_packet(turn.runtime, qp, sink, work, kWriteMiddle, Service::kRc, part)
         : inside && middle == kSendMiddle ? send_packet(turn.runtime, qp, sink, work, kSendMiddle, Service::kRc, part)
                                           : send_numbered(turn.runtime, qp, sink, work, number, end, pausing);
-    if (const Step step = move_on(turn, work, qp.service, copy, end, last); last || step != Step::kDone) return step;
+    if (const Step step = move_on(turn, qp, work, qp.service, copy, end, last); last || step != Step::kDone)
+      return step;
   }
 }
 
 // With kDone all that was left of the work has been sent.
-[[gnu::always_inline]] inline Step send_work(Turn& turn, SendWork& work, Op op, Service service) {
-  const uint64_t number = work.first;
-  if (work.end != number + 1)
-    return info(op).carries_data() ? send_long_message(turn, work) : send_long_read(turn, work);
-  if (const Step step = turn.is_clear() ? Step::kDone : find_room(turn, work); step != Step::kDone) return step;
-  const Copy copy = send_packet(turn.runtime, turn.qp, turn.sink, work, info(op).opcodes.only, service,
-                                {number, 0, work.length, true});
-  return move_on(turn, work, service, copy, number + 1, true);
+[[gnu::always_inline]] inline Step send_work(Turn& turn, QueuePair& qp, SendWork& work, Op op, Service service) {
+  if (work.length > qp.mtu()) [[unlikely]]
+    return info(op).carries_data() ? send_long_message(turn, qp, work) : send_long_read(turn, qp, work);
+  if (const Step step = turn.is_clear(qp) ? Step::kDone : find_room(turn, qp, work); step != Step::kDone) return step;
+  const Copy copy = send_packet(turn.runtime, qp, turn.sink, work, info(op).opcodes.only, service,
+                                {work.first, 0, work.length, true});
+  return move_on(turn, qp, work, service, copy, work.end, true);
 }
 
 // For the work that is next to send, however far it has got.
-[[gnu::noinline]] Step serve_any(Turn& turn, SendWork& work) {
-  RequesterState& state = turn.qp.requester;
+[[gnu::noinline]] Step serve_any(Turn& turn, QueuePair& qp, SendWork& work) {
+  RequesterState& state = qp.requester;
   if (state.sending == state.started) {
-    if (const Step step = start(turn, work, work.wqe.op, turn.qp.service); step != Step::kDone) return step;
+    if (const Step step = start(turn, qp, work, work.wqe.op, qp.service); step != Step::kDone) return step;
   } else if (work.status != IBV_WC_SUCCESS) {
     return Step::kWaiting;
   } else if (state.next >= work.end) {
     state.sending++;
     return Step::kChanged;
   }
-  const Step step = send_work(turn, work, work.wqe.op, turn.qp.service);
+  const Step step = send_work(turn, qp, work, work.wqe.op, qp.service);
   return step == Step::kDone ? Step::kChanged : step;
 }
 
-[[gnu::always_inline]] inline Step serve_on_rc(Turn& turn, SendWork& work, Op op) {
-  turn.qp.sends().end_fetch(work, op);
-  const Step step = start(turn, work, op, Service::kRc);
-  return step == Step::kDone ? send_work(turn, work, op, Service::kRc) : step;
+[[gnu::always_inline]] inline Step serve_on_rc(Turn& turn, QueuePair& qp, SendWork& work, Op op) {
+  qp.sends().end_fetch(work, op);
+  const Step step = start(turn, qp, work, op, Service::kRc);
+  return step == Step::kDone ? send_work(turn, qp, work, op, Service::kRc) : step;
 }
 
-[[gnu::noinline]] Step serve_other(Turn& turn, SendWork& work) {
-  turn.qp.sends().end_fetch(work, work.wqe.op);
-  return serve_any(turn, work);
+[[gnu::noinline]] Step serve_other(Turn& turn, QueuePair& qp, SendWork& work) {
+  qp.sends().end_fetch(work, work.wqe.op);
+  return serve_any(turn, qp, work);
 }
 
-[[gnu::always_inline]] inline Step fetch_and_serve(Turn& turn) {
-  SendWork& work = turn.qp.sends().begin_fetch();
-  switch (turn.qp.service == Service::kRc ? work.wqe.op : Op::kCount) {
-    case Op::kSend: return serve_on_rc(turn, work, Op::kSend);
-    case Op::kSendImmediate: return serve_on_rc(turn, work, Op::kSendImmediate);
-    case Op::kWrite: return serve_on_rc(turn, work, Op::kWrite);
-    case Op::kWriteImmediate: return serve_on_rc(turn, work, Op::kWriteImmediate);
-    case Op::kRead: return serve_on_rc(turn, work, Op::kRead);
-    case Op::kCompareSwap: return serve_on_rc(turn, work, Op::kCompareSwap);
-    case Op::kFetchAdd: return serve_on_rc(turn, work, Op::kFetchAdd);
-    default: return serve_other(turn, work);
+[[gnu::always_inline]] inline Step fetch_and_serve(Turn& turn, QueuePair& qp) {
+  SendWork& work = qp.sends().begin_fetch();
+  switch (qp.service == Service::kRc ? work.wqe.op : Op::kCount) {
+    case Op::kSend: return serve_on_rc(turn, qp, work, Op::kSend);
+    case Op::kSendImmediate: return serve_on_rc(turn, qp, work, Op::kSendImmediate);
+    case Op::kWrite: return serve_on_rc(turn, qp, work, Op::kWrite);
+    case Op::kWriteImmediate: return serve_on_rc(turn, qp, work, Op::kWriteImmediate);
+    case Op::kRead: return serve_on_rc(turn, qp, work, Op::kRead);
+    case Op::kCompareSwap: return serve_on_rc(turn, qp, work, Op::kCompareSwap);
+    case Op::kFetchAdd: return serve_on_rc(turn, qp, work, Op::kFetchAdd);
+    default: return serve_other(turn, qp, work);
   }
 }
 
 // With kDone, work may start again.
-[[gnu::noinline]] Step lift_barrier(const Turn& turn) {
-  const SendWork& last = turn.qp.sends().at(turn.qp.requester.started - 1);
+[[gnu::noinline]] Step lift_barrier(const Turn& turn, QueuePair& qp) {
+  const SendWork& last = qp.sends().at(qp.requester.started - 1);
   if (last.status != IBV_WC_SUCCESS || last.must_invalidate) return Step::kWaiting;
-  if (!turn.runtime.passed(last.ticket, turn.qp.engine)) return Step::kBlocked;
-  turn.qp.requester.barrier = false;
+  if (!turn.runtime.passed(last.ticket, qp.engine)) return Step::kBlocked;
+  qp.requester.barrier = false;
   return Step::kDone;
 }
 
 // Goes on for as long as nothing changes.
-[[gnu::always_inline]] inline Step serve_requests(Turn& turn) {
-  QueuePair& qp = turn.qp;
+[[gnu::always_inline]] inline Step serve_requests(Turn& turn, QueuePair& qp) {
   const RequesterState& state = qp.requester;
   if (state.rnr_waiting || qp.is_stopped()) return Step::kWaiting;
   if (turn.quota == 0) return Step::kBlocked;
-  turn.look_ahead();
+  turn.look_ahead(state);
   if (state.sending == state.started) {
     if (qp.state() != IBV_QPS_RTS) return Step::kWaiting;
-    if (const Step step = state.barrier ? lift_barrier(turn) : Step::kDone; step != Step::kDone) return step;
+    if (const Step step = state.barrier ? lift_barrier(turn, qp) : Step::kDone; step != Step::kDone) return step;
   }
-  if (state.sending != qp.sends().fetched()) return serve_any(turn, qp.sends().at(state.sending));
+  if (state.sending != qp.sends().fetched()) return serve_any(turn, qp, qp.sends().at(state.sending));
   while (turn.quota != 0 && qp.sends().has_more()) {
-    if (const Step step = fetch_and_serve(turn); step != Step::kDone) return step;
+    if (const Step step = fetch_and_serve(turn, qp); step != Step::kDone) return step;
   }
   return Step::kWaiting;
 }
@@ -348,9 +350,9 @@ bool may_overtake(Runtime& runtime, QueuePair& qp, const SendWork& work) {
   RequesterState& state = qp.requester;
   const uint64_t first = state.next, high = state.high;
   const uint32_t started = state.started;
-  Turn turn{runtime, qp, sink, quota, first + qp.share.allowance()};
+  Turn turn{runtime, sink, quota, first + qp.share.allowance()};
   Step step = Step::kChanged;
-  while (step == Step::kChanged) step = serve_requests(turn);
+  while (step == Step::kChanged) step = serve_requests(turn, qp);
   if (state.next > std::max(first, state.unacknowledged) && !qp.is_stopped() && qp.is_reliable()) {
     if (state.deadline == kNever) state.deadline = ack_deadline(runtime, qp);
     qp.share.peer->window.on_sent(state.next - first);

@@ -17,7 +17,9 @@ struct RequesterState {
   uint64_t high = 0;      // one past the highest ever sent
   uint64_t assigned = 0;  // one past the last packet of the newest work started
   uint32_t awaiting_responses = 0;
-  uint32_t uncounted = 0;   // packets that have been acknowledged since the windows and timers last heard
+  // Left for the end of the burst: packets that the windows and timers have not heard of, and work that has its answer.
+  uint32_t uncounted = 0;
+  uint16_t unretired = 0;
   bool barrier = false;     // the newest work started has failed, or has yet to finish revoking a key
   bool recovering = false;  // gone back, with no progress since
   bool rnr_waiting = false;

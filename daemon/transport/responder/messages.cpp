@@ -53,26 +53,41 @@ void finish_receive(Runtime& runtime, QueuePair& qp, const wire::Packet& packet,
   return copy;
 }
 
+// The access of the WRITE that the packet belongs to. A message of one packet has nothing to remember.
+keys::Access access_of(const QueuePair& qp, const wire::Packet& packet) {
+  if (!packet.traits().has(wire::kFirst) || !packet.traits().has(wire::kLast)) return qp.scratch->message.write;
+  return {keys::Key(packet.rkey()), packet.address(), packet.payload().size(), IBV_ACCESS_REMOTE_WRITE};
+}
+
 // Every packet is checked against the whole range of its message, and against the mapping that the first one found.
-Copy place_write(Runtime& runtime, QueuePair& qp, keys::Access& write, const wire::Packet& packet,
-                 wire::OpcodeInfo opcode, Fault fault) {
-  const keys::Grant grant = check_access(runtime, qp, Action::kRemoteWrite, write);
-  if (!grant) return Copy::kFailed;
-  const uint32_t offset = qp.responder.received;
-  const std::span payload = packet.payload();
+[[gnu::noinline]] Verdict place_write(Runtime& runtime, QueuePair& qp, wire::Packet packet) {
+  const wire::OpcodeInfo opcode = packet.traits();
+  const Fault fault = opcode.has(wire::kImmediate) ? Fault::kAccessWithImmediate : Fault::kAccess;
   const bool last = opcode.has(wire::kLast), only = last && opcode.has(wire::kFirst);
-  if (opcode.has(wire::kFirst) && !last) qp.responder.carried = 0;
-  const bool on_words = only || (qp.responder.carried == 0 &&
-                                 (last || grant.backing->offset_in_word(grant.offset + offset + payload.size()) == 0));
-  if (uint8_t* host = on_words ? at_hand(qp, Stream::kResponder, grant, offset, payload.size()) : nullptr) {
-    memory::place(host, payload.data(), payload.size(), last);
-    if (grant.backing->is_intact()) [[likely]]
-      return Copy::kStarted;
-  }
+  keys::Access write = access_of(qp, packet);
+  const keys::Grant grant = check_access(runtime, qp, Action::kRemoteWrite, write);
+  if (!grant) return failed(fault);
+  if (!only) qp.scratch->message.write.generation = grant.generation;
+  const std::span payload = packet.payload();
   const CopyFor whose{Stream::kResponder, packet.psn().value(), fault};
-  const Granted to{*grant.backing, grant.offset + offset, Action::kRemoteWrite, write.key, write.address};
-  return on_words ? place_one(runtime, qp, whose, to, payload, last)
-                  : place_across_words(runtime, qp, whose, to, payload, last);
+  const Granted to{*grant.backing, grant.offset + qp.responder.received, Action::kRemoteWrite, write.key,
+                   write.address};
+  const bool on_words =
+      qp.responder.carried == 0 && (last || to.backing.offset_in_word(to.offset + payload.size()) == 0);
+  return verdict_on(on_words ? place_one(runtime, qp, whose, to, payload, last)
+                             : place_across_words(runtime, qp, whose, to, payload, last),
+                    fault);
+}
+
+// The same by the short way. Returns false if the long one must be taken.
+bool place_write_at_hand(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, uint32_t offset) {
+  const bool first = packet.traits().has(wire::kFirst), last = packet.traits().has(wire::kLast);
+  if (qp.is_copying(Stream::kResponder) || (!first && qp.responder.carried != 0)) return false;
+  const keys::Grant grant = runtime.keys.check(qp.actor, access_of(qp, packet));
+  const AtHand target = at_hand(grant, offset, packet.payload().size());
+  if (!last && reinterpret_cast<uintptr_t>(target.host) % memory::kWordBytes != 0) return false;
+  if (first && !last && grant) qp.scratch->message.write.generation = grant.generation;
+  return place_at_hand(target, packet.payload(), last);
 }
 
 }  // namespace
@@ -112,23 +127,18 @@ Verdict execute_send(Runtime& runtime, QueuePair& qp, const wire::Packet& packet
 
 Verdict execute_write(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, wire::OpcodeInfo opcode) {
   ResponderState& state = qp.responder;
-  keys::Access whole{};  // a message of one packet has nothing to remember
-  keys::Access& write = opcode.has(wire::kFirst) && opcode.has(wire::kLast) ? whole : qp.scratch->message.write;
-  if (opcode.has(wire::kFirst)) {
-    write = {keys::Key(packet.rkey()), packet.address(), packet.dma_length(), IBV_ACCESS_REMOTE_WRITE};
-    state.received = 0;
-  }
-  const bool last = opcode.has(wire::kLast), immediate = opcode.has(wire::kImmediate);
-  const uint64_t total = state.received + packet.payload().size();
-  if (write.length > ipc::kMaxMessage || (last ? total != write.length : total >= write.length)) {
-    return failed(Fault::kMalformedAccess);
-  }
+  const bool first = opcode.has(wire::kFirst), last = opcode.has(wire::kLast), immediate = opcode.has(wire::kImmediate);
+  const uint64_t length = first ? packet.dma_length() : qp.scratch->message.write.length;
+  if (first) state.received = state.carried = 0;
+  if (first && !last)
+    qp.scratch->message.write = {keys::Key(packet.rkey()), packet.address(), length, IBV_ACCESS_REMOTE_WRITE};
+  const uint32_t offset = state.received, total = offset + packet.payload().size();
+  if (last ? total != length : total >= length || length > ipc::kMaxMessage) return failed(Fault::kMalformedAccess);
   if (const Verdict found = immediate ? find_receive(qp) : kExecuted; found.kind != Verdict::kExecuted) return found;
-  const Fault fault = immediate ? Fault::kAccessWithImmediate : Fault::kAccess;
-  const Copy copy =
-      write.length == 0 ? Copy::kStarted : place_write(runtime, qp, write, packet, opcode, fault);  // C9-88
-  if (copy != Copy::kStarted) return verdict_on(copy, fault);
-  state.received = total;
+  if (length != 0 && !place_write_at_hand(runtime, qp, packet, offset)) [[unlikely]] {  // C9-88
+    if (const Verdict placed = place_write(runtime, qp, packet); placed.kind != Verdict::kExecuted) return placed;
+  }
+  if (!last || immediate) state.received = total;
   if (immediate) finish_receive(runtime, qp, packet, IBV_WC_RECV_RDMA_WITH_IMM, keys::Ticket::kNone);
   return kExecuted;
 }

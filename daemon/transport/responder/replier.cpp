@@ -90,44 +90,69 @@ bool send_owed(Runtime& runtime, QueuePair& qp, FrameSink& sink, Syndrome syndro
   if (!qp.has_pending_copies(Stream::kResponder)) KeptResponses::fill(slot, payload);
 }
 
-// Sends the response packet with that index. A READ that has bytes needs their grant.
-[[gnu::always_inline]] inline Copy send_response(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedRequest& saved,
-                                                 Opcode opcode, uint32_t index, const keys::Grant& grant) {
-  wire::Headers headers{.opcode = opcode,
+[[gnu::always_inline]] inline wire::Draft write_response(const QueuePair& qp, FrameSink& sink,
+                                                         const SavedRequest& saved, Opcode opcode, uint32_t index,
+                                                         uint32_t bytes) {
+  const wire::Draft draft = wire::begin_headers(sink.next(), qp.outer_headers, opcode, bytes);
+  wire::finish_headers(draft,
+                       {.opcode = opcode,
+                        .reading = bytes != 0 ? qp.scratch->history.reading.number : uint8_t{0},
                         .destination = qp.peer(),
                         .psn = saved.psn + index,
                         .msn = saved.msn,
                         .operand = opcode == Opcode::kAtomicAcknowledge ? saved.original : 0,
-                        .prefix = qp.service};
-  const CopyFor packet{Stream::kResponder, headers.psn.value()};
-  const uint32_t offset = index << qp.mtu_shift();
-  const uint32_t bytes = opcode == Opcode::kAtomicAcknowledge ? 0
-                         : info(opcode).has(wire::kLast)      ? saved.length - offset
-                                                              : qp.mtu();
-  if (bytes == 0)
-    return commit_frame(runtime, qp, packet, sink, wire::write_headers(sink.next(), qp.outer_headers, headers, 0));
+                        .prefix = qp.service},
+                       bytes);
+  return draft;
+}
 
+uint32_t bytes_in(const QueuePair& qp, const SavedRequest& saved, Opcode opcode, uint32_t index) {
+  if (opcode == Opcode::kAtomicAcknowledge) return 0;
+  return info(opcode).has(wire::kLast) ? saved.length - (index << qp.mtu_shift()) : qp.mtu();
+}
+
+// Sends the response packet with that index, whatever its memory and history. A READ that has bytes needs their grant.
+[[gnu::noinline]] Copy send_response(Runtime& runtime, QueuePair& qp, FrameSink& sink, const SavedRequest& saved,
+                                     Opcode opcode, keys::Grant grant) {
+  const uint32_t index = saved.sent, bytes = bytes_in(qp, saved, opcode, index);
+  const wire::Psn psn = saved.psn + index;
+  const CopyFor packet{Stream::kResponder, psn.value()};
   Reading& reading = qp.scratch->history.reading;
   const uint64_t place = saved.place + index;
   std::span<const uint8_t> kept;
-  if (place < reading.next) [[unlikely]]
-    kept = runtime.kept_responses.find(reading, qp.number, headers.psn, place, bytes);
-  headers.reading = reading.number;
-  const wire::Draft draft = wire::write_headers(sink.next(), qp.outer_headers, headers, bytes);
-  if (!kept.empty()) [[unlikely]]
-    return commit_behind_copies(runtime, qp, CopyFor(packet), sink, wire::Draft(draft), kept);
-  const Copy copy =
-      commit_granted(runtime, qp, packet, sink, draft, keys::Action::kRemoteRead, saved.read(), grant, offset, bytes);
-  if (copy != Copy::kStarted) return copy;
+  if (bytes != 0 && place < reading.next) kept = runtime.kept_responses.find(reading, qp.number, psn, place, bytes);
+  const wire::Draft draft = write_response(qp, sink, saved, opcode, index, bytes);
+  if (bytes == 0 || !kept.empty()) return commit_behind_copies(runtime, qp, packet, sink, draft, kept);
+  const uint32_t offset = index << qp.mtu_shift();
+  if (qp.is_copying(Stream::kResponder) || !commit_at_hand(sink, draft, at_hand(grant, offset, bytes), bytes, true)) {
+    const Granted from{*grant.backing, grant.offset + offset, keys::Action::kRemoteRead, saved.key, saved.address};
+    if (const Copy copy = gather_one(runtime, qp, packet, sink, draft, from, bytes); copy != Copy::kStarted)
+      return copy;
+  }
   reading.next = place + 1;
-  if (reading.keep_for != 0) [[unlikely]]
-    keep_response(runtime, qp, headers.psn, place, {draft.payload, bytes});
-  return copy;
+  if (reading.keep_for != 0) keep_response(runtime, qp, psn, place, {draft.payload, bytes});
+  return Copy::kStarted;
+}
+
+// The same by the short way, for a packet that has never been sent. Returns false if the long one must be taken.
+[[gnu::always_inline]] inline bool send_response_at_hand(QueuePair& qp, FrameSink& sink, const SavedRequest& saved,
+                                                         Opcode opcode, uint32_t index, const keys::Grant& grant) {
+  if (qp.is_copying(Stream::kResponder)) return false;
+  if (opcode == Opcode::kAtomicAcknowledge) {
+    sink.commit(write_response(qp, sink, saved, opcode, 0, 0).frame_bytes);
+    return true;
+  }
+  const uint32_t bytes = bytes_in(qp, saved, opcode, index);
+  if (bytes == 0 || qp.scratch->history.reading.keep_for != 0) return false;
+  const AtHand source = at_hand(grant, index << qp.mtu_shift(), bytes);
+  if (!source || !commit_at_hand(sink, write_response(qp, sink, saved, opcode, index, bytes), source, bytes, true))
+    return false;
+  qp.scratch->history.reading.next = saved.place + index + 1;
+  return true;
 }
 
 // It fails if the key no longer allows the READ (C10-59, C10-67), even where the bytes have been kept.
-[[gnu::always_inline]] inline Copy send_next_response(Runtime& runtime, QueuePair& qp, FrameSink& sink,
-                                                      SavedRequest& saved) {
+Copy send_next_response(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedRequest& saved) {
   using enum Opcode;
   constexpr wire::OpcodeFamily kReadResponses{kReadResponseFirst, kReadResponseMiddle, kReadResponseLast,
                                               kReadResponseOnly};
@@ -137,19 +162,31 @@ bool send_owed(Runtime& runtime, QueuePair& qp, FrameSink& sink, Syndrome syndro
   if (saved.length != 0) {
     qp.actor.pd = saved.pd;  // on XRC, later requests may have named SRQs of other PDs
     keys::Access access = saved.read();
-    if (!(grant = check_access(runtime, qp, keys::Action::kRemoteRead, access))) return Copy::kFailed;
+    grant = check_access(runtime, qp, keys::Action::kRemoteRead, access);
+    if (!grant) return Copy::kFailed;
   }
   const bool last = saved.sent + 1 == saved.packets;
   const Opcode opcode = saved.operation == wire::Operation::kAtomic
                             ? kAtomicAcknowledge
                             : kReadResponses.pick(saved.sent == saved.restart, last);
-  const Copy copy = opcode == kReadResponseMiddle
-                        ? send_response(runtime, qp, sink, saved, kReadResponseMiddle, saved.sent, grant)
-                        : send_response(runtime, qp, sink, saved, opcode, saved.sent, grant);
-  if (copy != Copy::kStarted) return copy;
+  if (opcode != kReadResponseMiddle || saved.place + saved.sent < qp.scratch->history.reading.next ||
+      !send_response_at_hand(qp, sink, saved, kReadResponseMiddle, saved.sent, grant)) {
+    if (const Copy copy = send_response(runtime, qp, sink, saved, opcode, grant); copy != Copy::kStarted) return copy;
+  }
   saved.sent++;
   saved.answered |= last;
-  return copy;
+  return Copy::kStarted;
+}
+
+[[gnu::noinline]] bool answer_the_long_way(Runtime& runtime, QueuePair& qp, SavedRequest& saved) {
+  FrameSink& sink = *runtime.sinks[qp.link];
+  const uint32_t frames = sink.filled, bytes = sink.bytes;
+  const Copy copy = send_next_response(runtime, qp, sink, saved);
+  if (copy == Copy::kFailed) refuse_from(qp, {.fault = Fault::kAccess, .psn = saved.psn});
+  if (copy != Copy::kStarted) return false;
+  qp.counters.sent.add(sink.filled - frames, sink.bytes - bytes);
+  qp.responder.replying++;
+  return true;
 }
 
 bool owes_responses(const ResponderState& state) { return state.replying != state.saved_count || state.rereads != 0; }
@@ -210,18 +247,13 @@ bool answer_at_once(Runtime& runtime, QueuePair& qp, SavedRequest& saved, wire::
                     const keys::Grant& grant) {
   ResponderState& state = qp.responder;
   FrameSink& sink = *runtime.sinks[qp.link];
-  if (saved.packets != 1 || saved.running || state.rereads != 0 || state.revoking || sink.contended ||
-      !sink.has_room() || qp.rate.pacer.is_limiting()) [[unlikely]] {
+  if (saved.packets != 1 || state.rereads != 0 || state.revoking || sink.contended || !sink.has_room() ||
+      qp.rate.pacer.is_limiting()) [[unlikely]]
     return false;
-  }
-  const uint32_t frames = sink.filled, bytes = sink.bytes;
   const Opcode opcode = operation == wire::Operation::kAtomic ? Opcode::kAtomicAcknowledge : Opcode::kReadResponseOnly;
-  if (const Copy copy = send_response(runtime, qp, sink, saved, opcode, 0, grant); copy != Copy::kStarted)
-      [[unlikely]] {
-    if (copy == Copy::kFailed) refuse_from(qp, {.fault = Fault::kAccess, .psn = saved.psn});
-    return false;
-  }
-  qp.counters.sent.add(sink.filled - frames, sink.bytes - bytes);
+  if (!send_response_at_hand(qp, sink, saved, opcode, 0, grant)) [[unlikely]]
+    return answer_the_long_way(runtime, qp, saved);
+  qp.counters.sent.add(1, sink.length(sink.filled - 1));
   saved.sent = 1;
   saved.answered = true;
   state.replying++;

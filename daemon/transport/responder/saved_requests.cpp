@@ -14,12 +14,12 @@ using wire::Operation;
 bool has_slot(QueuePair& qp) {
   ResponderState& state = qp.responder;
   const uint32_t slots = qp.attributes.max_dest_rd_atomic;
-  return slots != 0 && (state.saved_count - state.replying < slots || qp.saved_at(state.saved_count - slots).answered);
+  return state.saved_count - state.replying < slots || (slots != 0 && qp.saved_at(state.saved_count - slots).answered);
 }
 
 Verdict accept_read(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, SavedRequest& saved,
                     keys::Grant& grant) {
-  keys::Access access{keys::Key(packet.rkey()), packet.address(), packet.dma_length(), IBV_ACCESS_REMOTE_READ};
+  const keys::Access access{keys::Key(packet.rkey()), packet.address(), packet.dma_length(), IBV_ACCESS_REMOTE_READ};
   if (access.length > qp.mtu()) {
     if (access.length > ipc::kMaxMessage) return failed(Fault::kMalformedAccess);
     saved.packets = qp.packets_for(access.length);
@@ -30,9 +30,12 @@ Verdict accept_read(Runtime& runtime, QueuePair& qp, const wire::Packet& packet,
   saved.pd = qp.actor.pd;
   saved.place = qp.responder.saved_count << 24;
   if (access.length == 0) return kExecuted;  // C9-88
-  grant = check_access(runtime, qp, Action::kRemoteRead, access);
+  grant = runtime.keys.check(qp.actor, access);
   saved.generation = grant.generation;
-  return grant ? kExecuted : failed(Fault::kAccess);
+  if (grant) [[likely]]
+    return kExecuted;
+  record_refusal(runtime, qp, Action::kRemoteRead, grant.refusal, saved.read());
+  return failed(Fault::kAccess);
 }
 
 Verdict execute_atomic(Runtime& runtime, QueuePair& qp, const wire::Packet& packet, SavedRequest& saved) {
@@ -56,12 +59,12 @@ Verdict execute_atomic(Runtime& runtime, QueuePair& qp, const wire::Packet& pack
   const keys::Grant grant = check_access(runtime, qp, action, access);
   if (!grant) return failed(Fault::kAccess);
   const memory::Backing& backing = *grant.backing;
-  uint8_t* host = at_hand(qp, Stream::kResponder, grant, 0, sizeof(uint64_t));
+  uint8_t* host = qp.is_copying(Stream::kResponder) ? nullptr : at_hand(grant, 0, sizeof(uint64_t)).host;
   if (host != nullptr && reinterpret_cast<uintptr_t>(host) % sizeof(uint64_t) == 0) [[likely]] {
     saved.original = ipc::apply_atomic(kind, host, operands);
     if (backing.is_intact()) [[likely]]
       return kExecuted;
-    record_refusal(runtime, qp, action, keys::Refusal::kMemoryGone, access);
+    record_refusal(runtime, qp, action, keys::Refusal::kMemoryGone, keys::Access(access));
     return failed(Fault::kAccess);
   }
   // A zero-based or fast region can put an aligned address anywhere in memory.
@@ -99,7 +102,7 @@ Verdict execute_saved(Runtime& runtime, QueuePair& qp, const wire::Packet& packe
   // Built in place, in a slot that no saved request can still be in.
   SavedRequest& saved = qp.saved_at(state.saved_count);
   saved.operation = operation;
-  saved.psn = packet.psn();
+  saved.psn = state.expected;
   saved.msn = state.msn + 1;
   saved.packets = 1;
   saved.sent = saved.restart = saved.length = 0;
@@ -109,11 +112,13 @@ Verdict execute_saved(Runtime& runtime, QueuePair& qp, const wire::Packet& packe
                           : operation == Operation::kFlush ? execute_flush(runtime, qp, packet)
                                                            : execute_atomic(runtime, qp, packet, saved);
   if (verdict.kind != Verdict::kExecuted) return verdict;
-  const bool is_next = state.replying == state.saved_count;
-  if (++state.saved_count - state.replying > ipc::kMaxReadsAndAtomics) state.replying++;
-  state.expected = state.expected + (saved.packets - 1);
   state.owed.reset();  // its response acknowledges everything before it
-  if (!is_next || !answer_at_once(runtime, qp, saved, operation, grant)) qp.pending |= kReplies;
+  const bool is_next = state.replying == state.saved_count++;
+  if (is_next && answer_at_once(runtime, qp, saved, operation, grant)) [[likely]]
+    return kExecuted;
+  if (state.saved_count - state.replying > ipc::kMaxReadsAndAtomics) state.replying++;
+  state.expected = state.expected + (saved.packets - 1);
+  qp.pending |= kReplies;
   return kExecuted;
 }
 

@@ -162,8 +162,8 @@ TEST_CASE("a kernel that copies the payload in makes the frame that sealing it a
       const Bytes expected = encode(route, {.opcode = opcode}, payload);
       Bytes frame(expected.size(), 0xEE);  // so ASan sees any overrun
       const Draft draft = write_headers(frame.data(), OuterHeaders(route), {.opcode = opcode}, length);
-      store_icrc(frame.data(), frame.size(),
-                 kernel.copying(covered_in(frame.data(), frame.size()), {draft.payload, length}, payload.data()));
+      const Covered packet = covered_in(frame.data(), frame.size());
+      store_icrc(packet, kernel.copying(packet, {draft.payload, length}, payload.data()));
       wrong += frame == expected ? 0 : 1;
     }
     INFO(kernel.name);

@@ -23,8 +23,8 @@ struct ImpairedLink {
   explicit ImpairedLink(const ipc::Faults& faults, uint32_t stream = 0,
                         Impairment::Line line = std::make_shared<std::atomic<int64_t>>(0))
       : impairment(faults, stream, std::move(line)) {
-    for (size_t i = 0; i < sink.buffers.size(); i++) sink.buffers[i] = &buffers[i * wire::kMaxFrame];
-    sink.supplied = sink.buffers.size();
+    for (size_t i = 0; i < transport::FrameSink::kCapacity; i++) sink.set_buffer(i, &buffers[i * wire::kMaxFrame]);
+    sink.supplied = transport::FrameSink::kCapacity;
   }
 
   static Bytes frame(uint32_t number) {
@@ -35,8 +35,7 @@ struct ImpairedLink {
   // A worker may apply it more than once before the frames leave.
   void flush() {
     for (int i = 0; i < 2; i++) impairment.apply(now, sink, counts);
-    for (uint32_t i = 0; i < sink.filled; i++)
-      left.push_back({now, {sink.buffers[i], sink.buffers[i] + sink.lengths[i]}});
+    for (uint32_t i = 0; i < sink.filled; i++) left.push_back({now, {sink.buffer(i), sink.buffer(i) + sink.length(i)}});
     sink.clear();
   }
   // In batches of four.

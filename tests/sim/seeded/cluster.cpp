@@ -18,7 +18,7 @@ std::vector<FrameSink*> with_buffers(std::span<FrameSink> sinks) {
   std::vector<FrameSink*> pointers;
   auto next = buffers.begin();
   for (FrameSink& sink : sinks) {
-    for (uint8_t*& buffer : sink.buffers) buffer = next++->data();
+    for (uint32_t i = 0; i < FrameSink::kCapacity; i++) sink.set_buffer(i, next++->data());
     pointers.push_back(&sink);
   }
   return pointers;
@@ -149,7 +149,7 @@ bool Cluster::step(Worker& worker) {
   for (uint32_t link = 0; link < worker.sinks.size(); link++) {
     FrameSink& sink = worker.sinks[link];
     sink.seal();
-    for (uint32_t i = 0; i < sink.filled; i++) network.send(link, {sink.buffers[i], sink.lengths[i]});
+    for (uint32_t i = 0; i < sink.filled; i++) network.send(link, sink.frame(i));
     worked |= sink.clear() != 0;
   }
   return worked;
