@@ -290,7 +290,6 @@ bool Sim::step(Worker& worker) {
     burst.add(0, worker.arriving.extract(worker.arriving.begin()).mapped());
   }
   worked |= frame_by_frame ? burst.deliver_singly(worker.scheduler) : burst.deliver(worker.scheduler);
-  for (auto& [number, qp] : qps_) qp.qp->pending |= always_pending ? transport::kEverything : 0;
   worked |= worker.scheduler.run();
   table.quiescence().announce(worker.runtime.worker);
   // Only multicast uses the loopback, and that visits every worker.

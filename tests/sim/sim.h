@@ -167,7 +167,6 @@ class Sim {
   uint32_t link_room = transport::FrameSink::kCapacity;
   bool keep_sent = true;
   bool frame_by_frame = false;  // in place of bursts
-  bool always_pending = false;  // every QP is taken to have every kind of work
   std::vector<keys::Event> refusals;
   keys::Table table;
   SimEngine engine;

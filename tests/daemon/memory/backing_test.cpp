@@ -55,7 +55,7 @@ TEST_CASE("placing any length at any offset moves its bytes, and no others") {
 }
 
 TEST_CASE("the copy engine moves any length at any offset, both ways, and no other bytes") {
-  const auto copy = GENERATE(&lib::copy_words<16>, &lib::copy_words<32>);
+  const auto copy = GENERATE(&ipc::copy_words<16>, &ipc::copy_words<32>);
   size_t wrong = 0;
   for (size_t length = 0; length <= 300; length++) {
     const Bytes source = pattern(length + 1);

@@ -13,14 +13,14 @@ struct Observed {
 
 // Any operation and size on any of eight QPs, over a network that loses, repeats and reorders. Now and then a bad key
 // ends a connection.
-Observed observe_traffic(uint64_t seed, const std::function<void(Sim&)>& prepare) {
+Observed observe_traffic(uint64_t seed, bool frame_by_frame) {
   constexpr size_t kBytes = 8192;
   constexpr std::array kOps{Op::kSend, Op::kSendImmediate, Op::kWrite,      Op::kWriteImmediate,
                             Op::kRead, Op::kFetchAdd,      Op::kCompareSwap};
   std::mt19937_64 random(seed);
   Observed observed;
   Sim sim;
-  prepare(sim);
+  sim.frame_by_frame = frame_by_frame;
   sim.keep_sent = false;
   sim.link_room = 4 + random() % 29;
   sim.network = [&](const Sent& sent) -> std::vector<Time> {
@@ -71,19 +71,12 @@ Observed observe_traffic(uint64_t seed, const std::function<void(Sim&)>& prepare
   return observed;
 }
 
-TEST_CASE("skipped turns and bursts change no frame, completion or byte") {
-  std::function<void(Sim&)> without;
-  SECTION("a full turn for every QP in every pass") {
-    without = [](Sim& sim) { sim.always_pending = true; };
-  }
-  SECTION("frame by frame") {
-    without = [](Sim& sim) { sim.frame_by_frame = true; };
-  }
+TEST_CASE("bursts change no frame, completion or byte") {
   Random random;
   size_t successes = 0;
   for (int run = 0; run < 6; run++) {
     const uint64_t seed = random.below(UINT32_MAX);
-    const Observed fast = observe_traffic(seed, [](Sim& /*sim*/) {}), plain = observe_traffic(seed, without);
+    const Observed fast = observe_traffic(seed, false), plain = observe_traffic(seed, true);
     CHECK((fast.frames == plain.frames));
     CHECK((fast.completions == plain.completions));
     CHECK_SAME(fast.memory, plain.memory);

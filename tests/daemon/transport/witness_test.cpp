@@ -126,7 +126,8 @@ TEST_CASE("our UD frames are Soft-RoCE's but for the source QP, and we take its"
   wqe.op = theirs.opcode == Opcode::kDatagram ? Op::kSend : Op::kSendImmediate;
   wqe.flags = theirs.solicited ? IBV_SEND_SOLICITED : 0;
   wqe.immediate = completion.immediate;
-  wqe.datagram = {lone.sim.add_address(lone.qp, theirs.destination_gid()), value(theirs.destination), theirs.qkey};
+  wqe.datagram = {lone.sim.add_address(lone.qp, theirs.packet.destination_gid()), value(theirs.destination),
+                  theirs.qkey};
   lone.qp.post(wqe, {lone.region.sge(40, length)});
   lone.output();
   Bytes expected = transport_bytes(recorded.frames[number - 1]);

@@ -1,5 +1,6 @@
 #include "tests/sim/seeded/cluster.h"
 
+#include "daemon/transport/dispatch.h"
 #include "daemon/transport/modify.h"
 #include "tests/support/burst.h"
 
@@ -104,6 +105,7 @@ Qp::Qp(Cluster& cluster, uint32_t index, uint32_t device, wire::Service service,
   sends.attach(kShape.send_queue(rings.data()), {&worker.doorbell, -1, number});
   receives.attach(kShape.receive_queue(rings.data()), {&worker.doorbell, -1, number});
   worker.scheduler.attach(core);
+  cluster.qp_count = std::max(cluster.qp_count, index + 1);
 }
 
 void Qp::modify(ibv_qp_state state, uint32_t mask, ibv_qp_attr attributes, const std::optional<transport::Path>& path) {
@@ -120,7 +122,8 @@ Cluster::Cluster(Scene& scene, uint32_t worker_count)
       network(scene, worker_count),
       congestion(scene.dice.one_in(4) ? nullptr : &kCongestion),
       scene_(scene),
-      least_room_(scene.dice.pick({0U, 8U, FrameSink::kCapacity})) {
+      least_room_(scene.dice.pick({0U, 8U, FrameSink::kCapacity})),
+      audits_(scene.dice.one_in(4)) {
   for (uint32_t number = 0; number < worker_count; number++) {
     workers.emplace_back(table, number).runtime.now = scene.now;
     workers.back().runtime.xrc_srqs = &xrc_srqs;
@@ -152,7 +155,31 @@ bool Cluster::step(Worker& worker) {
     for (uint32_t i = 0; i < sink.filled; i++) network.send(link, sink.frame(i));
     worked |= sink.clear() != 0;
   }
+  if (audits_) audit_pending_work(worker);
   return worked;
+}
+
+// Gives a full turn to each QP that the scheduler would pass over.
+void Cluster::audit_pending_work(Worker& worker) const {
+  for (uint32_t number = Qp::kFirstNumber; number < Qp::kFirstNumber + qp_count; number++) {
+    worker::ScheduledQp* qp = worker.scheduler.qps().in_slot_of(number);
+    if (qp == nullptr || qp->watch == worker::ScheduledQp::Watch::kParked || qp->pending != 0 ||
+        qp->sends().has_more() || scene_.now >= qp->wake_time() || qp->share.waiting) {
+      continue;
+    }
+    // It gets a turn when the copy is done. An earlier one might find that a key has been revoked meanwhile.
+    if (qp->copying != 0 && std::ranges::any_of(qp->scratch->copies.streams, &transport::CopyStream::is_active))
+      continue;
+    FrameSink& sink = worker.sinks[qp->link];
+    for (FrameSink& any : worker.sinks) any.supplied = FrameSink::kCapacity;  // a datagram may take any link
+    qp->pending = transport::kEverything;
+    const transport::Progress progress = transport::take_turn(worker.runtime, *qp, sink, FrameSink::kCapacity);
+    // A pacer may leave it no quota with which to find that out.
+    const bool unknown = progress == transport::Progress::kBlocked && qp->rate.pacer.is_limiting();
+    expect((progress == transport::Progress::kIdle || unknown) && sink.filled == 0,
+           "a QP with no pending work has nothing to do");
+    qp->next_look = scene_.now;
+  }
 }
 
 bool Cluster::has_active() const {

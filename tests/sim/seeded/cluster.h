@@ -115,10 +115,14 @@ class Cluster {
   transport::XrcSrqs xrc_srqs;
   std::deque<Worker> workers;
   std::deque<Device> devices;
+  uint32_t qp_count = 0;
 
  private:
+  void audit_pending_work(Worker& worker) const;
+
   Scene& scene_;
   uint32_t least_room_;  // of a link, in each pass
+  bool audits_;          // only some runs do, since an extra turn could hide a missing one
   std::deque<transport::Address> addresses_;
 };
 
