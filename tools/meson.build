@@ -20,6 +20,6 @@ roce = executable('roce',
 )
 
 # Linked against the system's libraries, like any other verbs program.
-roce_selftest = executable('roce-selftest', 'selftest/connection.cpp', 'selftest/main.cpp',
-  dependencies: [ipc_dep, system_verbs, system_cm, cli11, fmt, json], kwargs: control_path_options, install: true,
+roce_selftest = executable('roce-selftest', 'selftest/connection.cpp', 'selftest/main.cpp', 'selftest/measure.cpp',
+  dependencies: [ipc_dep, system_verbs, system_cm, cli11, fmt, json, threads], kwargs: control_path_options, install: true,
 )

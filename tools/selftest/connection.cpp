@@ -39,7 +39,7 @@ Greeting Greeting::in(const Event& event) {
 
 Connection::Connection(rdma_cm_id* id) : id_(id, rdma_destroy_id) {
   ibv_qp_init_attr shape{};
-  shape.cap = {1, 1, 1, 1, 0};
+  shape.cap = {kDepth, 1, 1, 1, 0};
   shape.qp_type = IBV_QPT_RC;
   if (rdma_create_qp(id, nullptr, &shape) != 0) ipc::throw_errno("rdma_create_qp");
   region_.reset(ibv_reg_mr(id->pd, bytes_.data(), bytes_.size(),
@@ -57,18 +57,30 @@ rdma_conn_param Connection::parameters(uint32_t connections) {
   rdma_conn_param parameters{};
   parameters.private_data = &greeting_;
   parameters.private_data_len = sizeof greeting_;
-  parameters.responder_resources = parameters.initiator_depth = 1;
+  parameters.responder_resources = RDMA_MAX_RESP_RES;
+  parameters.initiator_depth = RDMA_MAX_INIT_DEPTH;
   parameters.retry_count = 7;
   return parameters;
 }
 
-ibv_wc_status Connection::transfer(ibv_wr_opcode opcode, uint32_t length, const Greeting& peer) {
-  const auto post = opcode == IBV_WR_RDMA_READ ? rdma_post_read : rdma_post_write;
+void Connection::post(ibv_wr_opcode opcode, uint32_t length, uint32_t count, bool fenced) {
+  ibv_sge buffer{reinterpret_cast<uint64_t>(bytes_.data()), length, region_->lkey};
+  ibv_send_wr request{};
+  request.sg_list = &buffer;
+  request.num_sge = 1;
+  request.opcode = opcode;
+  request.send_flags = fenced ? IBV_SEND_FENCE : 0;
+  request.wr.rdma = {peer.address, peer.rkey};
+  requests_.assign(count, request);
+  for (uint32_t i = 1; i < count; i++) requests_[i - 1].next = &requests_[i];
+  requests_.back().send_flags |= IBV_SEND_SIGNALED;
+  ibv_send_wr* refused = nullptr;
+  if (rdma_seterrno(ibv_post_send(id()->qp, requests_.data(), &refused)) != 0) ipc::throw_errno("posting a request");
+}
+
+ibv_wc_status Connection::await() {
   ibv_wc completion{};
-  if (post(id(), nullptr, bytes_.data(), length, region_.get(), IBV_SEND_SIGNALED, peer.address, peer.rkey) != 0 ||
-      rdma_get_send_comp(id(), &completion) != 1) {
-    ipc::throw_errno("posting a request");
-  }
+  if (rdma_get_send_comp(id(), &completion) != 1) ipc::throw_errno("waiting for a completion");
   return completion.status;
 }
 

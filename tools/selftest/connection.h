@@ -9,6 +9,8 @@
 #include <span>
 #include <vector>
 
+#include "ipc/support/mapping.h"
+
 namespace roced::selftest {
 
 // An event of the connection manager, which is acknowledged already.
@@ -43,7 +45,7 @@ struct Greeting {
 
 class Connection {
  public:
-  static constexpr uint32_t kBytes = 32 << 10;
+  static constexpr uint32_t kBytes = 64 << 10, kDepth = 1024;
 
   // Takes the id, whose device must be known. Each connection has its own CQ, so that it may go to any worker.
   explicit Connection(rdma_cm_id* id);
@@ -52,17 +54,23 @@ class Connection {
   ~Connection();
 
   rdma_cm_id* id() const { return id_.get(); }
-  std::span<uint8_t> bytes() { return bytes_; }
+  std::span<uint8_t> bytes() { return {bytes_.data(), bytes_.size()}; }
   // They point into this object.
   rdma_conn_param parameters(uint32_t connections);
-  // One READ or WRITE between the starts of the two buffers.
-  ibv_wc_status transfer(ibv_wr_opcode opcode, uint32_t length, const Greeting& peer);
+  // Posts READs or WRITEs between the starts of the two buffers. Only the last gives a completion, unless one fails.
+  void post(ibv_wr_opcode opcode, uint32_t length, uint32_t count = 1, bool fenced = false);
+  ibv_wc_status await();
+
+  Greeting peer{};
 
  private:
-  std::vector<uint8_t> bytes_ = std::vector<uint8_t>(kBytes);
+  // Shared memory, which Roced maps, so that what is measured is the port and not a copy engine.
+  ipc::Fd file_ = ipc::make_sealed_memory("roce-selftest", kBytes);
+  ipc::Mapping bytes_ = ipc::Mapping::shared(file_.get(), kBytes);
   std::unique_ptr<rdma_cm_id, int (*)(rdma_cm_id*)> id_;
   std::unique_ptr<ibv_mr, int (*)(ibv_mr*)> region_{nullptr, ibv_dereg_mr};
   Greeting greeting_{};
+  std::vector<ibv_send_wr> requests_;
 };
 
 }  // namespace roced::selftest

@@ -5,11 +5,12 @@
 
 #include <CLI/CLI.hpp>
 #include <deque>
+#include <fstream>
 #include <nlohmann/json.hpp>
 #include <random>
 
 #include "ipc/connection.h"
-#include "tools/selftest/connection.h"
+#include "tools/selftest/measure.h"
 
 namespace roced::selftest {
 namespace {
@@ -24,13 +25,16 @@ struct Frames {
   uint64_t sent, received;
 };
 
-// Of each worker. Nothing unless this runs under `roce run`.
-std::vector<Frames> count_frames() {
+// Empty unless this runs under `roce run`.
+nlohmann::json daemon_status() {
   const char* socket = std::getenv("ROCED_SOCKET");
-  if (socket == nullptr) return {};
-  const auto status = nlohmann::json::parse(ipc::Connection(socket).call(ipc::Status{}));
+  return socket != nullptr ? nlohmann::json::parse(ipc::Connection(socket).call(ipc::Status{})) : nlohmann::json::object();
+}
+
+// Of each worker.
+std::vector<Frames> count_frames() {
   std::vector<Frames> counts;
-  for (const auto& worker : status.at("workers")) {
+  for (const auto& worker : daemon_status().value("workers", nlohmann::json::array())) {
     counts.push_back({worker.value("frames_sent", uint64_t{0}), worker.value("frames_received", uint64_t{0})});
   }
   return counts;
@@ -112,11 +116,12 @@ uint32_t path_mtu(const Connection& connection) {
 }
 
 // Small frames go first, to tell a dead queue from a narrow link.
-void exercise(Connection& connection, const Greeting& peer) {
-  for (const uint32_t length : {8U, Connection::kBytes}) {
+void exercise(Connection& connection) {
+  for (const uint32_t length : {8U, 32U << 10}) {
     const std::span<uint8_t> bytes = connection.bytes().first(length);
     const auto transfer = [&](ibv_wr_opcode opcode, const char* way) {
-      const ibv_wc_status status = connection.transfer(opcode, length, peer);
+      connection.post(opcode, length);
+      const ibv_wc_status status = connection.await();
       if (status == IBV_WC_SUCCESS) return;
       const uint32_t mtu = path_mtu(connection);
       const std::string text =
@@ -136,8 +141,50 @@ void exercise(Connection& connection, const Greeting& peer) {
   }
 }
 
-void call(const std::string& host, uint16_t port) {
-  const Address address = look_up(host, port);
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (line.starts_with("model name")) return line.substr(line.find(':') + 2);
+  }
+  return "unknown";
+}
+
+uint64_t count_resends() {
+  uint64_t count = 0;
+  for (const auto& worker : daemon_status().value("workers", nlohmann::json::array()))
+    count += worker.value("recoveries", uint64_t{0}) + worker.value("repairs", uint64_t{0});
+  return count;
+}
+
+struct Options {
+  std::string host;
+  uint16_t port = 18516;
+  bool measures = false, json = false;
+  double seconds = 2;
+};
+
+// It takes one connection for each worker of the host that has more.
+void report_speed(std::deque<Connection>& connections, const Options& options) {
+  std::vector<Connection*> used(std::max<size_t>(connections.size() / kConnectionsPerWorker, 1));
+  for (size_t i = 0; i < used.size(); i++) used[i] = &connections[i];
+  const uint64_t resends = count_resends();
+  const nlohmann::ordered_json figures = measure(used, std::chrono::duration<double>(options.seconds));
+
+  const std::string device = ibv_get_device_name(used.front()->id()->verbs->device);
+  nlohmann::ordered_json facts{{"Version", ROCED_VERSION}, {"Processor", processor_name()}, {"Device", device},
+                               {"RoCE MTU", path_mtu(*used.front())}, {"Connections", used.size()}};
+  const nlohmann::json status = daemon_status();
+  for (const auto& own : status.value("devices", nlohmann::json::array())) {
+    if (own.at("name") != device) continue;
+    const char* memory = std::getenv("ROCED_MEMORY");
+    facts.update({{"Driver", own.value("driver", nlohmann::json())}, {"Workers", status.at("workers").size()},
+                  {"ROCED_MEMORY", memory != nullptr ? memory : "not set"}, {"Losses mended", count_resends() - resends}});
+  }
+  options.json ? fmt::print("{}\n", nlohmann::ordered_json{{"setup", facts}, {"figures", figures}}.dump()) : print_tables(facts, figures);
+}
+
+void call(const Options& options) {
+  const Address address = look_up(options.host, options.port);
   const Channel channel;
   const std::vector<Frames> before = count_frames();
   std::deque<Connection> connections;
@@ -146,7 +193,8 @@ void call(const std::string& host, uint16_t port) {
     try {
       const Greeting peer = connect(channel, address->ai_addr, connections);
       wanted = std::min<size_t>(std::max<size_t>(wanted, peer.connections), kMostConnections);
-      exercise(connections.back(), peer);
+      connections.back().peer = peer;
+      exercise(connections.back());
     } catch (const ipc::Error& error) {
       report_workers(before);
       throw ipc::Error(error.code(), fmt::format("connection {} of {}: {}", number, wanted, error.what()));
@@ -154,8 +202,9 @@ void call(const std::string& host, uint16_t port) {
   }
   ipc::require(report_workers(before) == 0, EAGAIN,
                "all that was tried works, but a worker got no connection; try again while the daemon is idle");
+  if (options.measures) report_speed(connections, options);
   fmt::print("PASS: {} carried frames of {} bytes both ways, on {} connections to {}\n",
-             ibv_get_device_name(connections.front().id()->verbs->device), path_mtu(connections.front()), wanted, host);
+             ibv_get_device_name(connections.front().id()->verbs->device), path_mtu(connections.front()), wanted, options.host);
 }
 
 }  // namespace
@@ -163,18 +212,20 @@ void call(const std::string& host, uint16_t port) {
 
 int main(int argc, char** argv) {
   try {
-    std::string host;
-    uint16_t port = 18516;
+    roced::selftest::Options options;
     CLI::App app("Checks that a port carries full-size frames both ways, on every queue.", "roce-selftest");
     app.set_version_flag("--version", "roce-selftest " ROCED_VERSION);
-    app.add_option("SERVER", host, "The address of the host where it is already running. Without one it waits.");
-    app.add_option("--port", port, "The connection manager's port")->capture_default_str();
+    CLI::Option* server = app.add_option("SERVER", options.host, "The address of the host where it is already running. Without one it waits.");
+    app.add_option("--port", options.port, "The connection manager's port")->capture_default_str();
+    CLI::Option* measures = app.add_flag("--measure", options.measures, "Then measure the port's speed, and print it as a table")->needs(server);
+    app.add_option("--seconds", options.seconds, "For each kind of traffic")->capture_default_str()->check(CLI::Range(0.01, 10.0))->needs(measures);
+    app.add_flag("--json", options.json, "Print a line of JSON in place of the table")->needs(measures);
     try {
       app.parse(argc, argv);
     } catch (const CLI::Success& request) {
       return app.exit(request);
     }
-    host.empty() ? roced::selftest::serve(port) : roced::selftest::call(host, port);
+    options.host.empty() ? roced::selftest::serve(options.port) : roced::selftest::call(options);
     return 0;
   } catch (const CLI::ParseError& error) {
     std::fprintf(stderr, "roce-selftest: %s (see roce-selftest --help)\n", error.what());
