@@ -1,15 +1,19 @@
 #include "daemon/transport/responder/readings.h"
 
+#include <bit>
+
 #include "daemon/memory/copy.h"
 
 namespace roced::transport {
 
 std::span<const uint8_t> KeptResponses::find(Reading& reading, wire::Qpn qp, wire::Psn psn, uint64_t place,
-                                             uint32_t bytes) {
+                                             uint32_t bytes, uint32_t behind) {
   constexpr uint32_t kKeepFor = 4 * kSlots;
   reading.keep_for = kKeepFor;
-  const Slot& slot = slot_for(qp, psn);
+  const Slot& slot = slot_for(reading, qp, psn);
   if (slot.reading == reading.id && slot.place == place && slot.bytes == bytes) return {slot.payload.data(), bytes};
+  // It keeps no more than the path needs, so that on a short one the copies stay in the cache.
+  reading.span = std::bit_ceil(std::clamp<uint32_t>(2 * behind, reading.span, kSlots));
   begin(reading);
   reading.next = place;
   return {};
@@ -24,7 +28,7 @@ KeptResponses::Slot& KeptResponses::claim(Reading& reading, wire::Qpn qp, wire::
   reading.keep_for--;
   last_used_ = now;
   last_user_ = qp;
-  Slot& slot = slot_for(qp, psn);
+  Slot& slot = slot_for(reading, qp, psn);
   slot.reading = reading.id;
   slot.place = place;
   slot.bytes = 0;
@@ -37,7 +41,7 @@ void KeptResponses::fill(Slot& slot, std::span<const uint8_t> payload) {
 
 void KeptResponses::fill_awaited(const Reading& reading, wire::Qpn qp, wire::Psn psn, uint32_t entry,
                                  std::span<const uint8_t> payload) {
-  Slot& slot = slot_for(qp, psn);
+  Slot& slot = slot_for(reading, qp, psn);
   if (slot.reading == reading.id && slot.bytes == 0 && slot.awaited == entry) fill(slot, payload);
 }
 

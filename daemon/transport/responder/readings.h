@@ -17,6 +17,7 @@ struct Reading {
   uint64_t id;        // unlike any other on its worker, but for the first, of which nothing is kept
   uint64_t next;      // the place after the last packet read. Places rise with the PSN, and never wrap.
   uint32_t keep_for;  // so many more packets. Keeping costs a copy, so it goes on only while the peer asks again.
+  uint16_t span;      // how many of the latest packets are kept: a power of two, or 0 for the least
   uint8_t number;     // as on the wire
   bool is_numbered;   // the peer has asked for that
 };
@@ -32,9 +33,10 @@ class KeptResponses {
     alignas(64) std::array<uint8_t, wire::kMaxPayload> payload;
   };
 
-  // For a packet before `reading.next`. Gives its payload, or nothing after beginning a new reading at that place.
+  // For a packet before `reading.next`, and `behind` the responder's next PSN by so many. Gives its payload, or nothing
+  // after beginning a new reading at that place.
   [[gnu::noinline]] std::span<const uint8_t> find(Reading& reading, wire::Qpn qp, wire::Psn psn, uint64_t place,
-                                                  uint32_t bytes);
+                                                  uint32_t bytes, uint32_t behind);
   void begin(Reading& reading);
 
   // Takes the slot for a packet that has just been read, or is being.
@@ -49,10 +51,12 @@ class KeptResponses {
 
  private:
   static constexpr uint32_t kSlots = 8192;
+  static constexpr uint16_t kLeastSpan = 64;
 
-  Slot& slot_for(wire::Qpn qp, wire::Psn psn) const {
+  Slot& slot_for(const Reading& reading, wire::Qpn qp, wire::Psn psn) const {
     constexpr uint32_t kSpread = 5063;  // the golden section of kSlots
-    return reinterpret_cast<Slot*>(slots_.data())[(value(qp) * kSpread + psn.value()) % kSlots];
+    const uint32_t within = psn.value() & (std::max(reading.span, kLeastSpan) - 1);
+    return reinterpret_cast<Slot*>(slots_.data())[(value(qp) * kSpread + within) % kSlots];
   }
 
   const ipc::Mapping slots_ = ipc::Mapping::anonymous(kSlots * sizeof(Slot));

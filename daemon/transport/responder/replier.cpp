@@ -120,7 +120,8 @@ uint32_t bytes_in(const QueuePair& qp, const SavedRequest& saved, Opcode opcode,
   Reading& reading = qp.scratch->history.reading;
   const uint64_t place = saved.place + index;
   std::span<const uint8_t> kept;
-  if (bytes != 0 && place < reading.next) kept = runtime.kept_responses.find(reading, qp.number, psn, place, bytes);
+  if (bytes != 0 && place < reading.next)
+    kept = runtime.kept_responses.find(reading, qp.number, psn, place, bytes, qp.responder.expected.since(psn));
   const wire::Draft draft = write_response(qp, sink, saved, opcode, index, bytes);
   if (bytes == 0 || !kept.empty()) return commit_behind_copies(runtime, qp, packet, sink, draft, kept);
   const uint32_t offset = index << qp.mtu_shift();
