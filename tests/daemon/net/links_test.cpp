@@ -12,7 +12,7 @@ namespace {
 using Catch::Contains;
 
 auto every_link() {
-  return Catch::Generators::values<std::string>({"af_xdp", "af_packet", "udp", "dpdk", "tap", "shared_link"});
+  return Catch::Generators::values<std::string>({"af_xdp", "af_packet", "udp", "dpdk", "tap", "vhost", "shared_link"});
 }
 
 TEST_CASE("two daemons talk over IPv4 and IPv6, sleep when idle, and outlive each other") {

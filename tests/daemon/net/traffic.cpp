@@ -59,10 +59,13 @@ void Cable::start(const std::string& kind, const std::string& flags) {
 void Cable::start(int host, const std::string& kind, const std::string& flags) {
   Host& on = host == 1 ? one : two;
   standalone = !kind.starts_with("af_") && kind != "udp";
-  const std::string port = kind == "dpdk"          ? "--dpdk net_af_packet0,iface=eth0"
-                           : kind == "tap"         ? "--dpdk net_tap0,iface=tap0"
-                           : kind == "shared_link" ? "--shared-link " + directory / "link"
-                                                   : "--interface eth0 --driver " + kind;
+  const std::string port =
+      kind == "dpdk"    ? "--dpdk net_af_packet0,iface=eth0"
+      : kind == "tap"   ? "--dpdk net_tap0,iface=tap0"
+      : kind == "vhost" ? (host == 1 ? "--dpdk net_vhost0,iface=" : "--eal=--no-huge --dpdk net_virtio_user0,path=") +
+                              directory / "link"
+      : kind == "shared_link" ? "--shared-link " + directory / "link"
+                              : "--interface eth0 --driver " + kind;
   const std::string addresses = " --address " + address(host) + "/24 --address " + address(host, true) + "/64";
   on.start_daemon(port + (standalone ? addresses : "") + " " + flags, kind == "udp" ? kPowerless : "");
   if (kind != "tap") return;

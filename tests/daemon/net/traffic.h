@@ -11,8 +11,9 @@ const std::string kPowerless = "setpriv --bounding-set=-all";
 // Two hosts on one cable, "eth0" at each end. Host n has the addresses 192.0.2.n and 2001:db8::n.
 struct Cable {
   Cable();
-  // Starts a daemon on each with that kind of port: "af_xdp", "af_packet", "udp", "dpdk", "tap" or "shared_link".
-  // The last three have the addresses 198.51.100.n and 2001:db8:1::n instead. With "udp" it has no capabilities.
+  // Starts a daemon on each with that kind of port: "af_xdp", "af_packet", "udp", "dpdk", "tap", "vhost" or
+  // "shared_link". The last four have the addresses 198.51.100.n and 2001:db8:1::n instead. With "udp" it has no
+  // capabilities.
   void start(const std::string& kind, const std::string& flags = "");
   void start(int host, const std::string& kind, const std::string& flags = "");
   // Of a host's port, as started last.
