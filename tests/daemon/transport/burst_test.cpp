@@ -85,6 +85,48 @@ TEST_CASE("bursts change no frame, completion or byte") {
   CHECK(successes > 1000);
 }
 
+TEST_CASE("a QP goes on from its record, in the middle of any message") {
+  Sim sim;
+  sim.link_room = 3;
+  sim.network = [](const Sent& /*sent*/) { return std::vector<Time>{1us}; };
+  const auto [a, b] = sim.add_pair();
+  Region &source = sim.add_region(3000), &target = sim.add_region(9000);
+  std::ranges::copy(pattern(3000), source.bytes.begin());
+  b.post_receive({target.sge(0, 3000)});
+  a.post(Op::kSend, {source.sge(0, 3000)});
+  a.post(Op::kWrite, {source.sge(0, 3000)}, target.sge(3000, 0));
+  a.post(Op::kRead, {target.sge(6000, 3000)}, source.sge(0, 0));
+  for (int step = 0; step < 60; step++) {
+    sim.rebuild(step % 2 == 0 ? a : b);
+    sim.advance(300ns);
+  }
+  sim.advance(1ms);
+  CHECK(a.statuses() == Statuses(3, IBV_WC_SUCCESS));
+  CHECK(b.statuses() == Statuses{IBV_WC_SUCCESS});
+  for (const size_t offset : {0, 3000, 6000}) CHECK_SAME(target.part(offset, 3000), source.bytes);
+  CHECK(sim.runtime().counters.recoveries == 0);
+}
+
+TEST_CASE("a READ or an atomic of one packet is answered as it arrives, unless a QP is waiting for the link") {
+  Sim sim;
+  SimQp& qp = sim.add_lone_qp();
+  Region& region = sim.add_region(8192);
+  sim.settle();
+  transport::FrameSink& sink = *sim.runtime().sinks[0];
+  const auto arrive = [&](Opcode opcode, uint32_t psn) {
+    sim.inject(qp, {.opcode = opcode, .psn = Psn(psn), .rkey = region.key, .address = region.iova, .dma_length = 8});
+    return sink.filled;
+  };
+  CHECK(arrive(Opcode::kReadRequest, 100) == 1);
+  CHECK(arrive(Opcode::kFetchAdd, 101) == 2);
+  sim.link_room = 4;
+  qp.post(Op::kWrite, {region.sge(0, 8192)});
+  sim.step();
+  CHECK(arrive(Opcode::kReadRequest, 102) == 0);
+  sim.settle();
+  CHECK(std::ranges::count(qp.sent, Opcode::kReadResponseOnly, &Sent::opcode) == 2);
+}
+
 struct BatchedCq : transport::EventSink {
   void raise(ipc::Event /*event*/) override { visible_at_event.push_back(visible()); }
   uint32_t visible() const {
