@@ -7,10 +7,10 @@ from pathlib import Path
 
 from .guest import NAME, TITLE
 from .lab import Lab
-from .model import Figure, Part, Row
+from .model import Figure, Part, Row, at_least, at_most
 from .processes import run
 from .programs import Ends, both_on, perftest
-from .runner import Progress, measure
+from .runner import measure
 from .veth import NAMES, Namespace, interface_flags, join, namespace
 
 LINK_MTU, LARGE_WRITES = 4200, 500
@@ -52,10 +52,9 @@ def roced_on_pair(lab: Lab) -> Mapping[str, float]:
 
 
 def rows(name: str, label: str, unit: str) -> list[Row]:
-    rival = Figure(soft_roce, name)
-    return [Row(f"guest-rxe-{name}", f"Soft-RoCE on veth, {label}", unit, rival),
-            Row(f"guest-veth-{name}", f"Roced on veth, {label}", unit, Figure(roced_on_veth, name), rival),
-            Row(f"guest-pair-{name}", f"Roced on the pair, {label}", unit, Figure(roced_on_pair, name), rival)]
+    rival, target = Figure(soft_roce, name), at_most(1) if unit == "us" else at_least(1)
+    return [Row(f"guest-veth-{name}", f"Roced on veth, {label}", unit, Figure(roced_on_veth, name), rival, target),
+            Row(f"guest-pair-{name}", f"Roced on the pair, {label}", unit, Figure(roced_on_pair, name), rival, target)]
 
 
 def main(build: str, runs: str, result: str) -> None:
@@ -63,7 +62,7 @@ def main(build: str, runs: str, result: str) -> None:
         sys.exit("This changes the machine's network, so it runs only in the guest; use bench/run --guest")
     run(("modprobe", "veth"))
     part = Part(NAME, TITLE, [row for test in TESTS for row in rows(*test[:3])])
-    Path(result).write_text(json.dumps(measure(part, Lab(Path(build)), int(runs), Progress([part], int(runs)))))
+    Path(result).write_text(json.dumps(measure([part], Lab(Path(build)), int(runs))[0]))
 
 
 if __name__ == "__main__":

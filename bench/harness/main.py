@@ -14,7 +14,7 @@ from .lab import SOURCE, Lab
 from .model import Part, Plot
 from .parts import PARTS
 from .processes import Failed, Skipped
-from .runner import Progress, Record, measure
+from .runner import Record, measure
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -79,9 +79,7 @@ def benchmark(arguments: argparse.Namespace) -> bool:
         (output / "results.json").write_text(json.dumps(document, indent=1) + "\n")
 
     parts = select(arguments.names)
-    progress = Progress(parts, arguments.runs)
-    for part in parts:
-        record = measure(part, lab, arguments.runs, progress)
+    for part, record in zip(parts, measure(parts, lab, arguments.runs)):
         draw_plots(part, record, output)
         keep(record)
     if arguments.guest or guest.NAME in arguments.names:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .lab import Lab
 
-# Takes one sample of each of its figures. A part runs each of its probes once in every run.
+# Takes one sample of each of its figures. Each probe runs once in every run, however many rows use it.
 Probe = Callable[[Lab], Mapping[str, float]]
 
 
@@ -38,8 +38,8 @@ class Row:
     label: str
     unit: str
     figure: Figure
-    baseline: Figure | None = None
-    target: Target | None = None
+    baseline: Figure | None
+    target: Target
 
     def figures(self) -> list[Figure]:
         return [self.baseline, self.figure] if self.baseline else [self.figure]
@@ -62,7 +62,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Part:
-    """Figures that are compared with each other. They take turns, because the speed of a machine drifts."""
+    """Rows and plots that are shown together."""
     name: str
     title: str
     items: Sequence[Row | Plot]

@@ -88,13 +88,18 @@ def roce_perf_probe(line: str) -> Probe:
     return probe
 
 
-def yardstick(lab: Lab) -> Mapping[str, float]:
-    """Does what bench/yardstick/bare-link does, but keeps the program: compiling takes longer than running."""
-    source, program = SOURCE / "bench/yardstick/bare-link.cpp", lab.program("bare-link")
+def yardstick_program(lab: Lab, name: str) -> Path:
+    """Builds it as its script in bench/yardstick does, but keeps it: compiling takes longer than running."""
+    source, program = SOURCE / f"bench/yardstick/{name}.cpp", lab.program(name)
     if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
         dpdk = run(("pkg-config", "--cflags", "--libs", "libdpdk")).split()
         run(("g++", "-O2", "-std=c++20", "-Wno-volatile", source, *dpdk, "-lrte_net_ring", "-lisal", "-march=native",
              "-o", program))
+    return program
+
+
+def yardstick(lab: Lab) -> Mapping[str, float]:
+    program = yardstick_program(lab, "bare-link")
     figures = named_values(run(
         (program, "-l", 1, "--no-huge", "-m", 128, "--no-pci", "--no-shconf", "--no-telemetry", "--log-level=*:error"),
         ("env", f"RUNTIME_DIRECTORY={program.parent}")))

@@ -1,4 +1,4 @@
-"""Runs a part, and turns its samples into the records of results.json."""
+"""Runs the parts, and turns their samples into the records of results.json."""
 import statistics
 import sys
 import time
@@ -13,19 +13,19 @@ Record = dict[str, Any]
 
 
 class Progress:
-    """One line on standard error: rewritten on a terminal, and otherwise printed for each run."""
+    """One line on standard error: rewritten on a terminal, and otherwise printed now and then."""
 
-    def __init__(self, parts: Sequence[Part], runs: int) -> None:
-        self._total = runs * sum(len(probes_of(part)) for part in parts)
+    def __init__(self, steps: int) -> None:
+        self._total = steps
         self._done = 0
         self._start = time.monotonic()
 
-    def step(self, text: str, starts_run: bool) -> None:
+    def step(self, text: str, is_milestone: bool) -> None:
         line = f"[{100 * self._done // self._total:3}%, {time.monotonic() - self._start:3.0f} s] {text}"
         self._done += 1
         if sys.stderr.isatty():
             print(f"\r\033[K{line}", end="", file=sys.stderr, flush=True)
-        elif starts_run:
+        elif is_milestone:
             print(line, file=sys.stderr, flush=True)
 
     def clear(self) -> None:
@@ -33,10 +33,10 @@ class Progress:
             print("\r\033[K", end="", file=sys.stderr, flush=True)
 
 
-def probes_of(part: Part) -> dict[Probe, str]:
+def probes_of(parts: Sequence[Part]) -> dict[Probe, str]:
     """In the order of first use, each with the name of the item that first uses it."""
     probes: dict[Probe, str] = {}
-    for item in part.items:
+    for item in (item for part in parts for item in part.items):
         for figure in item.figures():
             probes.setdefault(figure.probe, item.name)
     return probes
@@ -71,17 +71,15 @@ class Samples:
 
     def _row(self, row: Row) -> Record:
         judged = statistics.median(self._of(row.figure))
-        record: Record = {"status": "measured", "unit": row.unit, "value": judged, "samples": self._of(row.figure)}
+        record: Record = {"unit": row.unit, "value": judged, "samples": self._of(row.figure)}
         if row.baseline:
             baseline = statistics.median(self._of(row.baseline))
             if baseline == 0:
                 return {"status": Failed.status, "reason": "its baseline is 0"}
             judged /= baseline
             record |= {"baseline": baseline, "baseline_samples": self._of(row.baseline), "ratio": judged}
-        if row.target:
-            record |= {"status": "met" if row.target.holds(judged) else "missed",
-                       "target": {"relation": row.target.relation, "bound": row.target.bound}}
-        return record
+        return record | {"status": "met" if row.target.holds(judged) else "missed",
+                         "target": {"relation": row.target.relation, "bound": row.target.bound}}
 
     def _plot(self, plot: Plot) -> Record:
         series = {name: [statistics.median(self._of(figure)) for figure in line] for name, line in plot.series.items()}
@@ -89,11 +87,14 @@ class Samples:
                 "series": series}
 
 
-def measure(part: Part, lab: Lab, runs: int, progress: Progress) -> Record:
-    samples = Samples()
+def measure(parts: Sequence[Part], lab: Lab, runs: int) -> list[Record]:
+    """All the probes take turns, because the speed of a machine drifts. So a baseline has one value in all its rows."""
+    samples, probes = Samples(), probes_of(parts)
+    progress = Progress(runs * len(probes))
     for run in range(runs):
-        for index, (probe, name) in enumerate(probes_of(part).items()):
-            progress.step(f"{part.name}, run {run + 1} of {runs}: {name}", index == 0)
+        for index, (probe, name) in enumerate(probes.items()):
+            progress.step(f"run {run + 1} of {runs}: {name}", index % 20 == 0)
             samples.take(probe, lab)
     progress.clear()
-    return {"name": part.name, "title": part.title, "results": [samples.record(item) for item in part.items]}
+    return [{"name": part.name, "title": part.title, "results": [samples.record(item) for item in part.items]}
+            for part in parts]

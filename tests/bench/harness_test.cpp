@@ -82,10 +82,10 @@ TEST_CASE("rows of each kind take their figures from a real daemon") {
 TEST_CASE("the veth rows measure Roced, the bare link and the rivals") {
   if (!need_two_cores()) return;
   if (shell("unshare --net true").status != 0) return skip("network namespaces need root");
-  const Benchmark run("--runs 1 veth tcp ucx-lat");
+  const Benchmark run("--runs 1 veth af_packet-lat");
   INFO(run.output.text);
   for (const char* driver : {"af_xdp", "af_packet"}) CHECK(run.results.at(driver).at("ratio") > 0);
-  for (const char* rival : {"tcp", "ucx-lat"}) CHECK(run.results.at(rival).at("value") > 0);
+  CHECK(run.results.at("af_packet-lat").at("baseline") > 0);
 }
 
 TEST_CASE("an ordinary user is told why the veth rows are skipped") {
@@ -97,6 +97,27 @@ TEST_CASE("an ordinary user is told why the veth rows are skipped") {
       shell("chmod 777 " + build / "" + " && " + as_user + build / "source/run veth --build " + build / "");
   CHECK(output.status == 0);
   CHECK_THAT(output.text, Contains("skipped: needs root") && Contains("0 failed, 2 skipped"));
+}
+
+TEST_CASE("a baseline has one value, in whichever part it is used") {
+  if (!need_two_cores()) return;
+  const Benchmark run("--runs 1 sleep-64k write-64k-1024 window-chain");
+  INFO(run.output.text);
+  CHECK(run.results.at("sleep-64k").at("baseline_samples") == run.results.at("write-64k-1024").at("baseline_samples"));
+  CHECK(run.results.at("window-chain").at("ratio") > 0);
+}
+
+TEST_CASE("bench/publish refuses results that lack a row, or that the manual does not show") {
+  const TemporaryDirectory directory;
+  const auto check = [&](const auto& change) {
+    nlohmann::json document = nlohmann::json::parse(std::ifstream(ROCED_SOURCE_DIR "/docs/performance.json"));
+    change(document["parts"][0]["results"][0]);
+    std::ofstream(directory / "results.json") << document;
+    return shell(ROCED_SOURCE_DIR "/bench/publish --check " + directory / "");
+  };
+  CHECK(check([](nlohmann::json& /*row*/) {}).status == 0);
+  CHECK_THAT(check([](nlohmann::json& row) { row["value"] = 1234; }).text, Contains("README.md are not those of"));
+  CHECK_THAT(check([](nlohmann::json& row) { row["status"] = "skipped"; }).text, Contains("no figure for write-64k"));
 }
 
 TEST_CASE("bench/run lists names that are all different, and refuses others") {

@@ -3,7 +3,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 
 from ..lab import Lab
-from ..model import Figure, Part, Probe, Row
+from ..model import Figure, Part, Probe, Row, at_least
 from ..processes import background, named_values, run
 
 ENDLESS_WRITES = ("write_bw", "--loopback", "-s", 65536, "-n", 10**9)
@@ -21,15 +21,18 @@ def calling(clients: int, busy: bool) -> Probe:
     return probe
 
 
-def rows(name: str, label: str, probe: Probe) -> list[Row]:
-    return [Row(f"region-calls-{name}", f"register and deregister, {label}", "k/s", Figure(probe, "regions")),
-            Row(f"qp-calls-{name}", f"create and destroy a QP, {label}", "k/s", Figure(probe, "qps"))]
+IDLE = calling(1, busy=False)
+
+
+def rows(name: str, label: str, probe: Probe, bound: float) -> list[Row]:
+    return [Row(f"{kind}-calls-{name}", f"{words}, {label}", "k/s", Figure(probe, f"{kind}s"), Figure(IDLE, f"{kind}s"),
+                at_least(bound))
+            for kind, words in (("region", "register and deregister"), ("qp", "create and destroy a QP"))]
 
 
 PARTS = [
-    Part("control", "Calls to the daemon", [
-        *rows("idle", "one client", calling(1, busy=False)),
-        *rows("busy", "one client beside bulk traffic", calling(1, busy=True)),
-        *rows("busy-8", "8 clients beside bulk traffic", calling(8, busy=True)),
+    Part("control", "Calls beside bulk traffic, against one client of an idle daemon", [
+        *rows("busy", "one client", calling(1, busy=True), 0.5),
+        *rows("busy-8", "8 clients", calling(8, busy=True), 1),
     ]),
 ]

@@ -53,13 +53,13 @@ def idle_engine(lab: Lab) -> Mapping[str, float]:
 
 PARTS = [
     Part("footprint", "The default daemon", [
-        Row("start", "time until it answers", "s", Figure(start_and_serve, "start_s"), target=at_most(1)),
+        Row("start", "time until it answers", "s", Figure(start_and_serve, "start_s"), None, at_most(1)),
         Row("peak-memory", "peak resident memory, after traffic", "MiB", Figure(start_and_serve, "peak_mib"),
-            target=at_most(256)),
+            None, at_most(256)),
         Row("idle-processor", "processor use with an idle client", "%", Figure(stay_idle, "percent"),
-            target=at_most(1)),
+            None, at_most(1)),
         Row("engine-memory", "resident memory of an idle copy engine", "KiB", Figure(idle_engine, "kib"),
-            target=at_most(2048)),
-        Row("engine-processor", "its processor use", "%", Figure(idle_engine, "percent"), target=at_most(0)),
+            None, at_most(2048)),
+        Row("engine-processor", "its processor use", "%", Figure(idle_engine, "percent"), None, at_most(0)),
     ]),
 ]

@@ -16,32 +16,38 @@ def io_cycle(lab: Lab) -> Mapping[str, float]:
         return named_values(run((lab.program("io-cycle"),), both_on(daemon).client))
 
 
-def lookup_among(keys: int, target: Target | None = None) -> Row:
+def window_chain(lab: Lab) -> Mapping[str, float]:
+    with lab.daemon(ONE_WORKER) as daemon:
+        return named_values(run((lab.program("window-chain"),), both_on(daemon).client))
+
+
+def lookup_among(keys: int, target: Target) -> Row:
     return Row(f"lookup-{keys}", f"among {keys:,} keys, against a locked map", "ns",
                Figure(key_lookup, f"lookup_{keys}_ns"), Figure(key_lookup, f"locked_map_{keys}_ns"), target)
 
 
-def lookup_beside(name: str, work: str) -> list[Row]:
-    busy, quiet, rate = (Figure(key_lookup, f"beside_{work}_{key}") for key in ("busy_ns", "quiet_ns", "mcycles"))
-    words = work.replace("_", " ")
-    return [Row(f"lookup-beside-{name}", f"beside {words}, against a core that spins", "ns", busy, quiet, at_most(1.2)),
-            Row(f"{name}-rate", f"the rate of those {words}", "M/s", rate)]
+def lookup_beside(name: str, work: str) -> Row:
+    busy, quiet = (Figure(key_lookup, f"beside_{work}_{key}") for key in ("busy_ns", "quiet_ns"))
+    return Row(f"lookup-beside-{name}", f"beside {work.replace('_', ' ')}, against a core that spins", "ns",
+               busy, quiet, at_most(1.2))
 
 
-def cycle(kind: str, label: str, target: Target | None = None) -> Row:
+def cycle(kind: str, label: str, target: Target) -> Row:
     return Row(f"cycle-{kind.replace('_', '-')}", label, "M/s", Figure(io_cycle, f"io_{kind}"),
                Figure(io_cycle, "io_plain"), target)
 
 
 PARTS = [
     Part("keys", "Key lookups", [
-        lookup_among(1000, at_most(0.333)), lookup_among(1_000_000),
-        *lookup_beside("bind", "binds"), *lookup_beside("fastreg", "fast_registers"),
+        lookup_among(1000, at_most(0.333)), lookup_among(1_000_000, at_most(0.5)),
+        lookup_beside("bind", "binds"), lookup_beside("fastreg", "fast_registers"),
     ]),
     Part("cycle", "A key for each 4 KiB WRITE, against plain WRITEs", [
         cycle("window", "bind, WRITE, invalidate", at_least(0.5)),
-        cycle("fast_region", "fast register, WRITE, invalidate", at_least(0.6)),
-        cycle("pool", "the same through a pool", at_least(0.6)),
-        cycle("one_queue", "the same on one queue, with the writer's own key"),
+        cycle("fast_region", "fast register, WRITE, invalidate", at_least(0.7)),
+        cycle("pool", "the same through a pool", at_least(0.7)),
+        cycle("one_queue", "the same on one queue, with the writer's own key", at_least(0.5)),
+        Row("window-chain", "two BINDs, a fenced SEND and a SEND with invalidate, against the SENDs alone", "M/s",
+            Figure(window_chain, "chain"), Figure(window_chain, "plain"), at_least(0.5)),
     ]),
 ]

@@ -11,6 +11,7 @@ from ..model import Figure, Part, Probe, Row, at_least, at_most
 from ..processes import Command, Skipped, named_values, run
 from ..programs import Ends, perftest
 from ..users import client_of, private_daemon, service
+from .pair import READ_LATENCY, WRITE_8, WRITE_64K
 
 Start = Callable[[Lab, Command], AbstractContextManager[Daemon]]
 MILLISECONDS = 300
@@ -20,16 +21,16 @@ MEMORIES = {"threaded": "private pages, with threads", "malloc": "1,000 bytes fr
 VERBS = {"write": "WRITEs", "fresh-write": "WRITEs of fresh data", "read": "READs", "send": "SENDs"}
 # Memory, verb, bytes and target.
 TRAFFIC = [
-    ("threaded", "fresh-write", 65536, 0.7), ("threaded", "write", 65536, None), ("threaded", "read", 65536, None),
-    ("threaded", "write", 8, 0.6), ("malloc", "write", 8, 0.6), ("threaded", "read", 8, None),
+    ("threaded", "fresh-write", 65536, 0.7), ("threaded", "write", 65536, 0.7), ("threaded", "read", 65536, 0.55),
+    ("threaded", "write", 8, 0.6), ("malloc", "write", 8, 0.6), ("threaded", "read", 8, 0.6),
     ("threaded", "send", 200, 0.7), ("malloc", "send", 200, 0.7),
     ("shm", "write", 4096, 0.9), ("memfd", "write", 4096, 0.9), ("hugetlb", "write", 4096, 0.9),
 ]
-# Name, command line, unit, figure and target.
+# Name, command line, unit, the same on mapped memory, and target.
 STOCK = [
-    ("write-64k", "ib_write_bw -s 65536 -n 20000", "Gb/s", "gbps", at_least(0.55)),
-    ("write-8", "ib_write_bw -s 8 -n 2500000", "M/s", "mpps", at_least(0.6)),
-    ("read-lat", "ib_read_lat -s 8 -n 30000", "us", "typical_us", at_most(10)),
+    ("write-64k", "ib_write_bw -s 65536 -n 20000", "Gb/s", WRITE_64K, at_least(0.55)),
+    ("write-8", "ib_write_bw -s 8 -n 2500000", "M/s", WRITE_8, at_least(0.6)),
+    ("read-lat", "ib_read_lat -s 8 -n 30000", "us", READ_LATENCY, at_most(10)),
 ]
 
 
@@ -60,10 +61,10 @@ def registering(start: Start, mebibytes: int) -> Probe:
     return probe
 
 
-def stock(start: Start, line: str, mode: Command) -> Probe:
+def stock(start: Start, line: str) -> Probe:
     def probe(lab: Lab) -> Mapping[str, float]:
         with start(lab, POLLING) as daemon:
-            launcher = (*client_of(daemon, lab), *mode)
+            launcher = client_of(daemon, lab)
             return perftest(Ends(launcher, launcher), line)
     return probe
 
@@ -75,24 +76,23 @@ def rows(start: Start, prefix: str) -> list[Row]:
                                   (f"{size}", f"{size} B", "M/s", "mpps"))
         made.append(Row(f"{prefix}{memory}-{verb}-{name}", f"{words} {VERBS[verb]}, {MEMORIES[memory]}", unit,
                         Figure(traffic(start, memory, verb, size), key),
-                        Figure(traffic(start, "mapped", verb, size), key),
-                        at_least(bound) if bound else None))
-    for name, line, unit, key, target in STOCK:
-        made.append(Row(f"{prefix}stock-{name}", f"{line.split(' -n')[0]}, against moved pages", unit,
-                        Figure(stock(start, line, ()), key),
-                        Figure(stock(start, line, ("env", "ROCED_MEMORY=move")), key), target))
+                        Figure(traffic(private_daemon, "mapped", verb, size), key),
+                        at_least(bound)))
+    for name, line, unit, mapped, target in STOCK:
+        made.append(Row(f"{prefix}stock-{name}", line.split(" -n")[0], unit, Figure(stock(start, line), mapped.key),
+                        mapped, target))
     for name, words, mebibytes in (("256m", "256 MiB", 256), ("1g", "1 GiB", 1024)):
         probe = registering(start, mebibytes)
         made += [Row(f"{prefix}register-{name}", f"register and deregister {words}, against mlock", "ms",
                      Figure(probe, "register_ms"), Figure(probe, "lock_ms"), at_most(1)),
                  Row(f"{prefix}peak-{name}", "peak memory meanwhile, beyond the region", "MiB",
-                     Figure(probe, "extra_mib"), target=at_most(64))]
+                     Figure(probe, "extra_mib"), None, at_most(64))]
     return made
 
 
 PARTS = [
-    Part("memory", "An ordinary user's memory on a private daemon, against roced_alloc",
+    Part("memory", "An ordinary user's memory on a private daemon, against mapped memory",
          rows(private_daemon, "")),
-    Part("service", "An ordinary user's memory on a daemon of another user, against roced_alloc",
+    Part("service", "An ordinary user's memory on a daemon of another user, against mapped memory",
          rows(service, "svc-")),
 ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from ..lab import CLIENT_CORE, POLLING, WORKER_CORE, Lab
-from ..model import Figure, Part, Probe, Row, at_least
+from ..model import Figure, Part, Probe, Row, at_least, at_most
 from ..processes import named_values, require_programs, run
 from ..programs import Ends, both_on, perftest, serve_and_call
 from ..users import NOBODY, as_ordinary_user
@@ -99,27 +99,23 @@ def rivals() -> Part:
     stream = Figure(kernel_tcp(link_mtu), "gbps")
     puts = Figure(ucx_over_tcp(link_mtu, "ucp_put_bw", 8, 30_000), "mpps")
     round_trip = Figure(ucx_over_tcp(link_mtu, "tag_lat", 8, 10_000), "round_trip_us")
+    large_puts = Figure(ucx_over_tcp(link_mtu, "ucp_put_bw", 65536, 2000), "gbps")
 
-    def roced(suffix: str, label: str, unit: str, line: str, key: str, rival: Figure) -> list[Row]:
-        return [Row(f"{driver}-{suffix}", f"Roced over {driver}, {label}", unit,
-                    Figure(roced_between_hosts(driver, line), key), rival) for driver in MTUS]
+    def against_ucx(suffix: str, label: str, unit: str, line: str, rival: Figure) -> list[Row]:
+        key, target = ("typical_us", at_most(1)) if unit == "us" else (rival.key, at_least(1))
+        probes = {driver: roced_between_hosts(driver, line) for driver in MTUS}
+        if unit != "Gb/s":
+            probes["udp"] = unprivileged(line)
+        return [Row(f"{driver}-{suffix}", f"{label} over {driver}", unit, Figure(probe, key), rival, target)
+                for driver, probe in probes.items()]
 
-    return Part("rivals", "Two namespaces on one veth, each with one core for all its work", [
-        Row("tcp", "kernel TCP, iperf3", "Gb/s", stream),
-        Row("ucx-64k", "UCX over TCP, 64 KiB puts", "Gb/s",
-            Figure(ucx_over_tcp(link_mtu, "ucp_put_bw", 65536, 2000), "gbps"), stream),
-        *(Row(f"udp-{verb}", f"Roced over udp with no privilege, {verb.upper()} 64 KiB", "Gb/s",
+    return Part("rivals", "Two hosts on a veth, against UCX over TCP", [
+        *(Row(f"udp-{verb}", f"{verb.upper()} 64 KiB over udp with no privilege, against kernel TCP", "Gb/s",
               Figure(unprivileged(f"ib_{verb}_bw -s 65536 -n 15000"), "gbps"), stream, at_least(1.0))
           for verb in ("write", "read")),
-        *roced("64k", "WRITE 64 KiB", "Gb/s", LARGE_WRITES, "gbps", stream),
-        Row("ucx-8", "UCX over TCP, 8 B puts", "M/s", puts),
-        Row("udp-8", "Roced over udp, WRITE 8 B", "M/s", Figure(unprivileged("ib_write_bw -s 8 -n 200000"), "mpps"),
-            puts),
-        *roced("8", "WRITE 8 B", "M/s", "ib_write_bw -s 8 -n 200000", "mpps", puts),
-        Row("ucx-lat", "UCX over TCP, 8 B round trip", "us", round_trip),
-        Row("udp-lat", "Roced over udp, 8 B READ round trip", "us",
-            Figure(unprivileged("ib_read_lat -s 8 -n 10000"), "typical_us"), round_trip),
-        *roced("lat", "8 B READ round trip", "us", "ib_read_lat -s 8 -n 10000", "typical_us", round_trip),
+        *against_ucx("64k", "WRITE 64 KiB", "Gb/s", LARGE_WRITES, large_puts),
+        *against_ucx("8", "WRITE 8 B", "M/s", "ib_write_bw -s 8 -n 200000", puts),
+        *against_ucx("lat", "an 8 B READ's round trip", "us", "ib_read_lat -s 8 -n 10000", round_trip),
     ])
 
 

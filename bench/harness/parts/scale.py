@@ -10,8 +10,9 @@ from .pair import SMALL_WRITES, WRITE_8
 
 IDLE_QPS = 50_000
 # A thousand messages on each QP at least, so that the first touch of its ring counts for little.
-BUSY = {qps: Figure(perftest_probe(f"ib_write_bw -s 8 -q {qps} -n {max(4_000_000 // qps, 1000)}"), "mpps")
-        for qps in (1, 10, 100, 1000, 10_000)}
+BUSY = {1: WRITE_8} | {
+    qps: Figure(perftest_probe(f"ib_write_bw -s 8 -q {qps} -n {max(4_000_000 // qps, 1000)}"), "mpps")
+    for qps in (10, 100, 1000, 10_000)}
 
 
 def idle_qps(lab: Lab) -> Mapping[str, float]:
@@ -26,19 +27,18 @@ def idle_qps(lab: Lab) -> Mapping[str, float]:
             time.sleep(1)  # a QP counts as idle after half a second
             grown = daemon.memory_kib("RssAnon") - before
             beside = perftest(ends, SMALL_WRITES)["mpps"]
-    # Making the QPs takes seconds, so the baseline comes after them, not before.
-    return {"beside": beside, "alone": WRITE_8.probe(lab)["mpps"], "kib": grown / IDLE_QPS}
+    return {"beside": beside, "kib": grown / IDLE_QPS}
 
 
 PARTS = [
     Part("scale", "Many QPs, against one QP alone", [
-        Row("qps-1000", "WRITE 8 B over 1,000 busy QPs", "M/s", BUSY[1000], BUSY[1], at_least(0.7)),
+        Row("qps-1000", "WRITE 8 B over 1,000 busy QPs", "M/s", BUSY[1000], BUSY[1], at_least(0.75)),
         Row("qps-10000", "WRITE 8 B over 10,000 busy QPs", "M/s", BUSY[10_000], BUSY[1], at_least(0.5)),
         Plot("rate-by-qps", "Message rate by number of busy QPs", "QPs", "Million messages a second",
              {qps: f"{qps:,}" for qps in BUSY}, {"WRITE, 8 B": list(BUSY.values())}),
         Row("idle-qps", "WRITE 8 B on one QP beside 50,000 idle ones", "M/s",
-            Figure(idle_qps, "beside"), Figure(idle_qps, "alone"), at_least(0.95)),
+            Figure(idle_qps, "beside"), WRITE_8, at_least(0.95)),
         Row("idle-qp-memory", "daemon memory for an idle QP, apart from rings", "KiB",
-            Figure(idle_qps, "kib"), target=at_most(1)),
+            Figure(idle_qps, "kib"), None, at_most(1)),
     ]),
 ]

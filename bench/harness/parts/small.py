@@ -2,10 +2,11 @@
 import re
 import tempfile
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from ..lab import ONE_WORKER, Daemon, Lab
-from ..model import Figure, Part, Row, Target, at_least
+from ..model import Figure, Part, Row, at_least, at_most
 from ..processes import named_values, require_programs, run
 from ..programs import both_on
 from .pair import MPPS_8, WRITE_8
@@ -13,6 +14,8 @@ from .pair import MPPS_8, WRITE_8
 KINDS = {"write": "WRITE", "inline": "inline WRITE", "ipv6": "WRITE over IPv6", "read": "READ",
          "fetch_add": "fetch-add", "send": "SEND", "send_immediate": "SEND with immediate",
          "write_immediate": "WRITE with immediate", "datagram": "UD SEND", "mixed": "random mix on 64 QPs"}
+MOST_INSTRUCTIONS = {"write": 750, "inline": 750, "ipv6": 900, "read": 1300, "fetch_add": 1300, "send": 1000,
+                     "send_immediate": 1000, "write_immediate": 1000, "datagram": 1200, "mixed": 1600}
 
 
 def send(lab: Lab, daemon: Daemon, kind: str, messages: int) -> Mapping[str, float]:
@@ -24,8 +27,9 @@ def rates(lab: Lab) -> Mapping[str, float]:
         return send(lab, daemon, "all", 1_600_000)
 
 
+@cache
 def instructions(lab: Lab) -> Mapping[str, float]:
-    """The difference between a long run and a short one leaves out the making of QPs."""
+    """The difference between a long run and a short one leaves out the making of QPs. Once is enough."""
     require_programs(valgrind="valgrind")
     few, many = 8000, 88_000
     with tempfile.TemporaryDirectory(prefix="roced-bench-") as directory:
@@ -41,9 +45,9 @@ def instructions(lab: Lab) -> Mapping[str, float]:
             return {kind: (count(kind, many) - count(kind, few)) / (many - few) for kind in KINDS}
 
 
-def twin(kind: str, plain: str, target: Target | None = at_least(0.85)) -> Row:
+def twin(kind: str, plain: str) -> Row:
     return Row(f"{kind}-against-{plain}".replace("_", "-"), f"{KINDS[kind]}, against a plain {KINDS[plain]}", "M/s",
-               Figure(rates, kind), Figure(rates, plain), target)
+               Figure(rates, kind), Figure(rates, plain), at_least(0.85))
 
 
 MIXED = Figure(rates, "mixed")
@@ -52,13 +56,14 @@ PARTS = [
     Part("small", "Mixed traffic, and 8 B messages against their plain IPv4 RC twins", [
         Row("mixed", "random READs and WRITEs on 64 QPs, against ib_write_bw -s 8", "M/s", MIXED, WRITE_8,
             at_least(0.5)),
-        Row("mixed-yardstick", "the same, against mpps_8", "M/s", MIXED, MPPS_8, at_least(0.2)),
+        Row("mixed-yardstick", "the same, against the yardstick", "M/s", MIXED, MPPS_8, at_least(0.25)),
         twin("inline", "write"), twin("ipv6", "write"), twin("send_immediate", "send"), twin("datagram", "send"),
         # Like a SEND, it uses a receive and completes at the target.
-        twin("write_immediate", "send"), twin("write_immediate", "write", None),
+        twin("write_immediate", "send"),
     ]),
-    Part("instructions", "The daemon's instructions for each message, at both ends together, under callgrind", [
-        Row(f"instructions-{kind}".replace("_", "-"), label, "instr.", Figure(instructions, kind))
+    Part("instructions", "The daemon's instructions for each message, at both ends together", [
+        Row(f"instructions-{kind}".replace("_", "-"), label, "", Figure(instructions, kind), None,
+            at_most(MOST_INSTRUCTIONS[kind]))
         for kind, label in KINDS.items()
     ]),
 ]

@@ -35,7 +35,7 @@ def valkey(rdma: bool, clients: int, requests: int) -> Probe:
 def rows(clients: int, requests: int) -> list[Row]:
     rdma, tcp = valkey(True, clients, requests), valkey(False, clients, requests)
     return [Row(f"valkey-{command.lower()}-{clients}", f"{command} of 200 B, valkey-benchmark -c {clients}", "k/s",
-                Figure(rdma, command), Figure(tcp, command), at_least(1) if clients == 50 else None)
+                Figure(rdma, command), Figure(tcp, command), at_least(1))
             for command in ("SET", "GET")]
 
 

@@ -47,7 +47,7 @@ def crossing(lab: Lab) -> Mapping[str, float]:
     if two["steered"] < 0.99:
         raise Failed(f"only {two['steered']:.0%} of frames went from one worker to the other")
     direct, crossed = 1000 / one["mpps"], 1000 / two["mpps"]
-    return {"direct_ns": direct, "crossed_ns": crossed, "each_ns": (crossed - direct) / 2}
+    return {"direct_ns": direct, "crossed_ns": crossed}
 
 
 def on_shared_link(lab: Lab) -> Mapping[str, float]:
@@ -70,7 +70,7 @@ def on_af_packet(lab: Lab) -> Mapping[str, float]:
 
 def handed_off(name: str, link: str, probe: Probe) -> Row:
     return Row(f"handed-off-{name}", f"the share of frames handed off on {link}", "", Figure(probe, "handed_off"),
-               target=at_most(0.01))
+               None, at_most(0.01))
 
 
 LARGE_ON_ONE, LARGE_ON_TWO = on_pair("1", LARGE_READS), on_pair("0,1", LARGE_READS)
@@ -82,14 +82,11 @@ PARTS = [
             Figure(LARGE_ON_ONE, "gbps"), at_least(1.5)),
         handed_off("pair", "the pair", LARGE_ON_TWO),
         Row("two-workers-crossed", "the same from a device to itself", "Gb/s", Figure(LARGE_ON_ONE_DEVICE, "gbps"),
-            Figure(LARGE_ON_ONE, "gbps")),
-        Row("steered-crossed", "the share of its frames that go to the other worker", "",
-            Figure(LARGE_ON_ONE_DEVICE, "steered")),
+            Figure(LARGE_ON_ONE, "gbps"), at_least(1)),
         Row("two-workers-8", "READ 8 B on 4 QPs", "M/s", Figure(on_pair("0,1", SMALL_READS), "mpps"),
-            Figure(on_pair("1", SMALL_READS), "mpps")),
+            Figure(on_pair("1", SMALL_READS), "mpps"), at_least(1.2)),
         Row("serial-read", "one 8 B READ after another, across two workers", "ns",
-            Figure(crossing, "crossed_ns"), Figure(crossing, "direct_ns")),
-        Row("hand-off", "the delay that going to the other worker adds to a frame", "ns", Figure(crossing, "each_ns")),
+            Figure(crossing, "crossed_ns"), Figure(crossing, "direct_ns"), at_most(2)),
     ]),
     Part("steering", "Frames that reach the wrong one of two workers", [
         handed_off("shared-link", "the shared link", on_shared_link),
