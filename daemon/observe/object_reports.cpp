@@ -109,7 +109,7 @@ ibv_qp_type type_of(const transport::QueuePair& qp) {
 Json describe_failure(const transport::Failure& failure) {
   if (failure.cause == transport::Failure::kNone) return nullptr;
   const FailureText text = explain(failure);
-  const transport::Time age = worker::clock_now() - failure.time;
+  const transport::Time age = worker::clock_now() - failure.time();
   return {{"cause", text.cause},
           {"reason", text.reason},
           {"text", text.sentence},

@@ -101,8 +101,8 @@ void QpFailureLog::write_pending() {
   eventfd_read(fd(), &ignored);
   for (auto& queue : inbox_->by_worker) {
     queue.consume_all([&](const Record& record) {
-      if (record.failure.time - second_began_ >= std::chrono::seconds(1)) {
-        second_began_ = record.failure.time;
+      if (record.failure.time() - second_began_ >= std::chrono::seconds(1)) {
+        second_began_ = record.failure.time();
         lines_this_second_ = 0;
       }
       if (lines_this_second_++ >= kLinesPerSecond) {

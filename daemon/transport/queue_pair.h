@@ -25,9 +25,14 @@ struct CongestionState {
 struct Failure {
   enum Cause : uint8_t { kNone, kModified, kSendFailed, kReceiveFailed, kRequestRefused, kCqOverflow, kInjected };
 
+  static Failure at(Time now, Cause cause, uint8_t detail) {
+    return {cause, detail, static_cast<uint64_t>(now / std::chrono::microseconds(1))};
+  }
+  Time time() const { return std::chrono::microseconds(microseconds); }
+
   Cause cause = kNone;
   uint8_t detail = 0;  // an ibv_wc_status for a send or a receive, and a Fault for a request
-  Time time{};
+  uint64_t microseconds : 48 = 0;
 };
 
 struct QpCounters {
@@ -82,10 +87,10 @@ struct QpRecord {
   ReceivePosition receive_position{};
   QpCounters counters{};
   SendPosition send_position{};
+  uint32_t handle;  // it fills a gap
   RequesterState requester{};
   CongestionState rate{};
 
-  uint32_t handle;
   XrcDomainId xrc_domain;
   ipc::QpShape shape;
   Failure failure{};
@@ -160,7 +165,6 @@ struct QueuePair : QpRecord {
   void raise(ibv_event_type event) const { events.raise({static_cast<uint32_t>(event), handle}); }
 
   SendRing send_ring;
-  PeerShare share;
   CompletionQueue& send_cq;
   Scratch* scratch;
   ipc::QueueView<ipc::ReceiveWqe> receive_ring;
@@ -170,6 +174,7 @@ struct QueuePair : QpRecord {
   const AddressBook& addresses;
   EventSink& events;
   const CongestionSettings* congestion;
+  [[no_unique_address]] PeerShare share;  // a derived class can use its padding
 };
 
 // Takes a packet for a QP. Returns false if it must wait for a copy, and be given again.

@@ -21,7 +21,7 @@ void push(Runtime& runtime, QueuePair& qp, CompletionQueue& cq, ipc::Completion 
   qp.attributes.qp_state = IBV_QPS_SQE;
   qp.pending |= kEverything;
   if (qp.is_copying(Stream::kSources)) qp.stream(Stream::kSources).gathered = 0;  // its number goes to other work
-  qp.failure = {Failure::kSendFailed, static_cast<uint8_t>(status), runtime.now};
+  qp.failure = Failure::at(runtime.now, Failure::kSendFailed, status);
   if (runtime.on_qp_failure) runtime.on_qp_failure(qp);
 }
 
@@ -62,7 +62,7 @@ void push_receive(Runtime& runtime, QueuePair& qp, const ipc::Completion& comple
   if (qp.state() == IBV_QPS_ERR) return;
   runtime.completions.publish(runtime.now);
   runtime.counters.qp_errors++;
-  qp.failure = {cause, detail, runtime.now};
+  qp.failure = Failure::at(runtime.now, cause, detail);
   qp.attributes.qp_state = IBV_QPS_ERR;
   qp.bth_template = {};
   qp.pending |= kEverything;
