@@ -25,6 +25,12 @@ struct CopyJob {
   uint64_t address;
 };
 
+// Whom a job is for.
+struct CopyOrigin {
+  uint32_t qpn : 24;
+  bool is_peer : 1;  // and not one of the program's own requests
+};
+
 // For a worker and an engine alike. `word` is aligned. Returns its old value.
 [[gnu::always_inline]] inline uint64_t apply_atomic(CopyJob::Kind kind, void* word, const AtomicOperands& operands) {
   auto* target = static_cast<uint64_t*>(word);
@@ -49,6 +55,7 @@ struct CopyRing {
   CopyJob& job_at(uint32_t position) {
     return *reinterpret_cast<CopyJob*>(&jobs[position % kBytes / sizeof(CopyJob) * sizeof(CopyJob)]);
   }
+  CopyOrigin& origin_at(uint32_t position) { return origins[position % kBytes / sizeof(CopyJob)]; }
   uint8_t* data_at(uint32_t position, uint32_t bytes) {
     return reinterpret_cast<uint8_t*>(&job_at(position)) + data_offset(position, bytes);
   }
@@ -59,6 +66,7 @@ struct CopyRing {
   // those that depend on it, into kSkip, and has cleared this.
   std::atomic<uint32_t> failed;
   alignas(kIsolated) std::array<uint8_t, kBytes + kLargestJob + 64> jobs;
+  std::array<CopyOrigin, kBytes / sizeof(CopyJob)> origins;  // written only if the header asks for them
 };
 
 // Followed by the rings.
@@ -68,6 +76,9 @@ struct CopyEngineHeader {
 
   // A futex. The engine sets it and looks for jobs once more before it sleeps. Whoever clears it wakes the engine.
   alignas(kIsolated) std::atomic<uint32_t> asleep;
+  // Read when the first region names the engine. Such an engine wants the origins of its jobs. It is a thread, which
+  // ends with its program, and so holds no socket.
+  std::atomic<uint32_t> is_checked;
 };
 
 }  // namespace roced::ipc

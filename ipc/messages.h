@@ -17,7 +17,7 @@ namespace roced::ipc {
 
 // Raise this with any change to a layout in this folder. Hello and the form of an error reply never change,
 // so that any two versions can tell each other apart.
-constexpr uint32_t kProtocolVersion = 7;
+constexpr uint32_t kProtocolVersion = 8;
 constexpr size_t kMaxMessageBytes = 65536;
 
 enum class Type : uint32_t {

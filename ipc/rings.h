@@ -135,7 +135,9 @@ struct QpShape {
 enum Arm : uint32_t { kArmSolicited = 1, kArmAny = 2 };
 
 struct CqHeader {
-  alignas(kIsolated) std::atomic<uint32_t> armed;  // Arm bits; the worker that clears them sends the event
+  alignas(kIsolated) std::atomic<uint32_t> armed;        // Arm bits; the worker that clears them sends the event
+  alignas(kIsolated) std::atomic<uint32_t> exact_depth;  // if the client sets it, a lane overflows beyond this
+  std::atomic<uint32_t> overflowed;
 };
 
 struct LaneHeader {

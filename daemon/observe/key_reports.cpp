@@ -32,7 +32,7 @@ Json number_of_qp(const control::DeviceContext& context, keys::QpId id) {
 std::string_view text_of(ipc::CopyReason reason) {
   using enum ipc::CopyReason;
   switch (reason) {
-    case kAskedFor: return "ROCED_MEMORY is copy";
+    case kAskedFor: return "ROCED_MEMORY is copy, or --check is on";
     case kOnDemand: return "it is on demand";
     case kPrivate: return "it is private memory";
     case kNotMovable: return "only whole pages of the heap can be moved, and only if no other region has them";

@@ -233,7 +233,7 @@ TEST_CASE("roce keys says which path each region takes, and why") {
       good &= path.starts_with(start);
     };
     const auto unless_copying = [&](const char* path) {
-      return mode == "copy" ? "copied: ROCED_MEMORY is copy" : path;
+      return mode == "copy" ? "copied: ROCED_MEMORY is copy, or --check is on" : path;
     };
     const auto if_moving = [&](const char* path) { return mode == "move" ? path : "copied: it is private memory"; };
     const Mapping pages = Mapping::anonymous(10 * kPage);

@@ -39,8 +39,9 @@ transport::CopyEngine* ClientCopies::engine_for(const ipc::Range& range) {
   if (range.region == 0 || !lifeline_) return nullptr;
   if (running_) return engine_.get();
   epoll_event hang_up{EPOLLONESHOT, {.fd = socket_}};
-  if (epoll_ctl(ended_.get(), EPOLL_CTL_ADD, lifeline_.get(), &hang_up) != 0) ipc::throw_errno("epoll_ctl");
   auto& header = rings_->as<ipc::CopyEngineHeader>();
+  if (header.is_checked == 0 && epoll_ctl(ended_.get(), EPOLL_CTL_ADD, lifeline_.get(), &hang_up) != 0)
+    ipc::throw_errno("epoll_ctl");
   engine_->wake = [&header] { syscall(SYS_futex, &header.asleep, FUTEX_WAKE, 1); };
   engine_->start(header, entries_->data());
   running_ = true;

@@ -10,6 +10,7 @@ void CopyEngine::start(ipc::CopyEngineHeader& header, uint8_t* entries) {
   header_ = &header;
   for (uint32_t worker = 0; worker < queues_.size(); worker++) {
     queues_[worker].ring_ = &header.ring(worker);
+    queues_[worker].notes_origins = header.is_checked != 0;
     queues_[worker].entries_ = reinterpret_cast<CopyEntry*>(entries + worker * CopyQueue::kPrivateBytes);
   }
 }

@@ -114,7 +114,7 @@ class alignas(ipc::kIsolated) CopyQueue : public CopyHook {
 
   std::array<CopyList<RoomWaiter>, 2> lines;  // by Direction
   Time idle_since = kNever;                   // set while it is empty, and has memory to free
-  bool holds_memory = false;
+  bool holds_memory = false, notes_origins = false;
   uint32_t backlogged = 0;  // packets of this context's QPs
   alignas(ipc::kIsolated) keys::OldestAccess oldest;
 

@@ -47,6 +47,10 @@ uint8_t* add_job(CopyQueue& queue, CopyEntry& entry, CopyJob::Kind kind, const B
   entry.key = granted.key;
   entry.address = granted.address;
   entry.action = granted.action;
+  if (queue.notes_origins) [[unlikely]] {
+    const bool local = granted.action == keys::Action::kLocalRead || granted.action == keys::Action::kLocalWrite;
+    queue.ring().origin_at(entry.start) = {value(entry.stream->qp->number), !local};
+  }
   return queue.add_job(entry, {kind, static_cast<uint16_t>(part.bytes), part.region, part.address});
 }
 

@@ -28,7 +28,7 @@ class CompletionQueue {
   bool write(uint32_t worker, const ipc::Completion& completion, bool solicited) {
     ROCED_ASSERT(worker < lanes_.size());
     Lane& lane = lanes_[worker];
-    if (lane.produced - lane.consumed >= lane.ring.depth) [[unlikely]]
+    if (lane.produced - lane.consumed >= lane.depth) [[unlikely]]
       check_overflow(worker, Time(completion.time));
     if (overflowed_.load(std::memory_order_relaxed)) return false;
     const uint32_t index = lane.produced++;
@@ -79,11 +79,13 @@ class CompletionQueue {
     ipc::copy_entries(lane.ring, ring, consumed, lane.produced, sizeof(ipc::Cqe));
     ring.header->consumed = lane.consumed = consumed;
     lane.ring = ring;
+    lane.depth = 0;
     return lane.produced - consumed;
   }
   // Undoes move_lane, whatever the client has done to the rings meanwhile.
   void move_back(uint32_t worker, const ipc::LaneView& ring) {
     if (!move_lane(worker, ring, ring.depth)) lanes_[worker].ring = ring;
+    lanes_[worker].depth = 0;
   }
 
   uint32_t handle() const { return handle_; }
@@ -100,7 +102,7 @@ class CompletionQueue {
   struct alignas(ipc::kIsolated) Lane {
     ipc::LaneView ring;
     uint32_t produced = 0;
-    uint32_t consumed = 0;                    // as last read
+    uint32_t consumed = 0, depth = 0;         // as last read
     uint32_t unpublished = 0, solicited = 0;  // the second counts among the first
     Moderation* moderation = nullptr;
   };
@@ -108,7 +110,10 @@ class CompletionQueue {
   [[gnu::noinline]] void check_overflow(uint32_t worker, Time now) {
     Lane& lane = lanes_[worker];
     lane.consumed = lane.ring.header->consumed.load(std::memory_order_acquire);
-    if (lane.produced - lane.consumed < lane.ring.depth || overflowed_.exchange(true)) return;
+    const uint32_t exact = header_.exact_depth.load(std::memory_order_relaxed);
+    lane.depth = exact != 0 ? std::min(exact, lane.ring.depth) : lane.ring.depth;
+    if (lane.produced - lane.consumed < lane.depth || overflowed_.exchange(true)) return;
+    header_.overflowed = 1;
     publish(worker, now);
     async_events_.raise({IBV_EVENT_CQ_ERR, handle_});
   }
