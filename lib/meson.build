@@ -47,6 +47,20 @@ memory_dep = declare_dependency(dependencies: [ipc_dep, boost, dependency('dl')]
   ),
 )
 
+check_library = static_library('check',
+  'check/buffers.cpp', 'check/check.cpp', 'check/checked_cq.cpp', 'check/checker.cpp', 'check/device_access.cpp',
+  'check/held_posts.cpp', 'check/keys.cpp', 'check/other_tools.cpp', 'check/reporter.cpp', 'check/saved_bytes.cpp',
+  'check/work_queues.cpp',
+  dependencies: [memory_dep, verbs_headers], cpp_args: ['-fno-lto'], gnu_symbol_visibility: 'hidden',
+)
+# Preloaded by `roce --check`. Sanitizers follow frame pointers through it.
+heap_library = shared_module('roced-heap', 'check/heap_hooks.cpp',
+  include_directories: root, dependencies: dependency('dl'),
+  cpp_args: ['-fno-exceptions', '-fno-builtin', '-fno-omit-frame-pointer'], link_args: ['-Wl,-z,now,-z,initfirst'],
+  override_options: ['b_sanitize=none', 'b_lto=false', 'optimization=2'], gnu_symbol_visibility: 'hidden',
+  install: true, install_dir: private_libdir,
+)
+
 public_headers = include_directories('include')
 verbs_library = shared_library('ibverbs',
   'verbs/addresses.cpp', 'datapath/builder.cpp', 'objects/context.cpp', 'objects/strict_queues.cpp', 'verbs/cq.cpp', 'verbs/devices.cpp',
@@ -58,7 +72,7 @@ verbs_library = shared_library('ibverbs',
   'verbs/device_memory.cpp', 'verbs/imports.cpp',
   soversion: '1',
   include_directories: public_headers,
-  dependencies: memory_dep, link_whole: memory_hooks,
+  dependencies: memory_dep, link_whole: memory_hooks, link_with: check_library,
   gnu_symbol_visibility: 'hidden',
   link_args: front_link_args['libibverbs'], link_depends: front_link_depends['libibverbs'],
   build_rpath: own_folder, install_rpath: own_folder,

@@ -43,7 +43,7 @@ system_support_dep = declare_dependency(
   dependencies: [support_dep, roced_verbs_dep, ipc_dep, fmt, json],
 )
 
-products = [roced, roce, verbs_library, cm_library, discovery_library, redirect_library]
+products = [roced, roce, verbs_library, cm_library, discovery_library, redirect_library, heap_library]
 hosts_dep = declare_dependency(
   link_with: static_library('hosts', 'support/hosts.cpp', dependencies: system_support_dep, override_options: quick),
   dependencies: system_support_dep,

@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "ipc/socket.h"
+#include "tools/check/checked_run.h"
 #include "tools/cluster/commands.h"
 #include "tools/cluster/supervisor.h"
 #include "tools/doctor/doctor.h"
@@ -21,9 +22,14 @@ void settle(LaunchOptions& options, const CLI::App& subcommand, const char* exam
   options.capture = ipc::expand_home(options.capture);
 }
 
-void announce_seed(FaultChoice& choice) {
-  if (choice.faults.any() && choice.settle_seed())
-    std::cerr << "roce: the faults have --seed " << choice.faults.seed << '\n';
+// One seed serves the faults and the checker, which prints it itself.
+int launch(LaunchOptions& options, const std::function<int()>& body) {
+  const bool random = options.faults.settle_seed();
+  options.check.settings.seed = options.faults.faults.seed;
+  if (options.check.enabled) return check::run_checked(options.check, body);
+  if (random && options.faults.faults.any())
+    std::cerr << "roce: the faults have --seed " << options.faults.faults.seed << '\n';
+  return body();
 }
 
 int dispatch(int argc, char** argv) {
@@ -77,21 +83,19 @@ int dispatch(int argc, char** argv) {
     if (!cluster_command->get_subcommands().empty()) throw CLI::ValidationError("exec must follow cluster directly");
     settle(options, *cluster_command, "roce cluster -n 3 -- bash");
     if (socket_named) throw CLI::ValidationError("a cluster cannot be used with --socket");
-    announce_seed(options.faults);
-    return cluster::run_cluster(hosts, options);
+    return launch(options, [&] { return cluster::run_cluster(hosts, options); });
   }
   if (!run_command->parsed()) return 0;  // the others have run as they were parsed
   settle(options, *run_command, "roce run --private -- ibv_devinfo");
   if (own_daemon) {
     if (socket_named) throw CLI::ValidationError("--private cannot be used with --socket");
-    announce_seed(options.faults);
-    return run_private(options);
+    return launch(options, [&] { return run_private(options); });
   }
   if (!options.daemon_flags.empty())
     throw CLI::ValidationError(options.daemon_flags.front() + " is no flag of run; a daemon's flags need --private");
   if (options.faults.faults.any() || !options.capture.empty())
     throw CLI::ValidationError("faults and --capture need --private; or use `roce fault set` or `roce capture`");
-  return run_shared(socket, options);
+  return launch(options, [&] { return run_shared(socket, options); });
 }
 
 }  // namespace

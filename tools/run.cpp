@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <iostream>
 
+#include "ipc/check.h"
 #include "ipc/support/error.h"
 #include "tools/program_file.h"
 
@@ -52,6 +53,14 @@ void warn_if_unreachable(const std::string& name) {
   }
 }
 
+void expose_heap() {
+  prepend_to_list("LD_PRELOAD",
+                  name_for_preloading(find_own("../lib/libroced-heap.so", ROCED_LIBDIR "/libroced-heap.so")));
+  // Otherwise valgrind takes that library for an allocator, and replaces it.
+  const std::string keep = "--soname-synonyms=somalloc=nouserintercepts", options = value_of("VALGRIND_OPTS");
+  if (options.find(keep) == std::string::npos) setenv("VALGRIND_OPTS", (keep + " " + options).c_str(), 1);
+}
+
 }  // namespace
 
 fs::path own_program() {
@@ -86,6 +95,7 @@ void expose_devices(const std::string& socket, const std::vector<std::string>& c
     prepend_to_list("LD_LIBRARY_PATH", libraries.verbs.parent_path());
   }
   prepend_to_list("LD_PRELOAD", name_for_preloading(libraries.discovery));
+  if (std::getenv(ipc::check::kVariable) != nullptr) expose_heap();
   // Last, so that the user's own wrappers of verbs lead to it.
   append("LD_PRELOAD", name_for_preloading(libraries.redirect));
   // Otherwise a program built with AddressSanitizer refuses to start behind a preloaded library.

@@ -75,7 +75,7 @@ Cq* take_last_event(Context& context, const ibv_comp_channel& channel) {
   }
   const std::lock_guard lock(context.mutex);
   for (const auto& [handle, cq] : context.cqs) {
-    std::atomic<uint32_t>& armed = reinterpret_cast<ipc::CqHeader*>(cq->header.get())->armed;
+    std::atomic<uint32_t>& armed = cq->shared().armed;
     if (cq->channel != &channel || armed == 0 || !has_work_left(context, *cq)) continue;
     armed = 0;
     cq->completion_events++;

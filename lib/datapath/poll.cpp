@@ -5,11 +5,21 @@
 namespace roced::lib {
 namespace {
 
+template <class Take>
+[[gnu::noinline]] int drain_watched(Cq& cq, int room, Take take) {
+  int count = 0;
+  for (ipc::Completion completion{}; count < room && cq.watcher->take(completion); count++) take(completion);
+  cq.empty_polls = count == 0 ? cq.empty_polls + 1 : 0;
+  return count;
+}
+
 // Calls take(completion) for at most `room` of them. Each poll starts at another lane, so that a busy worker cannot
 // hide the others' completions.
 template <class Take>
 int drain(Cq& cq, int room, Take take) {
   constexpr uint32_t kMostPrefetched = 16;
+  if (cq.watcher) [[unlikely]]
+    return drain_watched(cq, room, take);
   int count = 0;
   size_t number = cq.first_lane = cq.first_lane + 1 == cq.lanes.size() ? 0 : cq.first_lane + 1;
   for (size_t i = 0; i < cq.lanes.size(); i++) {
@@ -66,8 +76,8 @@ int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
   Context& context = Context::of(handle);
   if (context.inherited()) return fail(ipc::kDaemonGone, -1);
   std::unique_lock lock(cq.lock);
-  const int count = drain(cq, room, [&](const ipc::Completion& completion) {
-    ibv_wc& wc = *out++ = {};
+  const int count = drain(cq, room, [next = out](const ipc::Completion& completion) mutable {
+    ibv_wc& wc = *next++ = {};
     wc.wr_id = completion.wr_id;
     wc.status = static_cast<ibv_wc_status>(completion.status);
     wc.opcode = static_cast<ibv_wc_opcode>(completion.opcode);
@@ -80,6 +90,7 @@ int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
   });
   const uint32_t empty_polls = cq.empty_polls;
   lock.unlock();
+  mark_written(out, count);
   const Rest next = count != 0 || room <= 0 ? Rest::kStillEmpty : rest(context, cq, empty_polls);
   if (next == Rest::kStillEmpty) return count;
   return next == Rest::kPollAgain || flush_into(context, cq) ? poll_cq(handle, room, out) : fail(ipc::kDaemonGone, -1);
@@ -100,7 +111,10 @@ int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attributes) {
   if (attributes != nullptr && attributes->comp_mask != 0) return EINVAL;
   if (context.inherited()) return ipc::kDaemonGone;
   cq.lock.lock();
-  if (next_poll(handle) == 0) return 0;
+  if (next_poll(handle) == 0) {
+    if (cq.watcher) cq.iterating = pthread_self();
+    return 0;
+  }
   const uint32_t empty_polls = cq.empty_polls;
   cq.lock.unlock();
   const Rest next = rest(context, cq, empty_polls);
@@ -141,7 +155,10 @@ void install_polling(Cq& cq) {
   using ipc::Completion;
   cq.start_poll = start_poll;
   cq.next_poll = next_poll;
-  cq.end_poll = [](ibv_cq_ex* handle) { Cq::of(handle).lock.unlock(); };
+  cq.end_poll = [](ibv_cq_ex* handle) {
+    Cq::of(handle).iterating.store({}, std::memory_order_relaxed);
+    Cq::of(handle).lock.unlock();
+  };
   cq.read_opcode = read_field<ibv_wc_opcode, &Completion::opcode>;
   cq.read_byte_len = read_field<uint32_t, &Completion::byte_length>;
   cq.read_imm_data = read_field<uint32_t, &Completion::immediate>;

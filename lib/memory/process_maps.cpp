@@ -96,7 +96,7 @@ std::string mapped_path(uintptr_t address) {
   return path;
 }
 
-void require_accessible(uintptr_t start, uintptr_t end, bool writable) {
+bool is_accessible(uintptr_t start, uintptr_t end, bool writable) {
   // In steps, because the program's other threads cannot map anything during one.
   constexpr size_t kStepBytes = 16 << 20;
   const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
@@ -112,7 +112,11 @@ void require_accessible(uintptr_t start, uintptr_t end, bool writable) {
       if (vma.start == covered && (vma.protection & (writable ? PROT_WRITE : PROT_READ)) != 0) covered = vma.end;
     }
   }
-  ipc::require(covered == end, EFAULT,
+  return covered == end;
+}
+
+void require_accessible(uintptr_t start, uintptr_t end, bool writable) {
+  ipc::require(is_accessible(start, end, writable), EFAULT,
                writable ? "the range is not all mapped and writable, or is a device's or secret memory"
                         : "the range is not all mapped, or is a device's or secret memory");
 }

@@ -66,5 +66,7 @@ std::string mapped_path(uintptr_t address);
 
 // Faults whole pages in, as pinning them would, and throws ipc::Error with EFAULT unless they allow the access.
 void require_accessible(uintptr_t start, uintptr_t end, bool writable);
+// The same, with no exception.
+bool is_accessible(uintptr_t start, uintptr_t end, bool writable);
 
 }  // namespace roced::lib

@@ -35,6 +35,7 @@ RegionMemory::RegionMemory(CopyEngine& engine, void* address, size_t length, uin
   range_.memory.address = start;
   range_.memory.length = length;
   range_.on_demand = (access & IBV_ACCESS_ON_DEMAND) != 0;
+  range_.memory.relaxed = (access & IBV_ACCESS_RELAXED_ORDERING) != 0;
   if (length == 0) return;
   ipc::require(start + length > start && page_ceiling(start + length) > start, EINVAL,
                "the range wraps around the address space");
@@ -44,7 +45,7 @@ RegionMemory::RegionMemory(CopyEngine& engine, void* address, size_t length, uin
   if (!range_.on_demand) {
     require_accessible(range_.start, range_.end, ipc::is_writable(access));
     // valgrind sees neither the daemon nor the engine write, and would call all that arrives uninitialised.
-    if (ipc::is_writable(access)) VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(address, length);
+    if (ipc::is_writable(access) && !engine.has_runner()) VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(address, length);
     bitmap_.reset(std::calloc(range_.memory.page_of(start + length - 1) / 64 + 1, sizeof(uint64_t)));
     if (!bitmap_) throw std::bad_alloc();
     range_.memory.detached = static_cast<std::atomic<uint64_t>*>(bitmap_.get());
@@ -119,9 +120,10 @@ CopyReason RegionMemory::send_mappings() {
 }
 
 ipc::Range RegionMemory::publish(uint64_t iova) {
-  const CopyReason reason = ledger_ == nullptr ? CopyReason::kNone
-                            : range_.on_demand ? CopyReason::kOnDemand
-                                               : send_mappings();
+  const CopyReason reason = ledger_ == nullptr     ? CopyReason::kNone
+                            : range_.on_demand     ? CopyReason::kOnDemand
+                            : engine_.has_runner() ? CopyReason::kAskedFor
+                                                   : send_mappings();
   if (reason != CopyReason::kNone) {
     range_.engine = &engine_;
     number_ = engine_.add(range_.memory);

@@ -25,6 +25,7 @@ class RegionMemory {
   // Sends the daemon the pieces that it can map, opens the rest to the copy engine, and returns the range to register.
   // No other thread of the context may do this until that request has been answered.
   ipc::Range publish(uint64_t iova);
+  const EngineRegion& for_engine() const { return range_.memory; }
 
  private:
   // These give the reason why it must be copied, or kNone.

@@ -86,6 +86,7 @@ void Context::abandon() {
 }
 
 void Context::forget(void* object) {
+  if (watcher) watcher->forget(object);
   std::unique_lock lock(mutex);
   const auto node = objects_.extract(object);
   lock.unlock();

@@ -8,6 +8,7 @@
 #include "lib/memory/engine/copy_engine.h"
 #include "lib/objects/event_reader.h"
 #include "lib/objects/ring_file.h"
+#include "lib/objects/watchers.h"
 #include "lib/system/diagnostics.h"
 #include "lib/system/forward.h"
 
@@ -50,6 +51,8 @@ class Context : public verbs_context {
   // The object then lives until `forget`, or until the context is closed.
   template <class Object>
   Object* keep(std::shared_ptr<Object> object) {
+    mark_written(object.get());
+    if (watcher) watcher->keep(object.get());
     const std::lock_guard lock(mutex);
     objects_.emplace(object.get(), object);
     return object.get();
@@ -105,10 +108,11 @@ class Context : public verbs_context {
   std::unordered_map<uint32_t, struct Cq*> cqs;
   std::unordered_map<uint32_t, struct Qp*> qps;
   std::unordered_map<uint32_t, struct Srq*> srqs;
-  std::unordered_map<uint32_t, struct Mr*> on_demand_regions;  // by key
+  std::unordered_map<uint32_t, struct Mr*> on_demand_regions;  // by lkey
   EventReader async_events;
   RingFile rings;
   ipc::Fd imported_from;  // the cmd_fd of an imported context
+  std::unique_ptr<ContextWatcher> watcher;
   CopyEngine engine;
   std::mutex registering;  // held across the requests that make, change or free a region
   std::atomic<bool> lost = false, fatal_event_given = false;
@@ -131,6 +135,7 @@ template <class Struct>
 void copy_out(void* to, size_t size, const Struct& from) {
   std::memset(to, 0, size);
   std::memcpy(to, &from, std::min(size, sizeof from));
+  mark_written(static_cast<uint8_t*>(to), size);
 }
 
 // Each fills in its own part of the function tables.

@@ -25,10 +25,11 @@ struct Cq : ibv_cq_ex {
 
   static Cq& of(ibv_cq* cq) { return of(reinterpret_cast<ibv_cq_ex*>(cq)); }
   static Cq& of(ibv_cq_ex* cq) { return *static_cast<Cq*>(cq); }
+  ipc::CqHeader& shared() const { return *reinterpret_cast<ipc::CqHeader*>(header.get()); }
   ibv_cq* plain() { return ibv_cq_ex_to_cq(this); }
 
-  // Removes the completions of a QP that has been reset or destroyed, as hardware providers do.
-  void purge(uint32_t qpn);
+  // Removes the completions of a QP that has been reset or destroyed, as most hardware providers do.
+  void purge(uint32_t qpn, bool destroyed);
 
   SpinLock lock;
   Block header, memory;
@@ -42,6 +43,8 @@ struct Cq : ibv_cq_ex {
   std::atomic<uint32_t> users = 0;  // work queues; counted here too, since the daemon may have gone
   // Given to the program, which must acknowledge each before it destroys the CQ. Guarded by the context's mutex.
   uint32_t completion_events = 0, async_events = 0;
+  std::unique_ptr<CqWatcher> watcher;
+  std::atomic<pthread_t> iterating{};  // with a watcher: who is between ibv_start_poll and ibv_end_poll
 };
 
 // Fills in the functions that poll.

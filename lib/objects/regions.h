@@ -33,6 +33,7 @@ struct Mr : ibv_mr {
   std::shared_ptr<ibv_dm> device_memory;  // that it lies in, if any
   ForkExclusion fork_exclusion;           // ends after the pages have come back
   std::unique_ptr<RegionMemory> memory;   // null for a fast region
+  std::unique_ptr<Watcher> watcher;
 
   bool is_on_demand() const { return (access & IBV_ACCESS_ON_DEMAND) != 0; }
 };

@@ -2,8 +2,11 @@
 
 #include <sys/eventfd.h>
 
+#include <memory>
+
 #include "ipc/rings.h"
 #include "lib/objects/spin_lock.h"
+#include "lib/objects/watchers.h"
 
 namespace roced::lib {
 
@@ -27,9 +30,12 @@ class RingWriter {
   // An SRQ has no doorbell: a worker looks at it only when a packet needs a receive.
   void attach(ipc::QueueView<Wqe> ring, QpDoorbell qp_doorbell = {}) {
     ring_ = ring;
+    depth_ = ring.depth;
     qp_doorbell_ = qp_doorbell;
   }
 
+  uint32_t depth() const { return depth_; }
+  void limit_depth(uint32_t depth) { depth_ = std::min(depth, ring_.depth); }
   uint32_t posted() const { return posted_; }
   uint32_t staged() const { return staged_; }
   uint32_t completed() const { return ring_.header->completed.load(std::memory_order_acquire); }
@@ -44,7 +50,10 @@ class RingWriter {
 
   // The next slot, or null if the queue is full.
   Wqe* stage() {
-    if (staged_ - freed_ >= ring_.depth && staged_ - look_for_freed() >= ring_.depth) return nullptr;
+    if (staged_ - freed_ >= depth_ && staged_ - look_for_freed() >= depth_) [[unlikely]] {
+      if (watcher) watcher->refuse_post();
+      return nullptr;
+    }
     // The worker last read that slot; owning its line by the time we get there keeps our stores flowing.
     ipc::prefetch_for_write(&ring_.at(staged_ + kPrefetchDistance));
     return &ring_.at(staged_++);
@@ -54,7 +63,14 @@ class RingWriter {
 
   void commit() {
     if (posted_ == staged_) return;
-    for (; posted_ != staged_; posted_++) ipc::publish(ring_.at(posted_), posted_);
+    const uint32_t first = std::exchange(posted_, staged_);
+    if (watcher) [[unlikely]]
+      return watcher->post(first, posted_);
+    publish(first, posted_);
+  }
+  // For a QP's own ring this needs no lock.
+  void publish(uint32_t first, uint32_t end) const {
+    for (; first != end; first++) ipc::publish(ring_.at(first), first);
     std::atomic_signal_fence(std::memory_order_seq_cst);  // enough, since a worker polls on after it sets `unwatched`
     std::atomic<uint32_t>& unwatched = ring_.header->unwatched;
     if (unwatched.load(std::memory_order_relaxed) != 0 && unwatched.exchange(0) != 0) qp_doorbell_.ring();
@@ -67,8 +83,11 @@ class RingWriter {
 
   ipc::QueueView<Wqe> ring_{};
   QpDoorbell qp_doorbell_;
-  uint32_t posted_ = 0, staged_ = 0, freed_ = 0;
+  uint32_t depth_ = 0, posted_ = 0, staged_ = 0, freed_ = 0;
   bool holds_slots_ = false;
+
+ public:
+  std::unique_ptr<QueueWatcher> watcher;  // last, so that it ends first
 };
 
 }  // namespace roced::lib

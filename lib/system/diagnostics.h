@@ -7,6 +7,7 @@
 #include <string>
 
 #include "ipc/support/error.h"
+#include "lib/system/uninstrumented.h"
 
 #define ROCED_EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -22,6 +23,7 @@ inline void debug(const std::string& message) {
 // Runs `body`, and returns 0 or the errno, which it also sets.
 template <class Body>
 int errno_of(Body body, void (*report)(const std::string&) = debug) {
+  const Uninstrumented scope;
   try {
     body();
     return 0;

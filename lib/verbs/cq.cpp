@@ -1,6 +1,7 @@
 // Completion queues and their channels.
 #include "lib/objects/cq.h"
 
+#include "lib/check/check.h"
 #include "lib/objects/strict_queues.h"
 #include "lib/verbs/events.h"
 
@@ -11,9 +12,13 @@ namespace {
 
 int req_notify_cq(ibv_cq* handle, int solicited_only) {
   if (Context::of(handle).inherited()) return fail(ipc::kDaemonGone);
+  Cq& cq = Cq::of(handle);
   // A read-modify-write, and so the fence that pairs with the worker's.
-  reinterpret_cast<ipc::CqHeader*>(Cq::of(handle).header.get())
-      ->armed.fetch_or(solicited_only != 0 ? ipc::kArmSolicited : ipc::kArmAny);
+  const auto arm = [&] { cq.shared().armed.fetch_or(solicited_only != 0 ? ipc::kArmSolicited : ipc::kArmAny); };
+  if (!cq.watcher) return arm(), 0;
+  const std::unique_lock lock =
+      cq.iterating == pthread_self() ? std::unique_lock<SpinLock>() : std::unique_lock(cq.lock);
+  cq.watcher->arm(solicited_only != 0, arm);
   return 0;
 }
 
@@ -40,6 +45,7 @@ Cq* create_cq(Context& context, uint32_t depth, void* user_context, ibv_comp_cha
   cq->cq_context = user_context;
   cq->handle = created.handle;
   install_polling(*cq);
+  check::watch(*cq, depth);
   context.keep(cq);
   const std::lock_guard lock(context.mutex);
   if (channel != nullptr) std::atomic_ref(channel->refcnt)++;
@@ -85,9 +91,10 @@ void destroy_cq(Context& context, Cq& cq) {
 }  // namespace
 
 // Entries that are ready belong to the client until it consumes them, so the others can be moved up over the gaps.
-void Cq::purge(uint32_t qpn) {
+void Cq::purge(uint32_t qpn, bool destroyed) {
   if (Context::of(context).inherited()) return;
   const std::lock_guard guard(lock);
+  if (watcher) return watcher->catch_up(destroyed ? qpn : 0);
   Lane& lane = lanes[ipc::qp_owner(qpn, lanes.size())];
   uint32_t end = lane.consumed;
   while (ipc::is_ready(lane.ring.at(end), end)) end++;
@@ -147,6 +154,7 @@ ROCED_EXPORT int ibv_resize_cq(ibv_cq* handle, int depth) {
   return errno_of([&] {
     const ipc::CqCreated resized = context.daemon().call(ipc::ResizeCq{{}, cq.handle, static_cast<uint32_t>(depth)});
     context.or_hang_up([&] { map_lanes(context, cq, resized); });
+    check::watch(cq, depth);
   });
 }
 

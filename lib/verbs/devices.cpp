@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "ipc/import_messages.h"
+#include "lib/check/check.h"
 #include "lib/objects/context.h"
 
 using namespace roced;
@@ -30,6 +31,7 @@ Device& device_for(const std::string& socket, uint32_t number, const ipc::Device
   node->socket = socket;
   node->number = number;
   node->next = known;
+  mark_written(node);
   while (!known.compare_exchange_weak(node->next, node)) {
   }
   return *node;
@@ -48,13 +50,20 @@ std::vector<ibv_device*> our_devices() {
   return devices;
 }
 
+std::unique_ptr<Context> open_context(ibv_device* device) {
+  auto context = std::make_unique<Context>(*static_cast<Device*>(device));
+  check::watch(*context);
+  mark_written(context.get());
+  return context;
+}
+
 // On success the context owns the descriptor.
 ibv_context* import_device(int cmd_fd) {
   const std::array sent{cmd_fd};
   const uint32_t number = ipc::Connection(ipc::find_socket_path()).call(ipc::ImportContext{}, sent).value;
   const std::vector<ibv_device*> devices = our_devices();
   ipc::require(number < devices.size(), ENODEV, "the daemon no longer has this device");
-  auto context = std::make_unique<Context>(*static_cast<Device*>(devices[number]));
+  std::unique_ptr<Context> context = open_context(devices[number]);
   context->daemon().call(ipc::ImportContext{}, sent);
   context->imported_from = ipc::Fd(context->context.cmd_fd = cmd_fd);
   return &context.release()->context;
@@ -74,7 +83,8 @@ ROCED_EXPORT ibv_device** ibv_get_device_list(int* count) {
     auto** list = new ibv_device*[devices.size() + 2]();
     list[0] = reinterpret_cast<ibv_device*>(foreign);
     std::ranges::copy(devices, list + 1);
-    if (count != nullptr) *count = static_cast<int>(devices.size());
+    mark_written(list, devices.size() + 2);
+    if (count != nullptr) mark_written(&(*count = static_cast<int>(devices.size())));
     return list + 1;
   });
 }
@@ -100,7 +110,7 @@ ROCED_EXPORT int ibv_get_device_index(ibv_device* device) {
 
 ROCED_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
   ROCED_FORWARD(device, ibv_open_device, device);
-  return or_null([&] { return &(new Context(*static_cast<Device*>(device)))->context; }, tell_user);
+  return or_null([&] { return &open_context(device).release()->context; }, tell_user);
 }
 
 // Our cmd_fd is a memfd, and a kernel device's is not.

@@ -1,6 +1,7 @@
 // Completion events and asynchronous events. An event for an object that another thread is destroying is skipped.
 #include "lib/verbs/events.h"
 
+#include "lib/check/check.h"
 #include "lib/datapath/daemon_gone.h"
 #include "lib/objects/qp.h"
 #include "lib/objects/srq.h"
@@ -56,6 +57,8 @@ ROCED_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void**
   ROCED_FORWARD(channel, ibv_get_cq_event, channel, cq, user_context);
   Context& context = Context::of(channel);
   if (context.inherited()) return fail(ipc::kDaemonGone, -1);
+  mark_written(cq);
+  mark_written(user_context);
   for (ipc::Event event{}; static_cast<Channel*>(channel)->events.next(channel->fd, event);) {
     const std::lock_guard lock(context.mutex);
     const auto found = context.cqs.find(event.handle);
@@ -82,7 +85,9 @@ ROCED_EXPORT int ibv_get_async_event(ibv_context* handle, ibv_async_event* out) 
   ROCED_FORWARD(handle, ibv_get_async_event, handle, out);
   Context& context = Context::of(handle);
   if (context.inherited()) return fail(ipc::kDaemonGone, -1);
+  mark_written(out);
   for (ipc::Event event{}; context.async_events.next(handle->async_fd, event);) {
+    check::note_event(context);
     if (resolve(context, event, *out)) return 0;
   }
   if (errno != ipc::kDaemonGone || context.fatal_event_given.exchange(true)) return -1;

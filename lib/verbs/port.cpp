@@ -54,6 +54,7 @@ ROCED_EXPORT int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_
 
 ROCED_EXPORT int ibv_query_gid(ibv_context* context, uint8_t port, int index, ibv_gid* gid) {
   ROCED_FORWARD(context, ibv_query_gid, context, port, index, gid);
+  mark_written(gid);
   if (!is_gid_slot(port, index)) return fail(EINVAL, -1);
   *gid = std::bit_cast<ibv_gid>(Context::of(context).port().gids[index]);
   return 0;
@@ -94,6 +95,7 @@ ROCED_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* e
 
 ROCED_EXPORT int ibv_query_pkey(ibv_context* context, uint8_t port, int index, __be16* pkey) {
   ROCED_FORWARD(context, ibv_query_pkey, context, port, index, pkey);
+  mark_written(pkey);
   if (port != 1 || index != 0) return fail(EINVAL, -1);
   *pkey = htobe16(kDefaultPkey);
   return 0;

@@ -1,6 +1,7 @@
 // Making, changing and destroying queue pairs.
 #include "lib/objects/qp.h"
 
+#include "lib/check/check.h"
 #include "lib/objects/cq.h"
 #include "lib/objects/strict_queues.h"
 #include "lib/verbs/events.h"
@@ -25,7 +26,7 @@ uint64_t operations_of(ibv_qp_type type) {
 ibv_qp_cap capabilities(Qp& qp) {
   const ipc::QpShape& shape = qp.shape;
   const bool own = qp.has_receive_queue();
-  return {shape.send_depth, own ? shape.receive_depth : 0, shape.send_sges, own ? shape.receive_sges : 0,
+  return {qp.sends.depth(), own ? qp.receives.depth() : 0, shape.send_sges, own ? shape.receive_sges : 0,
           shape.max_inline};
 }
 
@@ -54,7 +55,7 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
     ipc::require(cq != nullptr && cq->context == pd->context, EINVAL, "a QP needs CQs of its own context");
   }
   Context& context = Context::of(pd);
-  const bool strict = wants_strict_queues();
+  const bool strict = wants_strict_queues() && !context.watcher;  // the checker has its own rule
   const ibv_qp_cap& cap = wanted.cap;
   const ipc::CreateQp request{{},
                               pd->handle,
@@ -85,6 +86,7 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
   base.qp_num = created.qpn;
   base.srq = srq;
   base.qp_type = wanted.qp_type;
+  check::watch(*qp, cap);
   wanted.cap = capabilities(*qp);
   context.keep(qp);
   if (strict) make_strict(*qp);
@@ -115,8 +117,12 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
   });
 }
 
-void purge_completions(const ibv_qp& qp) {
-  for_each_cq(qp, [&](Cq& cq) { cq.purge(qp.qp_num); });
+void purge_completions(const ibv_qp& qp, bool destroyed) {
+  for_each_cq(qp, [&](Cq& cq) { cq.purge(qp.qp_num, destroyed); });
+}
+
+void finish_posting(Qp& qp) {
+  if (qp.sends.watcher && !Context::of(&qp.qp_base).inherited()) qp.sends.watcher->finish_posting();
 }
 
 void modify_qp(Qp& qp, const ibv_qp_attr& attributes, uint32_t mask) {
@@ -132,22 +138,27 @@ void modify_qp(Qp& qp, const ibv_qp_attr& attributes, uint32_t mask) {
     request.sends_posted = qp.sends.posted();
     request.receives_posted = qp.receives.posted();
   }
+  if (new_state) finish_posting(qp);
   context.daemon().call(request);
   if (new_state) qp.set_state(attributes.qp_state);
   if (!reset) return;
   // A thread between ibv_start_poll and ibv_end_poll holds its CQ's lock, and may post.
   sends.unlock();
   receives.unlock();
-  purge_completions(qp.qp_base);
+  purge_completions(qp.qp_base, false);
   free_all_slots(qp);
+  for (QueueWatcher* watcher : {qp.sends.watcher.get(), qp.receives.watcher.get()}) {
+    if (watcher != nullptr) watcher->reset();
+  }
 }
 
 void destroy_qp(Qp& qp) {
   Context& context = Context::of(&qp.qp_base);
+  finish_posting(qp);
   context.destroy<ipc::DestroyQp>(qp.qp_base.handle);
   context.unlist(context.qps, qp.qp_base.handle);
   context.discard_events(ipc::Subject::kQp, qp.qp_base.handle);
-  purge_completions(qp.qp_base);
+  purge_completions(qp.qp_base, true);
   if (!context.inherited()) forget_strict(qp);
   for_each_cq(qp.qp_base, [](Cq& cq) { cq.users--; });
   await_acknowledgements(qp.qp_base.mutex, qp.qp_base.cond, qp.qp_base.events_completed, qp.async_events);
@@ -183,9 +194,11 @@ ROCED_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv
     *attributes = Context::of(qp).daemon().call(ipc::QueryQp{{}, qp->handle});
     attributes->cap = capabilities(Qp::of(qp));
     Qp::of(qp).set_state(attributes->qp_state);
+    mark_written(attributes);
     if (created_with == nullptr) return;
     *created_with = {
         qp->qp_context, qp->send_cq, qp->recv_cq, qp->srq, attributes->cap, qp->qp_type, Qp::of(qp).signal_all ? 1 : 0};
+    mark_written(created_with);
   });
 }
 

@@ -84,5 +84,6 @@ void roced::lib::install_query_ops(Context& context) {
 ROCED_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
   ROCED_FORWARD(context, ibv_query_device, context, attributes);
   *attributes = device_attributes(Context::of(context));
+  mark_written(attributes);
   return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "ipc/access.h"
 #include "ipc/support/uncancellable.h"
+#include "lib/check/check.h"
 #include "lib/memory/process_maps.h"
 #include "lib/objects/domains.h"
 
@@ -57,6 +58,7 @@ void reregister(Mr& region, int flags, ibv_pd* pd, void* address, size_t length,
   region.length = length;
   region.fork_exclusion = std::move(fork_exclusion);
   region.memory.swap(memory);
+  check::watch(region);
 }
 
 // The engine finds the pages wherever the program has them, so prefetching is faulting them in here.
@@ -129,10 +131,11 @@ ibv_mr* roced::lib::keep_region(ibv_pd* pd, std::shared_ptr<Mr> region, uint32_t
   region->pd = pd;
   region->handle = index_of(key);
   region->lkey = region->rkey = key;
+  check::watch(*region);
   Context& context = Context::of(pd);
   if (region->is_on_demand()) {
     const std::lock_guard lock(context.mutex);
-    context.on_demand_regions[key] = region.get();
+    context.on_demand_regions[region->lkey] = region.get();
   }
   return context.keep(std::move(region));
 }

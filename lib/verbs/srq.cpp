@@ -2,6 +2,7 @@
 #include "lib/objects/srq.h"
 
 #include "ipc/xrc_messages.h"
+#include "lib/check/check.h"
 #include "lib/objects/cq.h"
 #include "lib/verbs/events.h"
 #include "lib/verbs/xrc.h"
@@ -28,7 +29,8 @@ ibv_srq* create_srq(ibv_pd* pd, void* user_context, ibv_srq_attr& wanted, const 
   srq->handle = state.handle;
   if (xrc != nullptr) context.or_destroy<ipc::DestroySrq>(state.handle, [&] { add_to_xrc_domain(*srq, *xrc); });
   wanted.max_sge = srq->sges = state.shape.sges;
-  wanted.max_wr = state.shape.depth;
+  check::watch(*srq, wanted.max_wr);
+  wanted.max_wr = srq->receives.depth();
   context.keep(srq);
   const std::lock_guard lock(context.mutex);
   return context.srqs[srq->handle] = srq.get();
@@ -72,7 +74,8 @@ ROCED_EXPORT int ibv_modify_srq(ibv_srq* handle, ibv_srq_attr* attributes, int m
                                                                      resizing ? srq.receives.posted() : 0});
     if (!resizing) return;
     context.or_hang_up([&] { map_ring(context, srq, state); });
-    attributes->max_wr = state.shape.depth;
+    check::watch(srq, attributes->max_wr);
+    attributes->max_wr = srq.receives.depth();
   });
 }
 
@@ -80,7 +83,7 @@ ROCED_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
   ROCED_FORWARD(srq, ibv_query_srq, srq, attributes);
   return errno_of([&] {
     const ipc::SrqState state = Context::of(srq).daemon().call(ipc::ModifySrq{{}, srq->handle, 0, 0, 0, 0});
-    *attributes = {state.shape.depth, state.shape.sges, state.limit};
+    *attributes = {static_cast<Srq*>(srq)->receives.depth(), state.shape.sges, state.limit};
   });
 }
 

@@ -1,14 +1,13 @@
 #include "tools/launch/launch.h"
 
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
-#include <filesystem>
 
 #include "tools/launch/environment.h"
 #include "tools/launch/own_daemon.h"
+#include "tools/launch/socket_folder.h"
 #include "tools/run.h"
 
 namespace roced::tools {
@@ -31,31 +30,6 @@ int await_exit(pid_t child, Signals& signals, DaemonLog* log = nullptr) {
     if (log != nullptr) log->relay();
   }
 }
-
-class SocketFolder {
- public:
-  SocketFolder() {
-    const char* chosen = std::getenv("TMPDIR");
-    // A socket's path is limited to 107 bytes.
-    const bool usable = chosen != nullptr && *chosen != '\0' && std::filesystem::absolute(chosen).native().size() < 80;
-    const std::string parent = usable ? std::filesystem::absolute(chosen) : "/tmp";
-    path_ = std::filesystem::path(parent) / "roced-XXXXXX";
-    if (mkdtemp(path_.data()) == nullptr)
-      ipc::throw_errno("cannot make a folder in " + parent + " (TMPDIR chooses the place)");
-    if (geteuid() == 0) chmod(path_.c_str(), 0711);  // root's command may become another user
-  }
-  SocketFolder(const SocketFolder&) = delete;
-  SocketFolder& operator=(const SocketFolder&) = delete;
-  ~SocketFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  std::string socket() const { return path_ + "/roced.sock"; }
-
- private:
-  std::string path_;
-};
 
 // Root's command may become any user, so the socket's mode cannot tell its processes from others, but their descent
 // can. This process adopts those that lose their parents, as servers do that go into the background.

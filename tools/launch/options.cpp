@@ -11,6 +11,7 @@ void add_launch_options(CLI::App& subcommand, LaunchOptions& options) {
   subcommand.add_flag("-v,--verbose", options.verbose, "Print the environment variables that are set for the command");
   subcommand.add_option("--capture", options.capture, "Write the frames as pcapng, in a file for each device")
       ->type_name("FILE");
+  check::add_options(subcommand, options.check);
   add_fault_options(subcommand, options.faults);
 }
 

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "tools/check/options.h"
 #include "tools/fault.h"
 #include "tools/launch/process.h"
 
@@ -11,6 +12,7 @@ namespace roced::tools {
 struct LaunchOptions {
   Words command;
   bool require_traffic = false, verbose = false;
+  check::Options check;
 
   // These are for daemons that are started for the command.
   Words daemon_flags;

@@ -77,6 +77,23 @@ int launch(EngineTask& task, std::atomic<pid_t>& unreaped) {
   return task.start_error == EngineTask::kStarting ? EPERM : task.start_error.load();
 }
 
+int launch_thread(EngineTask& task) {
+  const auto run = [](void* argument) -> void* {
+    auto& own = *static_cast<EngineTask*>(argument);
+    pthread_setname_np(pthread_self(), "roced-copy");
+    serve_rings(own);
+    own.id = 0;
+    raw_call(SYS_futex, &own.id, FUTEX_WAKE, 1);
+    return nullptr;
+  };
+  const BlockedSignals for_the_thread;
+  pthread_t thread{};
+  task.id = getpid();
+  const int error = pthread_create(&thread, nullptr, run, &task);
+  error == 0 ? pthread_detach(thread) : task.id = 0;
+  return error;
+}
+
 void reap(std::atomic<pid_t>& unreaped) {
   if (const pid_t id = unreaped.exchange(0); id != 0)
     TEMP_FAILURE_RETRY(syscall(SYS_wait4, id, nullptr, __WCLONE, nullptr));
@@ -102,7 +119,9 @@ void CopyEngine::start() {
   std::ranges::copy(ties_.wake_fds, task.wake_fds.begin());
   task.lifeline = lifeline.front().get();
   describe_system(task);
-  if (const int error = launch(task, unreaped_); error != 0) {
+  task.runner = runner_.get();
+  task.header->is_checked = has_runner() ? 1 : 0;
+  if (const int error = has_runner() ? launch_thread(task) : launch(task, unreaped_); error != 0) {
     await_end(task);
     reap(unreaped_);
     const std::string reason =

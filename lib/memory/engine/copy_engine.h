@@ -28,6 +28,9 @@ class CopyEngine {
   ~CopyEngine();
 
   void tie(Ties ties) { ties_ = std::move(ties); }
+  // Due before the first region. The engine must then be given all memory.
+  void run_jobs_by(std::unique_ptr<JobRunner> runner) { runner_ = std::move(runner); }
+  bool has_runner() const { return runner_ != nullptr; }
   ipc::Connection& daemon() const { return *ties_.daemon; }
 
   // Lets jobs reach a region, and returns the number by which they do, which is never 0. Throws ipc::Error.
@@ -48,6 +51,7 @@ class CopyEngine {
 
   Ties ties_;
   const pid_t process_ = getpid();
+  std::unique_ptr<JobRunner> runner_;
   std::mutex mutex_;
   std::shared_ptr<uint8_t> rings_;
   ipc::Mapping memory_;

@@ -25,20 +25,20 @@ using ipc::CopyRing;
   for (;;) raw_call(SYS_exit_group, 0);
 }
 
-bool may_reach(const EngineTask& task, const CopyJob& job) {
-  if (job.region / EngineTask::kChunk >= EngineTask::kChunks) return false;
+// Null unless the job lies inside one.
+const EngineRegion* region_of(const EngineTask& task, const CopyJob& job) {
+  if (job.region / EngineTask::kChunk >= EngineTask::kChunks) return nullptr;
   const EngineTask::Chunk* chunk = task.regions[job.region / EngineTask::kChunk].load(std::memory_order_acquire);
   const EngineRegion* region =
       chunk != nullptr ? (*chunk)[job.region % EngineTask::kChunk].load(std::memory_order_acquire) : nullptr;
-  if (region == nullptr) return false;
-  const uint64_t offset = job.address - region->address, bytes = reach_of(job);
-  if (offset >= region->length || bytes > region->length - offset) return false;
-  if (!region->has_detached.load(std::memory_order_acquire)) [[likely]]
-    return true;
-  for (uint64_t page = region->page_of(job.address); page <= region->page_of(job.address + bytes - 1); page++) {
-    if ((region->detached[page / 64].load(std::memory_order_relaxed) >> page % 64 & 1) != 0) return false;
-  }
-  return true;
+  if (region == nullptr) return nullptr;
+  const uint64_t offset = job.address - region->address;
+  return offset < region->length && reach_of(job) <= region->length - offset ? region : nullptr;
+}
+
+bool may_reach(const EngineTask& task, const CopyJob& job) {
+  const EngineRegion* region = region_of(task, job);
+  return region != nullptr && is_attached(*region, job.address, reach_of(job));
 }
 
 void free_ring(const EngineTask& task, CopyRing& ring) {
@@ -98,6 +98,35 @@ void on_fault(int /*signal*/, siginfo_t* /*info*/, void* context) {
   return false;
 }
 
+// The runner may wait for locks, so only its accesses count as batches: `synchronise` is called inside allocators.
+[[gnu::noinline]] bool run_by_runner(EngineTask& task, CopyRing& ring, uint32_t end) {
+  constexpr uint32_t kBatchBytes = 32 << 10;
+  const uint32_t first = task.position;
+  for (uint32_t position = first; position - first < end - first && position - first < kBatchBytes;) {
+    const CopyJob job = ring.job_at(position);
+    if (job.kind == CopyJob::kFreeRing) {
+      free_ring(task, ring);
+      position += CopyRing::kBytes;
+    } else if (job.kind == CopyJob::kSkip) {
+      position = CopyRing::position_after(position, job.bytes);
+    } else if (job.bytes - 1U >= CopyRing::kLargestJob ||
+               (position = task.runner->run(task, ring, position)) == task.position) {
+      return false;
+    }
+    task.position = position;
+  }
+  return true;
+}
+
+bool run_own_batch(EngineTask& task, CopyRing& ring, uint32_t end) {
+  task.batches++;
+  task.running = &ring;
+  const bool succeeded = run_batch_or_fault(task, ring, end);
+  task.running = nullptr;
+  task.batches.store(task.batches.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+  return succeeded;
+}
+
 bool has_jobs(const CopyRing& ring) {
   return ring.submitted.load(std::memory_order_acquire) != ring.done.load(std::memory_order_relaxed) &&
          ring.failed.load(std::memory_order_acquire) == 0;
@@ -106,13 +135,10 @@ bool has_jobs(const CopyRing& ring) {
 void serve(EngineTask& task, uint32_t worker) {
   CopyRing& ring = task.header->ring(worker);
   task.position = ring.done.load(std::memory_order_relaxed);
-  task.batches++;
-  task.running = &ring;
-  const bool succeeded = run_batch_or_fault(task, ring, ring.submitted.load(std::memory_order_acquire));
-  task.running = nullptr;
+  const uint32_t end = ring.submitted.load(std::memory_order_acquire);
+  const bool succeeded = task.runner != nullptr ? run_by_runner(task, ring, end) : run_own_batch(task, ring, end);
   ring.done.store(task.position, std::memory_order_release);
   if (!succeeded) ring.failed.store(1, std::memory_order_release);
-  task.batches.store(task.batches.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   ipc::full_fence();
   const uint64_t one = 1;
   if (task.doorbells[worker].must_wake()) raw_call(SYS_write, task.wake_fds[worker], &one, sizeof one);
@@ -223,7 +249,6 @@ long set_up(EngineTask& task) {
   raw_call(SYS_setpgid, 0, 0);  // what stops the program's process group must not stop this
   raw_call(SYS_chdir, "/");
   close_other_descriptors(task);
-  if (task.has_protection_keys) ignore_protection_keys();
   long result = catch_faults(task);
   if (result == 0) result = end_with_connection(task);
   return result == 0 ? confine(task) : result;
@@ -235,6 +260,14 @@ long set_up(EngineTask& task) {
   task.start_error = error;
   raw_call(SYS_futex, &task.start_error, FUTEX_WAKE, 1);
   if (error != 0) end_task();
+  serve_rings(task);
+  end_task();
+}
+
+}  // namespace
+
+[[gnu::flatten]] void serve_rings(EngineTask& task) {
+  if (task.has_protection_keys) ignore_protection_keys();
   for (Idler idler; !task.must_stop.load(std::memory_order_relaxed);) {
     bool worked = false;
     for (uint32_t worker = 0; worker < task.workers; worker++) {
@@ -244,10 +277,25 @@ long set_up(EngineTask& task) {
     }
     worked ? idler.found_work() : idler.rest(task);
   }
-  end_task();
 }
 
-}  // namespace
+Reach find_reach(EngineTask& task, const CopyJob& job) {
+  task.batches++;
+  const EngineRegion* region = region_of(task, job);
+  const bool attached = region != nullptr && is_attached(*region, job.address, reach_of(job));
+  const Reach reach =
+      region != nullptr ? Reach{attached, !attached, region->detached != nullptr, region->relaxed} : Reach{};
+  task.batches++;
+  return reach;
+}
+
+bool run_one_job(EngineTask& task, const CopyJob& job, uint8_t* data) {
+  task.batches++;
+  const bool allowed = may_reach(task, job);
+  if (allowed) run_job(job, data);
+  task.batches++;
+  return allowed;
+}
 
 // With no exit signal, the program's wait() does not see it.
 long start_engine_task(long /*unused*/, EngineTask* task, int (*clone)(int (*)(void*), void*, int, void*, ...)) {

@@ -20,6 +20,27 @@ struct EngineRegion {
   // region's.
   std::atomic<uint64_t>* detached = nullptr;
   std::atomic<bool> has_detached = false;
+  bool relaxed = false;  // it has IBV_ACCESS_RELAXED_ORDERING
+};
+
+[[gnu::always_inline]] inline bool is_attached(const EngineRegion& region, uint64_t address, uint64_t bytes) {
+  if (!region.has_detached.load(std::memory_order_acquire)) [[likely]]
+    return true;
+  for (uint64_t page = region.page_of(address); page <= region.page_of(address + bytes - 1); page++) {
+    if ((region.detached[page / 64].load(std::memory_order_relaxed) >> page % 64 & 1) != 0) return false;
+  }
+  return true;
+}
+
+struct EngineTask;
+
+// Runs jobs in the engine's place. An engine that has one is an ordinary thread, so this may call any library.
+class JobRunner {
+ public:
+  virtual ~JobRunner() = default;
+  // Runs the read, write or atomic at `position`, and perhaps the jobs after it. Returns the position that it has
+  // reached, which is the same if the job has failed.
+  virtual uint32_t run(EngineTask& task, ipc::CopyRing& ring, uint32_t position) = 0;
 };
 
 // All that the engine shares with the library.
@@ -42,6 +63,7 @@ struct EngineTask {
   uint32_t page_bytes;
   bool has_avx2, has_protection_keys;
   sock_fprog system_calls;  // that it may make
+  JobRunner* runner;        // or null
 
   std::array<std::atomic<Chunk*>, kChunks> regions;  // by number
 
@@ -56,6 +78,15 @@ struct EngineTask {
   ipc::CopyRing* volatile running;  // null between batches
   volatile uint32_t position;
 };
+
+// These three are for an engine that has a runner. The first is its thread's work, until it must stop.
+void serve_rings(EngineTask& task);
+struct Reach {
+  bool allowed = false, detached = false, pinned = false, relaxed = false;
+};
+Reach find_reach(EngineTask& task, const ipc::CopyJob& job);
+// Returns false if the job may not run. A fault is not caught.
+bool run_one_job(EngineTask& task, const ipc::CopyJob& job, uint8_t* data);
 
 // Starts the task. Returns its id, or -1. It may run outside valgrind, which passes a thread's number first.
 long start_engine_task(long unused, EngineTask* task, int (*clone)(int (*)(void*), void*, int, void*, ...));
