@@ -4,3 +4,6 @@ launch_tests = executable('launch-tests', 'cluster_test.cpp', 'run_test.cpp',
   dependencies: system_support_dep, override_options: quick,
 )
 test('launch', launch_tests, suite: 'launch', timeout: 600, verbose: true, depends: products)
+
+check_tests = executable('check-tests', 'check_test.cpp', dependencies: system_support_dep, override_options: quick)
+test('check', check_tests, suite: 'check', timeout: 600, verbose: true, depends: products)
