@@ -1,5 +1,6 @@
 """Everything that bench/run measures on this machine, in order."""
-from . import control, curves, dpdk, footprint, keys, memory, networks, pair, scale, small, transport, valkey, workers
+from . import (check, control, curves, dpdk, footprint, keys, memory, networks, pair, scale, small, transport, valkey,
+               workers)
 
 PARTS = [*pair.PARTS, *small.PARTS, *scale.PARTS, *memory.PARTS, *dpdk.PARTS, *transport.PARTS, *workers.PARTS,
-         *control.PARTS, *networks.PARTS, *keys.PARTS, *valkey.PARTS, *footprint.PARTS, *curves.PARTS]
+         *control.PARTS, *networks.PARTS, *keys.PARTS, *valkey.PARTS, *check.PARTS, *footprint.PARTS, *curves.PARTS]
