@@ -17,12 +17,14 @@ void on_heap_change(const void* block, size_t bytes, bool freed) {
   const Range range{reinterpret_cast<uintptr_t>(block), reinterpret_cast<uintptr_t>(block) + bytes};
   if (bytes == 0 || (!freed && !checker->heap.has_freed)) return;
   {
-    const Guard guard(*checker);
+    const Guard guard(*checker, Guard::Taker::kHook);
+    if (!guard) return;
     if (!freed) return checker->heap.allocate(range);
     if (!checker->heap.is_registered(range) && !checker->buffers.is_owned(range)) return;
   }
   const Trace trace = Trace::here();
-  const Guard guard(*checker);
+  const Guard guard(*checker, Guard::Taker::kHook);
+  if (!guard) return;
   const Stack* stack = checker->reporter.stack_of(trace);
   const Request* owner = checker->buffers.free(range, stack);
   if (checker->settings.has(Kind::kUseAfterFree)) checker->heap.free(range, {stack, owner != nullptr ? owner->id : 0});
@@ -31,16 +33,21 @@ void on_heap_change(const void* block, size_t bytes, bool freed) {
 void on_protection_change(const void* start, size_t bytes) {
   Checker* checker = current;
   if (checker == nullptr || checker->holder.load(std::memory_order_relaxed) == pthread_self()) return;
-  const Guard guard(*checker);
+  const Guard guard(*checker, Guard::Taker::kHook);
+  if (!guard) return;
   checker->heap.protect({reinterpret_cast<uintptr_t>(start), page_ceiling(reinterpret_cast<uintptr_t>(start) + bytes)});
 }
 
 void before_fork() {
   starting.lock();
-  if (Checker* checker = current) across_fork.emplace(*checker);
+  if (Checker* checker = current) {
+    across_fork.emplace(*checker);
+    checker->forking = true;
+  }
 }
 
 void after_fork(bool in_child) {
+  if (Checker* checker = current) checker->forking = false;
   if (Checker* parents = in_child ? current.exchange(nullptr) : nullptr) {
     parents->reporter.abandon();
     parents->buffers.abandon();
@@ -77,6 +84,12 @@ Checker* Checker::start() {
   checker->sees_protection = roced_watch_protection != nullptr && roced_watch_protection(on_protection_change);
   if (settings->provokes) checker->held_posts.start(*checker);
   return current = checker.release();
+}
+
+void Checker::forget_heap() {
+  missed_heap_change = false;
+  heap.allocate({0, UINTPTR_MAX});
+  heap.protect({0, UINTPTR_MAX});
 }
 
 Delays Checker::new_delays() {

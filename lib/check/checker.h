@@ -22,6 +22,8 @@ struct Checker {
 
   // Each queue gets its own, by the order in which they are made.
   Delays new_delays();
+  // For when a hook has missed a call. Any block may then be in use again, or protected. It needs a Guard.
+  void forget_heap();
 
   const ipc::check::Settings settings;
   bool sees_protection = false;
@@ -39,6 +41,8 @@ struct Checker {
 
   // The lock. It is no pthread mutex, or TSan would take it for an order between the program's threads.
   std::atomic<pthread_t> holder{};
+  std::atomic<bool> forking = false;  // and the lock is held for that
+  std::atomic<bool> missed_heap_change = false;
 
  private:
   std::atomic<uint32_t> queues_ = 0;
@@ -47,13 +51,28 @@ struct Checker {
 // Comes after the locks of queues, and before those of the allocator.
 class Guard {
  public:
-  explicit Guard(Checker& checker) : checker_(checker) {
-    for (pthread_t none{}; !checker_.holder.compare_exchange_strong(none, pthread_self()); none = {}) sched_yield();
+  // A fork goes on to take other locks, under which a thread may be allocating. So a hook does not wait for one, and
+  // must ask whether it has the lock.
+  enum class Taker { kVerb, kHook };
+
+  explicit Guard(Checker& checker, Taker taker = Taker::kVerb) : checker_(checker) {
+    for (pthread_t none{}; !checker_.holder.compare_exchange_strong(none, pthread_self()); none = {}) {
+      if (taker == Taker::kHook && checker_.forking) {
+        checker_.missed_heap_change = true;
+        return;
+      }
+      sched_yield();
+    }
+    held_ = true;
     begin_own_work();
+    if (checker_.missed_heap_change) [[unlikely]]
+      checker_.forget_heap();
   }
+  explicit operator bool() const { return held_; }
   Guard(const Guard&) = delete;
   Guard& operator=(const Guard&) = delete;
   ~Guard() {
+    if (!held_) return;
     end_own_work();
     checker_.holder.store({}, std::memory_order_release);
     errno = errno_;
@@ -62,6 +81,7 @@ class Guard {
  private:
   const int errno_ = errno;
   Checker& checker_;
+  bool held_ = false;
 };
 
 }  // namespace roced::lib::check

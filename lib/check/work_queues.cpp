@@ -149,7 +149,10 @@ void SendQueue::add_request(uint32_t index, const Stack* stack) {
   const Operation operation = operation_of(wqe.op);
   Request& request = add(wqe, qp_.is_datagram() ? "UD SEND" : operation.name, stack);
   request.is_destination = operation.is_destination;
-  if ((wqe.flags & IBV_SEND_FENCE) != 0) last_fenced_ = request.id;
+  if ((wqe.flags & IBV_SEND_FENCE) != 0) {
+    last_fenced_ = request.id;
+    unfenced_reads_.clear();
+  }
   if (wqe.op == Op::kFastRegister) return add_fast_register(request, wqe);
   if (wqe.op == Op::kBind) {
     checker_.keys.translate(context_, request, wqe.bind.region_key, {});
@@ -168,7 +171,9 @@ void SendQueue::add_request(uint32_t index, const Stack* stack) {
     }
     own_buffers(request);
   }
-  if (operation.is_remote) checker_.keys.check_rkey(request, wqe.key, range_at(wqe.address, bytes));
+  if (!operation.is_remote) return;
+  checker_.keys.check_rkey(request, wqe.key, range_at(wqe.address, bytes));
+  check_remote_fence(request, wqe.op, wqe.key, range_at(wqe.address, bytes));
 }
 
 void SendQueue::add_fast_register(Request& request, ipc::SendWqe& wqe) {
@@ -196,6 +201,23 @@ void SendQueue::check_fence(const Request& request, const Range& source, bool is
                                                  (is_inline ? " inline" : ", and there is no fence"),
                                              part, {"the earlier request was posted by", owner.posted}));
   });
+}
+
+// A responder may run a WRITE before it has read for an earlier READ.
+void SendQueue::check_remote_fence(const Request& request, Op op, uint32_t rkey, const Range& remote) {
+  unfenced_reads_.erase(unfenced_reads_.begin(), unfenced_reads_.lower_bound(*ids_.begin()));
+  if (op == Op::kRead || op == Op::kReadInvalidate) unfenced_reads_.try_emplace(request.id, rkey, remote);
+  if (request.is_destination) return;
+  for (const auto& [id, read] : unfenced_reads_) {
+    const Range both = remote.within(read.second);
+    if (read.first != rkey || both.start >= both.end) continue;
+    const Request& earlier = checker_.requests.at(id);
+    return checker_.reporter.report(
+        request.finding(Kind::kMissingFence,
+                        "an earlier READ (wr_id " + std::to_string(earlier.wr_id) +
+                            ") may yet read the peer's bytes that are written, and there is no fence",
+                        both, {"the earlier request was posted by", earlier.posted}));
+  }
 }
 
 void SendQueue::publish(uint32_t end) {

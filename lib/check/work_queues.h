@@ -70,10 +70,13 @@ class SendQueue final : public WorkQueue {
   void add_fast_register(Request& request, ipc::SendWqe& wqe);
   void check_fence(const Request& request, const Range& source, bool is_inline);
 
+  void check_remote_fence(const Request& request, ipc::Op op, uint32_t rkey, const Range& remote);
+
   Qp& qp_;
   Delays delays_ = checker_.new_delays();
-  std::multimap<uint32_t, Range> inline_sources_;  // of staged requests, by their indexes
-  uint64_t last_fenced_ = 0;                       // an id
+  std::multimap<uint32_t, Range> inline_sources_;                  // of staged requests, by their indexes
+  uint64_t last_fenced_ = 0;                                       // an id
+  std::map<uint64_t, std::pair<uint32_t, Range>> unfenced_reads_;  // by id: the rkey and the peer's bytes
   uint32_t published_ = 0, posted_ = 0;
   Clock::time_point held_until_, last_active_;
 };

@@ -73,6 +73,8 @@ TEST_CASE("check: each mistake is found, in each way of making it, and its twin 
       {"forward_read", "missing_fence", {"", "srq", "wr", "threads", "mapped"}},
       {"forward_atomic", "missing_fence", {""}},
       {"forward_inline", "missing_fence", {"", "wr"}},
+      {"overwrite_what_is_read", "missing_fence", {"", "wr"}},
+      {"change_in_child", "source_changed", {""}},
       {"free_read", "use_after_free", {"", "wr", "threads"}},
       {"free_receive", "use_after_free", {"", "srq", "ud"}},
       {"post_freed", "use_after_free", {""}},

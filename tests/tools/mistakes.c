@@ -49,6 +49,16 @@ static void forward_read(void) { send_result_of(IBV_WR_RDMA_READ, faulty ? 0 : I
 static void forward_atomic(void) { send_result_of(IBV_WR_ATOMIC_FETCH_AND_ADD, faulty ? 0 : IBV_SEND_FENCE); }
 static void forward_inline(void) { send_result_of(IBV_WR_RDMA_READ, IBV_SEND_FENCE | (faulty ? IBV_SEND_INLINE : 0)); }
 
+static void overwrite_what_is_read(void) {
+  post(&us, IBV_WR_RDMA_READ, part(us.mr, 0, 64), peer.mr, 0);
+  post(&us, IBV_WR_RDMA_WRITE, part(us.mr, 64, 8), peer.mr, kSignaled | (faulty ? 0 : IBV_SEND_FENCE));
+  complete(&us);
+  post(&us, IBV_WR_RDMA_READ, part(us.mr, 0, 64), peer.mr, kSignaled);
+  complete(&us);
+  post(&us, IBV_WR_RDMA_WRITE, part(us.mr, 64, 8), peer.mr, kSignaled);
+  complete(&us);
+}
+
 // As after a timeout. The block is given out again before the READ completes.
 static void free_read(void) {
   struct ibv_mr* mr = enroll(&us, malloc(500), 500, 0);
@@ -167,6 +177,21 @@ static void rkey_as_lkey(void) {
   NEED(next_status(&us) == (faulty ? IBV_WC_LOC_PROT_ERR : IBV_WC_SUCCESS));
 }
 
+// The child has its own copy of the parent's posted buffer, and its own device.
+static void change_in_child(void) {
+  receive(&us, part(us.mr, 0, 256));
+  const pid_t child = fork();
+  if (child == 0) {
+    us.data[0] = 1;
+    char* words[] = {"", "change_source", faulty ? "faulty" : "fixed"};
+    exit(run_case(3, words, (struct program_case[]){{"change_source", change_source}, {NULL, NULL}}));
+  }
+  int status = 0;
+  NEED(waitpid(child, &status, 0) == child && status == 0);
+  send_from(&peer);
+  complete(&us);
+}
+
 static void repeat(void) {
   for (volatile int i = 0; i < 10; i++) {
     memset(us.data, 0, kBytes);
@@ -189,6 +214,8 @@ int main(int argc, char** argv) {
                                                CASE(forward_read),
                                                CASE(forward_atomic),
                                                CASE(forward_inline),
+                                               CASE(overwrite_what_is_read),
+                                               CASE(change_in_child),
                                                CASE(free_read),
                                                CASE(free_receive),
                                                CASE(post_freed),
