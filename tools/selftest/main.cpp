@@ -28,7 +28,8 @@ struct Frames {
 // Empty unless this runs under `roce run`.
 nlohmann::json daemon_status() {
   const char* socket = std::getenv("ROCED_SOCKET");
-  return socket != nullptr ? nlohmann::json::parse(ipc::Connection(socket).call(ipc::Status{})) : nlohmann::json::object();
+  return socket != nullptr ? nlohmann::json::parse(ipc::Connection(socket).call(ipc::Status{}))
+                           : nlohmann::json::object();
 }
 
 // Of each worker.
@@ -171,16 +172,22 @@ void report_speed(std::deque<Connection>& connections, const Options& options) {
   const nlohmann::ordered_json figures = measure(used, std::chrono::duration<double>(options.seconds));
 
   const std::string device = ibv_get_device_name(used.front()->id()->verbs->device);
-  nlohmann::ordered_json facts{{"Version", ROCED_VERSION}, {"Processor", processor_name()}, {"Device", device},
-                               {"RoCE MTU", path_mtu(*used.front())}, {"Connections", used.size()}};
+  nlohmann::ordered_json facts{{"Version", ROCED_VERSION},
+                               {"Processor", processor_name()},
+                               {"Device", device},
+                               {"RoCE MTU", path_mtu(*used.front())},
+                               {"Connections", used.size()}};
   const nlohmann::json status = daemon_status();
   for (const auto& own : status.value("devices", nlohmann::json::array())) {
     if (own.at("name") != device) continue;
     const char* memory = std::getenv("ROCED_MEMORY");
-    facts.update({{"Driver", own.value("driver", nlohmann::json())}, {"Workers", status.at("workers").size()},
-                  {"ROCED_MEMORY", memory != nullptr ? memory : "not set"}, {"Losses mended", count_resends() - resends}});
+    facts.update({{"Driver", own.value("driver", nlohmann::json())},
+                  {"Workers", status.at("workers").size()},
+                  {"ROCED_MEMORY", memory != nullptr ? memory : "not set"},
+                  {"Losses mended", count_resends() - resends}});
   }
-  options.json ? fmt::print("{}\n", nlohmann::ordered_json{{"setup", facts}, {"figures", figures}}.dump()) : print_tables(facts, figures);
+  options.json ? fmt::print("{}\n", nlohmann::ordered_json{{"setup", facts}, {"figures", figures}}.dump())
+               : print_tables(facts, figures);
 }
 
 void call(const Options& options) {
@@ -204,7 +211,8 @@ void call(const Options& options) {
                "all that was tried works, but a worker got no connection; try again while the daemon is idle");
   if (options.measures) report_speed(connections, options);
   fmt::print("PASS: {} carried frames of {} bytes both ways, on {} connections to {}\n",
-             ibv_get_device_name(connections.front().id()->verbs->device), path_mtu(connections.front()), wanted, options.host);
+             ibv_get_device_name(connections.front().id()->verbs->device), path_mtu(connections.front()), wanted,
+             options.host);
 }
 
 }  // namespace
@@ -215,10 +223,16 @@ int main(int argc, char** argv) {
     roced::selftest::Options options;
     CLI::App app("Checks that a port carries full-size frames both ways, on every queue.", "roce-selftest");
     app.set_version_flag("--version", "roce-selftest " ROCED_VERSION);
-    CLI::Option* server = app.add_option("SERVER", options.host, "The address of the host where it is already running. Without one it waits.");
+    CLI::Option* server = app.add_option("SERVER", options.host,
+                                         "The address of the host where it is already running. Without one it waits.");
     app.add_option("--port", options.port, "The connection manager's port")->capture_default_str();
-    CLI::Option* measures = app.add_flag("--measure", options.measures, "Then measure the port's speed, and print it as a table")->needs(server);
-    app.add_option("--seconds", options.seconds, "For each kind of traffic")->capture_default_str()->check(CLI::Range(0.01, 10.0))->needs(measures);
+    CLI::Option* measures =
+        app.add_flag("--measure", options.measures, "Then measure the port's speed, and print it as a table")
+            ->needs(server);
+    app.add_option("--seconds", options.seconds, "For each kind of traffic")
+        ->capture_default_str()
+        ->check(CLI::Range(0.01, 10.0))
+        ->needs(measures);
     app.add_flag("--json", options.json, "Print a line of JSON in place of the table")->needs(measures);
     try {
       app.parse(argc, argv);

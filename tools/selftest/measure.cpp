@@ -31,7 +31,8 @@ double rate_of(Connection& connection, const Traffic& traffic, Seconds duration)
   const auto post = [&] { connection.post(traffic.opcode, traffic.bytes, traffic.batch, traffic.one_at_a_time); };
   const auto await = [&] {
     const ibv_wc_status status = connection.await();
-    if (status != IBV_WC_SUCCESS) throw std::runtime_error(fmt::format("{}: {}", traffic.label, ibv_wc_status_str(status)));
+    if (status != IBV_WC_SUCCESS)
+      throw std::runtime_error(fmt::format("{}: {}", traffic.label, ibv_wc_status_str(status)));
   };
   const Clock::time_point start = Clock::now();
   for (uint32_t i = 0; i < kBatchesInFlight - 1; i++) post();
@@ -54,7 +55,9 @@ nlohmann::ordered_json measure(std::span<Connection* const> connections, Seconds
       rates.push_back(std::async(std::launch::async, rate_of, std::ref(*connection), traffic, each));
     double rate = 0;
     for (std::future<double>& one : rates) rate += one.get();
-    figures[traffic.key] = traffic.one_at_a_time ? 1e6 / rate : traffic.bytes == 8 ? rate / 1e6 : rate * traffic.bytes * 8 / 1e9;
+    figures[traffic.key] = traffic.one_at_a_time ? 1e6 / rate
+                           : traffic.bytes == 8  ? rate / 1e6
+                                                 : rate * traffic.bytes * 8 / 1e9;
   }
   return figures;
 }
