@@ -19,7 +19,7 @@ class CheckedContext final : public ContextWatcher {
   ~CheckedContext() override {
     forget(&context_);
     const Guard guard(checker);
-    checker.keys.forget_context(context_);
+    for (const auto& [window, key] : windows_) checker.keys.forget_tag(context_, key);
   }
 
   void keep(const void* object, const char* kind, const ibv_mw* window) override {
@@ -27,17 +27,19 @@ class CheckedContext final : public ContextWatcher {
     const Guard guard(checker);
     const Stack* stack = checker.reporter.stack_of(trace);
     checker.reporter.made(object, kind, stack);
-    if (window != nullptr) checker.keys.allocate(context_, window->rkey, stack);
+    if (window != nullptr) checker.keys.allocate(context_, windows_[object] = window->rkey, stack);
   }
   void forget(const void* object) override {
     const Guard guard(checker);
     checker.reporter.gone(object);
+    if (const auto window = windows_.extract(object)) checker.keys.forget_tag(context_, window.mapped());
   }
 
   Checker& checker;
 
  private:
   Context& context_;
+  std::map<const void*, uint32_t> windows_;  // their first keys
 };
 
 // A System V segment shows its id as its inode, and cannot be truncated.

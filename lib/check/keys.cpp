@@ -40,10 +40,6 @@ void Keys::allocate(const Context& context, uint32_t key, const Stack* stack) {
   tags_[{&context, index_of(key)}] = {key, stack};
 }
 
-void Keys::forget_context(const Context& context) {
-  tags_.erase(tags_.lower_bound({&context, 0}), tags_.upper_bound({&context, UINT32_MAX}));
-}
-
 void Keys::translate(const Context& context, const Request& request, uint32_t& lkey, const Range& addresses) {
   const auto found = regions_.find({&context, index_of(lkey)});
   if (found == regions_.end()) return;

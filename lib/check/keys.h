@@ -26,10 +26,13 @@ class Keys {
 
   // Sets the lkey. Null if there is nothing to remember.
   const Region* add(Mr& mr, const Stack* stack);
-  void remove(const Region& region) { regions_.erase({region.context, index_of(region.rkey)}); }
+  void remove(const Region& region) {
+    forget_tag(*region.context, region.rkey);
+    regions_.erase({region.context, index_of(region.rkey)});
+  }
   // For a new window or fast region.
   void allocate(const Context& context, uint32_t key, const Stack* stack);
-  void forget_context(const Context& context);
+  void forget_tag(const Context& context, uint32_t key) { tags_.erase({&context, index_of(key)}); }
 
   // Turns a key that the program gave as an lkey into the daemon's.
   void translate(const Context& context, const Request& request, uint32_t& lkey, const Range& addresses);
