@@ -4,7 +4,8 @@
 namespace roced::test {
 namespace {
 
-// Its ACK timeout is 268 ms, so that a busy machine's stalls do not count as the transport's.
+// ACK timeouts are 268 ms, so that a busy machine's stalls do not count as the transport's.
+
 void run_perftest(Cable& cable, const std::string& line) {
   const std::string command = kOverRoced + line + " -u 16 -d roced0 -x 0 -F --noPeak ";
   run_pair(cable.one, command, cable.two, command + cable.address(1));
@@ -13,7 +14,7 @@ void run_perftest(Cable& cable, const std::string& line) {
 TEST_CASE("READs on 10,000 QPs at once finish with no timeout") {
   const Daemon daemon;
   const Output output =
-      daemon.roce("run -- " ROCED_BUILD_DIR "/bench/roce-perf read_bw -q 10000 -n 5 -s 65536 --loopback");
+      daemon.roce("run -- " ROCED_BUILD_DIR "/bench/roce-perf read_bw -q 10000 -n 5 -s 65536 -u 16 --loopback");
   INFO(output.text);
   CHECK(output.status == 0);
   CHECK(daemon.total("timeouts") == 0);
