@@ -41,9 +41,9 @@ template <size_t width, class Access>
     if constexpr (width > 16) {
       if (((address + at) & 16) != 0 && at + 16 <= last_word) take(Size<16>());
 #pragma GCC unroll 4
-      while (at + width <= last_word) take(Size<width>());
+      for (; at + width <= last_word; at += width) access(at, Size<width>());
     }
-    while (at + 16 <= last_word) take(Size<16>());
+    for (; at + 16 <= last_word; at += 16) access(at, Size<16>());
     if (at != last_word) take(Size<8>());
     order_accesses();
     take(Size<8>());

@@ -49,10 +49,10 @@ class Buffers {
   struct Owned {
     SavedBytes expected;
     Poison poison = {};
-    boost::container::small_vector<Request*, 1> owners = {};  // oldest first
+    std::vector<Request*> owners = {};  // oldest first
   };
 
-  using Arrivals = boost::container::small_vector<std::pair<Range, SavedBytes>, 1>;
+  using Arrivals = std::vector<std::pair<Range, SavedBytes>>;
 
   bool can_reach(const Buffer& buffer, bool writing);
   void compare(const Range& range, bool in_call);

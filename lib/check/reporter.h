@@ -17,7 +17,7 @@ struct Trace {
   // It may take the loader's lock, which a thread can hold while it frees memory. So it is taken outside the checker's
   // lock, except for a finding.
   static Trace here();
-  auto operator<=>(const Trace&) const = default;
+  auto operator<=>(const Trace&) const = default;  // NOLINT(modernize-use-nullptr): it sees the 0 of a comparison
 
   std::array<uintptr_t, 32> frames{};
 };

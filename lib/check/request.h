@@ -1,6 +1,6 @@
 #pragma once
 
-#include <boost/container/small_vector.hpp>
+#include <vector>
 
 #include "lib/check/reporter.h"
 
@@ -15,7 +15,7 @@ struct Buffer {
   const Region* region;
 };
 
-using BufferList = boost::container::small_vector<Buffer, 1>;
+using BufferList = std::vector<Buffer>;
 
 // A work request, from its post until its completion, or a later one of its send queue, is polled.
 struct Request {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -16,7 +17,7 @@ namespace roced::lib {
 // For what the program is given.
 template <class Item>
 void mark_written(const Item* items, size_t count = 1) {
-  if (__msan_unpoison != nullptr) __msan_unpoison(items, count * sizeof(Item));
+  if (__msan_unpoison != nullptr) __msan_unpoison(items, std::span(items, count).size_bytes());
 }
 
 // Between these two, MSan does not look at what this thread passes to libc.

@@ -30,7 +30,7 @@ class Collector {
   };
   using SharedStack = std::shared_ptr<Stack>;
   struct Object {
-    auto operator<=>(const Object&) const = default;
+    auto operator<=>(const Object&) const = default;  // NOLINT(modernize-use-nullptr): it sees the 0 of a comparison
 
     std::string kind;
     SharedStack made_by;

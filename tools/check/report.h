@@ -17,7 +17,8 @@ struct Process {
 };
 
 struct LabelledStack {
-  auto operator<=>(const LabelledStack&) const = default;
+  auto operator<=>(const LabelledStack&) const =
+      default;  // NOLINT(modernize-use-nullptr): it sees the 0 of a comparison
 
   std::string label;
   Frames frames;

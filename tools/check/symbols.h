@@ -13,7 +13,7 @@ namespace roced::tools::check {
 
 // Its texts are printable, and empty where they are not known.
 struct Frame {
-  auto operator<=>(const Frame&) const = default;
+  auto operator<=>(const Frame&) const = default;  // NOLINT(modernize-use-nullptr): it sees the 0 of a comparison
 
   std::string function, file;
   int line = 0;

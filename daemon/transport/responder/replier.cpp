@@ -107,7 +107,7 @@ bool send_owed(Runtime& runtime, QueuePair& qp, FrameSink& sink, Syndrome syndro
 }
 
 uint32_t bytes_in(const QueuePair& qp, const SavedRequest& saved, Opcode opcode, uint32_t index) {
-  if (opcode == Opcode::kAtomicAcknowledge) return 0;
+  if (opcode == Opcode::kAtomicAcknowledge || saved.length == 0) return 0;
   return info(opcode).has(wire::kLast) ? saved.length - (index << qp.mtu_shift()) : qp.mtu();
 }
 
