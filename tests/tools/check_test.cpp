@@ -169,7 +169,7 @@ TEST_CASE("check: what a NIC does not promise goes wrong") {
                                                                        {"sleep_after_arming", ""},
                                                                        {"poll_after_reset", ""}}));
   for (const std::string twin : {"faulty", "fixed"}) {
-    const Checked run = check(built("hidden_mistakes") + " " + name + " " + twin, flags);
+    const Checked run = check(fmt::format("{} {} {}", built("hidden_mistakes"), name, twin), flags);
     INFO(name << " " << twin << "\n" << run.text);
     require_silence(run);
     CHECK((run.text.find("went wrong") != std::string::npos) == (twin == "faulty"));
