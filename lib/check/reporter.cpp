@@ -6,6 +6,8 @@
 #include <sys/utsname.h>
 #include <unwind.h>
 
+#include <memory>
+
 #include "ipc/socket.h"
 #include "ipc/support/uncancellable.h"
 

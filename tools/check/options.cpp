@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "ipc/support/printable.h"
 
 namespace roced::tools::check {
