@@ -2,6 +2,7 @@
 
 #include "daemon/transport/dispatch.h"
 #include "daemon/transport/modify.h"
+#include "daemon/transport/requester/repairs.h"
 #include "tests/support/burst.h"
 
 namespace roced::seeded {
@@ -170,6 +171,8 @@ void Cluster::audit_pending_work(Worker& worker) const {
     // It gets a turn when the copy is done. An earlier one might find that a key has been revoked meanwhile.
     if (qp->copying != 0 && std::ranges::any_of(qp->scratch->copies.streams, &transport::CopyStream::is_active))
       continue;
+    // Its timer is set for a repair. A newer estimate of the round trip might allow that sooner.
+    if (transport::has_repairs(*qp) && qp->rate.paused_until != transport::kNever) continue;
     FrameSink& sink = worker.sinks[qp->link];
     for (FrameSink& any : worker.sinks) any.supplied = FrameSink::kCapacity;  // a datagram may take any link
     qp->pending = transport::kEverything;
