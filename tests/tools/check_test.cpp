@@ -9,7 +9,7 @@
 namespace roced::test {
 namespace {
 
-using Catch::Matchers::Contains;
+using Catch::Contains;
 using nlohmann::json;
 
 // Each is compiled once.
@@ -238,8 +238,9 @@ TEST_CASE_METHOD(ProgramsFixture, "check: Valkey is silent") {
   const Output valkey = shell(ROCED_SOURCE_DIR "/scripts/build-valkey");
   if (valkey.status != 0) return skip("Valkey could not be built: " + valkey.text);
   require_silence(check(R"sh(bash -c 'cd $()sh" ROCED_SOURCE_DIR R"sh(/scripts/build-valkey)
-    ./valkey-server --port 0 --rdma-bind 127.47.91.1 --rdma-port 6379 --save "" &
-    until ./valkey-cli --rdma -h 127.47.91.1 ping; do kill -0 $! || exit; sleep 0.02; done
+    socket=${ROCED_SOCKET%/*}/valkey
+    ./valkey-server --port 0 --unixsocket $socket --rdma-bind 127.47.91.1 --rdma-port 6379 --save "" &
+    until ./valkey-cli -s $socket ping; do kill -0 $! || exit; sleep 0.02; done
     ./valkey-benchmark --rdma -h 127.47.91.1 -q -c 4 -n 1000 -d 1000 -t set,get; status=$?
     kill $!; wait; exit $status')sh"));
 }
