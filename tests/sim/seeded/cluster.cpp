@@ -171,8 +171,8 @@ void Cluster::audit_pending_work(Worker& worker) const {
     // It gets a turn when the copy is done. An earlier one might find that a key has been revoked meanwhile.
     if (qp->copying != 0 && std::ranges::any_of(qp->scratch->copies.streams, &transport::CopyStream::is_active))
       continue;
-    // Its timer is set for a repair. A newer estimate of the round trip might allow that sooner.
-    if (transport::has_repairs(*qp) && qp->rate.paused_until != transport::kNever) continue;
+    // A turn would ask once more for holes that going back has just covered. A timer must be running for those.
+    if (transport::has_repairs(*qp) && qp->wake_time() != transport::kNever) continue;
     FrameSink& sink = worker.sinks[qp->link];
     for (FrameSink& any : worker.sinks) any.supplied = FrameSink::kCapacity;  // a datagram may take any link
     qp->pending = transport::kEverything;
