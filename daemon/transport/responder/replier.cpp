@@ -159,7 +159,7 @@ Copy send_next_response(Runtime& runtime, QueuePair& qp, FrameSink& sink, SavedR
                                               kReadResponseOnly};
   if (saved.running) [[unlikely]]
     return Copy::kWait;
-  keys::Grant grant{};
+  keys::Grant grant{keys::Refusal::kOutOfRange};  // with no bytes, there is none
   if (saved.length != 0) {
     qp.actor.pd = saved.pd;  // on XRC, later requests may have named SRQs of other PDs
     keys::Access access = saved.read();

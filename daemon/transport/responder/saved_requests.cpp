@@ -107,7 +107,7 @@ Verdict execute_saved(Runtime& runtime, QueuePair& qp, const wire::Packet& packe
   saved.packets = 1;
   saved.sent = saved.restart = saved.length = 0;
   saved.answered = saved.running = false;
-  keys::Grant grant{};
+  keys::Grant grant{keys::Refusal::kOutOfRange};  // with no bytes, there is none
   const Verdict verdict = operation == Operation::kRead    ? accept_read(runtime, qp, packet, saved, grant)
                           : operation == Operation::kFlush ? execute_flush(runtime, qp, packet)
                                                            : execute_atomic(runtime, qp, packet, saved);
