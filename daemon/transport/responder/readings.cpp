@@ -12,6 +12,9 @@ std::span<const uint8_t> KeptResponses::find(Reading& reading, wire::Qpn qp, wir
   reading.keep_for = kKeepFor;
   const Slot& slot = slot_for(reading, qp, psn);
   if (slot.reading == reading.id && slot.place == place && slot.bytes == bytes) return {slot.payload.data(), bytes};
+  // Nothing has been read since this packet, so either version of it keeps the order. Otherwise a run of duplicates
+  // would use up the numbers.
+  if (place + 1 == reading.next && reading.id != 0) return {};
   // It keeps no more than the path needs, so that on a short one the copies stay in the cache.
   reading.span = std::bit_ceil(std::clamp<uint32_t>(2 * behind, reading.span, kSlots));
   begin(reading);

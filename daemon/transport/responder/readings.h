@@ -34,7 +34,7 @@ class KeptResponses {
   };
 
   // For a packet before `reading.next`, and `behind` the responder's next PSN by so many. Gives its payload, or nothing
-  // after beginning a new reading at that place.
+  // if it is to be read again. That begins a new reading, unless it is the last one read.
   [[gnu::noinline]] std::span<const uint8_t> find(Reading& reading, wire::Qpn qp, wire::Psn psn, uint64_t place,
                                                   uint32_t bytes, uint32_t behind);
   void begin(Reading& reading);
