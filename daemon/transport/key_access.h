@@ -34,6 +34,7 @@ struct AtHand {
 // Those bytes, if they are mapped in one piece.
 [[gnu::always_inline]] inline AtHand at_hand(const keys::Grant& grant, uint64_t offset, size_t bytes) {
   if (!grant) return {};
+  // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): only a refusal has no backing
   return {grant.backing->mapped_at(grant.offset + offset, bytes), grant.backing};
 }
 
