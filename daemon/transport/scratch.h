@@ -41,7 +41,8 @@ struct Recovery {
   Time first_nak, next_nak;
   uint32_t last_ahead;  // of the expected PSN, since that NAK
   wire::Psn duplicate;
-  keys::Ticket withdrawal;  // of the keys of flushed requests
+  uint8_t held_since_reading;  // the requester's, when it began to hold responses
+  keys::Ticket withdrawal;     // of the keys of flushed requests
 };
 
 struct Copies {

@@ -16,6 +16,7 @@ constexpr uint8_t kRetryForEver = 7;
 constexpr uint8_t kMostOffers = 4;
 // Held packets that one arriving packet may release. The QP's turns take the rest.
 constexpr uint32_t kHeldForEachPacket = 4;
+constexpr uint8_t kMostReadingsWhileHeld = 8;
 
 // The work that the oldest unacknowledged packet belongs to. There must be one.
 SendWork& oldest_in_flight(const QueuePair& qp) { return work_of(qp, qp.requester.unacknowledged); }
@@ -211,7 +212,16 @@ SendWork* reach_response(Runtime& runtime, QueuePair& qp, const wire::Packet& pa
 bool follow_reading(Runtime& runtime, QueuePair& qp, uint8_t reading) {
   RequesterState& state = qp.requester;
   if (state.probe.on_peer_is_roced()) owe_offer(runtime, qp);
-  if (!wire::is_superseded(reading, state.reading)) return state.reading = reading, true;
+  if (!wire::is_superseded(reading, state.reading)) {
+    state.reading = reading;
+    // Numbers wrap round, so a response that was held through many readings would pass for a new one.
+    if (state.held_responses == HeldPackets::Id::kNone ||
+        ((reading - qp.scratch->recovery.held_since_reading) & wire::kReadingBits) <= kMostReadingsWhileHeld) {
+      return true;
+    }
+    resend(runtime, qp);
+    return false;
+  }
   runtime.drop(wire::Drop::kStrayResponse);
   if (!state.recovering) resend(runtime, qp);
   return false;

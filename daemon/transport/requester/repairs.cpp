@@ -87,6 +87,7 @@ void note_missing_requests(Runtime& runtime, QueuePair& qp, uint64_t base, const
     state.held_responses = held.open(&qp.events, wire::Psn(state.unacknowledged));
     if (state.held_responses == HeldPackets::Id::kNone) return false;
     qp.scratch->recovery.missing_responses.count = 0;
+    qp.scratch->recovery.held_since_reading = state.reading;
   }
   // One that finds no room is as if it were lost.
   if (packet != nullptr && !held.hold(state.held_responses, *packet)) runtime.drop(wire::Drop::kOutOfSequence, qp.link);
