@@ -3,8 +3,8 @@
 
 #include "daemon/config/config.h"
 #include "daemon/config/config_file.h"
-#include "daemon/config/suggest.h"
 #include "ipc/socket.h"
+#include "ipc/support/suggest.h"
 
 namespace roced {
 namespace {
@@ -34,7 +34,7 @@ std::string explain_extra(const std::string& word) {
   if (!word.starts_with("--")) return "'" + word + "' belongs to no flag";
   std::vector<std::string> flags{"--config", "--check-config", "--help", "--version"};
   for (const Setting& setting : config::settings()) flags.push_back("--" + setting.name);
-  const std::optional<std::string> meant = config::nearest(word.substr(0, word.find('=')), flags);
+  const std::optional<std::string> meant = ipc::nearest(word.substr(0, word.find('=')), flags);
   return "there is no flag " + word + (meant ? "; did you mean " + *meant + "?" : "");
 }
 

@@ -11,7 +11,7 @@
 #include <sstream>
 
 #include "daemon/config/config_text.h"
-#include "daemon/config/suggest.h"
+#include "ipc/support/suggest.h"
 
 namespace roced::config {
 namespace {
@@ -161,7 +161,7 @@ class FileReader {
     std::vector<std::string> keys{"version"};
     for (const Setting& setting : settings()) keys.push_back(setting.name);
     if (key == "version") return "version is for the whole file; move it to the top";
-    const std::optional<std::string> meant = nearest(key, keys);
+    const std::optional<std::string> meant = ipc::nearest(key, keys);
     return "there is no key '" + key + "'; " +
            (meant ? "did you mean '" + *meant + "'?" : "the keys are the flags of `roced --help`, without the dashes");
   }

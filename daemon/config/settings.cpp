@@ -6,9 +6,9 @@
 #include <charconv>
 
 #include "daemon/config/cores.h"
-#include "daemon/config/suggest.h"
 #include "daemon/server/listen_address.h"
 #include "ipc/socket.h"
+#include "ipc/support/suggest.h"
 #include "ipc/support/units.h"
 
 namespace roced::config {
@@ -20,7 +20,7 @@ using Text = const std::string&;
 
 std::string one_of(Text text, const std::vector<std::string>& choices) {
   if (std::ranges::count(choices, text) != 0) return text;
-  const std::optional<std::string> meant = nearest(text, choices);
+  const std::optional<std::string> meant = ipc::nearest(text, choices);
   throw std::invalid_argument(fmt::format("'{}' is not one of {}{}", text, fmt::join(choices, ", "),
                                           meant ? "; did you mean '" + *meant + "'?" : ""));
 }

@@ -1,8 +1,8 @@
-#include "daemon/config/suggest.h"
+#include "ipc/support/suggest.h"
 
 #include <algorithm>
 
-namespace roced::config {
+namespace roced::ipc {
 namespace {
 
 // Insertions, deletions, replacements and swaps of neighbours.
@@ -39,4 +39,4 @@ std::optional<std::string> nearest(std::string word, const std::vector<std::stri
   return std::nullopt;
 }
 
-}  // namespace roced::config
+}  // namespace roced::ipc
