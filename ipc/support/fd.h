@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
@@ -30,6 +31,9 @@ class Fd {
     if (fd < 0) throw_errno(what);
     return Fd(fd);
   }
+
+  // Throws Error.
+  Fd duplicate() const { return checked(fcntl(fd_, F_DUPFD_CLOEXEC, 0), "dup"); }
 
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
