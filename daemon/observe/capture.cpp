@@ -2,18 +2,17 @@
 
 #include <sys/mman.h>
 
-#include <boost/container/static_vector.hpp>
-
 #include "daemon/transport/path.h"
 
 namespace roced::observe {
 
 // One worker's end of one ring. All that it takes from the reader is a count, and no value of that can mislead it.
-class alignas(ipc::kIsolated) Capture::Writer {
+class alignas(ipc::kIsolated) Capture::Writer final : public worker::CaptureHook {
  public:
   Writer(const ipc::StartCapture& request, ipc::CaptureRing ring) : request_(request), ring_(ring) {}
 
-  void see(transport::Time now, uint32_t link, ipc::CaptureDirection direction, std::span<const uint8_t> frame) {
+  void see(transport::Time now, uint32_t link, ipc::CaptureDirection direction,
+           std::span<const uint8_t> frame) override {
     if (!wants(link, direction)) return;
     const auto kept = static_cast<uint16_t>(std::min<size_t>(frame.size(), request_.snap_length));
     const ipc::CapturedFrame record{now.count(), static_cast<uint32_t>(frame.size()), kept, direction};
@@ -39,33 +38,6 @@ class alignas(ipc::kIsolated) Capture::Writer {
   uint64_t consumed_ = 0;  // as last read
 };
 
-// A worker has one capture hook, and only while something is being captured.
-class Capture::Fanout : public worker::CaptureHook {
- public:
-  void add(control::WorkerState state, Writer& writer) {
-    writers_.push_back(&writer);
-    install(state);
-  }
-  void remove(control::WorkerState state, Writer& writer) {
-    writers_.erase(std::find(writers_.begin(), writers_.end(), &writer));
-    install(state);
-  }
-
-  void see(transport::Time now, uint32_t link, Direction direction, std::span<const uint8_t> frame) override {
-    for (Writer* writer : writers_)
-      writer->see(now, link, direction == kIn ? ipc::kCaptureIn : ipc::kCaptureOut, frame);
-  }
-
- private:
-  void install(control::WorkerState state) {
-    CaptureHook* capture_hook = writers_.empty() ? nullptr : this;
-    state.rx_path.set_capture_hook(capture_hook);
-    state.tx_path.set_capture_hook(capture_hook);
-  }
-
-  boost::container::static_vector<Writer*, ipc::kMaxCaptures> writers_;
-};
-
 Capture::Capture(const control::Daemon& daemon, const ipc::StartCapture& request, std::vector<ipc::Fd>& fds)
     : workers_(daemon.shared.workers) {
   using ipc::require;
@@ -78,10 +50,9 @@ Capture::Capture(const control::Daemon& daemon, const ipc::StartCapture& request
           "the buffer must be from 256KiB to 64MiB");
   const uint32_t workers = workers_.size();
   // Another capture may be only half set up or taken down, so it cannot be found among the clients.
-  static std::weak_ptr<std::vector<Fanout>> hooks_in_use;
-  hooks_ = hooks_in_use.lock();
-  if (!hooks_) hooks_in_use = hooks_ = std::make_shared<std::vector<Fanout>>(workers);
-  require(hooks_.use_count() <= ipc::kMaxCaptures, EBUSY, "the daemon has its limit of 4 captures");
+  static const auto captures = std::make_shared<int>();
+  place_ = captures;
+  require(place_.use_count() <= ipc::kMaxCaptures + 1, EBUSY, "the daemon has its limit of 4 captures");
 
   shape_ = {workers, request.buffer_bytes / workers};
   fds.push_back(ipc::make_sealed_memory("roced-capture", shape_.bytes()));
@@ -93,13 +64,15 @@ Capture::Capture(const control::Daemon& daemon, const ipc::StartCapture& request
   }
   // The destructor waits for a later command, so this one cannot outlive us.
   workers_.broadcast([this](control::WorkerState state) {
-    (*hooks_)[state.runtime.worker].add(state, writers_[state.runtime.worker]);
+    for (worker::CaptureHooks* hooks : {&state.rx_path.capture_hooks, &state.tx_path.capture_hooks})
+      hooks->push_back(&writers_[state.runtime.worker]);
   });
 }
 
 Capture::~Capture() {
   workers_.on_each([this](control::WorkerState state) {
-    (*hooks_)[state.runtime.worker].remove(state, writers_[state.runtime.worker]);
+    for (worker::CaptureHooks* hooks : {&state.rx_path.capture_hooks, &state.tx_path.capture_hooks})
+      hooks->erase(std::find(hooks->begin(), hooks->end(), &writers_[state.runtime.worker]));
   });
 }
 

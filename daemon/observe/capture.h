@@ -18,13 +18,12 @@ class Capture {
 
  private:
   class Writer;
-  class Fanout;
 
   const control::WorkerPool& workers_;
   ipc::CaptureShape shape_{};
   ipc::Mapping memory_;
-  std::vector<Writer> writers_;                 // by worker
-  std::shared_ptr<std::vector<Fanout>> hooks_;  // by worker; all captures share them
+  std::vector<Writer> writers_;  // by worker
+  std::shared_ptr<int> place_;   // shared among the captures, to count them
 };
 
 }  // namespace roced::observe

@@ -61,8 +61,9 @@ bool RxPath::admit(std::span<const net::Frame> frames) {
 #pragma GCC unroll 4
   for (const net::Frame& frame : frames) bytes += frame.length;
   runtime_.counters.received[transport::device_of(frames.front().link)].add(frames.size(), bytes);
-  if (capture_hook_ == nullptr) return true;
-  for (const net::Frame& frame : frames) capture_hook_->see(runtime_.now, frame.link, CaptureHook::kIn, frame.bytes());
+  for (CaptureHook* hook : capture_hooks) {
+    for (const net::Frame& frame : frames) hook->see(runtime_.now, frame.link, ipc::kCaptureIn, frame.bytes());
+  }
   return true;
 }
 

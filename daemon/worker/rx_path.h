@@ -27,12 +27,12 @@ class RxPath {
 
   // Returns whether any frame moved.
   bool poll(std::span<net::LinkQueue> links);
-  // Null for none.
-  void set_capture_hook(CaptureHook* capture_hook) { capture_hook_ = capture_hook; }
   // A link that is cut has its frames dropped.
   void set_cut(uint32_t link, bool cut) { cut_[link] = cut; }
   bool holds_frames() const { return held_ != 0; }
   uint64_t handed_off() const { return sender_.frames_passed(); }
+
+  CaptureHooks capture_hooks;
 
  private:
   using Burst = std::array<net::Frame, net::kBurst>;
@@ -56,7 +56,6 @@ class RxPath {
   HandOffSender sender_;
   std::bitset<2 * ipc::kMaxDevices> cut_;
   std::vector<boost::container::static_vector<net::Frame, 2 * net::kBurst>> outgoing_;
-  CaptureHook* capture_hook_ = nullptr;
   uint32_t held_ = 0;
   uint32_t first_link_ = 0;
 };

@@ -34,8 +34,9 @@ uint32_t TxPath::send_on(uint32_t link) {
   uint32_t bytes = sink.bytes;
   for (uint32_t i = 0; i < first; i++) bytes -= sink.length(i);
   runtime_.counters.sent[transport::device_of(link)].add(sink.filled - first, bytes);
-  for (uint32_t i = first; capture_hook_ != nullptr && i < sink.filled; i++)
-    capture_hook_->see(runtime_.now, link, CaptureHook::kOut, sink.frame(i));
+  for (CaptureHook* hook : capture_hooks) {
+    for (uint32_t i = first; i < sink.filled; i++) hook->see(runtime_.now, link, ipc::kCaptureOut, sink.frame(i));
+  }
   const uint32_t sent = links_[link].send();
   shown_[link] = sink.filled;
   // Links share the queues to other workers. One that has filled such a queue goes last, so that it starves no other.

@@ -19,10 +19,10 @@ class TxPath {
   transport::Time next_deadline() const;
   uint64_t steered() const { return sender_.frames_passed(); }
 
-  // Null for none.
-  void set_capture_hook(CaptureHook* capture_hook) { capture_hook_ = capture_hook; }
   // Null ends the faults. The frames that the old impairment holds are lost.
   void swap_impairment(uint32_t link, std::unique_ptr<Impairment>& impairment);
+
+  CaptureHooks capture_hooks;
 
  private:
   uint32_t next_link(uint32_t link) const { return link + 1 == links_.size() ? 0 : link + 1; }
@@ -34,7 +34,6 @@ class TxPath {
   HandOffSender sender_;
   std::vector<std::unique_ptr<Impairment>> impairments_;                // by link
   std::vector<uint32_t> shown_ = std::vector<uint32_t>(links_.size());  // frames in each sink that are accounted for
-  CaptureHook* capture_hook_ = nullptr;
   uint32_t first_link_ = 0;
   bool impaired_ = false;
 };
