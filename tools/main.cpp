@@ -43,7 +43,7 @@ int dispatch(int argc, char** argv) {
   std::string socket = ipc::find_socket_path();
   LaunchOptions options;
   bool own_daemon = false, socket_named = false;
-  uint32_t hosts = 2;
+  cluster::Shape shape;
 
   CLI::App app("Runs programs on a Roced daemon, and looks at one.", "roce");
   app.set_version_flag("--version", "roce " ROCED_VERSION);
@@ -62,7 +62,7 @@ int dispatch(int argc, char** argv) {
       app.add_subcommand("run", "Run a command with the devices visible: roce run [--private] -- CMD");
   run_command->add_flag("--private", own_daemon, "Start a daemon for the command's lifetime");
   add_launch_options(*run_command, options);
-  CLI::App* cluster_command = cluster::add_cluster_command(app, hosts, options);
+  CLI::App* cluster_command = cluster::add_cluster_command(app, shape, options);
   // These two keep unknown flags for the daemon, so none falls through to the program's own.
   for (CLI::App* command : {run_command, cluster_command}) add_socket_option(*command)->group("");
   add_observe_commands(app, socket);
@@ -83,7 +83,7 @@ int dispatch(int argc, char** argv) {
     if (!cluster_command->get_subcommands().empty()) throw CLI::ValidationError("exec must follow cluster directly");
     settle(options, *cluster_command, "roce cluster -n 3 -- bash");
     if (socket_named) throw CLI::ValidationError("a cluster cannot be used with --socket");
-    return launch(options, [&] { return cluster::run_cluster(hosts, options); });
+    return launch(options, [&] { return cluster::run_cluster(shape, options); });
   }
   if (!run_command->parsed()) return 0;  // the others have run as they were parsed
   settle(options, *run_command, "roce run --private -- ibv_devinfo");

@@ -40,12 +40,21 @@ bool is_shell_text(const std::string& word) { return word.find_first_of(" \t\n\"
 
 }  // namespace
 
-CLI::App* add_cluster_command(CLI::App& app, uint32_t& hosts, LaunchOptions& options) {
-  CLI::App* cluster = app.add_subcommand("cluster", "Run a command among several hosts: roce cluster -n 3 -- CMD");
-  cluster->add_option("-n,--hosts", hosts, "How many hosts, from node0 on")
+void add_shape_options(CLI::App& command, Shape& shape) {
+  command.add_option("-n,--hosts", shape.hosts, "How many hosts, from node0 on")
       ->check(CLI::Range(1U, kMaxHosts).description(""))
       ->type_name("N")
+      ->default_str(shape.hosts != 0 ? std::to_string(shape.hosts) : "");
+  command.add_option("--rails", shape.rails, "How many devices each host has, each on a switch of its own")
+      ->check(CLI::Range(1U, kMaxRails).description(""))
+      ->type_name("N")
       ->capture_default_str();
+  command.add_flag("--ipv6", shape.ipv6, "Give the hosts IPv6 addresses too");
+}
+
+CLI::App* add_cluster_command(CLI::App& app, Shape& shape, LaunchOptions& options) {
+  CLI::App* cluster = app.add_subcommand("cluster", "Run a command among several hosts: roce cluster -n 3 -- CMD");
+  add_shape_options(*cluster, shape);
   add_launch_options(*cluster, options);
   // This is here for --help.
   CLI::App* exec = cluster->add_subcommand("exec", "Inside a cluster, run a command on a host: exec NODE CMD...");
@@ -85,6 +94,18 @@ void add_cluster_faults(CLI::App& fault) {
   fault.add_subcommand("heal", "End the partition")->callback([] {
     count_hosts();
     ask_supervisor(Request::kPartition, ipc::bytes_of(Sides{}));
+  });
+
+  const auto change = std::make_shared<std::pair<uint32_t, std::string>>();
+  CLI::App* rail = fault.add_subcommand("rail", "In a cluster, cut a switch silently, take its links down, or mend it");
+  rail->add_option("RAIL", change->first, "From 0")->required();
+  rail->add_option("STATE", change->second)->required()->check(CLI::IsMember({"cut", "down", "up"}));
+  rail->callback([change] {
+    count_hosts();
+    const RailState state = change->second == "up"    ? RailState::kUp
+                            : change->second == "cut" ? RailState::kCut
+                                                      : RailState::kDown;
+    ask_supervisor(Request::kSetRail, ipc::bytes_of(RailChange{change->first, state}));
   });
 
   const auto add_for_host = [&](Request request, const char* name, const char* help) {

@@ -20,14 +20,16 @@ namespace {
 
 class Host {
  public:
-  Host(uint32_t number, uint32_t hosts, const LaunchOptions& options, ipc::Fd supervisor)
-      : number_(number), hosts_(hosts), options_(options), supervisor_(std::move(supervisor)) {}
+  Host(uint32_t number, const Shape& shape, const LaunchOptions& options, ipc::Fd supervisor)
+      : number_(number), shape_(shape), options_(options), supervisor_(std::move(supervisor)) {}
 
   void boot(const ipc::Fd& log) {
     furnish_host(number_);
-    Links().configure(number_, hosts_);
+    Links(shape_).configure(number_);
     listener_ = listen_at(exec_socket_of(number_));
-    Words flags{"--interface", Links::kInterface, "--driver", "af_packet"};
+    Words flags;
+    for (uint32_t rail = 0; rail < shape_.rails; rail++)
+      flags.insert(flags.end(), {"--interface", interface_of(rail), "--driver", "af_packet"});
     // Root's command may become another user. Only the cluster's processes have the socket in their mount namespace.
     if (geteuid() == 0 && leaves_to_us(options_, "--socket-mode") && !has_daemon_flag(options_, "--socket-group"))
       flags.insert(flags.end(), {"--socket-mode", "666"});
@@ -63,11 +65,12 @@ class Host {
     expose_devices(ipc::kSystemSocket, command);
     steer_frameworks_to_devices();
     have_ranks_share_cores();
+    if (shape_.rails > 1) keep_rails_apart();
     setenv("PATH", "/usr/bin:/bin", 0);
     prepend_to_list("PATH", kProgramFolder);
     if (std::getenv("HOSTNAME") != nullptr) setenv("HOSTNAME", name_of(number_).c_str(), 1);
     std::string names = name_of(0);
-    for (uint32_t host = 1; host < hosts_; host++) names += "," + name_of(host);
+    for (uint32_t host = 1; host < shape_.hosts; host++) names += "," + name_of(host);
     setenv("ROCED_HOSTS", names.c_str(), 1);
     if (verbose) changes.print();
     return execute(command);
@@ -130,7 +133,8 @@ class Host {
     waitpid(daemon_, nullptr, 0);
   }
 
-  const uint32_t number_, hosts_;
+  const uint32_t number_;
+  const Shape shape_;
   const LaunchOptions& options_;
   Signals signals_;
   ipc::Fd supervisor_, listener_;
@@ -140,14 +144,14 @@ class Host {
 
 }  // namespace
 
-int serve_as_host(uint32_t host, uint32_t hosts, const LaunchOptions& options, ipc::Fd supervisor, ipc::Fd log) {
+int serve_as_host(uint32_t host, const Shape& shape, const LaunchOptions& options, ipc::Fd supervisor, ipc::Fd log) {
   ipc::require(getpid() == 1, EINVAL, "a host needs a PID namespace of its own");
   // If the supervisor died before this, the first order never comes.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (host != 0) setsid();
   const std::optional<ipc::Message> first = ipc::receive_message(supervisor.get());
   if (!first || Order{first->head} != Order::kBoot) return 1;
-  Host self(host, hosts, options, std::move(supervisor));
+  Host self(host, shape, options, std::move(supervisor));
   try {
     self.boot(log);
   } catch (const std::exception& error) {

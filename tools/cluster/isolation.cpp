@@ -127,7 +127,7 @@ void replace_run() {
   }
 }
 
-void make_files(uint32_t hosts) {
+void make_files(const Shape& shape) {
   const mode_t users_mask = umask(022);
   fs::create_directory(fs::path(ipc::kSystemSocket).parent_path());
   fs::create_directories(kProgramFolder);
@@ -135,9 +135,13 @@ void make_files(uint32_t hosts) {
   write_file(kProgramFolder + "/ssh", "#!/bin/sh\nexec " + kProgramFolder + "/roce cluster exec --shell \"$@\"\n",
              0755);
   std::string names = "127.0.0.1 localhost\n::1 localhost\n";
-  for (uint32_t host = 0; host < hosts; host++) {
+  for (uint32_t host = 0; host < shape.hosts; host++) {
     fs::create_directory(folder_of(host));
-    names += address_of(host) + " " + name_of(host) + "\n";
+    for (uint32_t rail = 0; rail < shape.rails; rail++) {
+      const std::string name = name_of(host) + (rail == 0 ? "" : "-rail" + std::to_string(rail));
+      names += address_of(host, rail) + " " + name + "\n";
+      if (shape.ipv6) names += ipv6_address_of(host, rail) + " " + name + "-ipv6\n";
+    }
   }
   write_file(kHostsFile, names);
   umask(users_mask);
@@ -146,12 +150,12 @@ void make_files(uint32_t hosts) {
 
 }  // namespace
 
-void isolate_cluster(uint32_t hosts) {
+void isolate_cluster(const Shape& shape) {
   own_program();  // which fails, with the reason, if there is no /proc
   note_limits();
   enter_namespaces();
   replace_run();
-  make_files(hosts);
+  make_files(shape);
 }
 
 pid_t fork_host() {

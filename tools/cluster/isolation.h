@@ -9,7 +9,7 @@ namespace roced::tools::cluster {
 
 // Moves this process to new network and mount namespaces, in a new user namespace unless it is privileged, and makes
 // the cluster's files. Its user id stays what it was.
-void isolate_cluster(uint32_t hosts);
+void isolate_cluster(const Shape& shape);
 
 // As fork, but the child is the first process of a host's namespaces.
 pid_t fork_host();

@@ -17,7 +17,7 @@ namespace {
 // The supervisor's side of a host that is up. The host dies with it.
 class RunningHost {
  public:
-  RunningHost(uint32_t number, uint32_t hosts, const LaunchOptions& options, FailureSummary& failures) {
+  RunningHost(uint32_t number, const Shape& shape, const LaunchOptions& options, FailureSummary& failures) {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) ipc::throw_errno("socketpair");
     channel_ = ipc::Fd(ends[0]);
@@ -26,9 +26,9 @@ class RunningHost {
     pid_ = fork_host();
     if (pid_ == 0) {
       channel_ = {};
-      exit_with([&] { return serve_as_host(number, hosts, options, std::move(hosts_end), std::move(log.writer)); });
+      exit_with([&] { return serve_as_host(number, shape, options, std::move(hosts_end), std::move(log.writer)); });
     }
-    daemon_.emplace(name_of(number), folder_of(number) + "/roced.sock", std::move(log.reader), failures);
+    daemon_.emplace(name_of(number), daemon_socket_of(number), std::move(log.reader), failures);
   }
   RunningHost(const RunningHost&) = delete;
   RunningHost& operator=(const RunningHost&) = delete;
@@ -51,10 +51,16 @@ class RunningHost {
 
 class Supervisor {
  public:
-  Supervisor(uint32_t hosts, const LaunchOptions& options) : options_(options), hosts_(hosts), boots_(hosts) {
-    links_.add_bridge();
-    for (uint32_t host = 0; host < hosts; host++) boot(host);
-    for (uint32_t host = 0; host < hosts && hosts_[host]->daemon().await_ready(true); host++) prepare(host);
+  Supervisor(const Shape& shape, const LaunchOptions& options)
+      : shape_(shape),
+        options_(options),
+        links_(shape),
+        hosts_(shape.hosts),
+        boots_(shape.hosts),
+        rails_(shape.rails) {
+    links_.add_bridges();
+    for (uint32_t host = 0; host < shape.hosts; host++) boot(host);
+    for (uint32_t host = 0; host < shape.hosts && hosts_[host]->daemon().await_ready(true); host++) prepare(host);
   }
 
   int run() {
@@ -76,7 +82,7 @@ class Supervisor {
 
  private:
   void boot(uint32_t host) {
-    auto booting = std::make_unique<RunningHost>(host, hosts_.size(), options_, failures_);
+    auto booting = std::make_unique<RunningHost>(host, shape_, options_, failures_);
     links_.plug_in(host, booting->pid());
     if (sides_[host] != 0) apply_partition(host);
     booting->order(Order::kBoot);
@@ -124,6 +130,8 @@ class Supervisor {
     try {
       if (Request{request->head} == Request::kPartition) {
         partition(ipc::body_as<Sides>(*request));
+      } else if (Request{request->head} == Request::kSetRail) {
+        set_rail(ipc::body_as<RailChange>(*request));
       } else {
         const auto host = ipc::body_as<uint32_t>(*request);
         ipc::require(host != 0 && host < hosts_.size(), EINVAL, "node0 runs the command; choose another host");
@@ -134,6 +142,12 @@ class Supervisor {
     } catch (const ipc::Error& error) {
       ipc::send_message(caller.get(), error.code(), error.what());
     }
+  }
+
+  void set_rail(const RailChange& change) {
+    if (change.rail >= shape_.rails)
+      throw ipc::Error(EINVAL, fmt::format("the last rail is {}; see --rails", shape_.rails - 1));
+    links_.set_rail(change.rail, rails_[change.rail] = change.state);
   }
 
   void partition(const Sides& sides) {
@@ -165,12 +179,14 @@ class Supervisor {
     boot(host);
     try {
       prepare(host);
+      for (uint32_t rail = 0; rail < shape_.rails; rail++) links_.set_rail(rail, rails_[rail]);
     } catch (const ipc::Error&) {
       hosts_[host].reset();
       throw;
     }
   }
 
+  const Shape shape_;
   const LaunchOptions& options_;
   Signals signals_;
   Links links_;
@@ -178,15 +194,16 @@ class Supervisor {
   ipc::Fd listener_ = listen_at(kSupervisorSocket);
   std::vector<std::unique_ptr<RunningHost>> hosts_;  // null while one is down
   std::vector<uint32_t> boots_;
+  std::vector<RailState> rails_;
   Sides sides_{};
   uint64_t frames_ = 0;  // of the hosts that have been taken leave of
 };
 
 }  // namespace
 
-int run_cluster(uint32_t hosts, const LaunchOptions& options) {
-  isolate_cluster(hosts);
-  return Supervisor(hosts, options).run();
+int run_cluster(const Shape& shape, const LaunchOptions& options) {
+  isolate_cluster(shape);
+  return Supervisor(shape, options).run();
 }
 
 }  // namespace roced::tools::cluster

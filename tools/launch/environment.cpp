@@ -21,6 +21,17 @@ std::set<std::string> environment_now() {
   return entries;
 }
 
+bool has_chosen_ucx_reachability() {
+  // Each of UCX's transports has these settings under its own prefix too.
+  for (const std::string& entry : environment_now()) {
+    const std::string name = entry.substr(0, entry.find('='));
+    for (const char* setting : {"_ROCE_REACHABILITY_MODE", "_ROCE_LOCAL_SUBNET", "_ROCE_SUBNET_PREFIX_LEN"}) {
+      if (name.starts_with("UCX_") && name.ends_with(setting)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 void steer_frameworks_to_devices() {
@@ -44,16 +55,14 @@ void excuse_devices_from_kernel_routes(ipc::Connection&& daemon) {
     const std::string interface = daemon.call(ipc::QueryPort{{}, device}).netdev.data();
     unrouted |= interface.empty() || interface == "lo";
   }
-  if (!unrouted) return;
-  // Each of UCX's transports has these settings under its own prefix too.
-  for (const std::string& entry : environment_now()) {
-    const std::string name = entry.substr(0, entry.find('='));
-    for (const char* setting : {"_ROCE_REACHABILITY_MODE", "_ROCE_LOCAL_SUBNET", "_ROCE_SUBNET_PREFIX_LEN"}) {
-      if (name.starts_with("UCX_") && name.ends_with(setting)) return;
-    }
-  }
+  if (!unrouted || has_chosen_ucx_reachability()) return;
   setenv("UCX_IB_ROCE_LOCAL_SUBNET", "y", 1);
   setenv("UCX_IB_ROCE_SUBNET_PREFIX_LEN", "0", 1);
+}
+
+// Otherwise UCX before 1.19 may join a device to one on another switch.
+void keep_rails_apart() {
+  if (!has_chosen_ucx_reachability()) setenv("UCX_IB_ROCE_LOCAL_SUBNET", "y", 1);
 }
 
 // Open MPI would bind the first rank of every host to the same core, and spin there.

@@ -12,6 +12,8 @@ namespace roced::tools {
 void steer_frameworks_to_devices();
 // Does nothing if the kernel routes for every device of the daemon. Throws ipc::Error.
 void excuse_devices_from_kernel_routes(ipc::Connection&& daemon);
+// For hosts whose devices are on subnets that cannot reach each other.
+void keep_rails_apart();
 // For hosts that share this machine's cores.
 void have_ranks_share_cores();
 
