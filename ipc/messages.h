@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "ipc/bounds.h"
+#include "ipc/device_limits.h"
 #include "ipc/faults.h"
 #include "ipc/quotas.h"
 #include "ipc/rings.h"
@@ -17,7 +18,7 @@ namespace roced::ipc {
 
 // Raise this with any change to a layout in this folder. Hello and the form of an error reply never change,
 // so that any two versions can tell each other apart.
-constexpr uint32_t kProtocolVersion = 8;
+constexpr uint32_t kProtocolVersion = 9;
 constexpr size_t kMaxMessageBytes = 65536;
 
 enum class Type : uint32_t {
@@ -106,6 +107,7 @@ struct Welcome {
   uint32_t device_count;
   std::array<DeviceInfo, kMaxDevices> devices;
   Quotas quotas;
+  DeviceLimits limits;
 };
 
 struct Hello : Request<Type::kHello, Welcome> {
@@ -285,6 +287,7 @@ using DetachGroup = Membership<Type::kDetachGroup>;
 
 struct QpCreated {
   uint32_t handle, qpn, worker;
+  uint32_t most_sends;  // the send queue holds no more, even if its ring could
   QpShape shape;
   Block rings;
 };
@@ -293,6 +296,7 @@ struct CreateQp : Request<Type::kCreateQp, QpCreated> {
   uint32_t pd, send_cq, receive_cq, srq;  // srq 0 is none
   uint32_t type, signal_all;              // ibv_qp_type
   QpShape shape;
+  uint32_t send_ops = 0;  // as in ibv_qp_init_attr_ex, if the program gave them
 };
 
 struct ModifyQp : Request<Type::kModifyQp, Done> {

@@ -3,6 +3,7 @@
 
 #include "daemon/config/config.h"
 #include "daemon/config/config_file.h"
+#include "daemon/config/config_text.h"
 #include "ipc/socket.h"
 #include "ipc/support/suggest.h"
 

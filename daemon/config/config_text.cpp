@@ -18,6 +18,7 @@ namespace roced::config {
 namespace {
 
 constexpr size_t kLargestFile = 1 << 20;
+constexpr const char* kOddSpace = "\f|\v|\x1A|\u00A0|\u2002|\u2003|\u2007|\u2009|\u200B|\u202F|\u2060|\u3000|\uFEFF";
 
 std::string read_bytes(const std::string& path) {
   const ipc::Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -61,22 +62,27 @@ std::string replace_all(const std::string& text, const std::string& pattern, con
   return result;
 }
 
-}  // namespace
-
-std::string read_clean_text(const std::string& path) {
+// With a line feed alone at the end of each line.
+std::string read_lines(const std::string& path) {
   std::string text = read_bytes(path);
   const bool wide = text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");
   if (wide) text = from_utf16(std::move(text));
   if ((wide && text.empty()) || text.find('\0') != std::string::npos) {
     throw std::invalid_argument(path + ":1: this is not text that can be read; save it as UTF-8");
   }
+  return replace_all(text, R"(\r*+\n|\r)", "\n");
+}
+
+}  // namespace
+
+std::string read_pasted_text(const std::string& path) { return replace_all(read_lines(path), kOddSpace, " "); }
+
+std::string read_clean_text(const std::string& path) {
   // The patterns match bytes, since a comment need not be UTF-8. A string that is never closed runs to the end.
   const std::string quoted =
       R"("""(?:\\.?|(?!""").)*+(?:""")?|'{3}(?:(?!'{3}).)*+(?:'{3})?|"(?:\\.?|[^"])*+"?|'[^']*+'?)";
   const std::string comment = R"(#[^\n]*)";
-  const std::string odd_space = "\f|\v|\x1A|\u00A0|\u2002|\u2003|\u2007|\u2009|\u200B|\u202F|\u2060|\u3000|\uFEFF";
-  text = replace_all(text, R"(\r*+\n|\r)", "\n");
-  return replace_all(text, "(?:" + quoted + ")(*SKIP)(*FAIL)|" + comment + "|" + odd_space, " ");
+  return replace_all(read_lines(path), "(?:" + quoted + ")(*SKIP)(*FAIL)|" + comment + "|" + kOddSpace, " ");
 }
 
 std::string_view trimmed(std::string_view text) {

@@ -10,6 +10,9 @@ namespace roced::config {
 // returns, comments, or odd spaces outside quotes. Throws std::invalid_argument.
 std::string read_clean_text(const std::string& path);
 
+// The same for what is not TOML, and so has no comments or quotes.
+std::string read_pasted_text(const std::string& path);
+
 std::string_view trimmed(std::string_view text);
 
 // Throws std::invalid_argument with a line for each fault.

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "daemon/config/config_text.h"
-#include "daemon/config/settings.h"
+#include "daemon/config/like.h"
 #include "ipc/socket.h"
 
 namespace roced::config {
@@ -37,7 +37,9 @@ void check_rates(const Config& config, const Assignments& assignments) {
 
 }  // namespace
 
-Config configure(const Assignments& assignments) {
+Config configure(Assignments assignments) {
+  std::stable_partition(assignments.begin(), assignments.end(),
+                        [](const Assignment& one) { return one.setting->name == kLikeSetting; });
   Config config;
   config.socket = ipc::expand_home(ipc::default_socket_path());
   std::vector<std::string> faults;

@@ -1,6 +1,6 @@
 # Flags and the TOML file.
 config_sources = files(
-  'arguments.cpp', 'config_file.cpp', 'config_text.cpp', 'configure.cpp', 'cores.cpp',
+  'arguments.cpp', 'config_file.cpp', 'config_text.cpp', 'configure.cpp', 'cores.cpp', 'like.cpp',
   'settings.cpp',
 )
 # Only for linking: toml++'s definitions would otherwise go to every file of the daemon.

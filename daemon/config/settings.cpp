@@ -5,7 +5,9 @@
 
 #include <charconv>
 
+#include "daemon/config/config_text.h"
 #include "daemon/config/cores.h"
+#include "daemon/config/like.h"
 #include "daemon/server/listen_address.h"
 #include "ipc/socket.h"
 #include "ipc/support/suggest.h"
@@ -18,13 +20,6 @@ using Type = Setting::Type;
 using Scope = Setting::Scope;
 using Text = const std::string&;
 
-std::string one_of(Text text, const std::vector<std::string>& choices) {
-  if (std::ranges::count(choices, text) != 0) return text;
-  const std::optional<std::string> meant = ipc::nearest(text, choices);
-  throw std::invalid_argument(fmt::format("'{}' is not one of {}{}", text, fmt::join(choices, ", "),
-                                          meant ? "; did you mean '" + *meant + "'?" : ""));
-}
-
 mode_t parse_mode(std::string_view text) {
   mode_t mode = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), mode, 8);
@@ -32,12 +27,6 @@ mode_t parse_mode(std::string_view text) {
     throw std::invalid_argument(fmt::format("'{}' is not a mode; write three octal digits, such as 660", text));
   }
   return mode;
-}
-
-uint64_t between(Text text, uint64_t (*parse)(std::string_view), Text least, Text most) {
-  const uint64_t value = parse(text);
-  if (value >= parse(least) && value <= parse(most)) return value;
-  throw std::invalid_argument(fmt::format("'{}' is out of range; give from {} to {}", text, least, most));
 }
 
 std::vector<Setting> daemon_settings() {
@@ -55,11 +44,6 @@ std::vector<Setting> daemon_settings() {
       {"strict-keys", Type::kSwitch, "", "true",
        "Fail binds and fast registrations that repeat the tag or carry foreign upper bits",
        [](Config& config, Text text) { config.strict_keys = text == "true"; }},
-      {"gid-table", Type::kText, "compact|connectx", R"("connectx")",
-       "With connectx, the IPv4 address is at GID index 3 as well (default compact); also ROCED_GID_TABLE",
-       [](Config& config, Text text) {
-         config.network.connectx_gids = one_of(text, {"compact", "connectx"}) == "connectx";
-       }},
       {"log-level", Type::kText, "debug|info|warn|error|off", R"("warn")",
        "How much to write to standard error (default info)",
        [](Config& config, Text text) {
@@ -226,6 +210,19 @@ std::vector<Setting> congestion_settings() {
 
 }  // namespace
 
+std::string one_of(Text text, const std::vector<std::string>& choices) {
+  if (std::ranges::count(choices, text) != 0) return text;
+  const std::optional<std::string> meant = ipc::nearest(text, choices);
+  throw std::invalid_argument(fmt::format("'{}' is not one of {}{}", text, fmt::join(choices, ", "),
+                                          meant ? "; did you mean '" + *meant + "'?" : ""));
+}
+
+uint64_t between(Text text, uint64_t (*parse)(std::string_view), Text least, Text most) {
+  const uint64_t value = parse(text);
+  if (value >= parse(least) && value <= parse(most)) return value;
+  throw std::invalid_argument(fmt::format("'{}' is out of range; give from {} to {}", text, least, most));
+}
+
 const std::vector<Setting>& settings() {
   static const std::vector<Setting> table = [] {
     std::vector<Setting> all;
@@ -234,6 +231,7 @@ const std::vector<Setting>& settings() {
     };
     add("The daemon", daemon_settings());
     add("Access", access_settings());
+    add("The device", device_settings());
     add("Limits on each client", protection_settings());
     add("Ports (each becomes a device, and the flags after it describe it)", port_settings());
     add("Congestion control", congestion_settings());

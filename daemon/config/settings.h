@@ -32,6 +32,11 @@ struct Setting {
 
 const std::vector<Setting>& settings();
 
+// For a setting's `apply`. Both throw std::invalid_argument.
+std::string one_of(const std::string& text, const std::vector<std::string>& choices);
+uint64_t between(const std::string& text, uint64_t (*parse)(std::string_view), const std::string& least,
+                 const std::string& most);
+
 struct Assignment {
   const Setting* setting;
   std::string value;
@@ -39,7 +44,7 @@ struct Assignment {
 };
 using Assignments = std::vector<Assignment>;
 
-// The defaults, with these applied in order. Throws std::invalid_argument with a line for each fault.
-Config configure(const Assignments& assignments);
+// The defaults, with these applied in order, but `like` first. Throws std::invalid_argument with a line for each fault.
+Config configure(Assignments assignments);
 
 }  // namespace roced::config

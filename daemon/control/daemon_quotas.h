@@ -2,11 +2,12 @@
 
 #include <sys/resource.h>
 
+#include "daemon/control/device_limits.h"
+#include "daemon/control/protection.h"
 #include "daemon/control/qp_numbers.h"
 #include "daemon/control/quota.h"
 #include "daemon/keys/table.h"
 #include "daemon/memory/address_space.h"
-#include "ipc/quotas.h"
 
 namespace roced::control {
 
@@ -19,9 +20,10 @@ inline uint64_t most_channels() {
 
 // The most that all clients together may hold, and how much of it they do.
 struct DaemonQuotas {
-  explicit DaemonQuotas(const ipc::Quotas& each) : per_client(each) {}
+  explicit DaemonQuotas(const Protection& protection) : per_client(protection.quotas), limits(protection.limits) {}
 
   const ipc::Quotas per_client;
+  const ipc::DeviceLimits limits;
   Quota pds{"protection domains", 1U << 20};
   Quota key_count{"regions and windows", keys::Table::kMaxKeys};
   Quota fast_segments{"fast-register list entries", 1U << 24};

@@ -1,5 +1,5 @@
 control_sources = files(
-  'port_counters.cpp',
+  'device_limits.cpp', 'port_counters.cpp',
   'cm_outbox.cpp', 'cm_service.cpp', 'device_tree.cpp', 'event_socket.cpp', 'faults.cpp', 'management.cpp',
   'qp_placement.cpp', 'refusal_log.cpp', 'shared_keys.cpp', 'shared_state.cpp', 'strands.cpp', 'worker_pool.cpp',
   'objects/block_pool.cpp', 'objects/client.cpp', 'objects/client_addresses.cpp', 'objects/client_base.cpp',

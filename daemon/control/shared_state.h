@@ -26,7 +26,7 @@ struct SharedState {
   SharedKeys keys;
   Management management;
   QpPlacement qp_placement;
-  DaemonQuotas quotas{protection.quotas};
+  DaemonQuotas quotas{protection};
   XrcDomains xrc;
   const ipc::Fd ended_engines = ipc::make_epoll();  // see ClientCopies
   EventBacklogs event_backlogs;

@@ -19,17 +19,21 @@ void Device::set_addresses(std::vector<wire::Gid> addresses) {
   std::ranges::stable_sort(addresses, {}, [](const wire::Gid& a) {
     return a.is_ipv4() ? 0 : is_link_local(a) ? 2 : 1;
   });
+  if (addresses.empty()) return;
+  const size_t copies = gid_table == GidTable::kMlx5 ? 2 : 1, first = has_link_local_first() ? copies : 0;
+  if (first != 0 && gids[0].empty())
+    std::fill_n(gids.begin(), copies, is_link_local(addresses.back()) ? addresses.back() : addresses.front());
+  const bool keeps_copy = gid_table == GidTable::kConnectx;
   for (const wire::Gid& address : addresses) {
-    if (index_of(address)) continue;
-    for (size_t index = is_link_local(address) ? 1 : 0; index < gids.size(); index++) {
-      if (!gids[index].empty() || (connectx_gids && index == kConnectxIndex)) continue;
-      gids[index] = address;
+    if (std::count(gids.begin() + (is_link_local(address) ? 0 : first), gids.end(), address) != 0) continue;
+    for (size_t index = first == 0 && is_link_local(address) ? 1 : first; index < gids.size(); index += copies) {
+      if (!gids[index].empty() || (keeps_copy && index == kConnectxIndex)) continue;
+      std::fill_n(&gids[index], copies, address);
       break;
     }
   }
-  if (connectx_gids && gids[kConnectxIndex].empty() && !addresses.empty() && addresses.front().is_ipv4()) {
+  if (keeps_copy && gids[kConnectxIndex].empty() && addresses.front().is_ipv4())
     gids[kConnectxIndex] = addresses.front();
-  }
 }
 
 std::optional<ibv_mtu> roce_mtu(uint32_t link_mtu) {

@@ -12,6 +12,14 @@
 
 namespace roced::net {
 
+// Which addresses go where. Every entry is for RoCEv2.
+enum class GidTable {
+  kCompact,
+  kConnectx,  // compact, with a copy of the first IPv4 address at kConnectxIndex
+  kMlx5,      // each address twice, where that driver has RoCE v1 and v2, from the link-local one on
+  kRxe,       // each address once, from the link-local one on
+};
+
 struct Device {
   // Where a ConnectX has RoCEv2 over its first IPv4 address.
   static constexpr uint32_t kConnectxIndex = 3;
@@ -27,12 +35,15 @@ struct Device {
   std::array<wire::Gid, ipc::kMaxGids> gids{};  // an address keeps its index while it lasts
   std::string driver = {};                      // what carries its frames now, such as "af_xdp"
   uint32_t mbps = ipc::kNominalMbps;
-  bool connectx_gids = false;                 // kConnectxIndex is kept for a copy of the first IPv4 address
+  GidTable gid_table = GidTable::kCompact;
+  ibv_mtu largest_mtu = IBV_MTU_4096;
   std::vector<std::string> pci_devices = {};  // that a DPDK driver has taken for it
 
   std::optional<uint32_t> index_of(const wire::Gid& address) const;
+  bool has_link_local_first() const { return gid_table == GidTable::kMlx5 || gid_table == GidTable::kRxe; }
   // Makes the GID table hold these addresses, as far as it has room. New ones take the lowest free places: IPv4, then
-  // IPv6, then link-local, which never takes index 0, since that is what programs use unless told otherwise.
+  // IPv6, then link-local. Index 0 is what programs use unless told otherwise, so it is link-local only where the table
+  // has that first; with no such address, it is then a copy of the next.
   void set_addresses(std::vector<wire::Gid> addresses);
 };
 

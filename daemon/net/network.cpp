@@ -49,7 +49,9 @@ std::unique_ptr<Port> open_port(const PortSetup& setup) {
 }
 
 std::string gid_advice(const Device& from, const ibv_global_route& to) {
-  return to.sgid_index == Device::kConnectxIndex && !from.connectx_gids ? std::string("; ") + ipc::kGidTableAdvice : "";
+  return to.sgid_index == Device::kConnectxIndex && from.gid_table == GidTable::kCompact
+             ? std::string("; ") + ipc::kGidTableAdvice
+             : "";
 }
 
 // A link settles on its speed as it comes up.
@@ -62,10 +64,13 @@ void read_speed(Device& device) {
 Network::Network(const Options& options, uint32_t workers, uint32_t frames_held)
     : eal_(options, megabytes_for(options, workers, frames_held)),
       pool_(make_pool("frames", common_pool(options, workers, frames_held))) {
-  while (devices_.size() < (options.ports.empty() ? 2 : options.ports.size())) {
+  for (const std::string& name : device_names(options, options.ports.empty() ? 2 : options.ports.size())) {
     const auto number = static_cast<uint32_t>(devices_.size());
-    devices_.push_back({number, "roced" + std::to_string(number)});
-    devices_.back().connectx_gids = options.connectx_gids;
+    devices_.push_back({.number = number,
+                        .name = name,
+                        .mtu = options.largest_mtu,
+                        .gid_table = options.gid_table,
+                        .largest_mtu = options.largest_mtu});
     loopbacks_.push_back(start_loopback("loop" + std::to_string(number), workers, pool_));
   }
   options.ports.empty() ? add_pair(workers) : add_ports(options, workers, frames_held);
@@ -90,12 +95,16 @@ void Network::add_pair(uint32_t workers) {
     device.netdev = "lo";
     device.ifindex = if_nametoindex("lo");
     device.driver = "pair";
-    device.set_addresses({wire::Gid::from_ipv4({127, 47, 91, host}),
-                          wire::Gid{{0xFD, 0x47, 0x00, 0x91, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, host}}});
+    std::vector addresses{wire::Gid::from_ipv4({127, 47, 91, host}),
+                          wire::Gid{{0xFD, 0x47, 0x00, 0x91, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, host}}};
+    if (device.has_link_local_first())
+      addresses.push_back({{0xFE, 0x80, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x47, 0, 0x91, 0, host}});
+    device.set_addresses(addresses);
   }
   // Programs connect to what the host's name resolves to. The low indexes, which programs are told to use, stay the
   // same on both devices and on every host.
   size_t index = Device::kConnectxIndex + 1;
+  while (!devices_.front().gids[index].empty()) index++;
   for (const wire::Gid& address : host_addresses()) {
     if (index < ipc::kMaxGids && !owner_of(address)) devices_.front().gids[index++] = address;
   }

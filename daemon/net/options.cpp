@@ -7,7 +7,7 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "daemon/net/device.h"
+#include "ipc/support/printable.h"
 
 namespace roced::net {
 namespace {
@@ -127,6 +127,32 @@ void apply_flag(Options& options, const std::string& flag, const std::string& va
            "--" + flag + " describes a port; put it after --interface, --dpdk or --shared-link");
     describe_port(options.ports.back(), flag, value);
   }
+}
+
+void check_device_names(const std::vector<std::string>& names) {
+  constexpr size_t kLongest = 28;  // which leaves room for counting on
+  insist(!names.empty() && names.size() <= ipc::kMaxDevices,
+         "give from 1 to " + std::to_string(ipc::kMaxDevices) + " names");
+  const auto is_letter = [](char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; };
+  const auto fits = [&](char c) { return is_letter(c) || (c >= '0' && c <= '9') || c == '_' || c == '-' || c == '.'; };
+  for (const std::string& name : names) {
+    insist(!name.empty() && name.size() <= kLongest && is_letter(name.front()) && std::ranges::all_of(name, fits),
+           "'" + ipc::printable(name) +
+               "' is no name for a device; begin with a letter, and use up to 28 letters, digits and _-.");
+    insist(std::ranges::count(names, name) == 1, "the name " + name + " is given twice");
+  }
+}
+
+std::vector<std::string> device_names(const Options& options, size_t count) {
+  std::vector<std::string> names = options.names;
+  const std::string last = names.back(), stem = last.substr(0, last.find_last_not_of("0123456789") + 1);
+  for (uint32_t number = number_between(last.substr(stem.size()), 0, 900).value_or(0) + 1; names.size() < count;
+       number++) {
+    if (const std::string name = stem + std::to_string(number); std::ranges::count(names, name) == 0)
+      names.push_back(name);
+  }
+  names.resize(count);
+  return names;
 }
 
 void validate(const Options& options) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "daemon/net/address.h"
+#include "daemon/net/device.h"
 
 namespace roced::net {
 
@@ -33,8 +34,10 @@ struct PortOptions {
 // Which ports the daemon has. With nothing set, the pair.
 struct Options {
   std::vector<PortOptions> ports;
-  std::vector<std::string> eal;  // extra words for DPDK
-  bool connectx_gids = false;
+  std::vector<std::string> eal;                 // extra words for DPDK
+  std::vector<std::string> names = {"roced0"};  // see device_names
+  GidTable gid_table = GidTable::kCompact;
+  ibv_mtu largest_mtu = IBV_MTU_4096;
   std::chrono::nanoseconds port_timeout = std::chrono::seconds(60);  // for each to open or close, or 0 for no limit
 };
 
@@ -42,5 +45,9 @@ struct Options {
 // "gateway", "vlan", "mtu" and "queues" describe the last one added. Both throw std::invalid_argument.
 void apply_flag(Options& options, const std::string& flag, const std::string& value);
 void validate(const Options& options);
+void check_device_names(const std::vector<std::string>& names);
+
+// Those that are given, and then more by counting on from the number that ends the last.
+std::vector<std::string> device_names(const Options& options, size_t count);
 
 }  // namespace roced::net

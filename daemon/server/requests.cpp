@@ -140,6 +140,7 @@ class Call {
     ipc::Welcome welcome{};
     welcome.quotas = shared_.protection.quotas;
     welcome.workers = shared_.workers.size();
+    welcome.limits = shared_.protection.limits;
     for (const net::Device& device : shared_.network.devices()) {
       ipc::DeviceInfo& info = welcome.devices.at(welcome.device_count++);
       device.name.copy(info.name.data(), info.name.size() - 1);

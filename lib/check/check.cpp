@@ -7,6 +7,7 @@
 #include "lib/check/checker.h"
 #include "lib/check/device_access.h"
 #include "lib/check/work_queues.h"
+#include "lib/objects/strict_queues.h"
 
 namespace roced::lib::check {
 namespace {
@@ -89,10 +90,10 @@ Checker* checker_of(Object* object) {
 }
 
 template <class Wqe>
-void make_exact(const Checker& checker, RingWriter<Wqe>& ring, uint32_t wanted) {
-  if (!checker.settings.has(Kind::kQueueOverrun)) return;
-  ring.hold_slots_until_polled();
-  ring.limit_depth(wanted);
+void make_exact(const Checker& checker, const Context& context, RingWriter<Wqe>& ring, uint32_t wanted) {
+  const bool exact = checker.settings.has(Kind::kQueueOverrun);
+  if (exact || wants_strict_queues(context)) ring.hold_slots_until_polled();
+  if (exact) ring.limit_depth(wanted);
 }
 
 }  // namespace
@@ -107,10 +108,10 @@ void watch(Context& context) {
 void watch(Qp& qp, const ibv_qp_cap& wanted) {
   Checker* checker = checker_of(&qp.qp_base);
   if (checker == nullptr) return;
-  make_exact(*checker, qp.sends, wanted.max_send_wr);
+  make_exact(*checker, Context::of(&qp.qp_base), qp.sends, wanted.max_send_wr);
   qp.sends.watcher = std::make_unique<SendQueue>(*checker, qp);
   if (!qp.has_receive_queue()) return;
-  make_exact(*checker, qp.receives, wanted.max_recv_wr);
+  make_exact(*checker, Context::of(&qp.qp_base), qp.receives, wanted.max_recv_wr);
   qp.receives.watcher =
       std::make_unique<ReceiveQueue>(*checker, Context::of(&qp.qp_base), qp.qp_base.qp_num, qp.receives);
 }
@@ -118,7 +119,7 @@ void watch(Qp& qp, const ibv_qp_cap& wanted) {
 void watch(Srq& srq, uint32_t wanted) {
   Checker* checker = checker_of(&srq);
   if (checker == nullptr) return;
-  make_exact(*checker, srq.receives, wanted);
+  make_exact(*checker, Context::of(&srq), srq.receives, wanted);
   if (!srq.receives.watcher)
     srq.receives.watcher = std::make_unique<ReceiveQueue>(*checker, Context::of(&srq), 0, srq.receives);
 }

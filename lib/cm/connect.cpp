@@ -25,14 +25,17 @@ ipc::CmParameters parameters_for(const Id& id, const rdma_conn_param* given, uin
       given != nullptr
           ? *given
           : rdma_conn_param{nullptr, 0, RDMA_MAX_RESP_RES, RDMA_MAX_INIT_DEPTH, 0, kMostRetries, kMostRetries, 0, 0};
-  const auto choose = [](uint8_t asked, uint8_t otherwise) {
-    return asked != RDMA_MAX_RESP_RES ? asked : std::min<uint8_t>(otherwise, ipc::kMaxReadsAndAtomics);
+  const auto choose = [](uint8_t asked, uint8_t otherwise, uint8_t most) {
+    ipc::require(asked == RDMA_MAX_RESP_RES || asked <= most, EINVAL,
+                 "that is more outstanding READs than the device offers");
+    return asked != RDMA_MAX_RESP_RES ? asked : std::min(otherwise, most);
   };
   ipc::CmParameters parameters = with_private_data(wanted.private_data, wanted.private_data_len);
   parameters.qpn = id.qp != nullptr ? id.qp->qp_num : wanted.qp_num;
   parameters.srq = id.qp != nullptr ? static_cast<uint8_t>(id.qp->srq != nullptr) : wanted.srq;
-  parameters.responder_resources = choose(wanted.responder_resources, resources);
-  parameters.initiator_depth = choose(wanted.initiator_depth, depth);
+  if (id.qp_type == IBV_QPT_UD) return parameters;
+  parameters.responder_resources = choose(wanted.responder_resources, resources, id.session.limits().max_qp_rd_atom);
+  parameters.initiator_depth = choose(wanted.initiator_depth, depth, id.session.limits().max_qp_init_rd_atom);
   parameters.flow_control = wanted.flow_control;
   parameters.retry_count = wanted.retry_count;
   parameters.rnr_retry_count = wanted.rnr_retry_count;
@@ -46,9 +49,7 @@ void accept_request(Id& id, rdma_conn_param* given) {
   if (id.qp_type != IBV_QPT_UD) {
     // Checked before the QP moves, so that the program can put it right and try again.
     constexpr size_t kReplyBytes = 196;
-    ipc::require(parameters.private_bytes <= kReplyBytes &&
-                     std::max(parameters.responder_resources, parameters.initiator_depth) <= ipc::kMaxReadsAndAtomics,
-                 EINVAL, "there is too much private data, or more outstanding READs than the device offers");
+    ipc::require(parameters.private_bytes <= kReplyBytes, EINVAL, "there is too much private data");
     connect_qp(id, parameters.responder_resources, std::min(parameters.initiator_depth, id.most_reads));
   }
   try {

@@ -44,6 +44,7 @@ class Session {
   }
 
   uint32_t device_count() const { return daemon_.welcome().device_count; }
+  const ipc::DeviceLimits& limits() const { return daemon_.welcome().limits; }
   // Opens the device if need be. Throws ipc::Error.
   Device device(uint32_t number, bool with_pd);
   // The XRC domain of ids that are given none, on any device. Throws ipc::Error.

@@ -38,6 +38,7 @@ class Context : public verbs_context {
   }
 
   const ipc::DeviceInfo& info() const { return info_; }
+  const ipc::DeviceLimits& limits() const { return connection_.welcome().limits; }
   // As it is now. Once the daemon is out of reach: as it last was, but down.
   ipc::PortInfo port();
   ipc::Connection& daemon() { return connection_; }

@@ -35,7 +35,7 @@ class RingWriter {
   }
 
   uint32_t depth() const { return depth_; }
-  void limit_depth(uint32_t depth) { depth_ = std::min(depth, ring_.depth); }
+  void limit_depth(uint32_t depth) { depth_ = std::min(depth, depth_); }
   uint32_t posted() const { return posted_; }
   uint32_t staged() const { return staged_; }
   uint32_t completed() const { return ring_.header->completed.load(std::memory_order_acquire); }

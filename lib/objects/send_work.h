@@ -40,7 +40,7 @@ inline int set_buffers(const Qp& qp, ipc::SendWqe& wqe, const ibv_sge* list, siz
 }
 
 inline int append_inline(const Qp& qp, ipc::SendWqe& wqe, const void* data, size_t length) {
-  if (length > qp.shape.max_inline - wqe.count) return EINVAL;
+  if (length > qp.max_inline - wqe.count) return EINVAL;
   if (qp.sends.watcher) [[unlikely]]
     qp.sends.watcher->copy_inline(data, length, wqe.count);
   if (length != 0) std::memcpy(reinterpret_cast<uint8_t*>(&wqe + 1) + wqe.count, data, length);

@@ -26,10 +26,11 @@ void change_cqs(const Qp& qp, Change change) {
 
 }  // namespace
 
-bool wants_strict_queues() {
+bool wants_strict_queues(const Context& context) {
   const char* value = secure_getenv("ROCED_STRICT_QUEUES");
   const std::string text = value != nullptr ? value : "";
-  if (text.empty() || text == "0" || text == "1") return text == "1";
+  if (text.empty() || text == "0" || text == "1")
+    return text == "1" || context.limits().queues != ipc::QueueRules::kOwn;
   throw ipc::Error(EINVAL, "ROCED_STRICT_QUEUES is '" + text + "', but must be 0 or 1");
 }
 

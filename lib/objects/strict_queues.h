@@ -1,5 +1,5 @@
-// ROCED_STRICT_QUEUES: as on a NIC, a request keeps its slot until its completion, or a later one of its queue, is
-// polled.
+// ROCED_STRICT_QUEUES, or --queue-rules: as on a NIC, a request keeps its slot until its completion, or a later one of
+// its queue, is polled.
 #pragma once
 
 #include "lib/objects/cq.h"
@@ -8,7 +8,7 @@
 namespace roced::lib {
 
 // Throws ipc::Error if the variable has a value that is not known.
-bool wants_strict_queues();
+bool wants_strict_queues(const Context& context);
 
 // For a new QP. Its SRQ becomes strict too.
 void make_strict(Qp& qp);

@@ -27,7 +27,9 @@ void map_lanes(Context& context, Cq& cq, const ipc::CqCreated& created) {
   cq.lanes.resize(created.shape.lanes);
   for (uint32_t lane = 0; lane < created.shape.lanes; lane++)
     cq.lanes[lane].ring = created.shape.lane(cq.memory.get(), lane);
-  cq.cqe = static_cast<int>(created.shape.depth);
+  const uint32_t spare = context.limits().queues == ipc::QueueRules::kConnectx ? 1 : 0;
+  cq.cqe = static_cast<int>(std::min<uint64_t>(created.shape.depth - spare, context.limits().max_cqe));
+  cq.shared().exact_depth = static_cast<uint32_t>(cq.cqe) != created.shape.depth ? cq.cqe : 0;
 }
 
 Cq* create_cq(Context& context, uint32_t depth, void* user_context, ibv_comp_channel* channel, uint32_t vector) {

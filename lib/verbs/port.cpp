@@ -32,7 +32,7 @@ int query_port(ibv_context* context, uint8_t number, ibv_port_attr* out, size_t 
   attributes.gid_tbl_len = ipc::kMaxGids;
   attributes.pkey_tbl_len = attributes.max_vl_num = 1;
   attributes.port_cap_flags = IBV_PORT_IP_BASED_GIDS | IBV_PORT_CM_SUP;
-  attributes.max_msg_sz = ipc::kMaxMessage;
+  attributes.max_msg_sz = Context::of(context).limits().max_msg_sz;
   attributes.active_width = ipc::link_rate(port.mbps).width;
   attributes.active_speed = ipc::link_rate(port.mbps).speed;
   attributes.phys_state = port.up != 0 ? kLinkUp : kDisabled;

@@ -27,7 +27,7 @@ ibv_qp_cap capabilities(Qp& qp) {
   const ipc::QpShape& shape = qp.shape;
   const bool own = qp.has_receive_queue();
   return {qp.sends.depth(), own ? qp.receives.depth() : 0, shape.send_sges, own ? shape.receive_sges : 0,
-          shape.max_inline};
+          qp.max_inline};
 }
 
 // An XRC QP lacks one or both.
@@ -40,7 +40,7 @@ void for_each_cq(const ibv_qp& qp, Visit visit) {
 
 // ibv_qp_init_attr_ex begins with the fields of ibv_qp_init_attr.
 template <class Attributes>
-Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
+Qp& create_qp(ibv_pd* pd, Attributes& wanted, uint32_t send_ops = 0) {
   const bool sends_only = wanted.qp_type == IBV_QPT_XRC_SEND;
   ipc::require(wanted.qp_type != IBV_QPT_XRC_RECV, EINVAL, "an XRC receive QP needs an XRC domain");
   ipc::require(
@@ -55,7 +55,7 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
     ipc::require(cq != nullptr && cq->context == pd->context, EINVAL, "a QP needs CQs of its own context");
   }
   Context& context = Context::of(pd);
-  const bool strict = wants_strict_queues() && !context.watcher;  // the checker has its own rule
+  const bool strict = wants_strict_queues(context) && !context.watcher;  // the checker frees slots itself
   const ibv_qp_cap& cap = wanted.cap;
   const ipc::CreateQp request{{},
                               pd->handle,
@@ -65,7 +65,8 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
                               wanted.qp_type,
                               wanted.sq_sig_all != 0 ? 1U : 0U,
                               {cap.max_send_wr, sends_only ? 0 : cap.max_recv_wr, cap.max_send_sge,
-                               sends_only ? 0 : cap.max_recv_sge, cap.max_inline_data}};
+                               sends_only ? 0 : cap.max_recv_sge, cap.max_inline_data},
+                              send_ops};
   const ipc::QpCreated created = context.daemon().call(request);
   auto qp = std::make_shared<Qp>();
   context.or_destroy<ipc::DestroyQp>(created.handle, [&] { qp->memory = context.rings.map(created.rings); });
@@ -75,6 +76,9 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted) {
   qp->signal_all = wanted.sq_sig_all != 0;
   qp->sends.attach(qp->shape.send_queue(qp->memory.get()), qp_doorbell);
   qp->receives.attach(qp->shape.receive_queue(qp->memory.get()), qp_doorbell);
+  qp->sends.limit_depth(created.most_sends);
+  qp->receives.limit_depth(context.limits().max_qp_wr);
+  qp->max_inline = std::min<uint32_t>(qp->shape.max_inline, context.limits().max_inline_data);
 
   ibv_qp& base = qp->qp_base;
   base.context = pd->context;
@@ -110,7 +114,7 @@ ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
     return fail(EINVAL, nullptr);
   }
   return or_null([&] {
-    Qp& qp = create_qp(wanted->pd, *wanted);
+    Qp& qp = create_qp(wanted->pd, *wanted, extended ? wanted->send_ops_flags : 0);
     qp.extended = extended;
     if (extended) install_builder(qp);
     return &qp.qp_base;

@@ -16,6 +16,7 @@ void map_ring(Context& context, Srq& srq, const ipc::SrqState& state) {
   srq.header = context.rings.map(state.header);
   srq.slots = context.rings.map(state.slots);
   srq.receives.attach(state.shape.view(srq.header.get(), srq.slots.get()));
+  srq.receives.limit_depth(context.limits().max_srq_wr);
 }
 
 ibv_srq* create_srq(ibv_pd* pd, void* user_context, ibv_srq_attr& wanted, const ibv_srq_init_attr_ex* xrc = nullptr) {

@@ -42,6 +42,7 @@ class ClientBase {
   const Shared shared;
   const net::Device& device;
   const ipc::Quotas& quotas = shared.quotas.per_client;
+  const ipc::DeviceLimits& limits = shared.quotas.limits;
   Quota pd_count{shared.quotas.pds, quotas.pds}, queue_bytes{shared.quotas.queue_bytes, quotas.ring_bytes},
       mappings{shared.quotas.queue_mappings, 4096};
   Handles<Pd> pds{"protection domain"};

@@ -15,8 +15,9 @@ ipc::Done ClientCqs::serve(const ipc::DestroyChannel& request) {
 }
 
 ipc::CqShape ClientCqs::shape_for(uint32_t depth) const {
-  ipc::require(depth >= 1 && depth <= ipc::kMaxCqDepth, EINVAL, "cqe must be from 1 to max_cqe");
-  return {std::bit_ceil(depth), static_cast<uint32_t>(base_.shared.workers.size())};
+  ipc::require(depth >= 1 && depth <= base_.limits.max_cqe, EINVAL, "cqe must be from 1 to max_cqe");
+  const uint32_t spare = base_.limits.queues == ipc::QueueRules::kConnectx && depth < ipc::kMaxCqDepth ? 1 : 0;
+  return {std::bit_ceil(depth + spare), static_cast<uint32_t>(base_.shared.workers.size())};
 }
 
 ipc::CqCreated ClientCqs::serve(const ipc::CreateCq& request) {

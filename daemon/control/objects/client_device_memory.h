@@ -15,9 +15,11 @@ class ClientDeviceMemory {
     ipc::Fd file;
   };
 
-  explicit ClientDeviceMemory(ClientBase& base) : count_(base.shared.quotas.device_memories, 64) {}
+  explicit ClientDeviceMemory(ClientBase& base)
+      : limits_(base.limits), count_(base.shared.quotas.device_memories, 64) {}
 
   ipc::Handle serve(const ipc::AllocDeviceMemory& request, Fds& fds) {
+    require_feature(limits_, ipc::kDeviceMemory);
     ipc::require(request.length >= 1 && request.length <= ipc::kMaxDeviceMemory, EINVAL,
                  "the length must be from 1 to max_dm_size");
     const auto allocation = std::make_shared<Allocation>(
@@ -33,6 +35,7 @@ class ClientDeviceMemory {
   }
 
  private:
+  const ipc::DeviceLimits& limits_;
   Quota count_;
 
  public:

@@ -30,6 +30,7 @@ ClientKeys::ClientKeys(SharedKeys& keys, ClientCopies& copies, DaemonQuotas& quo
     : keys_(keys),
       copies_(copies),
       pds_(pds),
+      limits_(quotas.limits),
       key_count_(quotas.key_count, quotas.per_client.keys),
       fast_segments_(quotas.fast_segments, 1U << 22),
       address_space_(quotas.mapped, quotas.per_client.mapped_bytes) {}
@@ -84,6 +85,7 @@ void ClientKeys::expect(Refusal refusal, keys::Key key, Action action) {
 
 ipc::Handle ClientKeys::serve(const ipc::Register& request) {
   auto memory = address_space_.attach(request.range, copies_.engine_for(request.range));
+  check_range(limits_, request.access, request.range);
   const keys::Span span = checked_span(request.access, request.range.iova, memory->backing);
   Holding& holding = add(Kind::kRegion, request.pd);
   holding.memory = std::move(memory);
@@ -98,6 +100,7 @@ ipc::Done ClientKeys::serve(const ipc::Reregister& request) {
   std::shared_ptr<Pd> pd = pds_.at(request.pd);
   auto memory =
       request.has_range != 0 ? address_space_.attach(request.range, copies_.engine_for(request.range)) : nullptr;
+  if (memory) check_range(limits_, request.access, request.range);
   const memory::Backing& backing = (memory ? memory : holding.memory)->backing;
   const keys::Span span = checked_span(request.access, request.range.iova, backing);
 
@@ -135,6 +138,7 @@ ipc::Handle ClientKeys::serve(const ipc::AllocNullRegion& request) {
 }
 
 ipc::Handle ClientKeys::serve(const ipc::AllocWindow& request) {
+  require_feature(limits_, ipc::kWindows);
   require(request.type == IBV_MW_TYPE_1 || request.type == IBV_MW_TYPE_2, EINVAL, "a window has type 1 or 2");
   const Kind kind = request.type == IBV_MW_TYPE_1 ? Kind::kWindow1 : Kind::kWindow2;
   return {record(add(kind, request.pd), Action::kAllocate).value()};

@@ -50,6 +50,7 @@ class ClientKeys {
   SharedKeys& keys_;
   ClientCopies& copies_;
   const Handles<Pd>& pds_;
+  const ipc::DeviceLimits& limits_;
   Quota key_count_, fast_segments_;
   memory::AddressSpace address_space_;
   std::map<uint32_t, Holding> holdings_;

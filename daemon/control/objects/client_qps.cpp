@@ -14,15 +14,11 @@ wire::Service service_for(uint32_t type) {
   return wire::Service::kUd;
 }
 
-ipc::QpShape checked_shape(ipc::QpShape asked, const ClientSrqs::Srq* srq) {
+ipc::QpShape ring_shape(ipc::QpShape asked, const ClientSrqs::Srq* srq) {
   if (srq != nullptr) {
     asked.receive_depth = 0;
     asked.receive_sges = srq->shape.sges;
   }
-  ipc::require(std::max(asked.send_depth, asked.receive_depth) <= ipc::kMaxQueueDepth, EINVAL,
-               "a depth is above max_qp_wr");
-  ipc::require(std::max(asked.send_sges, asked.receive_sges) <= ipc::kMaxSges, EINVAL, "an SGE count is above max_sge");
-  ipc::require(asked.max_inline <= ipc::kMaxInline, EINVAL, "max_inline_data is above 1024");
   return asked.rounded();
 }
 
@@ -113,7 +109,8 @@ void ClientQps::for_each_on_owner(const std::function<void(WorkerState, worker::
 ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
   const wire::Service service = service_for(request.type);
   const std::shared_ptr<ClientSrqs::Srq> srq = request.srq != 0 ? srqs_.srqs().at(request.srq) : nullptr;
-  const ipc::QpShape shape = checked_shape(request.shape, srq.get());
+  const uint32_t most_sends = check_qp(base_.limits, request);
+  const ipc::QpShape shape = ring_shape(request.shape, srq.get());
   const uint32_t handle = qps_.reserve();
   const auto qp = std::make_shared<Qp>(Qp{count_.take(), base_.pds.at(request.pd), cqs_.cqs().at(request.send_cq),
                                           cqs_.cqs().at(request.receive_cq), srq, base_.rings.take(shape.bytes()),
@@ -137,7 +134,7 @@ ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
   qps_.put(handle, qp);
   place(*qp);
   const wire::Qpn number = qp->state->number;
-  return {handle, value(number), base_.shared.workers.owner_of(number), shape, qp->rings.place()};
+  return {handle, value(number), base_.shared.workers.owner_of(number), most_sends, shape, qp->rings.place()};
 }
 
 ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
@@ -146,6 +143,7 @@ ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
                "only root and the daemon's own user may set a Q_Key with the top bit");
   ipc::require(!qp.state->is_xrc_target() || (request.sends_posted | request.receives_posted) == 0, EINVAL,
                "an XRC receive QP has no queues");
+  check_attributes(base_.limits, request);
   std::optional<transport::Path> path;
   if ((request.mask & IBV_QP_AV) != 0) path = base_.find_path(request.attributes.ah_attr);
   ipc::require(!path || !path->route.destination.is_multicast(), EINVAL,

@@ -3,9 +3,9 @@
 namespace roced::control {
 namespace {
 
-ipc::ReceiveShape srq_shape(uint32_t depth, uint32_t sges) {
-  ipc::require(depth >= 1 && depth <= ipc::kMaxSrqDepth, EINVAL, "max_wr must be from 1 to max_srq_wr");
-  ipc::require(sges <= ipc::kMaxSges, EINVAL, "max_sge is above max_srq_sge");
+ipc::ReceiveShape srq_shape(const ipc::DeviceLimits& limits, uint32_t depth, uint32_t sges) {
+  ipc::require(depth >= 1 && depth <= limits.max_srq_wr, EINVAL, "max_wr must be from 1 to max_srq_wr");
+  require_within("max_sge", sges, "max_srq_sge", limits.max_srq_sge);
   return {std::bit_ceil(depth), std::max(sges, 1U)};
 }
 
@@ -16,7 +16,7 @@ ipc::SrqState state_of(uint32_t handle, const ClientSrqs::Srq& srq) {
 }  // namespace
 
 ipc::SrqState ClientSrqs::serve(const ipc::CreateSrq& request) {
-  const ipc::ReceiveShape shape = srq_shape(request.shape.depth, request.shape.sges);
+  const ipc::ReceiveShape shape = srq_shape(base_.limits, request.shape.depth, request.shape.sges);
   const uint32_t handle = srqs_.reserve();
   const std::shared_ptr<Srq> srq(new Srq{count_.take(), base_.pds.at(request.pd), shape,
                                          base_.rings.take(sizeof(ipc::QueueHeader)), base_.rings.take(shape.bytes())});
@@ -29,7 +29,8 @@ ipc::SrqState ClientSrqs::serve(const ipc::ModifySrq& request) {
   Srq& srq = *srqs_.at(request.handle);
   ipc::require((request.mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)) == 0, EINVAL, "the mask has an unknown attribute");
   const bool resizing = (request.mask & IBV_SRQ_MAX_WR) != 0, arming = (request.mask & IBV_SRQ_LIMIT) != 0;
-  const ipc::ReceiveShape shape = resizing ? srq_shape(request.depth, srq.shape.sges) : srq.shape;
+  if (resizing) require_feature(base_.limits, ipc::kSrqResize);
+  const ipc::ReceiveShape shape = resizing ? srq_shape(base_.limits, request.depth, srq.shape.sges) : srq.shape;
   ipc::require((arming ? request.limit : srq.queue->limit()) <= shape.depth, EINVAL, "srq_limit is above max_wr");
   if (resizing) {
     Block slots = base_.rings.take(shape.bytes());
