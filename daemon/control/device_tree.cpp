@@ -1,5 +1,6 @@
 #include "daemon/control/device_tree.h"
 
+#include <net/if.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 
@@ -31,9 +32,23 @@ std::string every_cpu() {
   return mask;
 }
 
+// NCCL takes devices whose addresses differ only after the bus for ports of one NIC.
+std::string pci_address(const net::Device& device) {
+  return fmt::format("{}:{:02x}:00.0", ipc::kPciDomain, device.number + 1);
+}
+
+std::string pci_folder(const net::Device& device) {
+  return fmt::format("devices/pci{}:{:02x}/{}", ipc::kPciDomain, device.number + 1, pci_address(device));
+}
+
+std::string device_folder(const net::Device& device) { return pci_folder(device) + "/infiniband/" + device.name; }
+
 void describe_device(TreeFiles& files, const net::Device& device, bool up, const std::vector<CounterFile>& counters) {
   const auto add = [&](const std::string& name, const std::string& text) {
-    files["sys/class/infiniband/" + device.name + "/" + name] = text + "\n";
+    files["sys/" + device_folder(device) + "/" + name] = text + "\n";
+  };
+  const auto add_to_pci = [&](const std::string& name, const std::string& text) {
+    files["sys/" + pci_folder(device) + "/" + name] = text + "\n";
   };
   const std::string guid = in_fours(std::bit_cast<std::array<uint8_t, 8>>(device.guid));
   add("node_type", "1: CA");
@@ -44,9 +59,14 @@ void describe_device(TreeFiles& files, const net::Device& device, bool up, const
   add("hca_type", "Roced");
   add("hw_rev", "0");
   add("board_id", "Roced");
-  add("device/numa_node", "-1");
-  add("device/local_cpus", every_cpu());
-  if (!device.netdev.empty()) add("device/net/" + device.netdev + "/ifindex", std::to_string(device.ifindex));
+  add_to_pci("numa_node", "-1");
+  add_to_pci("local_cpus", every_cpu());
+  add_to_pci("local_cpulist", fmt::format("0-{}", std::max(1L, sysconf(_SC_NPROCESSORS_CONF)) - 1));
+  add_to_pci("uevent", "PCI_SLOT_NAME=" + pci_address(device));
+  if (!device.netdev.empty()) {
+    add_to_pci("net/" + device.netdev + "/ifindex", std::to_string(device.ifindex));
+    add("ports/1/net/" + device.netdev + "/ifindex", std::to_string(device.ifindex));
+  }
   add("ports/1/state", up ? "4: ACTIVE" : "1: DOWN");
   add("ports/1/phys_state", up ? "5: LinkUp" : "3: Disabled");
   add("ports/1/link_layer", "Ethernet");
@@ -65,7 +85,7 @@ void describe_device(TreeFiles& files, const net::Device& device, bool up, const
     add(fmt::format("ports/1/gid_attrs/types/{}", index), "RoCE v2");
     if (!device.netdev.empty()) add(fmt::format("ports/1/gid_attrs/ndevs/{}", index), device.netdev);
     if ((device.netdev.empty() || device.netdev == "lo") && device.index_of(gid) == index) {
-      files[ipc::kUnlistedAddresses] += device.name + " " + to_text(gid) + "\n";
+      files[ipc::kUnlistedAddresses] += device.name.substr(0, IFNAMSIZ - 1) + " " + to_text(gid) + "\n";
     }
   }
   files["sys/class/infiniband_verbs/" + device.name + "/ibdev"] = device.name + "\n";
@@ -90,18 +110,28 @@ void DeviceTree::create() {
   }
   created_ = true;
   fs::permissions(root_, fs::perms(0755));
-  // Real devices stay in the listings that we take over.
-  for (const char* listing : {"sys/class/infiniband", "dev/infiniband"}) {
-    make_folder(listing);
-    std::error_code none;
-    for (const fs::directory_entry& real : fs::directory_iterator(fs::path("/") / listing, none)) {
-      const fs::path name = real.path().filename();
-      if (!ipc::is_device_name(name.c_str())) fs::create_symlink(real.path(), root_ / listing / name);
+  const auto link = [&](const fs::path& name, const fs::path& target) {
+    make_folder(name.parent_path());
+    fs::create_symlink(target, root_ / name);
+  };
+  const fs::path own = ipc::kOwnDevices;
+  for (const net::Device& device : devices_.all()) {
+    link("sys/" + device_folder(device) + "/device", "../../../" + pci_address(device));
+    link("sys/bus/pci/devices/" + pci_address(device), "../../../" + pci_folder(device));
+    for (const fs::path& top : {fs::path(), own}) {
+      link(top / "sys/class/infiniband" / device.name, "../../" + device_folder(device));
+      link(top / "dev/infiniband" / device.name, "/dev/null");  // UCX wants a character device that it could use
     }
   }
-  // UCX wants a character device that it could read and write.
-  for (const net::Device& device : devices_.all()) {
-    fs::create_symlink("/dev/null", root_ / "dev/infiniband" / device.name);
+  link(own / "sys/devices", "../../sys/devices");
+  link(own / "sys/class/infiniband_verbs", "../../../sys/class/infiniband_verbs");
+  // Real devices stay in the listings that we take over.
+  for (const char* listing : {"sys/class/infiniband", "dev/infiniband"}) {
+    std::error_code none;
+    for (const fs::directory_entry& real : fs::directory_iterator(fs::path("/") / listing, none)) {
+      const fs::path name = listing / real.path().filename();
+      if (!fs::is_symlink(root_ / name)) link(name, real.path());
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 // Listing, opening and closing devices.
 #include <fcntl.h>
 
+#include "ipc/device_tree.h"
 #include "ipc/import_messages.h"
 #include "lib/check/check.h"
 #include "lib/objects/context.h"
@@ -77,8 +78,12 @@ ROCED_EXPORT ibv_device** ibv_get_device_list(int* count) {
     std::vector<ibv_device*> devices;
     errno_of([&] { devices = our_devices(); }, tell_user);
     int foreign_count = 0;
-    ibv_device** foreign = ROCED_SYSTEM(ibv_get_device_list)(&foreign_count);
-    if (foreign != nullptr) devices.insert(devices.end(), foreign, foreign + foreign_count);
+    ibv_device** foreign = ipc::hides_real_devices() ? nullptr : ROCED_SYSTEM(ibv_get_device_list)(&foreign_count);
+    // One that has the name of one of ours could not be told from it.
+    for (ibv_device* real : std::span(foreign, foreign != nullptr ? foreign_count : 0)) {
+      if (std::ranges::none_of(devices, [&](const ibv_device* one) { return std::strcmp(one->name, real->name) == 0; }))
+        devices.push_back(real);
+    }
 
     auto** list = new ibv_device*[devices.size() + 2]();
     list[0] = reinterpret_cast<ibv_device*>(foreign);

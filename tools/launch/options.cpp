@@ -1,5 +1,6 @@
 #include "tools/launch/options.h"
 
+#include "ipc/device_tree.h"
 #include "tools/run.h"
 
 namespace roced::tools {
@@ -9,6 +10,8 @@ void add_launch_options(CLI::App& subcommand, LaunchOptions& options) {
   subcommand.footer("Any other flag goes to the daemons that are started, as in --strict-keys or --config FILE.");
   subcommand.add_flag("--require-traffic", options.require_traffic, "Fail if no frame crossed a device");
   subcommand.add_flag("-v,--verbose", options.verbose, "Print the environment variables that are set for the command");
+  subcommand.add_flag_callback(
+      "--hide-real-devices", [] { setenv(ipc::kHideRealDevices, "1", 1); }, "Show the command only Roced's devices");
   subcommand.add_option("--capture", options.capture, "Write the frames as pcapng, in a file for each device")
       ->type_name("FILE");
   check::add_options(subcommand, options.check);

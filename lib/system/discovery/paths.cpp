@@ -37,15 +37,42 @@ bool exists(const char* path) {
   return found;
 }
 
-// The listing of infiniband_verbs is left alone: the system's libibverbs finds real devices by it.
+// Whether the daemon has a device with the name that begins `rest`.
+bool names_our_device(const char* rest, PathBuffer& buffer) {
+  constexpr const char* kListing = "/dev/infiniband/";
+  const size_t length = std::strcspn(rest, "/");
+  if (*rest == '.' || !tree_path(ipc::kOwnDevices, buffer)) return false;
+  if (std::strlen(buffer.data()) + std::strlen(kListing) + length >= buffer.size()) return false;
+  std::strncat(std::strcat(buffer.data(), kListing), rest, length);  // NOLINT(*insecureAPI.strcpy): there is room
+  return exists(buffer.data());
+}
+
+bool is_in_our_pci_domain(const char* path) {
+  const char* address = within(path, "/sys/bus/pci/devices");
+  if (constexpr const char* kBuses = "/sys/devices/pci"; std::strncmp(path, kBuses, std::strlen(kBuses)) == 0)
+    address = path + std::strlen(kBuses);
+  return address != nullptr && std::strncmp(address, ipc::kPciDomain, std::strlen(ipc::kPciDomain)) == 0;
+}
+
+const char* in_tree(const char* path, const char* top, PathBuffer& buffer) {
+  if (!tree_path(top, buffer) || !exists(buffer.data())) return path;
+  const size_t used = std::strlen(buffer.data()), length = std::strlen(path);
+  if (used + length >= buffer.size()) return path;
+  std::memcpy(&buffer[used], path, length + 1);
+  return buffer.data();
+}
+
+// The listing of infiniband_verbs is left alone unless real devices are hidden: libibverbs finds those by it.
 const char* redirect(const char* path, PathBuffer&& buffer = {}) {
   if (path == nullptr || path[0] != '/' || (path[1] != 's' && path[1] != 'd')) return path;
+  if (is_in_our_pci_domain(path)) return in_tree(path, ".", buffer);
   const char* rest = within(path, "/sys/class/infiniband");
   if (rest == nullptr) rest = within(path, "/dev/infiniband");
   const bool listing = rest != nullptr && *rest == '\0';
   if (rest == nullptr) rest = within(path, "/sys/class/infiniband_verbs");
-  if (rest == nullptr || (!listing && !ipc::is_device_name(rest)) || !tree_path(path + 1, buffer)) return path;
-  return !listing || exists(buffer.data()) ? buffer.data() : path;
+  if (rest == nullptr) return path;
+  if (ipc::hides_real_devices()) return in_tree(path, ipc::kOwnDevices, buffer);
+  return listing || (*rest != '\0' && names_our_device(rest, buffer)) ? in_tree(path, ".", buffer) : path;
 }
 
 unsigned mode_of(int flags, va_list rest) {

@@ -61,6 +61,14 @@ TEST_CASE_METHOD(CondaFixture, "a program's own provider serves a real device") 
                  !Contains("rdmav34"));
 }
 
+TEST_CASE_METHOD(ProgramsFixture, "real devices can be hidden from a command") {
+  const MockDevice mock;
+  if (!mock.works()) return;
+  CHECK_THAT(mock.run(kUnderRoce + kOpensDevice), Contains("listed rxe7"));
+  CHECK_THAT(mock.run(ROCED_BUILD_DIR "/tools/roce run --hide-real-devices -- " + kOpensDevice),
+             Contains("used roced0") && !Contains("rxe7"));
+}
+
 TEST_CASE_METHOD(ProgramsFixture, "the loader still sees who calls dlopen and dlsym") {
   const TemporaryDirectory directory;
   // The library finds its neighbour by its own DT_RUNPATH. RTLD_NEXT from there skips the program's own definition.
