@@ -80,6 +80,14 @@ enum class Type : uint32_t {
   kImportDeviceMemory,
   kAllocNullRegion,
   kStartCopyEngine,
+  kWatchRules,
+  kAskRules,
+  kAddRule,
+  kReleaseHolds,
+  kRemoveRules,
+  kListRules,
+  kCountCalls,
+  kStartTrace,
 };
 
 // The connection manager's requests have this type and those above it.
@@ -108,6 +116,7 @@ struct Welcome {
   std::array<DeviceInfo, kMaxDevices> devices;
   Quotas quotas;
   DeviceLimits limits;
+  uint64_t instance;  // differs for each daemon that has run, but for one that took over
 };
 
 struct Hello : Request<Type::kHello, Welcome> {

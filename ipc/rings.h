@@ -66,6 +66,9 @@ void copy_entries(const View& from, const View& to, uint32_t first, uint32_t end
 struct QueueHeader {
   alignas(kIsolated) std::atomic<uint32_t> completed;  // slots below this index may be reused
   alignas(kIsolated) std::atomic<uint32_t> unwatched;  // set: the worker soon stops polling, so ring the doorbell
+  // For fault rules, in a send queue.
+  std::atomic<uint32_t> released;  // held requests below this index may start
+  std::atomic<uint32_t> nth_qp;    // of its process, from 1
 };
 
 template <class Wqe>

@@ -4,6 +4,9 @@
 // A consumer therefore polls the entry itself, and one cache line crosses cores instead of two.
 #pragma once
 
+#include <infiniband/verbs.h>
+
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -26,6 +29,23 @@ enum class Op : uint8_t {
   kFlush,
   kCount,
 };
+
+// What a fault rule does to a request: it is held, or fails with a status. A send has this in its flags.
+enum class Mark : uint8_t { kNone = 0, kHeld = 0xF0 };
+constexpr uint8_t kMarkBits = 0xF0;
+inline constexpr std::array kMarkStatuses{IBV_WC_LOC_LEN_ERR,      IBV_WC_LOC_QP_OP_ERR,     IBV_WC_LOC_PROT_ERR,
+                                          IBV_WC_WR_FLUSH_ERR,     IBV_WC_MW_BIND_ERR,       IBV_WC_BAD_RESP_ERR,
+                                          IBV_WC_REM_INV_REQ_ERR,  IBV_WC_REM_ACCESS_ERR,    IBV_WC_REM_OP_ERR,
+                                          IBV_WC_RETRY_EXC_ERR,    IBV_WC_RNR_RETRY_EXC_ERR, IBV_WC_FATAL_ERR,
+                                          IBV_WC_RESP_TIMEOUT_ERR, IBV_WC_GENERAL_ERR};
+
+// kNone for any other status.
+constexpr Mark mark_for(uint32_t status) {
+  const auto* found = std::ranges::find(kMarkStatuses, status);
+  return found == kMarkStatuses.end() ? Mark::kNone : static_cast<Mark>((found - kMarkStatuses.begin() + 1) << 4);
+}
+// For a mark that is neither kNone nor kHeld.
+constexpr ibv_wc_status status_of(Mark mark) { return kMarkStatuses[(static_cast<uint8_t>(mark) >> 4) - 1]; }
 
 struct Sge {
   uint64_t address;
@@ -67,7 +87,7 @@ struct DatagramOperands {
 struct SendWqe {
   uint32_t sequence;
   Op op;
-  uint8_t flags;  // ibv_send_flags
+  uint8_t flags;  // ibv_send_flags, and a Mark
   uint16_t count;
   uint64_t wr_id;
   uint64_t address;  // the remote address, a window's start, or a fast region's iova
@@ -96,7 +116,7 @@ auto& xrc_srq_of(Wqe& wqe) {
 // Followed in its slot by `count` SGEs.
 struct ReceiveWqe {
   uint32_t sequence;
-  uint32_t count;
+  uint16_t count, mark;
   uint64_t wr_id;
 };
 

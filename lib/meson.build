@@ -63,7 +63,8 @@ heap_library = shared_module('roced-heap', 'check/heap_hooks.cpp',
 
 public_headers = include_directories('include')
 verbs_library = shared_library('ibverbs',
-  'verbs/addresses.cpp', 'datapath/builder.cpp', 'objects/context.cpp', 'objects/strict_queues.cpp', 'verbs/cq.cpp', 'verbs/devices.cpp',
+  'verbs/addresses.cpp', 'datapath/builder.cpp', 'objects/context.cpp', 'objects/inspection.cpp',
+  'objects/rules.cpp', 'objects/strict_queues.cpp', 'verbs/cq.cpp', 'verbs/devices.cpp',
   'verbs/domains.cpp', 'verbs/events.cpp', 'extensions/extensions.cpp',
   'system/forward.cpp', 'datapath/daemon_gone.cpp', 'datapath/poll.cpp', 'extensions/pool.cpp', 'verbs/port.cpp',
   'datapath/post.cpp', 'verbs/qp.cpp', 'verbs/queries.cpp',

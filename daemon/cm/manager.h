@@ -64,6 +64,7 @@ class Manager : private Owners {
   ipc::CmDisconnecting serve(const Caller& caller, const ipc::CmDisconnect& request);
 
   const std::unordered_map<uint32_t, Id>& ids() const { return ids_; }
+  size_t ids_of(int client) const { return clients_.contains(client) ? clients_.at(client).ids : 0; }
   const Agent& agent() const { return agent_; }
   std::vector<int> clients() const;
 

@@ -6,4 +6,5 @@ control_sources = files(
   'objects/client_copies.cpp', 'objects/client_cqs.cpp', 'objects/client_keys.cpp', 'objects/client_qps.cpp', 'objects/client_srqs.cpp',
   'objects/client_xrc.cpp', 'objects/imports.cpp', 'objects/xrc_target.cpp', 'xrc_domains.cpp',
   'objects/client_workers.cpp',
+  'rules/events.cpp', 'rules/holds.cpp', 'rules/rule_book.cpp', 'rules/rule_requests.cpp',
 )

@@ -6,6 +6,7 @@
 #include "daemon/control/event_socket.h"
 #include "daemon/control/management.h"
 #include "daemon/control/qp_placement.h"
+#include "daemon/control/rules/rule_book.h"
 #include "daemon/control/shared_keys.h"
 #include "daemon/control/shared_settings.h"
 #include "daemon/control/xrc_domains.h"
@@ -31,6 +32,8 @@ struct SharedState {
   const ipc::Fd ended_engines = ipc::make_epoll();  // see ClientCopies
   EventBacklogs event_backlogs;
   Strands strands;
+  uint64_t instance = worker::clock_now().count();
+  RuleBook rules{workers, protection.limits};
   WorkerPool workers;  // last, so that they stop first
 };
 

@@ -48,7 +48,8 @@ FailureText explain(const transport::Failure& failure) {
     case Failure::kReceiveFailed: return explain_status("receive_failed", static_cast<ibv_wc_status>(failure.detail));
     case Failure::kRequestRefused: return explain_refusal(static_cast<transport::Fault>(failure.detail));
     case Failure::kCqOverflow: return {"cq_overflow", "cq_overflow", "one of its CQs overflowed"};
-    case Failure::kInjected: return {"injected", "injected", "`roce fault qp` failed it"};
+    case Failure::kInjected:
+      return {"injected", "injected", "a fault was injected, or a request was beyond the device that --like names"};
     case Failure::kNone: break;
   }
   return {};

@@ -1,9 +1,5 @@
 #include "daemon/observe/view.h"
 
-#include <fcntl.h>
-
-#include "ipc/support/printable.h"
-
 namespace roced::observe {
 
 bool View::selects(const control::Client& client, const ipc::Selection& selection) const {
@@ -17,13 +13,6 @@ bool View::selects_context(const control::Client& client, const ipc::Selection& 
 }
 
 // Reading `comm`, unlike `cmdline`, cannot wait for the process's memory.
-std::string process_name(const control::Client& client) {
-  const ipc::Fd file(open(("/proc/" + std::to_string(client.peer.pid) + "/comm").c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 16> line{};
-  const ssize_t length = file ? read(file.get(), line.data(), line.size()) : 0;
-  return length > 0 ? ipc::printable({line.data(), static_cast<size_t>(length - 1)}) : "";
-}
-
 ResourceUsage resource_usage_of(const control::Client& client) {
   if (!client.context) return {};
   const control::DeviceContext& context = *client.context;

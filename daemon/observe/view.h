@@ -17,9 +17,6 @@ struct View {
   bool selects_context(const control::Client& client, const ipc::Selection& selection) const;
 };
 
-// Made printable. Empty if the daemon cannot see the process.
-std::string process_name(const control::Client& client);
-
 // What a client holds. Counting it takes no time, and no worker's.
 struct ResourceUsage {
   uint64_t pds = 0, keys = 0, cqs = 0, srqs = 0, qps = 0, queue_bytes = 0;

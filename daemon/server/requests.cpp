@@ -5,8 +5,11 @@
 #include "daemon/control/cm_service.h"
 #include "daemon/control/faults.h"
 #include "daemon/control/objects/imports.h"
+#include "daemon/control/rules/rule_requests.h"
 #include "daemon/observe/capture.h"
 #include "daemon/observe/reports.h"
+#include "daemon/observe/rule_reports.h"
+#include "daemon/observe/tracing.h"
 
 namespace roced::server {
 namespace {
@@ -27,6 +30,8 @@ class Call {
     require(client_.greeted, EPROTO, "the first request must be a greeting");
     if (request_.head >= ipc::kFirstCmType) {
       reply_ = daemon_.cm.answer({client_.socket.get(), client_.peer.uid, client_.is_privileged()}, request_);
+      if (type == ipc::CmGetEvent::kType)
+        observe::trace_cm_event(daemon_, client_, ipc::body_as<ipc::CmNextEvent>(reply_).event);
       return;
     }
     switch (type) {
@@ -56,7 +61,7 @@ class Call {
       case Type::kCreateAddress: return respond(context().addresses.serve(read<ipc::CreateAddress>()));
       case Type::kDestroyAddress: return respond(context().addresses.serve(read<ipc::DestroyAddress>()));
       case Type::kCreateQp: return respond(context().qps.serve(read<ipc::CreateQp>()));
-      case Type::kModifyQp: return respond(context().qps.serve(read<ipc::ModifyQp>()));
+      case Type::kModifyQp: return modify_qp(read<ipc::ModifyQp>());
       case Type::kQueryQp: return respond(context().qps.serve(read<ipc::QueryQp>()));
       case Type::kAttachGroup: return respond(context().qps.serve(read<ipc::AttachGroup>()));
       case Type::kDetachGroup: return respond(context().qps.serve(read<ipc::DetachGroup>()));
@@ -80,6 +85,17 @@ class Call {
       case Type::kSetFaults: return respond(inject(daemon_, privileged<ipc::SetFaults>("inject faults")));
       case Type::kSetLink: return respond(inject(daemon_, privileged<ipc::SetLink>("inject faults")));
       case Type::kFailQp: return respond(inject(daemon_, privileged<ipc::FailQp>("inject faults")));
+      case Type::kWatchRules: return respond(watch_rules(daemon_, client_, reply_.fds));
+      case Type::kAskRules: return respond(ask_rules(daemon_, client_, read<ipc::AskRules>()));
+      case Type::kAddRule: return respond(add_rule(daemon_, privileged<ipc::AddRule>("inject faults").rule));
+      case Type::kRemoveRules: return respond(remove_rules(daemon_, privileged<ipc::RemoveRules>("inject faults").id));
+      case Type::kReleaseHolds:
+        return respond(ipc::Handle{shared_.rules.holds.release(privileged<ipc::ReleaseHolds>("inject faults").id)});
+      case Type::kListRules:
+        return privileged<ipc::ListRules>("see the faults"), respond(observe::report_rules(daemon_));
+      case Type::kCountCalls:
+        return respond(observe::report_calls(daemon_, privileged<ipc::CountCalls>("see the faults")));
+      case Type::kStartTrace: return start_trace(privileged<ipc::StartTrace>("trace"));
       case Type::kStatus: return respond(observe::report_status(daemon_));
       case Type::kStats: return respond(observe::report_stats(daemon_));
       case Type::kListKeys: return report<ipc::ListKeys>();
@@ -141,6 +157,7 @@ class Call {
     welcome.quotas = shared_.protection.quotas;
     welcome.workers = shared_.workers.size();
     welcome.limits = shared_.protection.limits;
+    welcome.instance = shared_.instance;
     for (const net::Device& device : shared_.network.devices()) {
       ipc::DeviceInfo& info = welcome.devices.at(welcome.device_count++);
       device.name.copy(info.name.data(), info.name.size() - 1);
@@ -164,7 +181,19 @@ class Call {
     respond(ipc::Opened{client_.context->doorbells.place(), client_.context->rings.freed_ranges()});
   }
 
+  void modify_qp(const ipc::ModifyQp& request) {
+    respond(context().qps.serve(request));
+    follow_modified_qp(daemon_, client_, request.handle);
+    observe::trace_modified_qp(daemon_, client_, request);
+  }
+
+  void start_trace(const ipc::StartTrace& request) {
+    only_fd();
+    respond(observe::start_trace(daemon_, request, std::move(request_.fds.front())));
+  }
+
   void close() {
+    observe::note_left_behind(daemon_, client_, false);
     client_.context.reset();
     respond(ipc::Done{});
   }

@@ -7,6 +7,8 @@
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
 
+#include "daemon/control/rules/rule_requests.h"
+#include "daemon/observe/rule_reports.h"
 #include "daemon/server/close_timeout.h"
 
 namespace roced::server {
@@ -34,6 +36,7 @@ Server::Server(control::SharedState& shared, Listener& listener, const sigset_t&
   on_readable(shared_.event_backlogs.fd(), [this] { shared_.event_backlogs.send(); });
   on_readable(shared_.strands.fd(), [this] { shared_.strands.acknowledge(); });
   on_readable_as_job(shared_.keys.refusal_log.fd(), [this] { log_refusals(); });
+  on_readable_as_job(shared_.rules.fd(), [this] { follow_rule_timer(daemon()); });
   on_readable(cm_.fd(), [this] { cm_.run(); });
   if (shared_.network.fd() >= 0) on_readable(shared_.network.fd(), [this] { follow_network(); });
 }
@@ -164,6 +167,7 @@ bool Server::send_reply(const Client& client, const ipc::Message& reply) {
 
 void Server::finish(Client& client) {
   if (std::exchange(client.finished, true)) return;
+  observe::note_left_behind(daemon(), client, true);
   forget(client.socket.get());
   shutdown(client.socket.get(), SHUT_RD);  // ends any wait for its copy engine
   shared_.strands.post(client.strand, [this, &client] { tear_down(client); });

@@ -3,6 +3,7 @@
 #include "daemon/transport/key_access.h"
 #include "daemon/transport/queues/completions.h"
 #include "daemon/transport/requester/completer.h"
+#include "daemon/transport/requester/marks.h"
 
 namespace roced::transport {
 namespace {
@@ -16,6 +17,8 @@ Progress refuse_datagram(SendWork& work, ibv_wc_status status) {
 
 // With kMade it has been sent, or has an error status.
 Progress send_datagram(Runtime& runtime, QueuePair& qp, SendWork& work) {
+  if (is_marked(work) && !obey_mark(qp, work)) [[unlikely]]
+    return Progress::kIdle;
   if (work.status != IBV_WC_SUCCESS) return Progress::kMade;
   const ipc::DatagramOperands& to = work.wqe.datagram;
   const Address* address = qp.addresses.find(to.address_handle);
@@ -71,7 +74,7 @@ Progress send_datagram(Runtime& runtime, QueuePair& qp, SendWork& work) {
 Copy place_datagram(Runtime& runtime, QueuePair& qp, std::span<const uint8_t> header,
                     std::span<const uint8_t> payload) {
   const ReceiveWork& receive = qp.receive();
-  if (receive.malformed) return Copy::kFailed;
+  if (receive.is_refused()) return Copy::kFailed;
   if (const AtHand target = at_hand(runtime, qp, Stream::kResponder, qp.receiving_actor(), receive.buffers, 0,
                                     header.size() + payload.size())) {
     memory::place(target.host, header.data(), header.size(), false);
@@ -128,8 +131,9 @@ bool drop_datagram(Runtime& runtime, const QueuePair& qp, wire::Drop reason) {
   const Copy copy = place_datagram(runtime, qp, header, packet.payload());
   if (copy == Copy::kWait) return false;
   if (copy == Copy::kFailed) {
-    enter_error(runtime, qp, Failure::kReceiveFailed, IBV_WC_LOC_PROT_ERR);
-    fail_receive(runtime, qp, IBV_WC_LOC_PROT_ERR);
+    const ibv_wc_status status = qp.receive().is_refused() ? qp.receive().refusal : IBV_WC_LOC_PROT_ERR;
+    enter_error(runtime, qp, Failure::kReceiveFailed, status);
+    fail_receive(runtime, qp, status);
     return true;
   }
   const bool immediate = opcode.has(wire::kImmediate);

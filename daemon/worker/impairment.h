@@ -6,6 +6,7 @@
 #include <random>
 
 #include "daemon/transport/runtime.h"
+#include "daemon/worker/frame_rules.h"
 #include "ipc/faults.h"
 #include "ipc/support/mapping.h"
 
@@ -24,6 +25,14 @@ class Impairment {
 
   // `stream` tells apart the impairments that share a seed.
   Impairment(const ipc::Faults& faults, uint32_t stream, Line line);
+
+  // What goes with the faults, and may change while frames are held.
+  struct Extras {
+    FrameRules rules;
+    const ipc::Trace* trace = nullptr;
+    uint32_t link = 0;
+  };
+  Extras extras;
 
   // Seals the sink's new frames, and changes, removes or holds some. Then adds the held ones whose time has come.
   void apply(transport::Time now, transport::FrameSink& sink, transport::FaultCounts& counts);
@@ -44,7 +53,14 @@ class Impairment {
   bool happens(double chance) { return chance > 0 && static_cast<double>(random_() >> 11) * 0x1p-53 < chance; }
   // Returns whether the frame is to go now.
   bool impair(transport::Time now, std::span<uint8_t> frame, transport::FaultCounts& counts);
-  void hold(transport::Time now, Queue& queue, std::span<const uint8_t> frame, transport::FaultCounts& counts);
+  // Rules and random faults that fall on one frame.
+  struct Fate {
+    bool drop = false, corrupt = false, duplicate = false;
+    transport::Time late{};
+  };
+  Fate follow_rules(std::span<const uint8_t> frame) const;
+  void note(const char* what, std::span<const uint8_t> frame, uint64_t& count) const;
+  void hold(transport::Time now, transport::Time late, std::span<const uint8_t> frame, transport::FaultCounts& counts);
   // Null if every slot is in use.
   Held* take_record();
   void release(transport::Time now, transport::FrameSink& sink);
@@ -55,8 +71,7 @@ class Impairment {
   ipc::Mapping slots_ = ipc::Mapping::anonymous(kMostHeld * kSlotBytes);
   ipc::Mapping records_ = ipc::Mapping::anonymous(kMostHeld * sizeof(Held));  // one for each slot
   uint32_t slots_used_ = 0;
-  // The frames of each have one delay, so they fall due in the order in which they came.
-  Queue in_order_, reordered_;
+  Queue in_order_, reordered_;  // each by when its frames fall due
   Queue unused_;
 };
 

@@ -19,6 +19,8 @@ class TxPath {
   transport::Time next_deadline() const;
   uint64_t steered() const { return sender_.frames_passed(); }
 
+  // Null if there is none.
+  Impairment* impairment(uint32_t link) const { return impairments_[link].get(); }
   // Null ends the faults. The frames that the old impairment holds are lost.
   void swap_impairment(uint32_t link, std::unique_ptr<Impairment>& impairment);
 

@@ -157,11 +157,13 @@ using namespace roced::rdmacm;
 
 ROCED_EXPORT int rdma_bind_addr(rdma_cm_id* id, sockaddr* address) {
   ROCED_CM_FORWARD(rdma_bind_addr, id, address);
+  ROCED_CM_MAY_FAIL(rdma_bind_addr, id, -1);
   return status_of([&] { bind_id(Id::of(id), address); });
 }
 
 ROCED_EXPORT int rdma_listen(rdma_cm_id* id, int backlog) {
   ROCED_CM_FORWARD(rdma_listen, id, backlog);
+  ROCED_CM_MAY_FAIL(rdma_listen, id, -1);
   Id& self = Id::of(id);
   return status_of([&] {
     if (self.handed_over) return ROCED_CM_ON_TWIN(self, rdma_listen, backlog);
@@ -173,11 +175,13 @@ ROCED_EXPORT int rdma_listen(rdma_cm_id* id, int backlog) {
 
 ROCED_EXPORT int rdma_resolve_addr(rdma_cm_id* id, sockaddr* source, sockaddr* destination, int timeout_ms) {
   ROCED_CM_FORWARD(rdma_resolve_addr, id, source, destination, timeout_ms);
+  ROCED_CM_MAY_FAIL(rdma_resolve_addr, id, -1);
   return status_of([&] { Id::of(id).start([&] { resolve(Id::of(id), source, destination, timeout_ms); }); });
 }
 
 ROCED_EXPORT int rdma_resolve_route(rdma_cm_id* id, int timeout_ms) {
   ROCED_CM_FORWARD(rdma_resolve_route, id, timeout_ms);
+  ROCED_CM_MAY_FAIL(rdma_resolve_route, id, -1);
   Id& self = Id::of(id);
   return status_of([&] {
     self.start([&] {

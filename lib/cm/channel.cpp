@@ -147,6 +147,7 @@ using namespace roced::rdmacm;
 
 // Without a daemon, channels and all that is made on them are the system's.
 ROCED_EXPORT rdma_event_channel* rdma_create_event_channel() {
+  ROCED_CM_MAY_FAIL(rdma_create_event_channel, nullptr, nullptr);
   const SessionOrSystem ours(!InSystem::active());
   if (ours.session == nullptr) return ours.from_system(ROCED_CM_SYSTEM(rdma_create_event_channel));
   return roced::lib::or_null([&] { return Channel::open(*ours.session).release(); });

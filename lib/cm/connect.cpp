@@ -72,6 +72,7 @@ int reject_request(Id& id, const void* data, uint8_t size, bool for_ece) {
 
 ROCED_EXPORT int rdma_connect(rdma_cm_id* id, rdma_conn_param* given) {
   ROCED_CM_FORWARD(rdma_connect, id, given);
+  ROCED_CM_MAY_FAIL(rdma_connect, id, -1);
   Id& self = Id::of(id);
   return status_of([&] {
     self.start([&] {
@@ -85,6 +86,7 @@ ROCED_EXPORT int rdma_connect(rdma_cm_id* id, rdma_conn_param* given) {
 // Nothing answers the reply to a UD lookup.
 ROCED_EXPORT int rdma_accept(rdma_cm_id* id, rdma_conn_param* given) {
   ROCED_CM_FORWARD(rdma_accept, id, given);
+  ROCED_CM_MAY_FAIL(rdma_accept, id, -1);
   Id& self = Id::of(id);
   return status_of([&] {
     if (self.qp_type == IBV_QPT_UD) return accept_request(self, given);
@@ -94,16 +96,19 @@ ROCED_EXPORT int rdma_accept(rdma_cm_id* id, rdma_conn_param* given) {
 
 ROCED_EXPORT int rdma_reject(rdma_cm_id* id, const void* data, uint8_t size) {
   ROCED_CM_FORWARD(rdma_reject, id, data, size);
+  ROCED_CM_MAY_FAIL(rdma_reject, id, -1);
   return reject_request(Id::of(id), data, size, false);
 }
 
 ROCED_EXPORT int rdma_reject_ece(rdma_cm_id* id, const void* data, uint8_t size) {
   ROCED_CM_FORWARD(rdma_reject_ece, id, data, size);
+  ROCED_CM_MAY_FAIL(rdma_reject, id, -1);
   return reject_request(Id::of(id), data, size, true);
 }
 
 ROCED_EXPORT int rdma_establish(rdma_cm_id* id) {
   ROCED_CM_FORWARD(rdma_establish, id);
+  ROCED_CM_MAY_FAIL(rdma_establish, id, -1);
   Id& self = Id::of(id);
   return status_of([&] {
     if (self.handed_over) return ROCED_CM_ON_TWIN(self, rdma_establish);
@@ -114,6 +119,7 @@ ROCED_EXPORT int rdma_establish(rdma_cm_id* id) {
 
 ROCED_EXPORT int rdma_notify(rdma_cm_id* id, ibv_event_type event) {
   ROCED_CM_FORWARD(rdma_notify, id, event);
+  ROCED_CM_MAY_FAIL(rdma_notify, id, -1);
   Id& self = Id::of(id);
   return status_of([&] {
     if (self.handed_over) return ROCED_CM_ON_TWIN(self, rdma_notify, event);
@@ -123,6 +129,7 @@ ROCED_EXPORT int rdma_notify(rdma_cm_id* id, ibv_event_type event) {
 
 ROCED_EXPORT int rdma_disconnect(rdma_cm_id* id) {
   ROCED_CM_FORWARD(rdma_disconnect, id);
+  ROCED_CM_MAY_FAIL(rdma_disconnect, id, -1);
   Id& self = Id::of(id);
   return status_of([&] {
     if (self.handed_over) return self.start([&] { ROCED_CM_ON_TWIN(self, rdma_disconnect); });

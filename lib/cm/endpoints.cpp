@@ -52,6 +52,7 @@ Id& take_next_request(Id& listener) {
 }  // namespace
 
 ROCED_EXPORT int rdma_create_ep(rdma_cm_id** out, rdma_addrinfo* info, ibv_pd* pd, ibv_qp_init_attr* wanted) {
+  ROCED_CM_MAY_FAIL(rdma_create_ep, nullptr, -1);
   const SessionOrSystem ours(!only_for_real_devices(*info));
   if (ours.session == nullptr) return ours.from_system(ROCED_CM_SYSTEM(rdma_create_ep, out, info, pd, wanted));
   return status_of([&] {
@@ -70,11 +71,13 @@ ROCED_EXPORT int rdma_create_ep(rdma_cm_id** out, rdma_addrinfo* info, ibv_pd* p
 
 ROCED_EXPORT int rdma_get_request(rdma_cm_id* listener, rdma_cm_id** id) {
   ROCED_CM_FORWARD(rdma_get_request, listener, id);
+  ROCED_CM_MAY_FAIL(rdma_get_request, listener, -1);
   return status_of([&] { *id = &take_next_request(Id::of(listener)); });
 }
 
 ROCED_EXPORT void rdma_destroy_ep(rdma_cm_id* id) {
   ROCED_CM_FORWARD(rdma_destroy_ep, id);
+  const InCall in_call;
   rdma_destroy_qp(id);
   rdma_destroy_srq(id);
   rdma_destroy_id(id);

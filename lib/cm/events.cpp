@@ -192,6 +192,7 @@ using namespace roced;
 using namespace roced::rdmacm;
 
 ROCED_EXPORT int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
+  ROCED_CM_MAY_FAIL(rdma_get_cm_event, nullptr, -1);
   if (channel == nullptr || event == nullptr) return lib::fail(EINVAL, -1);
   const std::shared_ptr<Channel> ours = Channel::find(channel);
   if (!ours) return ROCED_CM_SYSTEM(rdma_get_cm_event, channel, event);
@@ -200,6 +201,7 @@ ROCED_EXPORT int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** 
 }
 
 ROCED_EXPORT int rdma_ack_cm_event(rdma_cm_event* event) {
+  ROCED_CM_MAY_FAIL(rdma_ack_cm_event, nullptr, -1);
   if (event == nullptr) return lib::fail(EINVAL, -1);
   if (!is_our_event(event)) return ROCED_CM_SYSTEM(rdma_ack_cm_event, event);
   acknowledge(*static_cast<Event*>(event));

@@ -116,6 +116,7 @@ using namespace roced;
 using namespace roced::rdmacm;
 
 ROCED_EXPORT int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* context, rdma_port_space space) {
+  ROCED_CM_MAY_FAIL(rdma_create_id, nullptr, -1);
   const SessionOrSystem ours(channel == nullptr && !InSystem::active());
   Session* session = channel != nullptr && is_ours(channel) ? &static_cast<Channel*>(channel)->session : ours.session;
   if (session == nullptr) return ours.from_system(ROCED_CM_SYSTEM(rdma_create_id, channel, id, context, space));
@@ -127,10 +128,12 @@ ROCED_EXPORT int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, vo
 
 ROCED_EXPORT int rdma_destroy_id(rdma_cm_id* id) {
   ROCED_CM_FORWARD(rdma_destroy_id, id);
+  ROCED_CM_MAY_FAIL(rdma_destroy_id, id, -1);
   return status_of([&] { Id::of(id).destroy(); });
 }
 
 ROCED_EXPORT int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
+  ROCED_CM_MAY_FAIL(rdma_migrate_id, id, -1);
   if (channel != nullptr && is_ours(channel) != is_ours(id)) return lib::fail(EINVAL, -1);
   ROCED_CM_FORWARD(rdma_migrate_id, id, channel);
   return status_of([&] { Id::of(id).migrate(static_cast<Channel*>(channel)); });
@@ -138,6 +141,7 @@ ROCED_EXPORT int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
 
 ROCED_EXPORT int rdma_set_option(rdma_cm_id* id, int level, int name, void* value, size_t size) {
   ROCED_CM_FORWARD(rdma_set_option, id, level, name, value, size);
+  ROCED_CM_MAY_FAIL(rdma_set_option, id, -1);
   Id& self = Id::of(id);
   return status_of([&] {
     if (self.twin != nullptr) ROCED_CM_ON_TWIN(self, rdma_set_option, level, name, value, size);
@@ -151,12 +155,14 @@ ROCED_EXPORT int rdma_set_option(rdma_cm_id* id, int level, int name, void* valu
 // Our devices have no ECE options: they offer none, and hear of none.
 ROCED_EXPORT int rdma_set_local_ece(rdma_cm_id* id, ibv_ece* ece) {
   ROCED_CM_FORWARD(rdma_set_local_ece, id, ece);
+  ROCED_CM_MAY_FAIL(rdma_set_local_ece, id, -1);
   if (Id::of(id).handed_over) return status_of([&] { ROCED_CM_ON_TWIN(Id::of(id), rdma_set_local_ece, ece); });
   return ece == nullptr || id->qp != nullptr ? lib::fail(EINVAL, -1) : 0;
 }
 
 ROCED_EXPORT int rdma_get_remote_ece(rdma_cm_id* id, ibv_ece* ece) {
   ROCED_CM_FORWARD(rdma_get_remote_ece, id, ece);
+  ROCED_CM_MAY_FAIL(rdma_get_remote_ece, id, -1);
   if (Id::of(id).handed_over) return status_of([&] { ROCED_CM_ON_TWIN(Id::of(id), rdma_get_remote_ece, ece); });
   if (ece == nullptr || id->qp != nullptr) return lib::fail(EINVAL, -1);
   *ece = {};

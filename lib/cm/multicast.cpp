@@ -47,6 +47,7 @@ using namespace roced::rdmacm;
 
 ROCED_EXPORT int rdma_join_multicast_ex(rdma_cm_id* id, rdma_cm_join_mc_attr_ex* wanted, void* context) {
   ROCED_CM_FORWARD(rdma_join_multicast_ex, id, wanted, context);
+  ROCED_CM_MAY_FAIL(rdma_join_multicast, id, -1);
   return status_of([&] {
     constexpr uint32_t kFields = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS;
     ipc::require(wanted->comp_mask < RDMA_CM_JOIN_MC_ATTR_RESERVED, ENOTSUP, "comp_mask has an unknown bit");
@@ -58,6 +59,7 @@ ROCED_EXPORT int rdma_join_multicast_ex(rdma_cm_id* id, rdma_cm_join_mc_attr_ex*
 
 ROCED_EXPORT int rdma_join_multicast(rdma_cm_id* id, sockaddr* address, void* context) {
   ROCED_CM_FORWARD(rdma_join_multicast, id, address, context);
+  ROCED_CM_MAY_FAIL(rdma_join_multicast, id, -1);
   rdma_cm_join_mc_attr_ex wanted{RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS,
                                  RDMA_MC_JOIN_FLAG_FULLMEMBER, address};
   return rdma_join_multicast_ex(id, &wanted, context);
@@ -65,6 +67,7 @@ ROCED_EXPORT int rdma_join_multicast(rdma_cm_id* id, sockaddr* address, void* co
 
 ROCED_EXPORT int rdma_leave_multicast(rdma_cm_id* id, sockaddr* address) {
   ROCED_CM_FORWARD(rdma_leave_multicast, id, address);
+  ROCED_CM_MAY_FAIL(rdma_leave_multicast, id, -1);
   Id& self = Id::of(id);
   return status_of([&] {
     if (self.handed_over) return ROCED_CM_ON_TWIN(self, rdma_leave_multicast, address);

@@ -48,12 +48,14 @@ void resolve_name(rdma_cm_id* id, const char* node, const char* service, const r
 
 ROCED_EXPORT int rdma_resolve_addrinfo(rdma_cm_id* id, const char* node, const char* service,
                                        const rdma_addrinfo* hints) {
+  ROCED_CM_MAY_FAIL(rdma_resolve_addrinfo, id, -1);
   if (id == nullptr) return lib::fail(EINVAL, -1);
   const auto resolve = [&] { resolve_name(id, node, service, hints); };
   return status_of([&] { is_ours(id) ? Id::of(id).start(resolve) : resolve(); });
 }
 
 ROCED_EXPORT int rdma_query_addrinfo(rdma_cm_id* id, rdma_addrinfo** info) {
+  ROCED_CM_MAY_FAIL(rdma_query_addrinfo, id, -1);
   if (id == nullptr || info == nullptr) return lib::fail(EINVAL, -1);
   return status_of([&] {
     if (!is_in_daemon(id)) return call_system("rdma_query_addrinfo", id, info);
@@ -65,6 +67,7 @@ ROCED_EXPORT int rdma_query_addrinfo(rdma_cm_id* id, rdma_addrinfo** info) {
 }
 
 ROCED_EXPORT int rdma_write_cm_event(rdma_cm_id* id, rdma_cm_event_type event, int status, uint64_t argument) {
+  ROCED_CM_MAY_FAIL(rdma_write_cm_event, id, -1);
   if (id == nullptr) return lib::fail(EINVAL, -1);
   return status_of([&] {
     if (!is_in_daemon(id)) return call_system("rdma_write_cm_event", id, event, status, argument);

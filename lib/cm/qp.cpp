@@ -132,6 +132,7 @@ using namespace roced::rdmacm;
 
 ROCED_EXPORT int rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* attributes, int* mask) {
   ROCED_CM_FORWARD(rdma_init_qp_attr, id, attributes, mask);
+  ROCED_CM_MAY_FAIL(rdma_init_qp_attr, id, -1);
   Id& self = Id::of(id);
   return status_of([&] {
     if (self.handed_over) return ROCED_CM_ON_TWIN(self, rdma_init_qp_attr, attributes, mask);
@@ -143,12 +144,14 @@ ROCED_EXPORT int rdma_init_qp_attr(rdma_cm_id* id, ibv_qp_attr* attributes, int*
 
 ROCED_EXPORT int rdma_create_qp_ex(rdma_cm_id* id, ibv_qp_init_attr_ex* wanted) {
   ROCED_CM_FORWARD(rdma_create_qp_ex, id, wanted);
+  ROCED_CM_MAY_FAIL(rdma_create_qp, id, -1);
   return status_of([&] { create_qp(Id::of(id), *wanted); });
 }
 
 // The extended attributes begin with the plain ones.
 ROCED_EXPORT int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* wanted) {
   ROCED_CM_FORWARD(rdma_create_qp, id, pd, wanted);
+  ROCED_CM_MAY_FAIL(rdma_create_qp, id, -1);
   constexpr size_t kCommon = offsetof(ibv_qp_init_attr_ex, comp_mask);
   ibv_qp_init_attr_ex extended{};
   std::memcpy(&extended, wanted, kCommon);
@@ -161,6 +164,7 @@ ROCED_EXPORT int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* wa
 
 ROCED_EXPORT void rdma_destroy_qp(rdma_cm_id* id) {
   ROCED_CM_FORWARD(rdma_destroy_qp, id);
+  const InCall in_call;
   Id& self = Id::of(id);
   if (self.twin != nullptr) self.twin->qp = nullptr;
   if (ibv_qp* qp = std::exchange(self.qp, nullptr)) ibv_destroy_qp(qp);
@@ -169,11 +173,13 @@ ROCED_EXPORT void rdma_destroy_qp(rdma_cm_id* id) {
 
 ROCED_EXPORT int rdma_create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* wanted) {
   ROCED_CM_FORWARD(rdma_create_srq_ex, id, wanted);
+  ROCED_CM_MAY_FAIL(rdma_create_srq, id, -1);
   return status_of([&] { create_srq(Id::of(id), *wanted); });
 }
 
 ROCED_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* wanted) {
   ROCED_CM_FORWARD(rdma_create_srq, id, pd, wanted);
+  ROCED_CM_MAY_FAIL(rdma_create_srq, id, -1);
   ibv_srq_init_attr_ex extended{};
   extended.srq_context = wanted->srq_context;
   extended.attr = wanted->attr;
@@ -187,6 +193,7 @@ ROCED_EXPORT int rdma_create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* 
 
 ROCED_EXPORT void rdma_destroy_srq(rdma_cm_id* id) {
   ROCED_CM_FORWARD(rdma_destroy_srq, id);
+  const InCall in_call;
   if (ibv_srq* srq = std::exchange(id->srq, nullptr)) ibv_destroy_srq(srq);
   if (id->qp == nullptr) destroy_cqs(Id::of(id));
 }

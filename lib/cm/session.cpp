@@ -82,6 +82,7 @@ using namespace roced::rdmacm;
 
 // Ours come first. The system's library opens ours as well, and those contexts are left out.
 ROCED_EXPORT ibv_context** rdma_get_devices(int* count) {
+  ROCED_CM_MAY_FAIL(rdma_get_devices, nullptr, nullptr);
   std::vector<ibv_context*> contexts;
   Session* session = nullptr;
   errno_of([&] {

@@ -23,6 +23,7 @@ void* roced::rdmacm::system_symbol(const char* name) {
 // Its first call probes the kernel with an id.
 ROCED_EXPORT int rdma_getaddrinfo(const char* node, const char* service, const rdma_addrinfo* hints,
                                   rdma_addrinfo** result) {
+  ROCED_CM_MAY_FAIL(rdma_getaddrinfo, nullptr, -1);
   return ROCED_CM_SYSTEM(rdma_getaddrinfo, node, service, hints, result);
 }
 

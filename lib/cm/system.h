@@ -5,7 +5,7 @@
 
 #include <rdma/rdma_cma.h>
 
-#include "lib/system/diagnostics.h"
+#include "lib/system/faults.h"
 
 namespace roced::rdmacm {
 
@@ -27,6 +27,22 @@ class InSystem {
  private:
   static inline thread_local int depth_ = 0;
 };
+
+// One lives during each call of the program's. Rules then pass over the calls that are made for it.
+class InCall {
+ public:
+  InCall() { ibv_roced_nest_calls(1); }
+  InCall(const InCall&) = delete;
+  InCall& operator=(const InCall&) = delete;
+  ~InCall() { ibv_roced_nest_calls(-1); }
+};
+
+// The id may be null.
+inline int injected_error(uint32_t call, const rdma_cm_id* id) {
+  if (InSystem::active()) return 0;
+  return ibv_roced_injected_error(call, id != nullptr && id->verbs != nullptr ? id->verbs->device : nullptr,
+                                  id != nullptr ? id->qp : nullptr);
+}
 
 // Runs `body`, and returns as most of librdmacm does: 0, or -1 with errno set.
 template <class Body>
@@ -57,3 +73,9 @@ inline void check_verb(int error, const char* what) {
 // Returns the system's answer if the first argument is not ours.
 #define ROCED_CM_FORWARD(function, object, ...) \
   if (!roced::rdmacm::is_ours(object)) return ROCED_CM_SYSTEM(function, object __VA_OPT__(, ) __VA_ARGS__)
+
+// If a rule fails this call, sets errno and returns `result`.
+#define ROCED_CM_MAY_FAIL(call, id, result)                                                \
+  if (const int error = roced::rdmacm::injected_error(roced::ipc::call_number(#call), id)) \
+    return roced::lib::fail(error, (result));                                              \
+  const roced::rdmacm::InCall in_call

@@ -70,7 +70,8 @@ void abort(ibv_qp_ex* handle) {
 
 int complete(ibv_qp_ex* handle) {
   Qp& qp = Qp::of(handle);
-  const int error = qp.building_error;
+  int error = qp.building_error;
+  if (error == 0 && is_inspecting()) error = inspect_sends(qp, ipc::call_number("ibv_wr_complete"));
   if (error == 0) qp.sends.commit();
   abort(handle);
   return error;

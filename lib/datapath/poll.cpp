@@ -1,5 +1,6 @@
 // ibv_poll_cq, and the iterator of ibv_cq_ex.
 #include "lib/datapath/daemon_gone.h"
+#include "lib/objects/inspection.h"
 #include "lib/objects/strict_queues.h"
 
 namespace roced::lib {
@@ -71,12 +72,14 @@ Rest rest(Context& context, Cq& cq, uint32_t polls) {
   return Rest::kPollAgain;
 }
 
-int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
+template <bool inspecting>
+int poll_as(ibv_cq* handle, int room, ibv_wc* out) {
   Cq& cq = Cq::of(handle);
   Context& context = Context::of(handle);
   if (context.inherited()) return fail(ipc::kDaemonGone, -1);
   std::unique_lock lock(cq.lock);
-  const int count = drain(cq, room, [next = out](const ipc::Completion& completion) mutable {
+  const int count = drain(cq, room, [&cq, next = out](const ipc::Completion& completion) mutable {
+    if (inspecting) inspect_completion(cq, completion);
     ibv_wc& wc = *next++ = {};
     wc.wr_id = completion.wr_id;
     wc.status = static_cast<ibv_wc_status>(completion.status);
@@ -93,25 +96,42 @@ int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
   mark_written(out, count);
   const Rest next = count != 0 || room <= 0 ? Rest::kStillEmpty : rest(context, cq, empty_polls);
   if (next == Rest::kStillEmpty) return count;
-  return next == Rest::kPollAgain || flush_into(context, cq) ? poll_cq(handle, room, out) : fail(ipc::kDaemonGone, -1);
+  return next == Rest::kPollAgain || flush_into(context, cq) ? poll_as<inspecting>(handle, room, out)
+                                                             : fail(ipc::kDaemonGone, -1);
 }
 
-int next_poll(ibv_cq_ex* handle) {
+[[gnu::noinline]] int poll_inspected(ibv_cq* handle, int room, ibv_wc* out) {
+  ROCED_MAY_FAIL(ibv_poll_cq, handle, -1);
+  return poll_as<true>(handle, room, out);
+}
+
+int poll_cq(ibv_cq* handle, int room, ibv_wc* out) {
+  return is_inspecting() ? poll_inspected(handle, room, out) : poll_as<false>(handle, room, out);
+}
+
+int take_current(ibv_cq_ex* handle, bool inspecting) {
   Cq& cq = Cq::of(handle);
   if (drain(cq, 1, [&](const ipc::Completion& completion) { cq.current = completion; }) == 0) return ENOENT;
   cq.wr_id = cq.current.wr_id;
   cq.status = static_cast<ibv_wc_status>(cq.current.status);
+  if (inspecting) [[unlikely]]
+    inspect_completion(cq, cq.current);
   return 0;
 }
 
+int next_poll(ibv_cq_ex* handle) {
+  if (!is_inspecting()) return take_current(handle, false);
+  ROCED_MAY_FAIL(ibv_next_poll, handle, error);
+  return take_current(handle, true);
+}
+
 // Keeps the lock, until ibv_end_poll, only if it succeeds.
-int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attributes) {
+int start_iterating(ibv_cq_ex* handle, bool inspecting) {
   Cq& cq = Cq::of(handle);
   Context& context = Context::of(handle);
-  if (attributes != nullptr && attributes->comp_mask != 0) return EINVAL;
   if (context.inherited()) return ipc::kDaemonGone;
   cq.lock.lock();
-  if (next_poll(handle) == 0) {
+  if (take_current(handle, inspecting) == 0) {
     if (cq.watcher) cq.iterating = pthread_self();
     return 0;
   }
@@ -119,7 +139,14 @@ int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attributes) {
   cq.lock.unlock();
   const Rest next = rest(context, cq, empty_polls);
   if (next == Rest::kStillEmpty) return ENOENT;
-  return next == Rest::kPollAgain || flush_into(context, cq) ? start_poll(handle, attributes) : ipc::kDaemonGone;
+  return next == Rest::kPollAgain || flush_into(context, cq) ? start_iterating(handle, inspecting) : ipc::kDaemonGone;
+}
+
+int start_poll(ibv_cq_ex* handle, ibv_poll_cq_attr* attributes) {
+  if (attributes != nullptr && attributes->comp_mask != 0) return EINVAL;
+  if (!is_inspecting()) return start_iterating(handle, false);
+  ROCED_MAY_FAIL(ibv_start_poll, handle, error);
+  return start_iterating(handle, true);
 }
 
 template <class Result, auto field>

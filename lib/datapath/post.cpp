@@ -60,9 +60,10 @@ int fill(const Qp& qp, ipc::SendWqe& wqe, Op op, const ibv_send_wr& wr) {
   }
 }
 
-// Posts the requests of a list up to the first that stage(wr) refuses with an errno.
-template <class Wqe, class Wr, class Stage>
-int post_list(RingWriter<Wqe>& ring, int error, Wr* wr, Wr** bad, Stage stage) {
+// Posts the requests of a list up to the first that stage(wr) refuses with an errno, or none if inspect() gives one.
+template <class Wqe, class Wr, class Stage, class Inspect>
+int post_list(RingWriter<Wqe>& ring, int error, Wr* const list, Wr** bad, Stage stage, Inspect inspect) {
+  Wr* wr = list;
   if (error == 0) {
     const std::lock_guard lock(ring.lock);
     for (; wr != nullptr; wr = wr->next) {
@@ -71,6 +72,11 @@ int post_list(RingWriter<Wqe>& ring, int error, Wr* wr, Wr** bad, Stage stage) {
       if (error == 0) continue;
       ring.unstage_from(index);
       break;
+    }
+    if (const int injected = is_inspecting() ? inspect() : 0; injected != 0) [[unlikely]] {
+      ring.unstage_from(ring.posted());
+      error = injected;
+      wr = list;
     }
     ring.commit();
   }
@@ -81,44 +87,53 @@ int post_list(RingWriter<Wqe>& ring, int error, Wr* wr, Wr** bad, Stage stage) {
 
 int post_send(ibv_qp* handle, ibv_send_wr* list, ibv_send_wr** bad) {
   Qp& qp = Qp::of(handle);
-  return post_list(qp.sends, check_can_send(qp), list, bad, [&](const ibv_send_wr& wr) {
-    const Op op = op_for(wr.opcode);
-    ipc::SendWqe* wqe = stage_send(qp, op, wr.wr_id, wr.send_flags);
-    const int error = wqe != nullptr ? fill(qp, *wqe, op, wr) : ENOMEM;
-    return error == 0 && qp.is_xrc_sender() ? set_xrc_srq(qp, *wqe, wr.qp_type.xrc.remote_srqn) : error;
-  });
+  return post_list(
+      qp.sends, check_can_send(qp), list, bad,
+      [&](const ibv_send_wr& wr) {
+        const Op op = op_for(wr.opcode);
+        ipc::SendWqe* wqe = stage_send(qp, op, wr.wr_id, wr.send_flags);
+        const int error = wqe != nullptr ? fill(qp, *wqe, op, wr) : ENOMEM;
+        return error == 0 && qp.is_xrc_sender() ? set_xrc_srq(qp, *wqe, wr.qp_type.xrc.remote_srqn) : error;
+      },
+      [&] { return inspect_sends(qp, ipc::call_number("ibv_post_send")); });
 }
 
-int post_receives(RingWriter<ipc::ReceiveWqe>& ring, uint32_t most_sges, int error, ibv_recv_wr* list,
-                  ibv_recv_wr** bad) {
-  return post_list(ring, error, list, bad, [&](const ibv_recv_wr& wr) {
-    if (static_cast<uint32_t>(wr.num_sge) > most_sges) return EINVAL;
-    ipc::ReceiveWqe* wqe = ring.stage();
-    if (wqe == nullptr) return ENOMEM;
-    wqe->wr_id = wr.wr_id;
-    wqe->count = wr.num_sge;
-    write_sges(*wqe, wr.sg_list, wr.num_sge);
-    return 0;
-  });
+template <class Owner>
+int post_receives(Owner& owner, uint32_t most_sges, int error, ibv_recv_wr* list, ibv_recv_wr** bad) {
+  RingWriter<ipc::ReceiveWqe>& ring = owner.receives;
+  return post_list(
+      ring, error, list, bad,
+      [&](const ibv_recv_wr& wr) {
+        if (static_cast<uint32_t>(wr.num_sge) > most_sges) return EINVAL;
+        ipc::ReceiveWqe* wqe = ring.stage();
+        if (wqe == nullptr) return ENOMEM;
+        wqe->wr_id = wr.wr_id;
+        wqe->count = wr.num_sge;
+        wqe->mark = 0;
+        write_sges(*wqe, wr.sg_list, wr.num_sge);
+        return 0;
+      },
+      [&] { return inspect_receives(owner); });
 }
 
 int post_recv(ibv_qp* handle, ibv_recv_wr* list, ibv_recv_wr** bad) {
   Qp& qp = Qp::of(handle);
   const bool has_queue = qp.state() != IBV_QPS_RESET && qp.has_receive_queue();
   const int error = Context::of(handle).inherited() ? ipc::kDaemonGone : has_queue ? 0 : EINVAL;
-  return post_receives(qp.receives, qp.shape.receive_sges, error, list, bad);
+  return post_receives(qp, qp.shape.receive_sges, error, list, bad);
 }
 
 int post_srq_recv(ibv_srq* handle, ibv_recv_wr* list, ibv_recv_wr** bad) {
   Srq& srq = *static_cast<Srq*>(handle);
-  return post_receives(srq.receives, srq.sges, Context::of(handle).inherited() ? ipc::kDaemonGone : 0, list, bad);
+  return post_receives(srq, srq.sges, Context::of(handle).inherited() ? ipc::kDaemonGone : 0, list, bad);
 }
 
 int bind_mw(ibv_qp* qp, ibv_mw* window, ibv_mw_bind* bind) {
   if (!is_ours(qp)) return fail(EINVAL);
-  return post_one(Qp::of(qp), Op::kBind, bind->wr_id, bind->send_flags, [&](ipc::SendWqe& wqe) {
-    return set_bind(Qp::of(qp), wqe, window, IBV_MW_TYPE_1, ibv_inc_rkey(window->rkey), bind->bind_info);
-  });
+  return post_one(
+      ipc::call_number("ibv_bind_mw"), Qp::of(qp), Op::kBind, bind->wr_id, bind->send_flags, [&](ipc::SendWqe& wqe) {
+        return set_bind(Qp::of(qp), wqe, window, IBV_MW_TYPE_1, ibv_inc_rkey(window->rkey), bind->bind_info);
+      });
 }
 
 }  // namespace

@@ -77,6 +77,7 @@ int write_fast_register(Qp& qp, ipc::SendWqe& wqe, ibv_mr& region, uint32_t key,
 }  // namespace
 
 ibv_mr* roced_alloc_mr(ibv_pd* pd, uint32_t max_segments) {
+  ROCED_MAY_FAIL(roced_alloc_mr, pd, nullptr);
   if (!is_ours(pd)) return fail(EOPNOTSUPP, nullptr);
   return or_null([&] { return allocate_fast_region(pd, max_segments); });
 }
@@ -85,21 +86,24 @@ int roced_post_fast_register(ibv_qp* qp, ibv_mr* mr, uint32_t key, const roced_m
                              unsigned int send_flags) {
   if (mr == nullptr || mapping == nullptr) return fail(EINVAL);
   if (!is_ours(qp) || !is_ours(mr)) return fail(EOPNOTSUPP);
-  return post_one(Qp::of(qp), ipc::Op::kFastRegister, wr_id, send_flags, [&](ipc::SendWqe& wqe) {
-    // The daemon will refuse a region from ibv_reg_mr, whose fields must then be as they were.
-    ibv_mr scratch = *mr;
-    return write_fast_register(Qp::of(qp), wqe, static_cast<Mr*>(mr)->fast ? *mr : scratch, key, *mapping);
-  });
+  return post_one(ipc::call_number("roced_post_fast_register"), Qp::of(qp), ipc::Op::kFastRegister, wr_id, send_flags,
+                  [&](ipc::SendWqe& wqe) {
+                    // The daemon will refuse a region from ibv_reg_mr, whose fields must then be as they were.
+                    ibv_mr scratch = *mr;
+                    return write_fast_register(Qp::of(qp), wqe, static_cast<Mr*>(mr)->fast ? *mr : scratch, key,
+                                               *mapping);
+                  });
 }
 
 int roced_post_read_invalidate(ibv_qp* qp, const ibv_sge* sink, uint64_t remote_addr, uint32_t rkey, uint64_t wr_id,
                                unsigned int send_flags) {
   if (sink == nullptr) return fail(EINVAL);
   if (!is_ours(qp) || Qp::of(qp).is_xrc_sender()) return fail(EOPNOTSUPP);  // it has no way to name an SRQ
-  return post_one(Qp::of(qp), ipc::Op::kReadInvalidate, wr_id, send_flags, [&](ipc::SendWqe& wqe) {
-    set_remote(wqe, rkey, remote_addr);
-    return set_buffers(Qp::of(qp), wqe, sink, 1);
-  });
+  return post_one(ipc::call_number("roced_post_read_invalidate"), Qp::of(qp), ipc::Op::kReadInvalidate, wr_id,
+                  send_flags, [&](ipc::SendWqe& wqe) {
+                    set_remote(wqe, rkey, remote_addr);
+                    return set_buffers(Qp::of(qp), wqe, sink, 1);
+                  });
 }
 
 void* roced_alloc(size_t size) {

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "lib/memory/blocked_signals.h"
+#include "lib/objects/rules.h"
 
 namespace roced::lib {
 namespace {
@@ -27,6 +28,7 @@ std::unordered_set<Context*>& open_contexts() {
 Context::Context(Device& device) : verbs_context{}, connection_(device.socket) {
   const ipc::Welcome& welcome = connection_.welcome();
   ipc::require(device.number < welcome.device_count, ENODEV, "the daemon no longer has this device");
+  watch_rules(connection_, device.socket);
   info_ = welcome.devices[device.number];
 
   const ipc::Opened opened = connection_.call(ipc::Open{{}, device.number}, {}, &fds_);

@@ -10,6 +10,7 @@
 #include "lib/objects/ring_file.h"
 #include "lib/objects/watchers.h"
 #include "lib/system/diagnostics.h"
+#include "lib/system/faults.h"
 #include "lib/system/forward.h"
 
 namespace roced::lib {

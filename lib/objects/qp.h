@@ -40,6 +40,7 @@ struct Qp : NewestQpEx<> {
   Block memory;
   ipc::QpShape shape{};
   uint32_t max_inline = 0;  // which the device may hold below what the ring has room for
+  uint32_t nth = 0;         // among the process's QPs, from 1
   bool signal_all = false;
   bool strict = false;        // see strict_queues.h
   bool extended = false;      // made with send_ops_flags

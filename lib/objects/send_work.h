@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "lib/objects/qp.h"
+#include "lib/objects/inspection.h"
 #include "lib/objects/regions.h"
 
 namespace roced::lib {
@@ -85,11 +85,13 @@ inline int set_bind(const Qp& qp, ipc::SendWqe& wqe, ibv_mw* window, ibv_mw_type
 
 // Posts one request, which fill(wqe) completes or refuses with an errno. This takes the lock itself.
 template <class Fill>
-int post_one(Qp& qp, ipc::Op op, uint64_t wr_id, unsigned flags, Fill fill) {
+int post_one(uint32_t call, Qp& qp, ipc::Op op, uint64_t wr_id, unsigned flags, Fill fill) {
   if (const int error = check_can_send(qp); error != 0) return fail(error);
   const std::lock_guard lock(qp.sends.lock);
   ipc::SendWqe* wqe = stage_send(qp, op, wr_id, flags);
-  if (const int error = wqe != nullptr ? fill(*wqe) : ENOMEM; error != 0) {
+  int error = wqe != nullptr ? fill(*wqe) : ENOMEM;
+  if (error == 0 && is_inspecting()) error = inspect_sends(qp, call);
+  if (error != 0) {
     qp.sends.unstage_from(qp.sends.posted());
     return fail(error);
   }

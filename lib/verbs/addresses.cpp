@@ -61,21 +61,25 @@ int change_membership(ibv_qp* qp, const ibv_gid* group) {
 
 ROCED_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attributes) {
   ROCED_FORWARD(pd, ibv_create_ah, pd, attributes);
+  ROCED_MAY_FAIL(ibv_create_ah, pd, nullptr);
   return or_null([&] { return create_address(pd, *attributes); }, tell_user);
 }
 
 ROCED_EXPORT ibv_ah* ibv_create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, uint8_t port) {
   ROCED_FORWARD(pd, ibv_create_ah_from_wc, pd, wc, grh, port);
+  ROCED_MAY_FAIL(ibv_create_ah_from_wc, pd, nullptr);
   return or_null([&] { return create_address(pd, reply_address(Context::of(pd), port, *wc, grh)); });
 }
 
 ROCED_EXPORT int ibv_init_ah_from_wc(ibv_context* context, uint8_t port, ibv_wc* wc, ibv_grh* grh, ibv_ah_attr* out) {
   ROCED_FORWARD(context, ibv_init_ah_from_wc, context, port, wc, grh, out);
+  ROCED_MAY_FAIL(ibv_init_ah_from_wc, context, -1);
   return errno_of([&] { *out = reply_address(Context::of(context), port, *wc, grh); }) == 0 ? 0 : -1;
 }
 
 ROCED_EXPORT int ibv_destroy_ah(ibv_ah* address) {
   ROCED_FORWARD(address, ibv_destroy_ah, address);
+  ROCED_MAY_FAIL(ibv_destroy_ah, address, error);
   return errno_of([&] {
     Context::of(address).destroy<ipc::DestroyAddress>(address->handle);
     Context::of(address).forget(address);
@@ -86,6 +90,7 @@ ROCED_EXPORT int ibv_destroy_ah(ibv_ah* address) {
 ROCED_EXPORT int ibv_resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* attributes,
                                              uint8_t mac[ETHERNET_LL_SIZE], uint16_t* vlan) {
   ROCED_FORWARD(context, ibv_resolve_eth_l2_from_gid, context, attributes, mac, vlan);
+  ROCED_MAY_FAIL(ibv_resolve_eth_l2_from_gid, context, -error);
   return -errno_of([&] {
     std::ranges::copy(Context::of(context).daemon().call(ipc::ResolveMac{{}, *attributes}), mac);
     if (vlan != nullptr) *vlan = UINT16_MAX;
@@ -94,11 +99,13 @@ ROCED_EXPORT int ibv_resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* 
 
 ROCED_EXPORT int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* group, uint16_t lid) {
   ROCED_FORWARD(qp, ibv_attach_mcast, qp, group, lid);
+  ROCED_MAY_FAIL(ibv_attach_mcast, qp, error);
   return change_membership<ipc::AttachGroup>(qp, group);
 }
 
 ROCED_EXPORT int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* group, uint16_t lid) {
   ROCED_FORWARD(qp, ibv_detach_mcast, qp, group, lid);
+  ROCED_MAY_FAIL(ibv_detach_mcast, qp, error);
   const int error = change_membership<ipc::DetachGroup>(qp, group);
   return error == ipc::kDaemonGone ? 0 : error;
 }

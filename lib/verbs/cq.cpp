@@ -11,6 +11,7 @@ using namespace roced::lib;
 namespace {
 
 int req_notify_cq(ibv_cq* handle, int solicited_only) {
+  ROCED_MAY_FAIL(ibv_req_notify_cq, handle, error);
   if (Context::of(handle).inherited()) return fail(ipc::kDaemonGone);
   Cq& cq = Cq::of(handle);
   // A read-modify-write, and so the fence that pairs with the worker's.
@@ -55,6 +56,7 @@ Cq* create_cq(Context& context, uint32_t depth, void* user_context, ibv_comp_cha
 }
 
 ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
+  ROCED_MAY_FAIL(ibv_create_cq, context, nullptr);
   constexpr uint64_t kFields = uint64_t{IBV_WC_STANDARD_FLAGS} | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
                                IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
   if ((wanted->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)) != 0)
@@ -68,6 +70,7 @@ ibv_cq_ex* create_cq_ex(ibv_context* context, ibv_cq_init_attr_ex* wanted) {
 }
 
 int modify_cq(ibv_cq* cq, ibv_modify_cq_attr* wanted) {
+  ROCED_MAY_FAIL(ibv_modify_cq, cq, error);
   if (wanted->attr_mask != IBV_CQ_ATTR_MODERATE) return fail(wanted->attr_mask == 0 ? EINVAL : EOPNOTSUPP);
   const ipc::ModerateCq request{{}, cq->handle, wanted->moderate.cq_count, wanted->moderate.cq_period};
   return errno_of([&] { Context::of(cq).daemon().call(request); });
@@ -121,6 +124,7 @@ void roced::lib::install_cq_ops(Context& context) {
 
 ROCED_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
   ROCED_FORWARD(context, ibv_create_comp_channel, context);
+  ROCED_MAY_FAIL(ibv_create_comp_channel, context, nullptr);
   return or_null([&]() -> ibv_comp_channel* {
     std::vector<ipc::Fd> fds;
     auto channel = std::make_shared<Channel>();
@@ -134,6 +138,7 @@ ROCED_EXPORT ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
 
 ROCED_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   ROCED_FORWARD(channel, ibv_destroy_comp_channel, channel);
+  ROCED_MAY_FAIL(ibv_destroy_comp_channel, channel, error);
   return errno_of([&] {
     ipc::require(std::atomic_ref(channel->refcnt) == 0, EBUSY, "a CQ still uses the channel");
     Context::of(channel).destroy<ipc::DestroyChannel>(static_cast<Channel*>(channel)->handle);
@@ -144,11 +149,13 @@ ROCED_EXPORT int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
 ROCED_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int depth, void* user_context, ibv_comp_channel* channel,
                                    int vector) {
   ROCED_FORWARD(context, ibv_create_cq, context, depth, user_context, channel, vector);
+  ROCED_MAY_FAIL(ibv_create_cq, context, nullptr);
   return or_null([&] { return create_cq(Context::of(context), depth, user_context, channel, vector)->plain(); });
 }
 
 ROCED_EXPORT int ibv_resize_cq(ibv_cq* handle, int depth) {
   ROCED_FORWARD(handle, ibv_resize_cq, handle, depth);
+  ROCED_MAY_FAIL(ibv_resize_cq, handle, error);
   Context& context = Context::of(handle);
   if (context.inherited()) return fail(ipc::kDaemonGone);
   Cq& cq = Cq::of(handle);
@@ -162,5 +169,6 @@ ROCED_EXPORT int ibv_resize_cq(ibv_cq* handle, int depth) {
 
 ROCED_EXPORT int ibv_destroy_cq(ibv_cq* cq) {
   ROCED_FORWARD(cq, ibv_destroy_cq, cq);
+  ROCED_MAY_FAIL(ibv_destroy_cq, cq, error);
   return errno_of([&] { destroy_cq(Context::of(cq), Cq::of(cq)); });
 }

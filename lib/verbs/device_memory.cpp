@@ -36,9 +36,11 @@ std::shared_ptr<DeviceMemory> map_memory(ibv_context* context, uint32_t handle, 
   auto memory = std::make_shared<DeviceMemory>();
   memory->context = context;
   memory->memcpy_to_dm = [](ibv_dm* to, uint64_t offset, const void* from, size_t length) {
+    ROCED_MAY_FAIL(ibv_memcpy_to_dm, to, error);
     return copy(find_range(to, offset, length), from, offset, length);
   };
   memory->memcpy_from_dm = [](void* to, ibv_dm* from, uint64_t offset, size_t length) {
+    ROCED_MAY_FAIL(ibv_memcpy_from_dm, from, error);
     return copy(to, find_range(from, offset, length), offset, length);
   };
   memory->comp_mask = IBV_DM_MASK_HANDLE;
@@ -63,6 +65,7 @@ ibv_dm* allocate(Context& context, size_t length) {
 
 // Every allocation starts a page.
 ibv_dm* alloc_dm(ibv_context* handle, ibv_alloc_dm_attr* wanted) {
+  ROCED_MAY_FAIL(ibv_alloc_dm, handle, nullptr);
   constexpr uint32_t kLogPageBytes = 12;
   if (wanted->comp_mask != 0 || wanted->length == 0 || wanted->length > ipc::kMaxDeviceMemory ||
       wanted->log_align_req > kLogPageBytes) {
@@ -72,6 +75,7 @@ ibv_dm* alloc_dm(ibv_context* handle, ibv_alloc_dm_attr* wanted) {
 }
 
 int free_dm(ibv_dm* handle) {
+  ROCED_MAY_FAIL(ibv_free_dm, handle, error);
   return errno_of([&] {
     auto* memory = static_cast<DeviceMemory*>(handle);
     ipc::require(!memory->imported, EOPNOTSUPP, "only the context that allocated device memory can free it");
@@ -82,6 +86,7 @@ int free_dm(ibv_dm* handle) {
 }
 
 ibv_mr* reg_dm_mr(ibv_pd* pd, ibv_dm* memory, uint64_t offset, size_t length, unsigned access) {
+  ROCED_MAY_FAIL(ibv_reg_dm_mr, pd, nullptr);
   uint8_t* start = memory->context == pd->context ? find_range(memory, offset, length) : nullptr;
   if (start == nullptr || (access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED)
     return fail(EINVAL, nullptr);
@@ -102,6 +107,7 @@ void roced::lib::install_device_memory_ops(Context& context) {
 
 ROCED_EXPORT ibv_dm* ibv_import_dm(ibv_context* context, uint32_t handle) {
   ROCED_FORWARD(context, ibv_import_dm, context, handle);
+  ROCED_MAY_FAIL(ibv_import_dm, context, nullptr);
   return or_null([&]() -> ibv_dm* {
     std::vector<ipc::Fd> fds;
     Context::of(context).daemon().call(ipc::ImportDeviceMemory{{}, handle}, {}, &fds);

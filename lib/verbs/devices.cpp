@@ -5,6 +5,7 @@
 #include "ipc/import_messages.h"
 #include "lib/check/check.h"
 #include "lib/objects/context.h"
+#include "lib/objects/rules.h"
 
 using namespace roced;
 using namespace roced::lib;
@@ -40,7 +41,8 @@ Device& device_for(const std::string& socket, uint32_t number, const ipc::Device
 
 std::vector<ibv_device*> our_devices() {
   const std::string socket = ipc::find_socket_path();
-  const ipc::Connection daemon(socket);
+  ipc::Connection daemon(socket);
+  watch_rules(daemon, socket);
   std::vector<ibv_device*> devices;
   for (uint32_t number = 0; number < daemon.welcome().device_count; number++) {
     const ipc::DeviceInfo& info = daemon.welcome().devices[number];
@@ -74,9 +76,12 @@ ibv_context* import_device(int cmd_fd) {
 
 // Ours come first, so that programs use them by default. The slot before the list holds the system's own list.
 ROCED_EXPORT ibv_device** ibv_get_device_list(int* count) {
-  return or_null([&] {
+  return or_null([&]() -> ibv_device** {
     std::vector<ibv_device*> devices;
-    errno_of([&] { devices = our_devices(); }, tell_user);
+    // Finding the devices also finds the rules.
+    if (errno_of([&] { devices = our_devices(); }, tell_user) == 0) {
+      ROCED_MAY_FAIL(ibv_get_device_list, static_cast<ibv_device*>(nullptr), nullptr);
+    }
     int foreign_count = 0;
     ibv_device** foreign = ipc::hides_real_devices() ? nullptr : ROCED_SYSTEM(ibv_get_device_list)(&foreign_count);
     // One that has the name of one of ours could not be told from it.
@@ -115,17 +120,20 @@ ROCED_EXPORT int ibv_get_device_index(ibv_device* device) {
 
 ROCED_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
   ROCED_FORWARD(device, ibv_open_device, device);
+  ROCED_MAY_FAIL(ibv_open_device, device, nullptr);
   return or_null([&] { return &open_context(device).release()->context; }, tell_user);
 }
 
 // Our cmd_fd is a memfd, and a kernel device's is not.
 ROCED_EXPORT ibv_context* ibv_import_device(int cmd_fd) {
   if (fcntl(cmd_fd, F_GET_SEALS) < 0) return ROCED_SYSTEM(ibv_import_device)(cmd_fd);
+  ROCED_MAY_FAIL(ibv_import_device, static_cast<ibv_device*>(nullptr), nullptr);
   return or_null([&] { return import_device(cmd_fd); });
 }
 
 ROCED_EXPORT int ibv_close_device(ibv_context* context) {
   ROCED_FORWARD(context, ibv_close_device, context);
+  ROCED_MAY_FAIL(ibv_close_device, context, -1);
   delete &Context::of(context);
   return 0;
 }

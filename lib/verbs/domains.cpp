@@ -20,6 +20,7 @@ ibv_pd* allocate_domain(ibv_context* context, ibv_pd* parent, ibv_td* thread_dom
 }
 
 ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* wanted) {
+  ROCED_MAY_FAIL(ibv_alloc_parent_domain, context, nullptr);
   if ((wanted->comp_mask & ~(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)) != 0 ||
       wanted->pd == nullptr || wanted->pd->context != context ||
       (wanted->td != nullptr && wanted->td->context != context)) {
@@ -29,6 +30,7 @@ ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* w
 }
 
 ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* wanted) {
+  ROCED_MAY_FAIL(ibv_alloc_td, context, nullptr);
   if (wanted->comp_mask != 0) return fail(EINVAL, nullptr);
   return or_null([&]() -> ibv_td* {
     auto domain = std::make_shared<ThreadDomain>();
@@ -38,6 +40,7 @@ ibv_td* alloc_td(ibv_context* context, ibv_td_init_attr* wanted) {
 }
 
 int dealloc_td(ibv_td* handle) {
+  ROCED_MAY_FAIL(ibv_dealloc_td, handle, error);
   auto* domain = static_cast<ThreadDomain*>(handle);
   if (domain->users != 0) return fail(EBUSY);
   Context::of(handle).forget(domain);
@@ -54,11 +57,13 @@ void roced::lib::install_domain_ops(Context& context) {
 
 ROCED_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
   ROCED_FORWARD(context, ibv_alloc_pd, context);
+  ROCED_MAY_FAIL(ibv_alloc_pd, context, nullptr);
   return allocate_domain(context, nullptr, nullptr);
 }
 
 ROCED_EXPORT int ibv_dealloc_pd(ibv_pd* handle) {
   ROCED_FORWARD(handle, ibv_dealloc_pd, handle);
+  ROCED_MAY_FAIL(ibv_dealloc_pd, handle, error);
   return errno_of([&] {
     auto* pd = static_cast<Pd*>(handle);
     Context::of(handle).destroy<ipc::DeallocPd>(pd->handle);

@@ -55,6 +55,7 @@ void roced::lib::await_acknowledgements(pthread_mutex_t& mutex, pthread_cond_t& 
 
 ROCED_EXPORT int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** user_context) {
   ROCED_FORWARD(channel, ibv_get_cq_event, channel, cq, user_context);
+  ROCED_MAY_FAIL(ibv_get_cq_event, channel, -1);
   Context& context = Context::of(channel);
   if (context.inherited()) return fail(ipc::kDaemonGone, -1);
   mark_written(cq);
@@ -83,6 +84,7 @@ ROCED_EXPORT void ibv_ack_cq_events(ibv_cq* cq, unsigned count) {
 
 ROCED_EXPORT int ibv_get_async_event(ibv_context* handle, ibv_async_event* out) {
   ROCED_FORWARD(handle, ibv_get_async_event, handle, out);
+  ROCED_MAY_FAIL(ibv_get_async_event, handle, -1);
   Context& context = Context::of(handle);
   if (context.inherited()) return fail(ipc::kDaemonGone, -1);
   mark_written(out);

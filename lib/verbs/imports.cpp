@@ -8,6 +8,7 @@ using namespace roced::lib;
 
 ROCED_EXPORT ibv_pd* ibv_import_pd(ibv_context* context, uint32_t handle) {
   ROCED_FORWARD(context, ibv_import_pd, context, handle);
+  ROCED_MAY_FAIL(ibv_import_pd, context, nullptr);
   return or_null([&]() -> ibv_pd* {
     auto pd = std::make_shared<Pd>();
     pd->context = context;
@@ -27,6 +28,7 @@ ROCED_EXPORT void ibv_unimport_pd(ibv_pd* pd) {
 
 ROCED_EXPORT ibv_mr* ibv_import_mr(ibv_pd* pd, uint32_t handle) {
   ROCED_FORWARD(pd, ibv_import_mr, pd, handle);
+  ROCED_MAY_FAIL(ibv_import_mr, pd, nullptr);
   return or_null([&]() -> ibv_mr* {
     const ipc::RegionImported imported = Context::of(pd).daemon().call(ipc::ImportRegion{{}, pd->handle, handle});
     auto region = std::make_shared<Mr>();

@@ -43,6 +43,7 @@ int query_port_speed(ibv_context* context, uint32_t port, uint64_t* speed) {
     const auto system = reinterpret_cast<decltype(&query_port_speed)>(system_symbol_if_any("ibv_query_port_speed"));
     return system != nullptr ? system(context, port, speed) : fail(EOPNOTSUPP);
   }
+  ROCED_MAY_FAIL(ibv_query_port_speed, context, error);
   if (port != 1) return fail(EINVAL);
   const ipc::PortInfo now = Context::of(context).port();
   *speed = now.up != 0 ? now.mbps / 100 : 0;

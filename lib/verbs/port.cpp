@@ -22,6 +22,7 @@ std::optional<ibv_gid_entry> gid_entry(const ipc::PortInfo& port, uint32_t index
 }
 
 int query_port(ibv_context* context, uint8_t number, ibv_port_attr* out, size_t size) {
+  ROCED_MAY_FAIL(ibv_query_port, context, error);
   constexpr uint8_t kDisabled = 3, kLinkUp = 5;
   if (number != 1) return fail(EINVAL);
   const ipc::PortInfo port = Context::of(context).port();
@@ -54,6 +55,7 @@ ROCED_EXPORT int ibv_query_port(ibv_context* context, uint8_t port, _compat_ibv_
 
 ROCED_EXPORT int ibv_query_gid(ibv_context* context, uint8_t port, int index, ibv_gid* gid) {
   ROCED_FORWARD(context, ibv_query_gid, context, port, index, gid);
+  ROCED_MAY_FAIL(ibv_query_gid, context, -1);
   mark_written(gid);
   if (!is_gid_slot(port, index)) return fail(EINVAL, -1);
   *gid = std::bit_cast<ibv_gid>(Context::of(context).port().gids[index]);
@@ -63,6 +65,7 @@ ROCED_EXPORT int ibv_query_gid(ibv_context* context, uint8_t port, int index, ib
 ROCED_EXPORT int ibv_query_gid_type(ibv_context* context, uint8_t port, unsigned index, int* type) {
   constexpr int kSysfsUnused = 0, kSysfsRoceV2 = 1;
   ROCED_FORWARD(context, ibv_query_gid_type, context, port, index, type);
+  ROCED_MAY_FAIL(ibv_query_gid_type, context, -1);
   if (!is_gid_slot(port, index)) return fail(EINVAL, -1);
   *type = gid_entry(Context::of(context).port(), index) ? kSysfsRoceV2 : kSysfsUnused;
   return 0;
@@ -71,6 +74,7 @@ ROCED_EXPORT int ibv_query_gid_type(ibv_context* context, uint8_t port, unsigned
 ROCED_EXPORT int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t index, ibv_gid_entry* out,
                                    uint32_t flags, size_t size) {
   ROCED_FORWARD(context, _ibv_query_gid_ex, context, port, index, out, flags, size);
+  ROCED_MAY_FAIL(ibv_query_gid_ex, context, error);
   if (!is_gid_slot(port, index) || flags != 0 || size < sizeof *out) return fail(EINVAL);
   const std::optional<ibv_gid_entry> entry = gid_entry(Context::of(context).port(), index);
   if (!entry) return fail(ENODATA);
@@ -81,6 +85,7 @@ ROCED_EXPORT int _ibv_query_gid_ex(ibv_context* context, uint32_t port, uint32_t
 ROCED_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* entries, size_t room, uint32_t flags,
                                           size_t size) {
   ROCED_FORWARD(context, _ibv_query_gid_table, context, entries, room, flags, size);
+  ROCED_MAY_FAIL(ibv_query_gid_table, context, -error);
   if (flags != 0 || size < sizeof *entries) return -EINVAL;
   const ipc::PortInfo port = Context::of(context).port();
   size_t count = 0;
@@ -95,6 +100,7 @@ ROCED_EXPORT ssize_t _ibv_query_gid_table(ibv_context* context, ibv_gid_entry* e
 
 ROCED_EXPORT int ibv_query_pkey(ibv_context* context, uint8_t port, int index, __be16* pkey) {
   ROCED_FORWARD(context, ibv_query_pkey, context, port, index, pkey);
+  ROCED_MAY_FAIL(ibv_query_pkey, context, -1);
   mark_written(pkey);
   if (port != 1 || index != 0) return fail(EINVAL, -1);
   *pkey = htobe16(kDefaultPkey);
@@ -103,5 +109,6 @@ ROCED_EXPORT int ibv_query_pkey(ibv_context* context, uint8_t port, int index, _
 
 ROCED_EXPORT int ibv_get_pkey_index(ibv_context* context, uint8_t port, __be16 pkey) {
   ROCED_FORWARD(context, ibv_get_pkey_index, context, port, pkey);
+  ROCED_MAY_FAIL(ibv_get_pkey_index, context, -1);
   return port == 1 && be16toh(pkey) == kDefaultPkey ? 0 : fail(ENOENT, -1);
 }

@@ -76,6 +76,8 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted, uint32_t send_ops = 0) {
   qp->signal_all = wanted.sq_sig_all != 0;
   qp->sends.attach(qp->shape.send_queue(qp->memory.get()), qp_doorbell);
   qp->receives.attach(qp->shape.receive_queue(qp->memory.get()), qp_doorbell);
+  static std::atomic<uint32_t> made = 0;
+  qp->sends.ring().header->nth_qp = qp->nth = ++made;
   qp->sends.limit_depth(created.most_sends);
   qp->receives.limit_depth(context.limits().max_qp_wr);
   qp->max_inline = std::min<uint32_t>(qp->shape.max_inline, context.limits().max_inline_data);
@@ -100,6 +102,7 @@ Qp& create_qp(ibv_pd* pd, Attributes& wanted, uint32_t send_ops = 0) {
 }
 
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
+  ROCED_MAY_FAIL(ibv_create_qp, context, nullptr);
   constexpr uint32_t kKnown =
       IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS | IBV_QP_INIT_ATTR_CREATE_FLAGS;
   const uint32_t mask = wanted->comp_mask;
@@ -175,6 +178,7 @@ void roced::lib::install_qp_ops(Context& context) { context.create_qp_ex = creat
 
 ROCED_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
   ROCED_FORWARD(pd, ibv_create_qp, pd, wanted);
+  ROCED_MAY_FAIL(ibv_create_qp, pd, nullptr);
   return or_null([&] { return &create_qp(pd, *wanted).qp_base; });
 }
 
@@ -186,6 +190,7 @@ ROCED_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
 // Programs print little more than "failed to modify QP", and it is the call that users most often get wrong.
 ROCED_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
   ROCED_FORWARD(qp, ibv_modify_qp, qp, attributes, mask);
+  ROCED_MAY_FAIL(ibv_modify_qp, qp, error);
   const bool tearing_down =
       mask == IBV_QP_STATE && (attributes->qp_state == IBV_QPS_ERR || attributes->qp_state == IBV_QPS_RESET);
   const auto tell = [](const std::string& reason) { tell_user("ibv_modify_qp: " + reason); };
@@ -194,6 +199,7 @@ ROCED_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask) {
 
 ROCED_EXPORT int ibv_query_qp(ibv_qp* qp, ibv_qp_attr* attributes, int mask, ibv_qp_init_attr* created_with) {
   ROCED_FORWARD(qp, ibv_query_qp, qp, attributes, mask, created_with);
+  ROCED_MAY_FAIL(ibv_query_qp, qp, error);
   return errno_of([&] {
     *attributes = Context::of(qp).daemon().call(ipc::QueryQp{{}, qp->handle});
     attributes->cap = capabilities(Qp::of(qp));
@@ -214,5 +220,6 @@ ROCED_EXPORT int ibv_query_qp_data_in_order(ibv_qp* qp, ibv_wr_opcode opcode, ui
 
 ROCED_EXPORT int ibv_destroy_qp(ibv_qp* qp) {
   ROCED_FORWARD(qp, ibv_destroy_qp, qp);
+  ROCED_MAY_FAIL(ibv_destroy_qp, qp, error);
   return errno_of([&] { destroy_qp(Qp::of(qp)); });
 }

@@ -56,6 +56,7 @@ ibv_device_attr device_attributes(Context& context) {
 
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*input*/, ibv_device_attr_ex* out,
                     size_t size) {
+  ROCED_MAY_FAIL(ibv_query_device, context, error);
   ibv_device_attr_ex attributes{};
   attributes.orig_attr = device_attributes(Context::of(context));
   attributes.device_cap_flags_ex = attributes.orig_attr.device_cap_flags;
@@ -76,7 +77,8 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*inp
   return 0;
 }
 
-int query_rt_values(ibv_context* /*context*/, ibv_values_ex* values) {
+int query_rt_values(ibv_context* context, ibv_values_ex* values) {
+  ROCED_MAY_FAIL(ibv_query_rt_values_ex, context, error);
   if ((values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK) != 0) return fail(EINVAL);
   // As hardware does, it gives the tick count whole, in tv_nsec.
   values->raw_clock = {0, std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count()};
@@ -92,6 +94,7 @@ void roced::lib::install_query_ops(Context& context) {
 
 ROCED_EXPORT int ibv_query_device(ibv_context* context, ibv_device_attr* attributes) {
   ROCED_FORWARD(context, ibv_query_device, context, attributes);
+  ROCED_MAY_FAIL(ibv_query_device, context, error);
   *attributes = device_attributes(Context::of(context));
   mark_written(attributes);
   return 0;

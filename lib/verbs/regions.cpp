@@ -81,6 +81,7 @@ void prefetch(ibv_pd* pd, ibv_advise_mr_advice advice, const ibv_sge& sge) {
 }
 
 int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* list, uint32_t count) {
+  ROCED_MAY_FAIL(ibv_advise_mr, pd, error);
   if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) return fail(EOPNOTSUPP);
   if ((flags & ~IBV_ADVISE_MR_FLAG_FLUSH) != 0) return fail(EINVAL);
   return errno_of([&] {
@@ -89,6 +90,7 @@ int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, uint32_t flags, ibv_sge* 
 }
 
 ibv_mr* alloc_null_mr(ibv_pd* pd) {
+  ROCED_MAY_FAIL(ibv_alloc_null_mr, pd, nullptr);
   return or_null([&] {
     auto region = std::make_shared<Mr>();
     region->length = SIZE_MAX;
@@ -98,6 +100,7 @@ ibv_mr* alloc_null_mr(ibv_pd* pd) {
 }
 
 ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
+  ROCED_MAY_FAIL(ibv_alloc_mw, pd, nullptr);
   return or_null([&] {
     Context& context = Context::of(pd);
     const uint32_t key = context.daemon().call(ipc::AllocWindow{{}, pd->handle, type}).value;
@@ -106,6 +109,7 @@ ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
 }
 
 int dealloc_mw(ibv_mw* window) {
+  ROCED_MAY_FAIL(ibv_dealloc_mw, window, error);
   return errno_of([&] {
     Context::of(window).destroy<ipc::FreeKey>(window->handle);
     Context::of(window).forget(window);
@@ -174,21 +178,25 @@ ibv_mr* roced::lib::allocate_fast_region(ibv_pd* pd, uint32_t max_segments) {
 
 ROCED_EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, size_t length, int access) {
   ROCED_FORWARD(pd, ibv_reg_mr, pd, address, length, access);
+  ROCED_MAY_FAIL(ibv_reg_mr, pd, nullptr);
   return register_region(pd, address, length, reinterpret_cast<uint64_t>(address), access);
 }
 
 ROCED_EXPORT ibv_mr* ibv_reg_mr_iova(ibv_pd* pd, void* address, size_t length, uint64_t iova, int access) {
   ROCED_FORWARD(pd, ibv_reg_mr_iova, pd, address, length, iova, access);
+  ROCED_MAY_FAIL(ibv_reg_mr, pd, nullptr);
   return register_region(pd, address, length, iova, access);
 }
 
 ROCED_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, size_t length, uint64_t iova, unsigned access) {
   ROCED_FORWARD(pd, ibv_reg_mr_iova2, pd, address, length, iova, access);
+  ROCED_MAY_FAIL(ibv_reg_mr, pd, nullptr);
   return register_region(pd, address, length, iova, access);
 }
 
 ROCED_EXPORT int ibv_rereg_mr(ibv_mr* region, int flags, ibv_pd* pd, void* address, size_t length, int access) {
   ROCED_FORWARD(region, ibv_rereg_mr, region, flags, pd, address, length, access);
+  ROCED_MAY_FAIL(ibv_rereg_mr, region, IBV_REREG_MR_ERR_CMD);
   const bool empty_range = (flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0 && (address == nullptr || length == 0);
   const bool stray_access = access != 0 && (flags & IBV_REREG_MR_CHANGE_ACCESS) == 0;
   if ((flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) != 0 || empty_range || stray_access) {
@@ -200,6 +208,7 @@ ROCED_EXPORT int ibv_rereg_mr(ibv_mr* region, int flags, ibv_pd* pd, void* addre
 
 ROCED_EXPORT int ibv_dereg_mr(ibv_mr* region) {
   ROCED_FORWARD(region, ibv_dereg_mr, region);
+  ROCED_MAY_FAIL(ibv_dereg_mr, region, error);
   return errno_of([&] {
     ipc::require(!static_cast<Mr*>(region)->imported, EOPNOTSUPP,
                  "only the context that made a region can deregister it");

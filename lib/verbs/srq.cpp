@@ -38,6 +38,7 @@ ibv_srq* create_srq(ibv_pd* pd, void* user_context, ibv_srq_attr& wanted, const 
 }
 
 ibv_srq* create_srq_ex(ibv_context* context, ibv_srq_init_attr_ex* wanted) {
+  ROCED_MAY_FAIL(ibv_create_srq, context, nullptr);
   const uint32_t mask = wanted->comp_mask;
   constexpr uint32_t kKnown =
       IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
@@ -56,11 +57,13 @@ void roced::lib::install_srq_ops(Context& context) { context.create_srq_ex = cre
 
 ROCED_EXPORT ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* wanted) {
   ROCED_FORWARD(pd, ibv_create_srq, pd, wanted);
+  ROCED_MAY_FAIL(ibv_create_srq, pd, nullptr);
   return or_null([&] { return create_srq(pd, wanted->srq_context, wanted->attr); });
 }
 
 ROCED_EXPORT int ibv_modify_srq(ibv_srq* handle, ibv_srq_attr* attributes, int mask) {
   ROCED_FORWARD(handle, ibv_modify_srq, handle, attributes, mask);
+  ROCED_MAY_FAIL(ibv_modify_srq, handle, error);
   Context& context = Context::of(handle);
   Srq& srq = *static_cast<Srq*>(handle);
   const bool resizing = (mask & IBV_SRQ_MAX_WR) != 0 && !context.inherited();
@@ -82,6 +85,7 @@ ROCED_EXPORT int ibv_modify_srq(ibv_srq* handle, ibv_srq_attr* attributes, int m
 
 ROCED_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
   ROCED_FORWARD(srq, ibv_query_srq, srq, attributes);
+  ROCED_MAY_FAIL(ibv_query_srq, srq, error);
   return errno_of([&] {
     const ipc::SrqState state = Context::of(srq).daemon().call(ipc::ModifySrq{{}, srq->handle, 0, 0, 0, 0});
     *attributes = {static_cast<Srq*>(srq)->receives.depth(), state.shape.sges, state.limit};
@@ -90,6 +94,7 @@ ROCED_EXPORT int ibv_query_srq(ibv_srq* srq, ibv_srq_attr* attributes) {
 
 ROCED_EXPORT int ibv_destroy_srq(ibv_srq* handle) {
   ROCED_FORWARD(handle, ibv_destroy_srq, handle);
+  ROCED_MAY_FAIL(ibv_destroy_srq, handle, error);
   return errno_of([&] {
     Context& context = Context::of(handle);
     Srq& srq = *static_cast<Srq*>(handle);

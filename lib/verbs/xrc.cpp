@@ -24,6 +24,7 @@ uint32_t handle_of(const Context& context, const ibv_xrcd* domain) {
 }
 
 ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* wanted) {
+  ROCED_MAY_FAIL(ibv_open_xrcd, context, nullptr);
   constexpr uint32_t kNeeded = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
   if (wanted->comp_mask != kNeeded) return fail(wanted->comp_mask > kNeeded ? EOPNOTSUPP : EINVAL, nullptr);
   return or_null([&]() -> ibv_xrcd* {
@@ -44,6 +45,7 @@ ibv_xrcd* open_xrcd(ibv_context* context, ibv_xrcd_init_attr* wanted) {
 }
 
 int close_xrcd(ibv_xrcd* handle) {
+  ROCED_MAY_FAIL(ibv_close_xrcd, handle, error);
   return errno_of([&] {
     auto* domain = static_cast<XrcDomain*>(handle);
     Context::of(handle).destroy<ipc::CloseXrcDomain>(domain->handle);
@@ -67,6 +69,7 @@ Qp& open_receive_qp(Context& context, const ipc::OpenXrcQp& request, void* user_
 }
 
 ibv_qp* open_qp(ibv_context* handle, ibv_qp_open_attr* wanted) {
+  ROCED_MAY_FAIL(ibv_open_qp, handle, nullptr);
   constexpr uint32_t kNeeded = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE;
   if (wanted->comp_mask >= IBV_QP_OPEN_ATTR_RESERVED) return fail(EOPNOTSUPP, nullptr);
   if ((wanted->comp_mask & kNeeded) != kNeeded || wanted->qp_type != IBV_QPT_XRC_RECV) return fail(EINVAL, nullptr);
@@ -78,6 +81,7 @@ ibv_qp* open_qp(ibv_context* handle, ibv_qp_open_attr* wanted) {
 }
 
 int get_srq_num(ibv_srq* handle, uint32_t* number) {
+  ROCED_MAY_FAIL(ibv_get_srq_num, handle, error);
   const Srq& srq = *static_cast<Srq*>(handle);
   if (srq.xrc_cq == nullptr) return fail(EOPNOTSUPP);
   *number = srq.xrc_number;

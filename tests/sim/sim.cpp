@@ -82,7 +82,7 @@ transport::SharedReceiveQueue::Ring SimSrq::new_ring(uint32_t depth) {
 }
 
 bool SimSrq::post(const std::vector<ipc::Sge>& sges, uint32_t claimed_sges) {
-  return write(writer_, {0, claimed_sges, 0}, sges);
+  return write(writer_, {0, static_cast<uint16_t>(claimed_sges), 0, 0}, sges);
 }
 
 bool SimSrq::resize(uint32_t depth) {

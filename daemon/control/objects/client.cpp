@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "daemon/control/cm_service.h"
+#include "ipc/support/printable.h"
 
 namespace roced::control {
 namespace {
@@ -32,6 +33,26 @@ DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, int 
 DeviceContext::~DeviceContext() {
   rings.leave_intact();
   qps.clear();
+}
+
+std::string process_name(const Client& client) {
+  const ipc::Fd file(open(("/proc/" + std::to_string(client.peer.pid) + "/comm").c_str(), O_RDONLY | O_CLOEXEC));
+  std::array<char, 16> line{};
+  const ssize_t length = file ? read(file.get(), line.data(), line.size()) : 0;
+  return length > 0 ? ipc::printable({line.data(), static_cast<size_t>(length - 1)}) : "";
+}
+
+const RuleBook::Process& Daemon::process_of(const Client& client) const {
+  return shared.rules.process(client.peer.pid, process_name(client));
+}
+
+void Daemon::visit_contexts(const std::function<void(const Client&)>& visit) const {
+  for (const auto& [socket, client] : clients) {
+    if (!client.context) continue;
+    Strands::Visit pause(shared.strands);
+    pause.add(client.strand);
+    visit(client);
+  }
 }
 
 void Daemon::follow(const net::Network::Change& change) const {

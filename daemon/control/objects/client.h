@@ -54,6 +54,9 @@ struct Client {
   bool is_privileged() const { return peer.uid == 0 || peer.uid == geteuid(); }
 };
 
+// Made printable. Empty if the daemon cannot see the process.
+std::string process_name(const Client& client);
+
 using Clients = std::map<int, Client>;  // by socket
 
 class CmService;
@@ -64,6 +67,9 @@ struct Daemon {
   CmService& cm;
   Clients& clients;
 
+  const RuleBook::Process& process_of(const Client& client) const;
+  // For each client that has a context, whose strand stands still meanwhile. See Strands::Visit.
+  void visit_contexts(const std::function<void(const Client&)>& visit) const;
   // Tells the device's clients, and keeps their paths true.
   void follow(const net::Network::Change& change) const;
 };

@@ -17,6 +17,7 @@ class ClientAddresses {
   void refresh_paths();
 
   const transport::AddressBook& book() const { return book_; }
+  uint64_t count() const { return count_.used(); }
 
  private:
   struct Holding {

@@ -37,6 +37,7 @@ class ClientCqs {
   // For any thread: no CQ gets another completion.
   void silence();
 
+  uint64_t channel_count() const { return channel_count_.used(); }
   const Handles<Cq>& cqs() const { return cqs_; }
 
  private:

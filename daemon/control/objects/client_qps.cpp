@@ -1,7 +1,6 @@
 #include "daemon/control/objects/client_qps.h"
 
 #include "daemon/transport/modify.h"
-#include "daemon/transport/queues/completions.h"
 
 namespace roced::control {
 namespace {
@@ -236,17 +235,19 @@ void ClientQps::refresh_paths() {
   }
 }
 
-bool ClientQps::fail(wire::Qpn number) {
+const ClientQps::Qp* ClientQps::find(wire::Qpn number) const {
   const auto found = std::ranges::find(qps_.all(), number, [](const auto& item) { return item.second->state->number; });
-  if (found == qps_.all().end()) return false;
-  const Qp& qp = *found->second;
+  return found != qps_.all().end() ? found->second.get() : nullptr;
+}
+
+bool ClientQps::try_on_owner(const Qp& qp,
+                             const std::function<void(WorkerState, worker::ScheduledQp&)>& command) const {
   const WorkerPool& workers = base_.shared.workers;
-  const bool answered = workers.try_call(workers.owner_of(number), [&](WorkerState state) {
-    transport::raise_fatal(state.runtime, *qp.state);
-    state.scheduler.activate(*qp.state);
+  bool attached = false;
+  workers.try_call(workers.owner_of(qp.state->number), [&](WorkerState state) {
+    if ((attached = state.scheduler.qps().has(*qp.state))) command(state, *qp.state);
   });
-  ipc::require(answered, ETIMEDOUT, "that QP's worker is stalled");
-  return true;
+  return attached;
 }
 
 }  // namespace roced::control

@@ -17,6 +17,9 @@ class ClientQps {
     std::shared_ptr<ClientSrqs::Srq> srq;
     Block rings, scratch;
     std::unique_ptr<worker::ScheduledQp> state = nullptr;  // the worker's, apart from what never changes
+
+    // Among its process's QPs, as that says.
+    uint32_t nth() const { return rings.as<ipc::QueueHeader>().nth_qp; }
   };
 
   // Only a `privileged` client may use a controlled Q_Key.
@@ -44,8 +47,10 @@ class ClientQps {
   void clear();
   // Finds every connection's path again. A QP whose path is gone keeps the old one.
   void refresh_paths();
-  // Takes the QP with that number to ERR, with an event. False if it is not one of these.
-  bool fail(wire::Qpn number);
+  // Null if it is not one of these.
+  const Qp* find(wire::Qpn number) const;
+  // For any strand. False if the QP's worker is stalled, or has not been given the QP yet.
+  bool try_on_owner(const Qp& qp, const std::function<void(WorkerState, worker::ScheduledQp&)>& command) const;
   const Handles<Qp>& qps() const { return qps_; }
 
   // Gives the QP a number, and hands it to that worker.

@@ -2,6 +2,7 @@
 
 #include "daemon/transport/operations.h"
 #include "daemon/transport/requester/key_work.h"
+#include "daemon/transport/requester/marks.h"
 #include "daemon/transport/xrc.h"
 #include "ipc/support/assert.h"
 
@@ -15,13 +16,13 @@ void push(Runtime& runtime, QueuePair& qp, CompletionQueue& cq, ipc::Completion 
     raise_fatal(runtime, qp, Failure::kCqOverflow);
 }
 
-[[gnu::noinline]] void stop_sending(Runtime& runtime, QueuePair& qp, ibv_wc_status status) {
-  if (qp.is_reliable()) return enter_error(runtime, qp, Failure::kSendFailed, status);
+[[gnu::noinline]] void stop_sending(Runtime& runtime, QueuePair& qp, ibv_wc_status status, Failure::Cause cause) {
+  if (qp.is_reliable()) return enter_error(runtime, qp, cause, status);
   if (qp.is_stopped()) return;
   qp.attributes.qp_state = IBV_QPS_SQE;
   qp.pending |= kEverything;
   if (qp.is_copying(Stream::kSources)) qp.stream(Stream::kSources).gathered = 0;  // its number goes to other work
-  qp.failure = Failure::at(runtime.now, Failure::kSendFailed, status);
+  qp.failure = Failure::at(runtime.now, cause, status);
   if (runtime.on_qp_failure) runtime.on_qp_failure(qp);
 }
 
@@ -91,7 +92,7 @@ void report_success(Runtime& runtime, QueuePair& qp, const SendWork& work) {
 void fail_send(Runtime& runtime, QueuePair& qp, ibv_wc_status status) {
   const SendWork& work = qp.sends().at(qp.sends().completed());
   qp.sends().free_up_to(qp.sends().completed() + 1);
-  stop_sending(runtime, qp, status);
+  stop_sending(runtime, qp, status, is_marked(work) ? Failure::kInjected : Failure::kSendFailed);
   push(runtime, qp, qp.send_cq,
        {.wr_id = work.wqe.wr_id,
         .qpn = value(qp.number),

@@ -7,9 +7,10 @@ namespace roced::transport {
 bool SharedReceiveQueue::take(std::span<LocalBuffer> room, uint32_t least, ReceiveWork& work) {
   const Ring& ring = rings_[current_.load(std::memory_order_acquire)];
   uint32_t index = taken_.load(std::memory_order_acquire);
+  bool well_formed = true;
   for (;;) {
     const bool ready = ipc::is_ready(ring.at(index), index);
-    if (ready) copy_receive(ring, index, room, work);
+    if (ready) well_formed = copy_receive(ring, index, room, work);
     if (ready && !work.is_too_small_for(least)) {
       if (taken_.compare_exchange_strong(index, index + 1, std::memory_order_acq_rel)) break;
     } else if (const uint32_t seen = std::exchange(index, taken_.load(std::memory_order_acquire)); seen == index) {
@@ -23,8 +24,8 @@ bool SharedReceiveQueue::take(std::span<LocalBuffer> room, uint32_t least, Recei
   if (limit != 0 && !ipc::is_ready(ring.at(index + limit), index + limit) && limit_.compare_exchange_strong(limit, 0)) {
     events_.raise({IBV_EVENT_SRQ_LIMIT_REACHED, handle_});
   }
-  if (work.malformed && !failed_.exchange(true)) events_.raise({IBV_EVENT_SRQ_ERR, handle_});
-  work.malformed = failed_.load(std::memory_order_relaxed);
+  if (!well_formed && !failed_.exchange(true)) events_.raise({IBV_EVENT_SRQ_ERR, handle_});
+  if (failed_.load(std::memory_order_relaxed)) work.refusal = IBV_WC_LOC_PROT_ERR;
   return true;
 }
 

@@ -45,15 +45,21 @@ void SendQueue::copy_segments(const ipc::QpShape& shape, uint32_t first, std::sp
   for (ipc::Sge& segment : out) copy_once(&segment, &segments.at(first++), sizeof segment);
 }
 
-void copy_receive(const ipc::QueueView<ipc::ReceiveWqe>& ring, uint32_t index, std::span<LocalBuffer> room,
+bool copy_receive(const ipc::QueueView<ipc::ReceiveWqe>& ring, uint32_t index, std::span<LocalBuffer> room,
                   ReceiveWork& work) {
   __builtin_prefetch(&ring.at(index + kPrefetchDistance));
   ipc::ReceiveWqe wqe{};
   copy_once(&wqe, &ring.at(index), sizeof wqe);
   work.wr_id = wqe.wr_id;
-  work.malformed = wqe.count > room.size();
-  work.buffers = room.first(work.malformed ? 0 : wqe.count);
+  if ((wqe.count | uint32_t{wqe.mark} << 16) > room.size()) [[unlikely]] {
+    const bool too_small = wqe.mark == static_cast<uint16_t>(ipc::mark_for(IBV_WC_LOC_LEN_ERR));
+    work = {wqe.wr_id, 0, too_small ? IBV_WC_LOC_LEN_ERR : IBV_WC_LOC_PROT_ERR, {}};
+    return wqe.count <= room.size();
+  }
+  work.refusal = IBV_WC_SUCCESS;
+  work.buffers = room.first(wqe.count);
   work.capacity = copy_buffers(ring.body(index), work.buffers);
+  return true;
 }
 
 bool ReceiveQueue::take(std::span<LocalBuffer> room, uint32_t least, ReceiveWork& work) const {

@@ -167,14 +167,15 @@ class SendQueue {
 struct ReceiveWork {
   uint64_t wr_id = 0;
   uint64_t capacity = 0;
-  bool malformed = false;
+  ibv_wc_status refusal = IBV_WC_SUCCESS;  // a malformed or marked one fails when a message comes for its buffers
   std::span<LocalBuffer> buffers;
 
-  bool is_too_small_for(uint32_t bytes) const { return !malformed && capacity < bytes; }
+  bool is_refused() const { return refusal != IBV_WC_SUCCESS; }
+  bool is_too_small_for(uint32_t bytes) const { return !is_refused() && capacity < bytes; }
 };
 
-// Copies out entry `index` of a ring, with its SGEs going to `room`.
-void copy_receive(const ipc::QueueView<ipc::ReceiveWqe>& ring, uint32_t index, std::span<LocalBuffer> room,
+// Copies out entry `index` of a ring, with its SGEs going to `room`. Returns false if it is malformed.
+bool copy_receive(const ipc::QueueView<ipc::ReceiveWqe>& ring, uint32_t index, std::span<LocalBuffer> room,
                   ReceiveWork& work);
 
 struct ReceivePosition {

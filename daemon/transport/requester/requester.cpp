@@ -5,6 +5,7 @@
 #include "daemon/transport/key_access.h"
 #include "daemon/transport/requester/completer.h"
 #include "daemon/transport/requester/key_work.h"
+#include "daemon/transport/requester/marks.h"
 
 namespace roced::transport {
 namespace {
@@ -64,11 +65,20 @@ uint32_t responder_slots(const QueuePair& qp) { return std::max<uint32_t>(qp.att
   return Step::kChanged;
 }
 
+// One that has not failed has lost its mark, and starts on the next try.
+Step start_marked(Turn& turn, QueuePair& qp, SendWork& work) {
+  return work.status != IBV_WC_SUCCESS ? start_without_packets(turn, qp, work) : Step::kChanged;
+}
+
 // With kDone the work has its packet numbers.
 [[gnu::always_inline]] inline Step start(Turn& turn, QueuePair& qp, SendWork& work, Op op, Service service) {
   RequesterState& state = qp.requester;
   const OperationInfo& operation = info(op);
-  if ((work.wqe.flags & IBV_SEND_FENCE) != 0 && state.awaiting_responses != 0) return Step::kWaiting;
+  if ((work.wqe.flags & (IBV_SEND_FENCE | ipc::kMarkBits)) != 0) {
+    if ((work.wqe.flags & IBV_SEND_FENCE) != 0 && state.awaiting_responses != 0) return Step::kWaiting;
+    if (is_marked(work)) [[unlikely]]
+      return obey_mark(qp, work) ? start_marked(turn, qp, work) : Step::kWaiting;
+  }
   if (service == Service::kUc && needs_rc(op)) work.status = IBV_WC_LOC_QP_OP_ERR;
   if (work.status != IBV_WC_SUCCESS || operation.flow == Flow::kKeyOnly) return start_without_packets(turn, qp, work);
 

@@ -97,7 +97,8 @@ Verdict execute_send(Runtime& runtime, QueuePair& qp, const wire::Packet& packet
   if (opcode.has(wire::kFirst)) {
     if (const Verdict found = find_receive(qp); found.kind != Verdict::kExecuted) return found;
     state.received = 0;
-    if (qp.receive().malformed) return failed(Fault::kBadReceiveBuffer);
+    if (qp.receive().is_refused()) [[unlikely]]
+      return failed(qp.receive().refusal == IBV_WC_LOC_LEN_ERR ? Fault::kReceiveTooSmall : Fault::kBadReceiveBuffer);
     if (!opcode.has(wire::kLast)) note_destinations(runtime, qp.receive().buffers);
   }
   if (state.received + packet.payload().size() > std::min(qp.receive().capacity, ipc::kMaxMessage)) {

@@ -207,6 +207,8 @@ TEST_CASE("garbage in a client's rings harms only its own QPs") {
       for (uint32_t i = 0; i < 64; i++) {
         ipc::SendWqe& wqe = SimQp::kShape.send_queue(qp->rings().data()).at(i);
         wqe.op = static_cast<Op>(random.below(14));
+        // A request that says it is held would wait, as it may.
+        if (ipc::Mark(wqe.flags & ipc::kMarkBits) == ipc::Mark::kHeld) wqe.flags &= ~ipc::kMarkBits;
         ipc::publish(wqe, i);
         ipc::publish(SimQp::kShape.receive_queue(qp->rings().data()).at(i), i);
       }
