@@ -6,6 +6,7 @@
 
 #include "ipc/connection.h"
 #include "ipc/support/units.h"
+#include "tools/faults/rule_commands.h"
 #include "tools/parsed_option.h"
 
 namespace roced::tools {
@@ -55,6 +56,7 @@ CLI::App* add_fault_commands(CLI::App& app, const std::string& socket) {
     return command;
   };
 
+  add_rule_commands(*fault, socket);
   CLI::App* set = add("set", "Impair the frames that a device sends, in place of any earlier setting");
   add_fault_options(*set, *arguments);
   set->callback([arguments, &socket] {
@@ -62,10 +64,6 @@ CLI::App* add_fault_commands(CLI::App& app, const std::string& socket) {
     const bool random = arguments->settle_seed();
     call_for_device(socket, arguments->device, ipc::SetFaults{{}, 0, arguments->faults});
     if (random) fmt::print("seed {}\n", arguments->faults.seed);
-  });
-
-  add("clear", "End the impairment")->callback([arguments, &socket] {
-    call_for_device(socket, arguments->device, ipc::SetFaults{});
   });
 
   CLI::App* link = add("link", "Take a device's link down or up, with port events");

@@ -7,6 +7,7 @@
 #include "tools/cluster/supervisor.h"
 #include "tools/doctor/doctor.h"
 #include "tools/fault.h"
+#include "tools/faults/rule_commands.h"
 #include "tools/launch/launch.h"
 #include "tools/observe/observe.h"
 
@@ -18,8 +19,9 @@ void settle(LaunchOptions& options, const CLI::App& subcommand, const char* exam
   if (options.command.empty()) throw CLI::ValidationError(std::string("name a command after --, as in: ") + example);
   if (!options.daemon_flags.empty() && !options.daemon_flags.front().starts_with('-'))
     throw CLI::ValidationError("'" + options.daemon_flags.front() + "' belongs to no flag");
-  if (options.capture == "-") throw CLI::ValidationError("--capture needs a file");
+  if (options.capture == "-" || options.trace == "-") throw CLI::ValidationError("--capture and --trace need a file");
   options.capture = ipc::expand_home(options.capture);
+  options.trace = ipc::expand_home(options.trace);
 }
 
 // One seed serves the faults and the checker, which prints it itself.
@@ -27,9 +29,22 @@ int launch(LaunchOptions& options, const std::function<int()>& body) {
   const bool random = options.faults.settle_seed();
   options.check.settings.seed = options.faults.faults.seed;
   if (options.check.enabled) return check::run_checked(options.check, body);
-  if (random && options.faults.faults.any())
+  if (random && (options.faults.faults.any() || std::ranges::any_of(options.rules, &ParsedRule::is_random)))
     std::cerr << "roce: the faults have --seed " << options.faults.faults.seed << '\n';
   return body();
+}
+
+// With no hosts, it runs on a private daemon.
+int run_on_own_daemons(const cluster::Shape& shape, const LaunchOptions& options, RunRecord& record) {
+  return shape.hosts == 0 ? run_private(options, record) : cluster::run_cluster(shape, options, record);
+}
+
+int launch_own(const cluster::Shape& shape, LaunchOptions& options) {
+  for (const ParsedRule& rule : options.rules) check_host(rule, shape.hosts);
+  return launch(options, [&] {
+    RunRecord record(options);
+    return run_on_own_daemons(shape, options, record);
+  });
 }
 
 int dispatch(int argc, char** argv) {
@@ -83,18 +98,19 @@ int dispatch(int argc, char** argv) {
     if (!cluster_command->get_subcommands().empty()) throw CLI::ValidationError("exec must follow cluster directly");
     settle(options, *cluster_command, "roce cluster -n 3 -- bash");
     if (socket_named) throw CLI::ValidationError("a cluster cannot be used with --socket");
-    return launch(options, [&] { return cluster::run_cluster(shape, options); });
+    return launch_own(shape, options);
   }
   if (!run_command->parsed()) return 0;  // the others have run as they were parsed
   settle(options, *run_command, "roce run --private -- ibv_devinfo");
   if (own_daemon) {
     if (socket_named) throw CLI::ValidationError("--private cannot be used with --socket");
-    return launch(options, [&] { return run_private(options); });
+    return launch_own({.hosts = 0}, options);
   }
   if (!options.daemon_flags.empty())
     throw CLI::ValidationError(options.daemon_flags.front() + " is no flag of run; a daemon's flags need --private");
-  if (options.faults.faults.any() || !options.capture.empty())
-    throw CLI::ValidationError("faults and --capture need --private; or use `roce fault set` or `roce capture`");
+  if (options.faults.faults.any() || !options.rules.empty() || !options.capture.empty())
+    throw CLI::ValidationError("faults and --capture need --private; or use `roce fault` or `roce capture`");
+  if (!options.trace.empty()) throw CLI::ValidationError("--trace needs --private");
   return launch(options, [&] { return run_shared(socket, options); });
 }
 

@@ -51,9 +51,10 @@ class RunningHost {
 
 class Supervisor {
  public:
-  Supervisor(const Shape& shape, const LaunchOptions& options)
+  Supervisor(const Shape& shape, const LaunchOptions& options, RunRecord& record)
       : shape_(shape),
         options_(options),
+        record_(record),
         links_(shape),
         hosts_(shape.hosts),
         boots_(shape.hosts),
@@ -75,6 +76,7 @@ class Supervisor {
     for (const auto& host : hosts_) {
       if (host) host->daemon().log().drain();
     }
+    record_.finish(true);
     if (options_.require_traffic) status = judge_traffic(status, frames_);
     if (status != 0) failures_.print();
     return status;
@@ -91,6 +93,7 @@ class Supervisor {
 
   void prepare(uint32_t host) {
     const uint32_t earlier = boots_[host]++;
+    record_.prepare(hosts_[host]->daemon().socket(), host, name_of(host));
     hosts_[host]->daemon().prepare(options_, earlier * kMaxHosts + host,
                                    name_of(host) + (earlier == 0 ? "" : "-boot" + std::to_string(earlier + 1)));
   }
@@ -100,6 +103,7 @@ class Supervisor {
     if (!hosts_[host]) return;
     OwnDaemon& daemon = hosts_[host]->daemon();
     daemon.end_captures();
+    record_.collect(daemon.socket(), name_of(host));
     try {
       if (options_.require_traffic) frames_ += frames_received(daemon.socket());
     } catch (const ipc::Error&) {
@@ -178,6 +182,7 @@ class Supervisor {
   void restart(uint32_t host) {
     boot(host);
     try {
+      hosts_[host]->daemon().await_ready(false);
       prepare(host);
       for (uint32_t rail = 0; rail < shape_.rails; rail++) links_.set_rail(rail, rails_[rail]);
     } catch (const ipc::Error&) {
@@ -188,6 +193,7 @@ class Supervisor {
 
   const Shape shape_;
   const LaunchOptions& options_;
+  RunRecord& record_;
   Signals signals_;
   Links links_;
   FailureSummary failures_;
@@ -201,9 +207,9 @@ class Supervisor {
 
 }  // namespace
 
-int run_cluster(const Shape& shape, const LaunchOptions& options) {
+int run_cluster(const Shape& shape, const LaunchOptions& options, RunRecord& record) {
   isolate_cluster(shape);
-  return Supervisor(shape, options).run();
+  return Supervisor(shape, options, record).run();
 }
 
 }  // namespace roced::tools::cluster

@@ -69,14 +69,18 @@ class PrivateDaemon {
   std::optional<OwnDaemon> daemon_;
 };
 
-int run_beside_daemon(const LaunchOptions& options, FailureSummary& failures) {
+int run_beside_daemon(const LaunchOptions& options, RunRecord& record, FailureSummary& failures) {
   Signals signals;
   PrivateDaemon daemon(options, failures);
-  if (daemon->await_ready(true)) daemon->prepare(options);
+  if (daemon->await_ready(true)) {
+    record.prepare(daemon->socket(), 0, "");
+    daemon->prepare(options);
+  }
   // The terminal's signals have had no command to reach yet.
   if (const std::optional<int> stopped = signals.take_stop()) return *stopped;
   const pid_t child = spawn([&] { return execute_with_devices(daemon->socket(), options); });
   const int status = await_exit(child, signals, &daemon->log());
+  record.collect(daemon->socket(), "");
   return options.require_traffic ? judge_traffic(status, frames_received(daemon->socket())) : status;
 }
 
@@ -90,9 +94,10 @@ int run_shared(const std::string& socket, const LaunchOptions& options) {
   return judge_traffic(status, frames_received(socket) - before);
 }
 
-int run_private(const LaunchOptions& options) {
+int run_private(const LaunchOptions& options, RunRecord& record) {
   FailureSummary failures;
-  const int status = run_beside_daemon(options, failures);
+  const int status = run_beside_daemon(options, record, failures);
+  record.finish(false);
   if (status != 0) failures.print();
   return status;
 }

@@ -1,7 +1,7 @@
 // `roce run`. Both give the command's exit status, or 128 plus the signal that ended it, and throw ipc::Error.
 #pragma once
 
-#include "tools/launch/options.h"
+#include "tools/launch/run_record.h"
 
 namespace roced::tools {
 
@@ -9,6 +9,6 @@ namespace roced::tools {
 int run_shared(const std::string& socket, const LaunchOptions& options);
 
 // With a daemon of its own.
-int run_private(const LaunchOptions& options);
+int run_private(const LaunchOptions& options, RunRecord& record);
 
 }  // namespace roced::tools

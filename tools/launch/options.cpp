@@ -14,6 +14,19 @@ void add_launch_options(CLI::App& subcommand, LaunchOptions& options) {
       "--hide-real-devices", [] { setenv(ipc::kHideRealDevices, "1", 1); }, "Show the command only Roced's devices");
   subcommand.add_option("--capture", options.capture, "Write the frames as pcapng, in a file for each device")
       ->type_name("FILE");
+  CLI::Option* trace =
+      subcommand.add_option("--trace", options.trace, "Write a timeline of the run, for Perfetto")->type_name("FILE");
+  subcommand.add_option("--trace-events", options.trace_events, "How many events it holds")
+      ->check(CLI::Range(1, 100'000'000).description(""))
+      ->type_name("N")
+      ->capture_default_str()
+      ->needs(trace);
+  subcommand
+      .add_option_function<std::string>(
+          "--fault", [&](const std::string& text) { options.rules.push_back(parse_rule(text)); },
+          "Inject an exact fault, as in call=ibv_reg_mr,nth=4,errno=ENOMEM; may be repeated")
+      ->trigger_on_parse()
+      ->type_name("RULE");
   check::add_options(subcommand, options.check);
   add_fault_options(subcommand, options.faults);
 }

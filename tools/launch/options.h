@@ -4,6 +4,7 @@
 
 #include "tools/check/options.h"
 #include "tools/fault.h"
+#include "tools/faults/rule_text.h"
 #include "tools/launch/process.h"
 
 namespace roced::tools {
@@ -17,7 +18,9 @@ struct LaunchOptions {
   // These are for daemons that are started for the command.
   Words daemon_flags;
   FaultChoice faults;
-  std::string capture;  // a file, or empty
+  std::vector<ParsedRule> rules;
+  std::string capture, trace;  // a file, or empty
+  uint64_t trace_events = 1'000'000;
 };
 
 // Adds the flags. The subcommand then keeps those that it does not know, which are the daemon's.

@@ -62,7 +62,6 @@ bool OwnDaemon::await_ready(bool heed_signals) {
 }
 
 void OwnDaemon::prepare(const LaunchOptions& options, uint32_t ordinal, const std::string& tag) {
-  await_ready(false);
   const ipc::Welcome welcome = ipc::Connection(socket_).welcome();
   for (uint32_t device = 0; device < welcome.device_count; device++) {
     // With one seed, two devices would lose the same frames of their streams.

@@ -17,7 +17,7 @@ class OwnDaemon {
 
   // Waits until it answers. With `heed_signals`, gives false as soon as Signals holds one that asks to stop.
   bool await_ready(bool heed_signals);
-  // Waits until it answers, then sets the faults and starts the captures. `ordinal` counts the daemons that were
+  // Once it answers, sets the faults and starts the captures. `ordinal` counts the daemons that were
   // prepared before it, and `tag` names its capture if there were any.
   void prepare(const LaunchOptions& options, uint32_t ordinal = 0, const std::string& tag = "");
   void end_captures();
