@@ -8,6 +8,7 @@
 #include "tools/doctor/doctor.h"
 #include "tools/fault.h"
 #include "tools/faults/rule_commands.h"
+#include "tools/faults/sweep.h"
 #include "tools/launch/launch.h"
 #include "tools/observe/observe.h"
 
@@ -39,9 +40,10 @@ int run_on_own_daemons(const cluster::Shape& shape, const LaunchOptions& options
   return shape.hosts == 0 ? run_private(options, record) : cluster::run_cluster(shape, options, record);
 }
 
-int launch_own(const cluster::Shape& shape, LaunchOptions& options) {
+int launch_own(const cluster::Shape& shape, LaunchOptions& options, const SweepOptions* sweeping = nullptr) {
   for (const ParsedRule& rule : options.rules) check_host(rule, shape.hosts);
   return launch(options, [&] {
+    if (sweeping != nullptr) return sweep(*sweeping, options, std::bind_front(run_on_own_daemons, shape));
     RunRecord record(options);
     return run_on_own_daemons(shape, options, record);
   });
@@ -58,7 +60,8 @@ int dispatch(int argc, char** argv) {
   std::string socket = ipc::find_socket_path();
   LaunchOptions options;
   bool own_daemon = false, socket_named = false;
-  cluster::Shape shape;
+  cluster::Shape shape, swept{.hosts = 0};
+  SweepOptions sweep_options;
 
   CLI::App app("Runs programs on a Roced daemon, and looks at one.", "roce");
   app.set_version_flag("--version", "roce " ROCED_VERSION);
@@ -78,8 +81,13 @@ int dispatch(int argc, char** argv) {
   run_command->add_flag("--private", own_daemon, "Start a daemon for the command's lifetime");
   add_launch_options(*run_command, options);
   CLI::App* cluster_command = cluster::add_cluster_command(app, shape, options);
-  // These two keep unknown flags for the daemon, so none falls through to the program's own.
-  for (CLI::App* command : {run_command, cluster_command}) add_socket_option(*command)->group("");
+  CLI::App* sweep_command =
+      app.add_subcommand("sweep", "Run a test once for each call that it makes, and fail that call: roce sweep -- CMD");
+  add_sweep_options(*sweep_command, sweep_options);
+  cluster::add_shape_options(*sweep_command, swept);
+  add_launch_options(*sweep_command, options);
+  // These keep unknown flags for the daemon, so none falls through to the program's own.
+  for (CLI::App* command : {run_command, cluster_command, sweep_command}) add_socket_option(*command)->group("");
   add_observe_commands(app, socket);
   add_doctor_command(app, socket);
   cluster::add_cluster_faults(*add_fault_commands(app, socket));
@@ -99,6 +107,15 @@ int dispatch(int argc, char** argv) {
     settle(options, *cluster_command, "roce cluster -n 3 -- bash");
     if (socket_named) throw CLI::ValidationError("a cluster cannot be used with --socket");
     return launch_own(shape, options);
+  }
+  if (sweep_command->parsed()) {
+    settle(options, *sweep_command, "roce sweep -- ./my-test");
+    if (socket_named || options.check.enabled || !options.trace.empty() || !options.capture.empty())
+      throw CLI::ValidationError(
+          "a sweep takes no --socket, --check, --trace or --capture; add them to a run that it lists");
+    if (swept.hosts == 0 && (swept.rails != 1 || swept.ipv6))
+      throw CLI::ValidationError("--rails and --ipv6 need --hosts");
+    return launch_own(swept, options, &sweep_options);
   }
   if (!run_command->parsed()) return 0;  // the others have run as they were parsed
   settle(options, *run_command, "roce run --private -- ibv_devinfo");

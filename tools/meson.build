@@ -6,7 +6,7 @@ libraries_from_bindir = run_command('realpath', '-ms', '--relative-to', get_opti
 roce = executable('roce',
   'observe/capture.cpp', 'doctor/doctor.cpp', 'doctor/daemon_checks.cpp', 'doctor/host_checks.cpp',
   'doctor/port_checks.cpp', 'fault.cpp',
-  'faults/rule_commands.cpp', 'faults/rule_text.cpp', 'faults/rule_totals.cpp',
+  'faults/rule_commands.cpp', 'faults/rule_text.cpp', 'faults/rule_totals.cpp', 'faults/sweep.cpp',
   'trace/chrome_json.cpp', 'trace/timeline.cpp',
   'observe/inspect.cpp', 'observe/listings.cpp',
   'main.cpp', 'observe/observe.cpp', 'observe/pcapng.cpp', 'program_file.cpp', 'run.cpp',

@@ -9,7 +9,7 @@
 
 namespace roced::tools {
 
-// What `roce run` and `roce cluster` both take.
+// What `roce run`, `roce cluster` and `roce sweep` all take.
 struct LaunchOptions {
   Words command;
   bool require_traffic = false, verbose = false;
