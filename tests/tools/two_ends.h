@@ -1,4 +1,4 @@
-// For the programs that `--check` is tried on: two connected ends in one process, `us` and `peer`.
+// For the programs that `--check` and fault rules are tried on: two connected ends in one process, `us` and `peer`.
 // They are run as PROGRAM CASE faulty|fixed [WAY], where the way is srq, ud, wr, threads or mapped.
 #pragma once
 
