@@ -8,7 +8,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+// Its nodes' tags may start with any value, which GCC 16 takes for a mistake.
+#pragma GCC diagnostic push
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <boost/lockfree/queue.hpp>
+#pragma GCC diagnostic pop
+
 #include <thread>
 
 #include "ipc/support/printable.h"

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "tools/cluster/remote_command.h"
 #include "tools/cluster/sockets.h"

@@ -1,6 +1,7 @@
 #include "tools/launch/daemon_log.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <chrono>
