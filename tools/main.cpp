@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "ipc/socket.h"
+#include "ipc/version.h"
 #include "tools/check/checked_run.h"
 #include "tools/cluster/commands.h"
 #include "tools/cluster/supervisor.h"
@@ -64,7 +65,7 @@ int dispatch(int argc, char** argv) {
   SweepOptions sweep_options;
 
   CLI::App app("Runs programs on a Roced daemon, and looks at one.", "roce");
-  app.set_version_flag("--version", "roce " ROCED_VERSION);
+  app.set_version_flag("--version", std::string("roce ") + roced::ipc::version_and_commit());
   app.fallthrough()->require_subcommand(0, 1);
   const auto name_socket = [&](const std::string& path) {
     socket = ipc::expand_home(path);

@@ -19,11 +19,11 @@ roce = executable('roce',
   'launch/own_daemon.cpp', 'launch/process.cpp', 'launch/run_record.cpp',
   cpp_args: control_path_options['cpp_args'] + ['-DROCED_LIBDIR="@0@"'.format(libraries_from_bindir)],
   override_options: control_path_options['override_options'],
-  dependencies: [ipc_dep, boost, cli11, fmt, json, dependency('libmnl'), dependency('libdw')],
+  dependencies: [ipc_dep, version_dep, boost, cli11, fmt, json, dependency('libmnl'), dependency('libdw')],
   install: true,
 )
 
 # Linked against the system's libraries, like any other verbs program.
 roce_selftest = executable('roce-selftest', 'selftest/connection.cpp', 'selftest/main.cpp', 'selftest/measure.cpp',
-  dependencies: [ipc_dep, system_verbs, system_cm, cli11, fmt, json, threads], kwargs: control_path_options, install: true,
+  dependencies: [ipc_dep, version_dep, system_verbs, system_cm, cli11, fmt, json, threads], kwargs: control_path_options, install: true,
 )

@@ -6,6 +6,7 @@
 #include "daemon/config/config_text.h"
 #include "ipc/socket.h"
 #include "ipc/support/suggest.h"
+#include "ipc/version.h"
 
 namespace roced {
 namespace {
@@ -57,7 +58,7 @@ std::optional<Config> parse_arguments(int argc, const char* const* argv) {
                "roced");
   std::string path, checked_path;
   Assignments given;
-  app.set_version_flag("--version", "roced " ROCED_VERSION);
+  app.set_version_flag("--version", std::string("roced ") + ipc::version_and_commit());
   const CLI::Option* named =
       app.add_option("--config", path, "Read settings from a TOML file; flags win")->type_name("FILE");
   const CLI::Option* check =

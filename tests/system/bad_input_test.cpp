@@ -61,6 +61,14 @@ TEST_CASE("a bad flag gets one line that names it") {
   CHECK(std::ranges::count(output.text, '\n') == 1);
 }
 
+TEST_CASE("--version gives the commit") {
+  const std::string program = GENERATE(kRoce, kRoced);
+  const Output head = shell("git -C " ROCED_SOURCE_DIR " rev-parse --short=12 HEAD");
+  const std::string commit = head.status == 0 ? "[0-9a-f]{12,}" : "([0-9a-f]{12,}|unknown)";
+  CHECK_THAT(shell(program + " --version").text,
+             Catch::Matches("roced? " ROCED_VERSION " \\(commit " + commit + "\\)\n"));
+}
+
 TEST_CASE("without a daemon, programs say so and what to do") {
   const std::string program = GENERATE(kRoce + " status", kRoce + " run -- true",
                                        std::string("LD_LIBRARY_PATH=" ROCED_BUILD_DIR "/lib ibv_devinfo -d roced0"));

@@ -10,6 +10,7 @@
 #include <random>
 
 #include "ipc/connection.h"
+#include "ipc/version.h"
 #include "tools/selftest/measure.h"
 
 namespace roced::selftest {
@@ -222,7 +223,7 @@ int main(int argc, char** argv) {
   try {
     roced::selftest::Options options;
     CLI::App app("Checks that a port carries full-size frames both ways, on every queue.", "roce-selftest");
-    app.set_version_flag("--version", "roce-selftest " ROCED_VERSION);
+    app.set_version_flag("--version", std::string("roce-selftest ") + roced::ipc::version_and_commit());
     CLI::Option* server = app.add_option("SERVER", options.host,
                                          "The address of the host where it is already running. Without one it waits.");
     app.add_option("--port", options.port, "The connection manager's port")->capture_default_str();
