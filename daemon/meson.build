@@ -1,5 +1,5 @@
 # The protocol core: no clock, no thread, no DPDK. Workers, the simulator and the benchmarks all link it.
-core_dependencies = [ipc_dep, boost, fmt, dependency('libisal'), dependency('libsodium')]
+core_dependencies = [ipc_dep, boost, fmt, dependency('zlib'), dependency('libsodium')]
 core_library = static_library('core',
   'keys/binding.cpp', 'keys/explain.cpp', 'keys/key_source.cpp', 'keys/registration.cpp', 'keys/table.cpp',
   'memory/address_space.cpp', 'memory/backing.cpp', 'memory/copy.cpp', 'memory/file_mapping.cpp',

@@ -26,7 +26,7 @@ unit_tests = executable('unit-tests',
   '../lib/memory/process_maps.cpp',
   'daemon/memory/backing_test.cpp',
   'daemon/worker/impairment_test.cpp', 'sim/sim.cpp', transport_test_sources, 'daemon/wire/wire_test.cpp',
-  dependencies: [support_dep, core_dep, dependency('libpcap')], override_options: computing,
+  dependencies: [support_dep, core_dep, dependency('libisal'), dependency('libpcap')], override_options: computing,
 )
 test('unit', unit_tests, args: '~[long]', suite: 'unit', timeout: 600, verbose: true)
 # These repeat a few steps millions of times, which takes minutes in a build that is not optimised.

@@ -1,6 +1,6 @@
 #include "daemon/wire/icrc.h"
 
-#include <isa-l/crc.h>
+#include <zlib.h>
 
 #include <array>
 #include <vector>
@@ -16,7 +16,7 @@ uint32_t portable(const std::array<uint8_t, size>& mask, const uint8_t* ip, size
   const uint8_t* start = ip - kIcrcPrefix;
   std::array<uint8_t, size> head = mask;
   for (size_t i = 0; i < size; i++) head[i] |= start[i];
-  return crc32_gzip_refl(crc32_gzip_refl(0, head.data(), size), start + size, length + kIcrcPrefix - size);
+  return crc32(crc32(0, head.data(), size), start + size, length + kIcrcPrefix - size);
 }
 
 uint32_t by_library(Covered packet) {
@@ -29,7 +29,7 @@ uint32_t by_library(Covered packet) {
 std::span<const IcrcKernel> icrc_kernels() {
   static const std::vector<IcrcKernel> kernels = [] {
     std::vector<IcrcKernel> found = x86_icrc_kernels();
-    found.push_back({"isa-l", by_library, one_by_one<by_library>});
+    found.push_back({"zlib", by_library, one_by_one<by_library>});
     return found;
   }();
   return kernels;

@@ -1,6 +1,6 @@
 // CRC-32 by folding with carry-less multiplication.
 //
-// ISA-L serves as the fallback and the tests' reference. These kernels exist because they mask the headers in
+// ISA-L is the tests' reference. These kernels exist because they mask the headers in
 // registers, where a library needs a masked copy and a second call, and because ISA-L has no 256-bit kernel for
 // processors without AVX-512.
 #include "daemon/wire/icrc_x86.h"
