@@ -17,7 +17,7 @@ core_library = static_library('core',
   'transport/requester/requester.cpp', 'transport/requester/probes.cpp',
   'transport/responder/responder.cpp', 'transport/dispatch.cpp', 'transport/queues/shared_receive_queue.cpp',
   'transport/queues/work_queues.cpp', 'transport/xrc.cpp',
-  'wire/encode.cpp', 'wire/icrc.cpp', 'wire/icrc_x86.cpp', 'wire/parse.cpp',
+  'wire/encode.cpp', 'wire/icrc.cpp', 'wire/icrc_arm.cpp', 'wire/icrc_x86.cpp', 'wire/parse.cpp',
   'worker/frame_rules.cpp', 'worker/impairment.cpp', 'worker/receiver.cpp', 'worker/scheduler.cpp',
   dependencies: core_dependencies, pic: false,
 )

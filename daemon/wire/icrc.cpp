@@ -5,6 +5,7 @@
 #include <array>
 #include <vector>
 
+#include "daemon/wire/icrc_arm.h"
 #include "daemon/wire/icrc_masks.h"
 #include "daemon/wire/icrc_x86.h"
 
@@ -29,6 +30,7 @@ uint32_t by_library(Covered packet) {
 std::span<const IcrcKernel> icrc_kernels() {
   static const std::vector<IcrcKernel> kernels = [] {
     std::vector<IcrcKernel> found = x86_icrc_kernels();
+    if (const std::optional<IcrcKernel> kernel = arm_icrc_kernel()) found.push_back(*kernel);
     found.push_back({"zlib", by_library, one_by_one<by_library>});
     return found;
   }();

@@ -54,6 +54,17 @@ template <size_t width, class Access>
   order_accesses();
 }
 
+template <size_t size>
+using Integer =
+    std::conditional_t<size == 8, uint64_t,
+                       std::conditional_t<size == 4, uint32_t, std::conditional_t<size == 2, uint16_t, uint8_t>>>;
+
+template <size_t size>
+[[gnu::always_inline]] inline Integer<size> load_once(const uint8_t* from) {
+  using Unaligned [[gnu::aligned(1), gnu::may_alias]] = Integer<size>;
+  return *reinterpret_cast<const volatile Unaligned*>(from);
+}
+
 // One load and one store.
 template <size_t size>
 [[gnu::always_inline]] inline void move_once(uint8_t* to, const uint8_t* from) {
@@ -61,11 +72,8 @@ template <size_t size>
     using Vector [[gnu::vector_size(size), gnu::aligned(1), gnu::may_alias]] = uint64_t;
     *reinterpret_cast<volatile Vector*>(to) = *reinterpret_cast<const volatile Vector*>(from);
   } else {
-    using Integer =
-        std::conditional_t<size == 8, uint64_t,
-                           std::conditional_t<size == 4, uint32_t, std::conditional_t<size == 2, uint16_t, uint8_t>>>;
-    using Unaligned [[gnu::aligned(1), gnu::may_alias]] = Integer;
-    *reinterpret_cast<volatile Unaligned*>(to) = *reinterpret_cast<const volatile Unaligned*>(from);
+    using Unaligned [[gnu::aligned(1), gnu::may_alias]] = Integer<size>;
+    *reinterpret_cast<volatile Unaligned*>(to) = load_once<size>(from);
   }
 }
 

@@ -149,7 +149,7 @@ TEST_CASE("the ICRCs of any mix of packets are those of its packets, one by one"
 }
 
 TEST_CASE("a kernel that copies the payload in makes the frame that sealing it afterwards would") {
-  if (icrc.copying == nullptr) WARN("nothing to test: the processor has no 256-bit carry-less multiplication");
+  if (icrc.copying == nullptr) WARN("nothing to test: this processor has no kernel that copies");
   const Opcode opcode = GENERATE(Opcode::kWriteMiddle, Opcode::kReadResponseFirst, Opcode::kWriteOnlyImmediate);
   Route route = kRoute;
   route.source.bytes[0] = route.destination.bytes[0] = GENERATE(0, 0xFD);  // IPv4 and IPv6
