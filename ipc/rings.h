@@ -28,6 +28,13 @@ inline void full_fence() {
 #endif
 }
 
+// The same, after a sequentially consistent store or exchange. On x86 that was a full fence already.
+inline void finish_fence() {
+#if !defined(__x86_64__)
+  full_fence();
+#endif
+}
+
 // For spin loops: leaves the core's resources to its other hardware thread.
 inline void relax() {
 #if defined(__x86_64__)

@@ -35,7 +35,8 @@ memory_hooks = static_library('memory-hooks', 'memory/hooks.cpp', 'memory/libc_c
 # It runs with no thread-local storage, so the compiler must add nothing that needs any, nor leave a call out of line.
 engine_task = static_library('engine-task', 'memory/engine/engine_task.cpp',
   include_directories: root, gnu_symbol_visibility: 'hidden',
-  cpp_args: ['-fno-exceptions', '-fno-stack-protector', '-fno-builtin', '-U_GLIBCXX_ASSERTIONS'],
+  cpp_args: ['-fno-exceptions', '-fno-stack-protector', '-fno-builtin', '-U_GLIBCXX_ASSERTIONS',
+    host_machine.cpu_family() == 'aarch64' ? '-mno-outline-atomics' : []],
   override_options: ['b_sanitize=none', 'b_lto=false', 'b_coverage=false', 'optimization=2'],
 )
 memory_dep = declare_dependency(dependencies: [ipc_dep, boost, dependency('dl')],

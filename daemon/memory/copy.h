@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "ipc/support/copy_words.h"
+
 namespace roced::memory {
 
 constexpr size_t kMostShortCopy = 128;
@@ -33,6 +35,7 @@ extern const CopyFunction fetch_any;
 inline void fetch(uint8_t* to, const uint8_t* from, size_t bytes) {
   if (bytes != kWordBytes || reinterpret_cast<uintptr_t>(from) % kWordBytes != 0) return fetch_any(to, from, bytes);
   std::memcpy(to, from, kWordBytes);
+  ipc::order_loads();
 }
 
 template <class Word>

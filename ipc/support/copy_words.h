@@ -17,6 +17,13 @@ namespace roced::ipc {
 #endif
 }
 
+// Keeps earlier loads before later ones, for accesses that the compiler may not reorder anyway.
+[[gnu::always_inline]] inline void order_loads() {
+#if !defined(__x86_64__)
+  std::atomic_thread_fence(std::memory_order_acquire);
+#endif
+}
+
 template <size_t bytes>
 using Size = std::integral_constant<size_t, bytes>;
 
@@ -45,12 +52,11 @@ template <size_t width, class Access>
     }
     for (; at + 16 <= last_word; at += 16) access(at, Size<16>());
     if (at != last_word) take(Size<8>());
-    order_accesses();
-    take(Size<8>());
+    order_accesses(), take(Size<8>());
   }
-  if ((odd & 4) != 0) take(Size<4>());
-  if ((odd & 2) != 0) take(Size<2>());
-  if ((odd & 1) != 0) take(Size<1>());
+  if ((odd & 4) != 0) order_accesses(), take(Size<4>());
+  if ((odd & 2) != 0) order_accesses(), take(Size<2>());
+  if ((odd & 1) != 0) order_accesses(), take(Size<1>());
   order_accesses();
 }
 
@@ -84,6 +90,7 @@ template <size_t width = 16>
   split_at_words<width>(
       reinterpret_cast<uintptr_t>(program), bytes, [&](size_t at, auto size) __attribute__((always_inline)) {
         move_once<decltype(size)::value>(to + at, from + at);
+        if (program == from) order_loads();
       });
 }
 

@@ -71,7 +71,12 @@ class RingWriter {
   // For a QP's own ring this needs no lock.
   void publish(uint32_t first, uint32_t end) const {
     for (; first != end; first++) ipc::publish(ring_.at(first), first);
-    std::atomic_signal_fence(std::memory_order_seq_cst);  // enough, since a worker polls on after it sets `unwatched`
+#if defined(__x86_64__)
+    // A worker polls on after it sets `unwatched`, and here stores leave in order and without waiting for a reason.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+#else
+    ipc::full_fence();
+#endif
     std::atomic<uint32_t>& unwatched = ring_.header->unwatched;
     if (unwatched.load(std::memory_order_relaxed) != 0 && unwatched.exchange(0) != 0) qp_doorbell_.ring();
   }

@@ -14,8 +14,10 @@ int req_notify_cq(ibv_cq* handle, int solicited_only) {
   ROCED_MAY_FAIL(ibv_req_notify_cq, handle, error);
   if (Context::of(handle).inherited()) return fail(ipc::kDaemonGone);
   Cq& cq = Cq::of(handle);
-  // A read-modify-write, and so the fence that pairs with the worker's.
-  const auto arm = [&] { cq.shared().armed.fetch_or(solicited_only != 0 ? ipc::kArmSolicited : ipc::kArmAny); };
+  const auto arm = [&] {
+    cq.shared().armed.fetch_or(solicited_only != 0 ? ipc::kArmSolicited : ipc::kArmAny);
+    ipc::finish_fence();  // pairs with the worker's
+  };
   if (!cq.watcher) return arm(), 0;
   const std::unique_lock lock =
       cq.iterating == pthread_self() ? std::unique_lock<SpinLock>() : std::unique_lock(cq.lock);

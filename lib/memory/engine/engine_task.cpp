@@ -118,8 +118,14 @@ void on_fault(int /*signal*/, siginfo_t* /*info*/, void* context) {
   return true;
 }
 
-bool run_own_batch(EngineTask& task, CopyRing& ring, uint32_t end) {
+// The fence pairs with the one in CopyEngine::synchronise: it sees this batch, or the batch sees the region gone.
+void begin_batch(EngineTask& task) {
   task.batches++;
+  ipc::finish_fence();
+}
+
+bool run_own_batch(EngineTask& task, CopyRing& ring, uint32_t end) {
+  begin_batch(task);
   task.running = &ring;
   const bool succeeded = run_batch_or_fault(task, ring, end);
   task.running = nullptr;
@@ -146,6 +152,7 @@ void serve(EngineTask& task, uint32_t worker) {
 
 void sleep_until_jobs(EngineTask& task) {
   task.header->asleep = 1;
+  ipc::finish_fence();
   bool found = task.must_stop;
   for (uint32_t worker = 0; worker < task.workers; worker++) found |= has_jobs(task.header->ring(worker));
   if (!found) raw_call(SYS_futex, &task.header->asleep, FUTEX_WAIT, 1);
@@ -280,7 +287,7 @@ long set_up(EngineTask& task) {
 }
 
 Reach find_reach(EngineTask& task, const CopyJob& job) {
-  task.batches++;
+  begin_batch(task);
   const EngineRegion* region = region_of(task, job);
   const bool attached = region != nullptr && is_attached(*region, job.address, reach_of(job));
   const Reach reach =
@@ -290,7 +297,7 @@ Reach find_reach(EngineTask& task, const CopyJob& job) {
 }
 
 bool run_one_job(EngineTask& task, const CopyJob& job, uint8_t* data) {
-  task.batches++;
+  begin_batch(task);
   const bool allowed = may_reach(task, job);
   if (allowed) run_job(job, data);
   task.batches++;
