@@ -38,7 +38,7 @@ if not fibers.found()
   fibers = dependency('boost', modules: ['context'])
 endif
 daemon_dependencies = [
-  version_dep, fibers, spdlog, json, cli11, cm_dep, net_dep, config_dependencies, server_dependencies, service_dependencies,
+  version_dep, fibers, spdlog, json, cli11, cm_dep, net_dep, config_dependencies, server_dependencies,
 ]
 daemon_dep = declare_dependency(dependencies: daemon_dependencies, link_with: [
   static_library('control', 'main.cpp',

@@ -1,3 +1,2 @@
 # The log, privileges, limits and systemd.
 service_sources = files('log.cpp', 'privileges.cpp', 'surroundings.cpp', 'systemd_notifier.cpp')
-service_dependencies = [dependency('libsystemd')]

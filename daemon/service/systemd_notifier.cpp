@@ -1,14 +1,37 @@
 #include "daemon/service/systemd_notifier.h"
 
+#include <sys/socket.h>
 #include <sys/timerfd.h>
-#include <systemd/sd-daemon.h>
+#include <sys/un.h>
 
 #include "ipc/support/printable.h"
 
+// libsystemd cannot be linked into the tarball, and sd_notify(3) promises that this protocol stays as it is.
 namespace roced::service {
+namespace {
+
+void notify(const std::string& state) {
+  const char* name = std::getenv("NOTIFY_SOCKET");
+  sockaddr_un address{AF_UNIX, {}};
+  if (name == nullptr || std::strlen(name) > sizeof address.sun_path) return;
+  const size_t length = std::string_view(name).copy(address.sun_path, sizeof address.sun_path);
+  if (name[0] == '@') address.sun_path[0] = '\0';
+  const ipc::Fd sender(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sendto(sender.get(), state.data(), state.size(), MSG_NOSIGNAL, reinterpret_cast<sockaddr*>(&address),
+         offsetof(sockaddr_un, sun_path) + length);
+}
+
+// 0 if there is no watchdog, or it is another process's.
+uint64_t watchdog_microseconds() {
+  const char *period = std::getenv("WATCHDOG_USEC"), *pid = std::getenv("WATCHDOG_PID");
+  return period != nullptr && (pid == nullptr || pid == std::to_string(getpid())) ? std::strtoull(period, nullptr, 10)
+                                                                                  : 0;
+}
+
+}  // namespace
 
 SystemdNotifier::SystemdNotifier(server::Server& server, const std::string& status) : server_(server) {
-  if (uint64_t microseconds = 0; sd_watchdog_enabled(0, &microseconds) > 0) {
+  if (const uint64_t microseconds = watchdog_microseconds()) {
     const uint64_t period = std::max<uint64_t>(microseconds / 4, 1000);
     const timespec interval{static_cast<time_t>(period / 1'000'000), static_cast<long>(period % 1'000'000 * 1000)};
     const itimerspec repeating{interval, interval};
@@ -16,12 +39,13 @@ SystemdNotifier::SystemdNotifier(server::Server& server, const std::string& stat
     timerfd_settime(timer_.get(), 0, &repeating, nullptr);
     server_.on_readable_as_job(timer_.get(), [this] { feed_watchdog(); });
   }
-  sd_notify(0, ("READY=1\nSTATUS=" + ipc::printable(status)).c_str());
+  notify("READY=1\nSTATUS=" + ipc::printable(status));
 }
+
 
 SystemdNotifier::~SystemdNotifier() {
   if (timer_) server_.forget(timer_.get());
-  sd_notify(0, "STOPPING=1");
+  notify("STOPPING=1");
 }
 
 // A worker answers only at the end of a whole pass, so one that is stuck keeps the watchdog hungry.
@@ -32,7 +56,7 @@ void SystemdNotifier::feed_watchdog() {
   for (uint32_t number = 0; number < workers.size(); number++) {
     if (!workers.try_call(number, [](control::WorkerState /*unused*/) {})) return;
   }
-  sd_notify(0, "WATCHDOG=1");
+  notify("WATCHDOG=1");
 }
 
 }  // namespace roced::service
