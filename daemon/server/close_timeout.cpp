@@ -1,5 +1,6 @@
 #include "daemon/server/close_timeout.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -18,7 +19,7 @@ void set_interruptions(long nanoseconds) {
     sigevent event{};
     event.sigev_notify = SIGEV_THREAD_ID;
     event.sigev_signo = SIGURG;
-    event._sigev_un._tid = gettid();
+    event._sigev_un._tid = static_cast<pid_t>(syscall(SYS_gettid));
     timer_t made{};
     return timer_create(CLOCK_MONOTONIC, &event, &made) == 0 ? std::optional(made) : std::nullopt;
   }();

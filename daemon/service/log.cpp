@@ -64,9 +64,9 @@ void write_to_stderr(std::string_view text) {
 // Whether it was posted within a second.
 bool await_briefly(sem_t& semaphore) {
   timespec deadline{};
-  clock_gettime(CLOCK_MONOTONIC, &deadline);
+  clock_gettime(CLOCK_REALTIME, &deadline);  // glibc 2.28 can wait by no other
   deadline.tv_sec++;
-  return TEMP_FAILURE_RETRY(sem_clockwait(&semaphore, CLOCK_MONOTONIC, &deadline)) == 0;
+  return TEMP_FAILURE_RETRY(sem_timedwait(&semaphore, &deadline)) == 0;
 }
 
 }  // namespace

@@ -71,9 +71,9 @@ int confine_other_thread(pid_t thread) {
   using namespace std::chrono_literals;
   const auto deadline = std::chrono::steady_clock::now() + 30s;
   confinement.result = EINPROGRESS;
-  tgkill(getpid(), thread, SIGRTMIN);
+  syscall(SYS_tgkill, getpid(), thread, SIGRTMIN);
   while (confinement.result == EINPROGRESS) {
-    if (tgkill(getpid(), thread, 0) != 0) return 0;  // it has ended
+    if (syscall(SYS_tgkill, getpid(), thread, 0) != 0) return 0;  // it has ended
     if (std::chrono::steady_clock::now() > deadline) return ETIMEDOUT;
     std::this_thread::sleep_for(100us);
   }
@@ -91,7 +91,8 @@ std::vector<pid_t> other_threads() {
     std::string name;
     std::ifstream(task.path() / "comm") >> name;
     const pid_t thread = std::stoi(task.path().filename());
-    if (thread != gettid() && !name.starts_with("vhost-") && !name.starts_with("iou-")) threads.push_back(thread);
+    if (thread != syscall(SYS_gettid) && !name.starts_with("vhost-") && !name.starts_with("iou-"))
+      threads.push_back(thread);
   }
   return threads;
 }

@@ -38,6 +38,8 @@ ROCED_DELETES(ROCED_SLOT)
 
 #define ROCED_FIND(name) next_##name = dlsym(library, #name);
 void find_functions() {
+  // Before glibc 2.34, a thread's first dlsym calls calloc, and makes do if that fails.
+  if (next_calloc == nullptr) next_calloc = reinterpret_cast<void*>(+[](size_t, size_t) -> void* { return nullptr; });
   void* const library = RTLD_NEXT;
   ROCED_FUNCTIONS(ROCED_FIND)
 }

@@ -16,7 +16,7 @@ void* roced::rdmacm::system_symbol_if_any(const char* name) {
 
 void* roced::rdmacm::system_symbol(const char* name) {
   if (void* symbol = system_symbol_if_any(name)) return symbol;
-  lib::tell_user(std::string("this program's librdmacm has no ") + name + "; Roced needs rdma-core 44 or later");
+  lib::tell_user(std::string("this program's librdmacm has no ") + name + "; Roced needs rdma-core 33 or later");
   std::_Exit(127);
 }
 

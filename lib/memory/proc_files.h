@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
 
 #include <array>
 #include <charconv>
@@ -52,7 +53,7 @@ bool for_each_descriptor(Visit visit) {
   alignas(dirent64) std::array<char, 2048> entries;
   std::array<char, 256> name;
   for (;;) {
-    const ssize_t size = getdents64(folder.get(), entries.data(), entries.size());
+    const ssize_t size = syscall(SYS_getdents64, folder.get(), entries.data(), entries.size());
     if (size <= 0) return size == 0;
     for (ssize_t at = 0; at < size;) {
       const auto& entry = *reinterpret_cast<const dirent64*>(&entries[at]);

@@ -4,8 +4,9 @@
 #include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
-#include <sys/single_threaded.h>
 #include <sys/syscall.h>
+
+#include "lib/system/single_threaded.h"
 
 namespace roced::lib {
 namespace {
@@ -31,7 +32,7 @@ bool write_protect(const ipc::Fd& faults, const Vma& range) {
 
 }  // namespace
 
-WriteGuard::WriteGuard(const Vma& range) : guarded_(__libc_single_threaded != 0) {
+WriteGuard::WriteGuard(const Vma& range) : guarded_(is_single_threaded()) {
   if (guarded_) return;
   faults_ = open_userfaultfd();
   guarded_ = write_protect(faults_, range);

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <sched.h>
-#include <sys/single_threaded.h>
 
 #include <atomic>
+
+#include "lib/system/single_threaded.h"
 
 namespace roced::lib {
 
@@ -13,7 +14,7 @@ class SpinLock {
   void lock() {
     // An atomic exchange would wait for every store in flight, and those to a ring must first come from a worker's
     // core.
-    if (__libc_single_threaded != 0) return locked_.store(true, std::memory_order_relaxed);
+    if (is_single_threaded()) return locked_.store(true, std::memory_order_relaxed);
     constexpr unsigned kSpinsBeforeYield = 1024;
     for (unsigned spins = 0; locked_.exchange(true, std::memory_order_acquire);) {
       while (locked_.load(std::memory_order_relaxed)) {

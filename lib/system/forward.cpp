@@ -17,7 +17,7 @@ void* system_symbol_if_any(const char* name) {
 
 void* system_symbol(const char* name) {
   if (void* symbol = system_symbol_if_any(name)) return symbol;
-  tell_user(std::string("this program's libibverbs has no ") + name + "; Roced needs rdma-core 44 or later");
+  tell_user(std::string("this program's libibverbs has no ") + name + "; Roced needs rdma-core 33 or later");
   std::_Exit(127);
 }
 
