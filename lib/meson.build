@@ -30,7 +30,7 @@ endforeach
 # These run before any sanitizer has started, and in programs that have none.
 memory_hooks = static_library('memory-hooks', 'memory/hooks.cpp', 'memory/libc_calls.cpp',
   include_directories: root, cpp_args: ['-fno-exceptions', '-U_FORTIFY_SOURCE', '-fno-sanitize=all', '-fno-lto'],
-  gnu_symbol_visibility: 'hidden',
+  gnu_symbol_visibility: 'hidden', override_options: ['unity=off'],  # librdmacm takes only the second
 )
 # It runs with no thread-local storage, so the compiler must add nothing that needs any, nor leave a call out of line.
 engine_task = static_library('engine-task', 'memory/engine/engine_task.cpp',

@@ -5,6 +5,7 @@
 
 #include <cstdarg>
 
+#include "lib/memory/libc_calls.h"
 #include "lib/system/loaded.h"
 
 ROCED_EXPORT const char roced_cm_mark = 0;
@@ -27,6 +28,27 @@ ROCED_EXPORT int rdma_getaddrinfo(const char* node, const char* service, const r
   return ROCED_CM_SYSTEM(rdma_getaddrinfo, node, service, hints, result);
 }
 
+// A library that was linked with -Bsymbolic-functions, as Ubuntu's is, calls its own functions directly, and its
+// rsockets would pass us by. So those calls are changed to reach ours, as they would through the PLT.
+ROCED_EXPORT int rsocket(int domain, int type, int protocol) {
+  using namespace roced::lib;
+  [[maybe_unused]] static const bool changed = [] {
+    static void* const ours = find_loaded(kCmLibrary, Maker::kRoced);
+    const auto replacement_for = [](const void* target) -> const void* {
+      Dl_info symbol{};
+      if (dladdr(target, &symbol) == 0 || symbol.dli_saddr != target || std::strncmp(symbol.dli_sname, "rdma_", 5) != 0)
+        return nullptr;
+      const void* replacement = plain_symbol(ours, symbol.dli_sname);
+      return replacement != target ? replacement : nullptr;
+    };
+    if (redirect_own_calls(roced::rdmacm::system_symbol("rsocket"), replacement_for)) return true;
+    tell_user(
+        "this program's librdmacm calls itself directly, and its code cannot be changed; rsockets will not see Roced");
+    return false;
+  }();
+  return ROCED_CM_SYMBOL(rsocket)(domain, type, protocol);
+}
+
 // The rest work over our ids, and at run time would reach the system's library anyway. They are here so that a program
 // can be linked against this library alone.
 #define ROCED_CM_PASS(Result, function, parameters, arguments) \
@@ -37,7 +59,6 @@ ROCED_CM_PASS(void, rdma_freeaddrinfo, (rdma_addrinfo* list), (list))
 ROCED_CM_PASS(const char*, rdma_event_str, (rdma_cm_event_type type), (type))
 ROCED_CM_PASS(__be16, rdma_get_src_port, (rdma_cm_id* id), (id))
 ROCED_CM_PASS(__be16, rdma_get_dst_port, (rdma_cm_id* id), (id))
-ROCED_CM_PASS(int, rsocket, (int domain, int type, int protocol), (domain, type, protocol))
 ROCED_CM_PASS(int, rbind, (int fd, const sockaddr* address, socklen_t size), (fd, address, size))
 ROCED_CM_PASS(int, rlisten, (int fd, int backlog), (fd, backlog))
 ROCED_CM_PASS(int, raccept, (int fd, sockaddr* address, socklen_t* size), (fd, address, size))

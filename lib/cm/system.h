@@ -1,5 +1,5 @@
 // The "system" librdmacm: the one that the program loaded, or for a program that is linked with ours, the system's own
-// under an alias. It serves real devices, rsocket and rdma_getaddrinfo. It calls its own exports through the PLT, so
+// under an alias. It serves real devices, rsocket and rdma_getaddrinfo. Its calls to its own exports reach ours, so
 // every function that we define must be ready to pass its objects back.
 #pragma once
 

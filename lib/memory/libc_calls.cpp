@@ -139,4 +139,9 @@ bool redirect_libc_calls(std::span<const Redirection> redirections) {
   return in_libc && in_loader;
 }
 
+bool redirect_own_calls(const void* in_object, const void* (*replacement_for)(const void* target)) {
+  const BlockedSignals or_a_handler_could_run_a_call_that_is_half_changed;
+  return redirect(code_around(in_object), replacement_for);
+}
+
 }  // namespace roced::lib

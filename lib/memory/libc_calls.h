@@ -18,4 +18,8 @@ struct Redirection {
 // which must be the first. Other threads may be running. Returns false if some could not be changed.
 bool redirect_libc_calls(std::span<const Redirection> redirections);
 
+// The same for the calls that any loaded object makes to itself. replacement_for(target) gives null for one that is to
+// stay.
+bool redirect_own_calls(const void* in_object, const void* (*replacement_for)(const void* target));
+
 }  // namespace roced::lib

@@ -44,7 +44,8 @@ void* load(const lib::Library& library) {
 }  // namespace
 
 const Entry* find_entry(const char* name) {
-  if (std::strncmp(name + (name[0] == '_' ? 1 : 0), "ibv_", 4) != 0 && std::strncmp(name, "rdma_", 5) != 0) {
+  if (std::strncmp(name + (name[0] == '_' ? 1 : 0), "ibv_", 4) != 0 && std::strncmp(name, "rdma_", 5) != 0 &&
+      std::strcmp(name, "rsocket") != 0) {
     return nullptr;
   }
   for (const Entry* entry : entries()) {
