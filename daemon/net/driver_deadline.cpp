@@ -76,8 +76,7 @@ void DriverDeadline::watch() const {
 
 // This passes the log by, whose level may be off, and whose thread would get no time to write.
 void DriverDeadline::end_process(const std::string& complaint, int status) const {
-  const std::lock_guard lock(cleanups_mutex);
-  for (const auto& cleanup : cleanups) cleanup();
+  DeadlineCleanup::run_all();
   if (pollfd room{errors_.get(), POLLOUT, 0}; poll_until({&room, 1}, DeadlineClock::now() + kWaitAfterSignal)) {
     dprintf(errors_.get(), "roced: %s: %s\n", subject_.c_str(), complaint.c_str());
   }
@@ -87,6 +86,11 @@ void DriverDeadline::end_process(const std::string& complaint, int status) const
 DeadlineCleanup::DeadlineCleanup(std::function<void()> cleanup) {
   const std::lock_guard lock(cleanups_mutex);
   place_ = cleanups.insert(cleanups.begin(), std::move(cleanup));
+}
+
+void DeadlineCleanup::run_all() {
+  cleanups_mutex.lock();
+  for (const auto& cleanup : cleanups) cleanup();
 }
 
 DeadlineCleanup::~DeadlineCleanup() {

@@ -43,13 +43,16 @@ class DriverDeadline {
   std::thread watcher_;
 };
 
-// Clears something away if a DriverDeadline ends the process while this lives. It runs on another thread.
+// Clears something away if the process is ended without destructors while this lives. It may run on any thread.
 class DeadlineCleanup {
  public:
   explicit DeadlineCleanup(std::function<void()> cleanup);
   DeadlineCleanup(const DeadlineCleanup&) = delete;
   DeadlineCleanup& operator=(const DeadlineCleanup&) = delete;
   ~DeadlineCleanup();
+
+  // For whoever is about to end the process. No cleanup can come or go afterwards.
+  static void run_all();
 
  private:
   std::list<std::function<void()>>::iterator place_;

@@ -13,6 +13,7 @@
 #include "tools/cluster/remote_command.h"
 #include "tools/cluster/sockets.h"
 #include "tools/launch/environment.h"
+#include "tools/launch/own_daemon.h"
 #include "tools/run.h"
 
 namespace roced::tools::cluster {
@@ -24,6 +25,7 @@ class Host {
       : number_(number), shape_(shape), options_(options), supervisor_(std::move(supervisor)) {}
 
   void boot(const ipc::Fd& log) {
+    log_ = ipc::Fd::checked(fcntl(log.get(), F_DUPFD_CLOEXEC, 0), "dup");
     furnish_host(number_);
     Links(shape_).configure(number_);
     listener_ = listen_at(exec_socket_of(number_));
@@ -36,7 +38,7 @@ class Host {
     const Words command = daemon_command(options_, ipc::kSystemSocket, flags);
     daemon_ = spawn([&] {
       setsid();
-      dup2(log.get(), STDERR_FILENO);
+      dup2(log_.get(), STDERR_FILENO);
       setenv("TMPDIR", folder_of(number_).c_str(), 1);  // so that nothing is left if it is killed as it starts
       bequeath_raw_sockets();
       return execute(command);
@@ -120,6 +122,7 @@ class Host {
         ipc::send_message(supervisor_.get(), shell_status(status), "");
       } else if (child == daemon_) {
         daemon_ = 0;
+        report_daemon_death(std::exchange(log_, {}).get(), status);
       }
     }
   }
@@ -138,6 +141,7 @@ class Host {
   const LaunchOptions& options_;
   Signals signals_;
   ipc::Fd supervisor_, listener_;
+  ipc::Fd log_;  // the daemon's, until it has ended
   pid_t daemon_ = 0, command_ = 0;
   std::map<pid_t, ipc::Fd> callers_;
 };

@@ -58,7 +58,8 @@ class PrivateDaemon {
     daemon_->end_captures();
     terminate_child(pid_);
     daemon_->log().drain();
-    waitpid(pid_, nullptr, 0);
+    int status = 0;
+    if (waitpid(pid_, &status, 0) == pid_) report_daemon_death(STDERR_FILENO, status);
   }
 
   OwnDaemon* operator->() { return &*daemon_; }

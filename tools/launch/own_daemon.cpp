@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -98,6 +99,11 @@ void OwnDaemon::end_captures() {
     }
     waitpid(capture.pid, nullptr, 0);
   }
+}
+
+void report_daemon_death(int log, int wait_status) {
+  if (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) != SIGTERM)
+    dprintf(log, "roce: the daemon was ended by a signal: %s\n", strsignal(WTERMSIG(wait_status)));
 }
 
 uint64_t frames_received(const std::string& socket) {

@@ -37,6 +37,9 @@ class OwnDaemon {
   std::vector<Capture> captures_;
 };
 
+// If a signal ended it, it may have had no time to say so itself.
+void report_daemon_death(int log, int wait_status);
+
 // How many frames the devices of a daemon have received. Throws ipc::Error.
 uint64_t frames_received(const std::string& socket);
 

@@ -63,7 +63,8 @@ std::optional<int> reap_children(pid_t awaited) {
 }
 
 void terminate_child(pid_t child) {
-  if (waitpid(child, nullptr, WNOHANG) == 0) kill(child, SIGTERM);
+  siginfo_t ended{};
+  if (waitid(P_PID, child, &ended, WEXITED | WNOHANG | WNOWAIT) == 0) kill(child, SIGTERM);
 }
 
 Pipe::Pipe() {

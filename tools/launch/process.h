@@ -27,7 +27,7 @@ int shell_status(int wait_status);
 // Reaps children that have ended, adopted ones too, until it comes to `awaited`. Gives that one's status.
 std::optional<int> reap_children(pid_t awaited);
 
-// Sends SIGTERM, unless the child has ended. Once it is reaped, its number may be another's.
+// Sends SIGTERM, unless the child has been reaped, after which its number may be another's.
 void terminate_child(pid_t child);
 
 struct Pipe {

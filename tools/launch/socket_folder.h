@@ -25,8 +25,10 @@ class SocketFolder {
   SocketFolder(const SocketFolder&) = delete;
   SocketFolder& operator=(const SocketFolder&) = delete;
   ~SocketFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
+    // A daemon that is ending removes its own files, which makes remove_all give up.
+    for (std::error_code error;
+         std::filesystem::remove_all(path_, error), error == std::errc::no_such_file_or_directory;)
+      continue;
   }
 
   std::string file(const std::string& name) const { return path_ + "/" + name; }

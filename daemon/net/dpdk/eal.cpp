@@ -1,6 +1,5 @@
 #include "daemon/net/dpdk/eal.h"
 
-#include <fcntl.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_lcore.h>
@@ -17,6 +16,7 @@
 #include <vector>
 
 #include "daemon/net/dpdk/dpdk_needs.h"
+#include "daemon/net/dpdk/last_words.h"
 #include "daemon/net/driver_deadline.h"
 #include "daemon/net/log.h"
 #include "ipc/support/fd.h"
@@ -47,25 +47,6 @@ class RuntimeDirectory {
 
   std::string path_;
   const DeadlineCleanup cleanup_{[this] { remove(); }};
-};
-
-// Hides what the EAL prints past its log when it fails: a banner, and pages of usage.
-class SuppressedOutput {
- public:
-  explicit SuppressedOutput(FILE* stream) : stream_(stream), saved_(fcntl(fileno(stream), F_DUPFD_CLOEXEC, 0)) {
-    const ipc::Fd null(open("/dev/null", O_WRONLY | O_CLOEXEC));
-    if (null && saved_) dup2(null.get(), fileno(stream));
-  }
-  SuppressedOutput(const SuppressedOutput&) = delete;
-  SuppressedOutput& operator=(const SuppressedOutput&) = delete;
-  ~SuppressedOutput() {
-    fflush(stream_);
-    if (saved_) dup2(saved_.get(), fileno(stream_));
-  }
-
- private:
-  FILE* stream_;
-  ipc::Fd saved_;
 };
 
 struct DpdkMessages {
@@ -158,11 +139,12 @@ Eal::Eal(const Options& options, size_t megabytes) {
   const RuntimeDirectory directory;
   const DriverDeadline deadline(subject_, DriverDeadline::Step::kOpen, timeout_);
   rte_openlog_stream(fopencookie(nullptr, "w", {nullptr, write_message, nullptr, nullptr}));
-  const SuppressedOutput output(stdout), errors(stderr);
+  const char* advice = options.eal.empty() ? "" : "; check --eal";
+  const LastWords last_words(take_dpdk_complaint, advice);
   if (rte_eal_init(static_cast<int>(arguments.size()), arguments.data()) < 0) {
     const int error = rte_errno;
     check_dma_mappings();
-    const char* fix = error == EACCES || error == EPERM ? "; run as root" : options.eal.empty() ? "" : "; check --eal";
+    const char* fix = error == EACCES || error == EPERM ? "; run as root" : advice;
     throw ipc::Error(error, "DPDK did not start" + take_dpdk_complaint() + ": " + rte_strerror(error) + fix);
   }
   check_dma_mappings();

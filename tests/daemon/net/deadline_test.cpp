@@ -1,6 +1,7 @@
 // Drivers that never return from opening or closing a port.
 #include <fmt/format.h>
 
+#include <csignal>
 #include <fstream>
 
 #include "tests/support/daemon.h"
@@ -63,6 +64,15 @@ TEST_CASE("a port that does not open or close in time ends the daemon with a lin
       {"rte_eth_dev_close", null, kWhenReady + "kill $!", 1, "--dpdk net_null0: it did not close within 3 s"},
   });
   CHECK(std::ranges::count(logs[0], '\n') == 1);
+}
+
+TEST_CASE("a daemon that dies as DPDK starts leaves its cause") {
+  const auto send = [](const std::string& signal) { return "await test -s stuck; kill -" + signal + " $(<stuck)"; };
+  check_stuck({
+      {"none", kRoced + " --eal=--help", "", 1, "DPDK ended the daemon as it started ("},
+      {"rte_eal_init", kRoced, send("ABRT"), 128 + SIGABRT, "as it started (stuck here): Aborted"},
+      {"rte_eal_init", kRoce + " run --private -- true", send("ILL"), 1, "ended by a signal: Illegal instruction"},
+  });
 }
 
 TEST_CASE("a signal stops a daemon whose port has not opened, and the `roce run` that started it") {

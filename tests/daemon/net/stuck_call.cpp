@@ -1,9 +1,10 @@
-// Preloaded into a daemon, this makes the DPDK call that $ROCED_TEST_STUCK names wait for ever. It first makes the file
-// $ROCED_TEST_STUCK_SIGN.
+// Preloaded into a daemon, this makes the DPDK call that $ROCED_TEST_STUCK names wait for ever. It first
+// writes its process id to the file $ROCED_TEST_STUCK_SIGN.
 #include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <string_view>
@@ -13,7 +14,8 @@ namespace {
 template <class... Arguments>
 int call_or_stick(const char* name, Arguments... arguments) {
   if (std::string_view(name) == std::getenv("ROCED_TEST_STUCK")) {
-    std::ofstream(std::getenv("ROCED_TEST_STUCK_SIGN")).close();
+    if (std::string_view(name) == "rte_eal_init") std::fputs("stuck here\n", stderr);
+    std::ofstream(std::getenv("ROCED_TEST_STUCK_SIGN")) << getpid();
     for (;;) pause();
   }
   return reinterpret_cast<int (*)(Arguments...)>(dlsym(RTLD_NEXT, name))(arguments...);
