@@ -58,7 +58,7 @@ DpdkDevice::DpdkDevice(const PortOptions& options, std::chrono::nanoseconds time
     : options_(options), timeout_(timeout) {
   // The EAL has already probed hardware.
   if (is_virtual(options.name)) remove_stale_socket(options.name);
-  const bool probed = !is_virtual(options.name) || rte_dev_probe(options.name.c_str()) == 0;
+  const bool probed = !is_virtual(options.name) || rte_dev_probe(in_own_words(options.name).c_str()) == 0;
   const std::optional<uint16_t> id = probed ? find_device(device_name(options.name)) : std::nullopt;
   if (!id) {
     throw ipc::Error(ENODEV, "no DPDK driver took the device" + take_dpdk_complaint() +

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <rte_pci.h>
+#include <rte_version.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -9,6 +10,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/replace.hpp>
 #include <filesystem>
 #include <fstream>
 #include <optional>
@@ -110,12 +112,17 @@ bool needs_hugepages(const std::string& arguments) {
 
 std::vector<std::string> pci_devices_of(const std::string& arguments) {
   std::vector<std::string> addresses;
-  // DPDK 23.11 renamed the key.
   for (const std::string& name :
        is_virtual(arguments) ? values_of(arguments, {"slave", "member"}) : std::vector{device_name(arguments)}) {
     if (const std::optional<std::string> pci = pci_name(name)) addresses.push_back(*pci);
   }
   return addresses;
+}
+
+std::string in_own_words(const std::string& arguments) {
+  const bool renamed = RTE_VERSION >= RTE_VERSION_NUM(23, 11, 0, 0);
+  if (device_name(arguments).find("bond") == std::string::npos) return arguments;
+  return boost::replace_all_copy(arguments, renamed ? ",slave=" : ",member=", renamed ? ",member=" : ",slave=");
 }
 
 void remove_stale_socket(const std::string& arguments) {

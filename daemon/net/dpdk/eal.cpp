@@ -73,8 +73,15 @@ std::vector<std::string> eal_words(const Options& options, size_t megabytes) {
       return std::ranges::any_of(flags, [&](std::string_view flag) { return word.starts_with(flag); });
     });
   };
-  std::vector<std::string> words{"roced", "--no-telemetry", "--log-level=*:error"};
-  bool hugepages = given({"--huge-", "--socket-mem", "--in-memory"}), hardware = false;
+  std::vector<std::string> words{"roced", "--log-level=*:error"};
+  // From 25.11 on, DPDK also refuses a flag that comes twice.
+  const auto offer = [&](const std::string& flag, std::initializer_list<std::string_view> rivals = {}) {
+    if (!given({std::string_view(flag).substr(0, flag.find('='))}) && !given(rivals)) words.push_back(flag);
+  };
+  offer("--no-telemetry", {"--telemetry"});
+  bool hugepages = given({"--huge-", "--socket-mem", "--numa-mem", "--socket-limit", "--numa-limit", "--in-memory",
+                          "--single-file-segments", "--match-allocations"}),
+       hardware = false;
   for (const PortOptions& port : options.ports) {
     if (port.kind != PortKind::kDpdk) continue;
     try {
@@ -98,15 +105,16 @@ std::vector<std::string> eal_words(const Options& options, size_t megabytes) {
       hardware = true;
     }
   }
-  if (!hardware && !given({"-a", "--allow", "-b", "--block"})) words.emplace_back("--no-pci");
+  if (!hardware) offer("--no-pci", {"-a", "--allow", "-b", "--block"});
   if (hugepages) {
-    words.emplace_back(given({"--huge-", "--legacy-mem"}) ? "--no-shconf" : "--in-memory");
-    words.emplace_back("--single-file-segments");
+    offer(given({"--huge-", "--legacy-mem"}) ? "--no-shconf" : "--in-memory", {"--in-memory"});
+    offer("--single-file-segments", {"--huge-unlink"});
   } else {
-    words.insert(words.end(), {"--no-huge", "--no-shconf"});
-    if (!given({"-m"})) words.insert(words.end(), {"-m", std::to_string(megabytes)});
+    offer("--no-huge");
+    offer("--no-shconf");
+    if (!given({"-m", "--memory-size"})) words.insert(words.end(), {"-m", std::to_string(megabytes)});
   }
-  if (!given({"-l", "-c", "--lcores"})) words.push_back("--lcores=0@" + std::to_string(sched_getcpu()));
+  offer("--lcores=0@" + std::to_string(sched_getcpu()), {"-l", "-c", "--coremask"});
   words.insert(words.end(), options.eal.begin(), options.eal.end());
   return words;
 }
