@@ -1,4 +1,6 @@
 #include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/shm.h>
@@ -71,6 +73,17 @@ bool holds_with_memory(const char* mode, const std::function<bool()>& body) {
       .succeeded();
 }
 
+// This process has had threads, so moving its pages in and out needs write protection of shared memory. False, after
+// skipping the test, on a kernel without that.
+bool can_move_pages() {
+  const ipc::Fd faults(static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY)));
+  uffdio_api api{UFFD_API, 0, 0};
+  if (faults && ioctl(faults.get(), UFFDIO_API, &api) == 0 && (api.features & UFFD_FEATURE_WP_HUGETLBFS_SHMEM) != 0)
+    return true;
+  skip("moving pages under threads needs Linux 5.19, or on Arm 6.10");
+  return false;
+}
+
 TEST_CASE_METHOD(Link, "any memory can be registered") {
   constexpr size_t kSize = 5 * kPage;
   SECTION("heap") { check_registers(*this, Bytes(kSize).data(), kSize); }
@@ -136,6 +149,7 @@ TEST_CASE_METHOD(Link, "any memory can be registered") {
 
 TEST_CASE("by default no page is moved, and with ROCED_MEMORY=move whole pages are while a region covers them") {
   const auto [mode, pages] = GENERATE(table<const char*, size_t>({{"auto", 0}, {"move", 8}}));
+  if (pages != 0 && !can_move_pages()) return;
   CHECK(holds_with_memory(mode, [moved = pages * kPage] {
     Link link;
     const Mapping memory = filled(10 * kPage);
@@ -175,7 +189,9 @@ bool overlapping_regions_agree(Random& random) {
 
 TEST_CASE("random overlapping regions, on two devices, all see the same bytes") {
   Random random;
-  CHECK(holds_with_memory(GENERATE("auto", "move"), [&] { return overlapping_regions_agree(random); }));
+  const std::string mode = GENERATE("auto", "move");
+  if (mode == "move" && !can_move_pages()) return;
+  CHECK(holds_with_memory(mode.c_str(), [&] { return overlapping_regions_agree(random); }));
 }
 
 // One thread counts in every page, and another has the kernel write there, while this one registers and deregisters.
@@ -212,6 +228,7 @@ int register_under_writers(const Device& device, bool with_system_calls) {
 
 TEST_CASE("registering loses no write of another thread") {
   CHECK(holds_with_memory("auto", [] { return register_under_writers(Device(0), true) == 0; }));
+  if (!can_move_pages()) return;
   CHECK(holds_with_memory("move", [] { return register_under_writers(Device(0), false) == 150; }));
 }
 
@@ -223,6 +240,7 @@ std::string path_of(const Link& link, const Buffer& buffer) {
 
 TEST_CASE("roce keys says which path each region takes, and why") {
   const std::string mode = GENERATE("auto", "copy", "move");
+  if (mode == "move" && !can_move_pages()) return;
   CAPTURE(mode);
   CHECK(holds_with_memory(mode.c_str(), [&] {
     const Link link;
@@ -331,6 +349,7 @@ const std::map<std::string, bool (*)(Link&, const Buffer&)> kChangesToMovedPages
      }}};
 
 TEST_CASE("the program may change the mappings of moved pages before it deregisters") {
+  if (!can_move_pages()) return;
   for (const auto& change : kChangesToMovedPages) {
     INFO(change.first);
     CHECK(holds_with_memory("move", [&] {

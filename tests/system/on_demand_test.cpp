@@ -49,11 +49,13 @@ TEST_CASE_METHOD(Link, "ibv_advise_mr faults pages in, and checks what it is giv
   CHECK(advise(buffer.all(), IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) == 0);
   CHECK_FALSE(is_resident(&buffer.bytes[kPage]));
   CHECK(advise(buffer.sge(kPage + 1, 1)) == 0);
-  CHECK(is_resident(&buffer.bytes[kPage]));
+  const bool was_faulted_in = is_resident(&buffer.bytes[kPage]);
   CHECK(advise(buffer.sge(1, 8 * kPage)) == EFAULT);
   CHECK(advise(remote.all()) == EFAULT);
   CHECK(advise(read_only.all()) == EPERM);
   CHECK(advise(buffer.all(), IBV_ADVISE_MR_ADVICE_PREFETCH, ibv_alloc_pd(target.context)) == EPERM);
+  if (madvise(nullptr, 0, MADV_POPULATE_WRITE) != 0) return skip("faulting pages in needs Linux 5.14");
+  CHECK(was_faulted_in);
 }
 
 TEST_CASE("atomics lose no update across workers, overlapping regions and both memory paths") {

@@ -34,11 +34,13 @@ std::string with_sysfs(const std::string& script) {
 TEST_CASE("the doctor checks everything, and finds a sound daemon well") {
   const Daemon daemon("--socket-mode 600");
   const std::string findings = diagnose(kRoce, daemon.socket());
-  for (const char* line :
-       {"daemon ok", "socket ok", "libraries ok", "cores ok", "\nhugepages ", "\niommu ", "mtu ok", "\nuserfaultfd "}) {
+  for (const char* line : {"daemon ok", "socket ok", "libraries ok", "cores ok", "\nhugepages ", "\niommu ", "mtu ok",
+                           "\nuserfaultfd ", "\nkernel "}) {
     CHECK_THAT(findings, Contains(line));
   }
   CHECK_THAT(daemon.roce("doctor").text, Contains("ok       mtu          roced1 carries 4096 bytes"));
+  CHECK_THAT(shell("setarch --uname-2.6 " + kRoce + " --socket " + daemon.socket() + " doctor").text,
+             Contains("warning  kernel       Linux 2.6; before 5.10") && Contains("before 6.6, af_packet is slower"));
 }
 
 TEST_CASE("the doctor names the fix for a daemon that is missing, open to all or impaired") {

@@ -50,5 +50,6 @@ void check_hugepages(Findings& findings);
 void check_iommu(Findings& findings);
 void check_memlock(Findings& findings);
 void check_userfaultfd(Findings& findings);
+void check_kernel(Findings& findings);
 
 }  // namespace roced::tools

@@ -22,6 +22,7 @@ Findings examine(const std::string& socket) {
   if (daemon) check_mtu(*daemon, findings);
   if (daemon) check_ports(*daemon, findings);
   check_userfaultfd(findings);
+  check_kernel(findings);
   return findings;
 }
 

@@ -5,9 +5,11 @@
 #include <fmt/ranges.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <filesystem>
+#include <sstream>
 
 #include "ipc/support/fd.h"
 #include "tools/doctor/checks.h"
@@ -158,6 +160,33 @@ void check_userfaultfd(Findings& findings) {
       {"userfaultfd", Level::kWarning,
        "this user may not use it, so with ROCED_MEMORY=move a system call that writes to pages as they move fails",
        std::string(grant) + ", or unset ROCED_MEMORY"});
+}
+
+void check_kernel(Findings& findings) {
+  using Version = std::pair<int, int>;
+  constexpr std::array<std::pair<Version, const char*>, 7> kNeeds{{
+      {{5, 10}, "Roced is not tested"},
+      {{5, 11}, "ROCED_MEMORY=move needs a privilege in programs with threads"},
+      {{5, 14}, "registration does not fault pages in"},
+      {{5, 18}, "af_xdp may refuse a large MTU"},
+      {{5, 19}, "moved pages may stay shared (on Arm, threads prevent moving before 6.10)"},
+      {{6, 2}, "af_packet cannot read a udp port on the same machine"},
+      {{6, 6}, "af_packet is slower"},
+  }};
+  utsname system{};
+  uname(&system);
+  Version own;
+  char dot = 0;
+  std::istringstream(system.release) >> own.first >> dot >> own.second;
+  std::string text = fmt::format("Linux {}.{}", own.first, own.second);
+  for (const auto& [version, lack] : kNeeds) {
+    if (own < version) text += fmt::format("; before {}.{}, {}", version.first, version.second, lack);
+  }
+  const Level level = own < kNeeds.front().first  ? Level::kWarning
+                      : own < kNeeds.back().first ? Level::kNote
+                                                  : Level::kOk;
+  findings.push_back(
+      {"kernel", level, text, level == Level::kOk ? "" : "use a newer kernel, if you need one of these"});
 }
 
 }  // namespace roced::tools

@@ -63,7 +63,11 @@ void XdpFilter::attach(uint32_t ifindex, bool or_generic) {
     return bpf_link_create(program_fd(), static_cast<int>(ifindex), BPF_XDP, &options);
   };
   const int native = link(XDP_FLAGS_DRV_MODE);
-  link_ = ipc::Fd::checked(native < 0 && or_generic ? link(XDP_FLAGS_SKB_MODE) : native, "attaching the XDP program");
+  const bool takes_pieces =
+      (bpf_program__flags(bpf_object__find_program_by_name(object_.get(), kProgram)) & BPF_F_XDP_HAS_FRAGS) != 0;
+  link_ = ipc::Fd::checked(
+      native < 0 && or_generic ? link(XDP_FLAGS_SKB_MODE) : native,
+      takes_pieces ? "attaching the XDP program" : "attaching the XDP program, which for a large MTU needs Linux 5.18");
 }
 
 void XdpFilter::set_socket(uint32_t queue, int socket) {
@@ -76,7 +80,7 @@ DiscardingFilter::DiscardingFilter(uint32_t ifindex) {
   open({roced_bpf_discard, roced_bpf_discard_bytes});
   if (bpf_object__load(object_.get()) != 0) ipc::throw_errno("loading a tc program");
   link_ = ipc::Fd::checked(bpf_link_create(program_fd(), static_cast<int>(ifindex), kTcxIngress, nullptr),
-                           "attaching a tc program");
+                           "attaching a tc program, which needs Linux 6.6");
 }
 
 }  // namespace roced::net
