@@ -12,6 +12,10 @@ roce_perf = executable('roce-perf', 'perf/main.cpp', 'perf/report.cpp', 'perf/ro
   install: true,
 )
 
+if not get_option('benchmarks')
+  subdir_done()
+endif
+
 executable('io-cycle', 'io_cycle.cpp',
   include_directories: root, link_with: endpoint_library, dependencies: [roced_verbs_dep, fmt],
 )
