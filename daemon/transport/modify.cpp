@@ -160,6 +160,7 @@ void reset(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& request) {
   qp.receives().discard_up_to(request.receives_posted);
   qp.attributes = {};
   qp.address = {};
+  qp.outer_headers.set_source_port(0);
   qp.scratch->history.reading = {};
   qp.responder = {};
   qp.rate = {};
@@ -189,13 +190,16 @@ void resume_sending(Runtime& runtime, QueuePair& qp) {
 bool is_new_route(const QueuePair& qp, const Path& path) {
   const wire::OuterHeaders outer_headers = outer_headers_for(qp, path.route);
   return outer_headers.has_addresses_of(qp.outer_headers) &&
-         (path.link != qp.link || outer_headers != qp.outer_headers);
+         (path.link != qp.link || !outer_headers.has_route_of(qp.outer_headers));
 }
 
 void set_path(QueuePair& qp, const Path& path) {
+  const uint16_t port = qp.outer_headers.source_port();
   qp.link = path.link;
   qp.bth_template = {};
   qp.outer_headers = outer_headers_for(qp, path.route);
+  // The path that it left may still be dead.
+  if (port != 0 && port < wire::kLeastFirstPort) qp.outer_headers.set_source_port(port);
 }
 
 ModifyResult modify(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& request, const std::optional<Path>& path,

@@ -34,7 +34,14 @@ struct Recovery {
     uint32_t sent, run;  // CNPs
   };
 
+  // The duplicates that have come since the last new request.
+  struct Repeats {
+    Time since;
+    wire::Psn expected, last;
+  };
+
   std::array<Reread, 64> rereads;
+  Repeats repeats;
   Holes missing_requests, missing_responses;
   ReadCuts read_cuts;
   Overrun overrun;

@@ -10,7 +10,7 @@ uint16_t source_port_for(uint32_t flow_label, Qpn one, Qpn other) {
     label ^= label >> 40;
   }
   label &= 0xFFFFF;
-  return 0xC000 | ((label & 0x3FFF) ^ (label >> 14));
+  return kLeastFirstPort | ((label & 0x3FFF) ^ (label >> 14));
 }
 
 namespace {

@@ -30,6 +30,9 @@ struct Route {
 // The UDP source port of a connection: the same from either end, and spread for ECMP.
 uint16_t source_port_for(uint32_t flow_label, Qpn one, Qpn other);
 
+// That is always at least this. A QP that has left a dead path has a port below it.
+constexpr uint16_t kLeastFirstPort = 0xC000;
+
 // The Ethernet, IP and UDP headers of one route, prepared once.
 class OuterHeaders {
  public:
@@ -37,10 +40,19 @@ class OuterHeaders {
   explicit OuterHeaders(const Route& route);
 
   // In a frame that `write` has begun.
-  void set_source_port(uint8_t* frame, uint16_t port) const {
-    header_at<Udp>(frame + sizeof(Ethernet) + (ipv4_ ? sizeof(Ipv4) : sizeof(Ipv6))).source_port = port;
-  }
+  void set_source_port(uint8_t* frame, uint16_t port) const { header_at<Udp>(frame + udp_offset()).source_port = port; }
 
+  uint16_t source_port() const { return header_at<Udp>(&bytes_[udp_offset()]).source_port; }
+  void set_source_port(uint16_t port) { set_source_port(bytes_.data(), port); }
+  // ECMP may hash the next port to another path. The ports come round after 16,384 steps, and their low bits after 16.
+  void take_next_source_port() { set_source_port(0x8000 | ((source_port() * 4021U + 7349) & 0x3FFF)); }
+
+  // It does not read the source port, which the QP's worker may be changing.
+  bool has_route_of(const OuterHeaders& other) const {
+    const size_t port = udp_offset(), after = port + sizeof(uint16_t);
+    return ipv4_ == other.ipv4_ && std::memcmp(bytes_.data(), other.bytes_.data(), port) == 0 &&
+           std::memcmp(&bytes_[after], &other.bytes_[after], bytes_.size() - after) == 0;
+  }
   bool has_addresses_of(const OuterHeaders& other) const { return std::ranges::equal(addresses(), other.addresses()); }
   bool operator==(const OuterHeaders&) const = default;
 
@@ -72,6 +84,7 @@ class OuterHeaders {
   }
 
  private:
+  size_t udp_offset() const { return sizeof(Ethernet) + (ipv4_ ? sizeof(Ipv4) : sizeof(Ipv6)); }
   std::span<const uint8_t> addresses() const {
     return std::span(bytes_).subspan(sizeof(Ethernet) + (ipv4_ ? offsetof(Ipv4, source) : offsetof(Ipv6, source)),
                                      ipv4_ ? 8 : 32);

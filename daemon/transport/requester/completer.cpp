@@ -417,6 +417,7 @@ void expire_deadline(Runtime& runtime, QueuePair& qp) {
   }
   runtime.count(&ProtocolCounts::timeouts, qp.link);
   qp.counters.timeouts++;
+  qp.outer_headers.take_next_source_port();
   spend_retry(runtime, qp);
 }
 

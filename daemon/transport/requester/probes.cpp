@@ -41,6 +41,12 @@ bool is_too_early_to_resend(const Runtime& runtime, const QueuePair& qp) {
          state.deadline - runtime.now > ack_timeout(qp) / 2;
 }
 
+// Queues do not hold a packet for half an ACK timeout, so after that it is the path that has failed, if not the peer.
+bool is_path_silent(const Runtime& runtime, const QueuePair& qp) {
+  const RequesterState& state = qp.requester;
+  return state.probe.awaits_answer() && (state.retries_used > 1 || state.deadline - runtime.now < ack_timeout(qp) / 2);
+}
+
 void count_probe(Runtime& runtime, QueuePair& qp) {
   runtime.count(&ProtocolCounts::probes, qp.link);
   qp.counters.probes++;
@@ -56,6 +62,7 @@ Progress send_probe(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
   }
   if (sink.room() == 0) return Progress::kBlocked;
   count_probe(runtime, qp);
+  if (is_path_silent(runtime, qp)) qp.outer_headers.take_next_source_port();
   qp.requester.probe.on_probe(probe_times(runtime, qp), qp.requester.next);
   empty ? write_probe(runtime, qp, sink) : probe_by_resending(runtime, qp, sink);
   return Progress::kMade;

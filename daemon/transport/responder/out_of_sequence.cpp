@@ -1,6 +1,7 @@
 #include "daemon/transport/responder/out_of_sequence.h"
 
 #include "daemon/transport/copies/waiting_packets.h"
+#include "daemon/transport/requester/completer.h"
 #include "daemon/transport/responder/replier.h"
 #include "daemon/transport/responder/verdict.h"
 
@@ -69,8 +70,22 @@ bool offers_selective_repeat(const wire::Packet& packet) {
          packet.rkey() == wire::kSelectiveRepeatMark && packet.address() == wire::kSelectiveRepeatMark;
 }
 
+// A peer that keeps starting over, for half an ACK timeout, is not getting our answers. So they take another path.
+void note_repeat(const Runtime& runtime, QueuePair& qp, wire::Psn psn) {
+  constexpr Time kWithNoTimeout = std::chrono::milliseconds(32);
+  Recovery::Repeats& repeats = qp.scratch->recovery.repeats;
+  if (repeats.since == Time{} || repeats.expected != qp.responder.expected) {
+    repeats = {runtime.now, qp.responder.expected, psn};
+    return;
+  }
+  const bool starts_over = std::exchange(repeats.last, psn).since(psn) < wire::Psn::kHalfRange;
+  if (starts_over && runtime.now - repeats.since >= (qp.attributes.timeout != 0 ? ack_timeout(qp) / 2 : kWithNoTimeout))
+    qp.outer_headers.take_next_source_port();
+}
+
 void take_duplicate(Runtime& runtime, QueuePair& qp, const wire::Packet& packet) {
   ResponderState& state = qp.responder;
+  note_repeat(runtime, qp, packet.psn());
   runtime.count(&ProtocolCounts::duplicate_requests, qp.link);
   if (state.revoking && refuse_if_stalled(runtime, qp, packet)) return;
   if (offers_selective_repeat(packet) && runtime.recovery.selective_repeat)
