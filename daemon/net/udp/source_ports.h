@@ -12,6 +12,7 @@
 namespace roced::net {
 
 // A sender has a port with each remainder by this, and sends from the one whose remainder is that of the QP's number.
+// A QP that has left a dead path uses another, and the receiver then hands its frames on to their owner.
 constexpr uint32_t kSourcePorts = ipc::kQpClasses;
 
 }  // namespace roced::net

@@ -14,7 +14,7 @@ namespace {
 class UdpQueue : public DriverQueue {
  public:
   UdpQueue(UdpSocket listener, const KernelLink& link, rte_mempool* pool)
-      : receiver_(std::move(listener), link.mac, pool), sender_(link.ifindex) {
+      : receiver_(std::move(listener), link.mac, pool), sender_(link.ifindex, nullptr) {
     wake_fds = {receiver_.fd()};
   }
 

@@ -27,7 +27,8 @@ void add_control(msghdr& message, int level, int type, const Value& value) {
 
 // The kernel chooses ports at random, so this takes about 50 tries. If it has none with some remainder, any other
 // serves, and the peer hands those frames on.
-UdpSender::UdpSender(uint32_t ifindex) : ifindex_(ifindex) {
+UdpSender::UdpSender(uint32_t ifindex, std::shared_ptr<const Uplinks> uplinks)
+    : ifindex_(ifindex), uplinks_(std::move(uplinks)) {
   constexpr int kMostTries = 500;
   std::array<std::optional<Source>, kSourcePorts> found;
   for (int tries = 0; tries < kMostTries && !std::ranges::all_of(found, &std::optional<Source>::has_value); tries++) {
@@ -71,6 +72,8 @@ UdpSender::Flow UdpSender::flow_of(std::span<const uint8_t> frame) {
     at += sizeof ip;
   }
   flow.qpn = wire::header_at<wire::Bth>(at + sizeof(wire::Udp)).congestion_and_qpn & wire::kMask24;
+  const uint16_t port = wire::header_at<wire::Udp>(at).source_port;
+  flow.socket = (port < wire::kLeastFirstPort ? port : flow.qpn) % kSourcePorts;
   return flow;
 }
 
@@ -85,8 +88,9 @@ uint32_t UdpSender::transmit(std::span<rte_mbuf*> frames) {
 
 uint32_t UdpSender::gather(std::span<rte_mbuf*> frames, iovec* parts, uint32_t index) {
   const Flow flow = flow_of(bytes_in(frames[0]));
-  address(flow, index);
-  const bool ipv4 = wire::header_at<wire::Ethernet>(bytes_in(frames[0]).data()).type == wire::kEtherTypeIpv4;
+  const auto& ethernet = wire::header_at<wire::Ethernet>(bytes_in(frames[0]).data());
+  address(flow, uplinks_ ? uplinks_->choose(ethernet.destination, flow.socket) : ifindex_, index);
+  const bool ipv4 = ethernet.type == wire::kEtherTypeIpv4;
   const size_t headers = sizeof(wire::Ethernet) + (ipv4 ? sizeof(wire::Ipv4) : sizeof(wire::Ipv6)) + sizeof(wire::Udp);
   const uint16_t length = frames[0]->data_len, segment = length - headers;
   const size_t most = segmenting_ ? std::min(frames.size(), kLongestDatagram / segment) : 1;
@@ -109,19 +113,19 @@ uint32_t UdpSender::gather(std::span<rte_mbuf*> frames, iovec* parts, uint32_t i
   return count;
 }
 
-void UdpSender::address(const Flow& flow, uint32_t index) {
+void UdpSender::address(const Flow& flow, uint32_t ifindex, uint32_t index) {
   Datagram& datagram = datagrams_[index];
-  datagram.source = &sources_[flow.qpn % kSourcePorts];
-  datagram.destination = {flow.destination, wire::kRocePort, ifindex_};
+  datagram.source = &sources_[flow.socket];
+  datagram.destination = {flow.destination, wire::kRocePort, ifindex};
   msghdr& message = messages_[index].msg_hdr;
   message = {&datagram.destination.storage, sizeof datagram.destination.storage, {}, 0, datagram.control.data(), 0, 0};
   if (flow.destination.is_ipv4()) {
-    const in_pktinfo from{static_cast<int>(ifindex_), std::bit_cast<in_addr>(flow.source.ipv4()), {}};
+    const in_pktinfo from{static_cast<int>(ifindex), std::bit_cast<in_addr>(flow.source.ipv4()), {}};
     add_control(message, IPPROTO_IP, IP_PKTINFO, from);
     add_control(message, IPPROTO_IP, IP_TOS, int{flow.traffic_class});
     add_control(message, IPPROTO_IP, IP_TTL, int{flow.hop_limit});
   } else {
-    add_control(message, IPPROTO_IPV6, IPV6_PKTINFO, in6_pktinfo{std::bit_cast<in6_addr>(flow.source), ifindex_});
+    add_control(message, IPPROTO_IPV6, IPV6_PKTINFO, in6_pktinfo{std::bit_cast<in6_addr>(flow.source), ifindex});
     add_control(message, IPPROTO_IPV6, IPV6_TCLASS, int{flow.traffic_class});
     add_control(message, IPPROTO_IPV6, IPV6_HOPLIMIT, int{flow.hop_limit});
   }

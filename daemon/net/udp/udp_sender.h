@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "daemon/net/queues/driver_queue.h"
 #include "daemon/net/udp/udp_socket.h"
+#include "daemon/net/udp/uplinks.h"
 
 namespace roced::net {
 
@@ -11,7 +13,8 @@ namespace roced::net {
 // go down the kernel's stack as one datagram, which is cut up as late as possible (GSO).
 class UdpSender {
  public:
-  explicit UdpSender(uint32_t ifindex);
+  // On one interface, or with 0 on those that the routes give. `uplinks` is null unless it is 0.
+  UdpSender(uint32_t ifindex, std::shared_ptr<const Uplinks> uplinks);
 
   // As in DriverQueue.
   uint32_t transmit(std::span<rte_mbuf*> frames);
@@ -27,6 +30,7 @@ class UdpSender {
     wire::Gid source, destination;
     uint32_t qpn;
     uint8_t traffic_class, hop_limit;
+    uint8_t socket = 0;
 
     bool operator==(const Flow&) const = default;
   };
@@ -40,7 +44,7 @@ class UdpSender {
   static Flow flow_of(std::span<const uint8_t> frame);
   // Fills in datagram `index` with as many of the first frames as can go together, and returns how many.
   uint32_t gather(std::span<rte_mbuf*> frames, iovec* parts, uint32_t index);
-  void address(const Flow& flow, uint32_t index);
+  void address(const Flow& flow, uint32_t ifindex, uint32_t index);
   // Returns how many frames are done with.
   uint32_t send(uint32_t datagrams);
   // Like sendmmsg, for datagrams that have one source.
@@ -48,6 +52,7 @@ class UdpSender {
   bool send_first_segment(uint32_t index);
 
   uint32_t ifindex_;
+  std::shared_ptr<const Uplinks> uplinks_;
   std::vector<Source> sources_;  // as source_ports.h orders them
   bool segmenting_ = false;
   std::array<mmsghdr, kBurst> messages_{};
