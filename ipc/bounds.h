@@ -29,4 +29,6 @@ constexpr uint32_t kMaxReadsAndAtomics = 128;
 constexpr uint32_t kMaxFastSegments = 512;
 constexpr uint64_t kMaxMessage = 1ULL << 31;
 
+constexpr uint32_t kLeastRateLimit = 1000;  // kb/s
+
 }  // namespace roced::ipc

@@ -9,6 +9,7 @@
 #include "daemon/config/cores.h"
 #include "daemon/config/like.h"
 #include "daemon/server/listen_address.h"
+#include "daemon/transport/tenant.h"
 #include "ipc/socket.h"
 #include "ipc/support/suggest.h"
 #include "ipc/support/units.h"
@@ -118,6 +119,35 @@ std::vector<Setting> protection_settings() {
          config.protection.user_connections =
              between(text, ipc::parse_number, "1", std::to_string(control::Protection::kMaxConnections));
        }},
+  };
+}
+
+std::vector<Setting> share_settings() {
+  using control::Protection;
+  // The value is USER=AMOUNT.
+  const auto row = [](Text name, Text amount, Text example, Text help, std::map<uint32_t, uint64_t> Protection::*table,
+                      uint64_t (*parse)(Text)) {
+    const auto apply = [=](Config& config, Text text) {
+      const size_t equals = text.rfind('=');
+      if (equals == std::string::npos)
+        throw std::invalid_argument("'" + text + "' names no user; write it as in " + example);
+      const std::string user(trimmed(text.substr(0, equals)));
+      const uint64_t value = parse(std::string(trimmed(text.substr(equals + 1))));
+      (config.protection.*table)[user == "*" ? Protection::kOtherUsers : server::find_account(user).uid] = value;
+    };
+    return Setting{name, Type::kRepeated, "USER=" + amount, '"' + example + '"', help, apply};
+  };
+  return {
+      row("user-weight", "N", "root=4",
+          "A user's share of a busy link, from 1 (the default) to 100; * is all others; may be repeated",
+          &Protection::weights,
+          [](Text text) {
+            return between(text, ipc::parse_number, "1", std::to_string(transport::Tenant::kMostWeight));
+          }),
+      row("user-rate", "BITS", "*=10Gbit",
+          "The most that a user sends on each device, or none (the default); may be repeated",
+          &Protection::bits_per_second,
+          [](Text text) { return text == "none" ? 0 : between(text, ipc::parse_bit_rate, "1Mbit", "1000Gbit"); }),
   };
 }
 
@@ -234,6 +264,7 @@ const std::vector<Setting>& settings() {
     add("The device", device_settings());
     add("Limits on each client", protection_settings());
     add("Ports (each becomes a device, and the flags after it describe it)", port_settings());
+    add("Sharing the links", share_settings());
     add("Congestion control", congestion_settings());
     return all;
   }();

@@ -21,6 +21,16 @@ inline uint64_t most_channels() {
 // The most that all clients together may hold, and how much of it they do.
 struct DaemonQuotas {
   explicit DaemonQuotas(const Protection& protection) : per_client(protection.quotas), limits(protection.limits) {}
+  // One user's part of those. See Quota::for_user.
+  DaemonQuotas(DaemonQuotas& all, bool leaves_some)
+      : per_client(all.per_client), limits(all.limits), mapped(all.mapped) {
+    using Q = DaemonQuotas;
+    for (Quota Q::*quota : {&Q::pds, &Q::key_count, &Q::fast_segments, &Q::channels, &Q::cqs, &Q::qps, &Q::srqs,
+                            &Q::addresses, &Q::device_memories, &Q::queue_bytes, &Q::queue_mappings})
+      this->*quota = Quota::for_user(all.*quota, leaves_some);
+  }
+  DaemonQuotas(const DaemonQuotas&) = delete;
+  DaemonQuotas& operator=(const DaemonQuotas&) = delete;
 
   const ipc::Quotas per_client;
   const ipc::DeviceLimits limits;
@@ -36,7 +46,8 @@ struct DaemonQuotas {
                         std::min<uint64_t>(1024, most_channels() / 28)};  // each keeps a descriptor
   Quota queue_bytes{"bytes of queue memory", 64ULL << 30};
   Quota queue_mappings{"mappings of queue memory", 32768};
-  uint64_t mapped = 0;  // bytes of registered memory
+  uint64_t own_mapped = 0;
+  uint64_t& mapped = own_mapped;  // bytes of registered memory, in the whole daemon
 };
 
 }  // namespace roced::control

@@ -23,6 +23,7 @@ SharedState::SharedState(const SharedSettings& config)
       }) {
   workers.broadcast([this, recovery = config.recovery](WorkerState state) {
     state.runtime.xrc_srqs = &xrc.srqs;
+    state.runtime.tenants = users.tenants();
     state.runtime.recovery = recovery;
   });
 }

@@ -9,6 +9,7 @@
 #include "daemon/control/rules/rule_book.h"
 #include "daemon/control/shared_keys.h"
 #include "daemon/control/shared_settings.h"
+#include "daemon/control/users.h"
 #include "daemon/control/xrc_domains.h"
 
 namespace roced::control {
@@ -28,6 +29,7 @@ struct SharedState {
   Management management;
   QpPlacement qp_placement;
   DaemonQuotas quotas{protection};
+  Users users{protection, quotas};
   XrcDomains xrc;
   const ipc::Fd ended_engines = ipc::make_epoll();  // see ClientCopies
   EventBacklogs event_backlogs;

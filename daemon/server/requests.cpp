@@ -177,7 +177,7 @@ class Call {
     require(client_.context == nullptr, EPROTO, "a device is already open on this connection");
     const net::Device& opened = shared_.devices.at(request.device);
     client_.context =
-        std::make_unique<DeviceContext>(shared_, opened, client_.socket.get(), client_.is_privileged(), reply_.fds);
+        std::make_unique<DeviceContext>(shared_, opened, client_.socket.get(), client_.peer.uid, client_.is_privileged(), reply_.fds);
     respond(ipc::Opened{client_.context->doorbells.place(), client_.context->rings.freed_ranges()});
   }
 

@@ -8,6 +8,8 @@ namespace {
 // A QP that was kept waiting for its turn may make up for this much time, and no more.
 constexpr Time kLongestBurst = std::chrono::microseconds(10);
 
+void count_step(uint16_t& steps) { steps += steps != UINT16_MAX ? 1 : 0; }
+
 }  // namespace
 
 void Pacer::on_cnp(const CongestionSettings& settings, Time now) {
@@ -38,8 +40,9 @@ uint32_t Pacer::allowance(const CongestionSettings& settings, Time now, uint32_t
 
 void Pacer::on_sent(const CongestionSettings& settings, uint32_t bytes) {
   next_send_ += Time(std::llround(8e9F * static_cast<float>(bytes) / rate_));
-  for (bytes_ += bytes; bytes_ >= settings.increase_bytes; bytes_ -= settings.increase_bytes) {
-    byte_steps_++;
+  const uint32_t step = std::min<uint64_t>(settings.increase_bytes, INT32_MAX);
+  for (bytes_ += bytes; bytes_ >= step; bytes_ -= step) {
+    count_step(byte_steps_);
     increase(settings);
   }
 }
@@ -49,7 +52,7 @@ void Pacer::catch_up(const CongestionSettings& settings, Time now) {
   constexpr int64_t kForgetAfter = 4096;
   if ((now - last_increase_) / settings.increase_period > kForgetAfter && now >= next_send_) limiting_ = false;
   for (; limiting_ && now - last_increase_ >= settings.increase_period; last_increase_ += settings.increase_period) {
-    timer_steps_++;
+    count_step(timer_steps_);
     increase(settings);
   }
 }

@@ -62,8 +62,8 @@ class Pacer {
 
   bool limiting_ = false;
   float rate_ = 0, target_ = 0, alpha_ = 1;
-  uint32_t timer_steps_ = 0, byte_steps_ = 0;
-  uint64_t bytes_ = 0;  // since the last byte step
+  uint16_t timer_steps_ = 0, byte_steps_ = 0;  // they stop at their greatest value
+  uint32_t bytes_ = 0;                         // since the last byte step
   Time last_cnp_{}, last_increase_{}, next_send_{};
 };
 

@@ -4,6 +4,7 @@
 #include "daemon/transport/copies/waiting_packets.h"
 #include "daemon/transport/datagram.h"
 #include "daemon/transport/queues/completions.h"
+#include "daemon/transport/rate_limits.h"
 #include "daemon/transport/requester/probes.h"
 #include "daemon/transport/requester/repairs.h"
 #include "daemon/transport/requester/requester.h"
@@ -105,14 +106,31 @@ Progress send_connected(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32
   return has_requests(qp) ? send_requests(runtime, qp, sink, quota) : Progress::kIdle;
 }
 
+[[gnu::always_inline]] inline Progress send_due(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota,
+                                                uint8_t due) {
+  if (qp.service == wire::Service::kUd) return send_datagrams(runtime, qp, quota);
+  if (qp.is_stopped()) [[unlikely]]
+    return Progress::kIdle;
+  const uint32_t frames = sink.filled, bytes = sink.bytes;
+  const Progress progress = send_connected(runtime, qp, sink, quota, due);
+  qp.counters.sent.add(sink.filled - frames, sink.bytes - bytes);
+  return progress;
+}
+
 [[gnu::noinline]] Progress send_paced(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   Pacer& pacer = qp.rate.pacer;
-  quota = std::min(quota, pacer.allowance(*qp.congestion, runtime.now, qp.mtu()));
-  const uint32_t before = sink.bytes;
-  const Progress progress = send_connected(runtime, qp, sink, quota, kEverything);
-  pacer.on_sent(*qp.congestion, sink.bytes - before);
-  if (quota != 0 || qp.is_stopped()) return progress;
-  qp.rate.paused_until = std::min(qp.rate.paused_until, pacer.next_send());
+  const bool congested = pacer.is_limiting() && !qp.is_stopped();
+  Allowance allowance{quota, runtime.now};
+  if (congested)
+    allowance = {std::min(quota, pacer.allowance(*qp.congestion, runtime.now, qp.mtu())), pacer.next_send()};
+  if (qp.rate.limits.any && allowance.packets != 0) allowance = allowance_by_limits(runtime, qp, allowance.packets);
+  // Frames that wait for a copy are counted at once, but are not in the sink.
+  const uint64_t counted = qp.counters.sent.bytes, in_sink = sink.bytes;
+  const Progress progress = send_due(runtime, qp, sink, allowance.packets, kEverything);
+  if (congested) pacer.on_sent(*qp.congestion, sink.bytes - in_sink);
+  if (qp.rate.limits.any) pay_limits(runtime, qp, qp.counters.sent.bytes - counted);
+  if (allowance.packets != 0 || qp.is_stopped()) return progress;
+  qp.rate.paused_until = std::min(qp.rate.paused_until, allowance.ask_again);
   return progress == Progress::kBlocked ? Progress::kIdle : progress;
 }
 
@@ -185,19 +203,13 @@ void settle(Runtime& runtime, QueuePair& qp, FrameSink& sink) {
 Progress take_turn(Runtime& runtime, QueuePair& qp, FrameSink& sink, uint32_t quota) {
   uint8_t due = std::exchange(qp.pending, 0);
   if (qp.copying != 0) end_draining(qp);
-  Progress upkeep = Progress::kIdle, progress = Progress::kIdle;
+  Progress upkeep = Progress::kIdle;
   if ((due & kUpkeep) != 0) [[unlikely]] {
     upkeep = keep_up(runtime, qp, sink, quota);
     due = kEverything;
   }
-  if (qp.service == wire::Service::kUd) {
-    progress = send_datagrams(runtime, qp, quota);
-  } else if (!qp.is_stopped()) [[likely]] {
-    const uint32_t frames = sink.filled, bytes = sink.bytes;
-    progress = qp.rate.pacer.is_limiting() ? send_paced(runtime, qp, sink, quota)
-                                           : send_connected(runtime, qp, sink, quota, due);
-    qp.counters.sent.add(sink.filled - frames, sink.bytes - bytes);
-  }
+  const Progress progress =
+      qp.rate.is_paced() ? send_paced(runtime, qp, sink, quota) : send_due(runtime, qp, sink, quota, due);
   if (qp.copying != 0) {
     upkeep = std::max(upkeep, take_waiting_packets(runtime, qp, quota));
     update_copying(qp);

@@ -34,7 +34,7 @@ constexpr Masks kInit = kRights | for_all(IBV_QP_PKEY_INDEX | IBV_QP_PORT);
 constexpr Masks kPeer = for_connected(IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN);
 constexpr Masks kResponding{IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER};
 constexpr Masks kRetries{IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC};
-constexpr Masks kWhileSending = kRights | for_all(IBV_QP_CUR_STATE) | Masks{IBV_QP_MIN_RNR_TIMER};
+constexpr Masks kWhileSending = kRights | for_all(IBV_QP_CUR_STATE | IBV_QP_RATE_LIMIT) | Masks{IBV_QP_MIN_RNR_TIMER};
 
 // Any state may also go to RESET or ERR, with no attributes. Only a failed send leads to SQE.
 constexpr std::array<Transition, 9> kTransitions{{
@@ -143,6 +143,8 @@ std::string check_values(const QueuePair& qp, const ibv_qp_attr& wanted, uint32_
            Range{IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", wanted.max_rd_atomic, 0, ipc::kMaxReadsAndAtomics},
            Range{IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", wanted.max_dest_rd_atomic, 0,
                  ipc::kMaxReadsAndAtomics},
+           Range{wanted.rate_limit != 0 ? uint32_t{IBV_QP_RATE_LIMIT} : 0, "rate_limit", wanted.rate_limit,
+                 ipc::kLeastRateLimit, UINT32_MAX, " (in kb/s), or 0 for none"},
        }) {
     if ((mask & range.attribute) == 0 || (range.value >= range.low && range.value <= range.high)) continue;
     return range.field + (" is " + std::to_string(range.value)) + ", but must be " +
@@ -163,7 +165,7 @@ void reset(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& request) {
   qp.outer_headers.set_source_port(0);
   qp.scratch->history.reading = {};
   qp.responder = {};
-  qp.rate = {};
+  qp.rate = {.limits = {.tenant = qp.rate.limits.tenant}};
   qp.requester = {.sending = request.sends_posted, .started = request.sends_posted};
 }
 
@@ -206,7 +208,7 @@ ModifyResult modify(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& reques
                     ibv_mtu port_mtu) {
   const ibv_qp_attr& wanted = request.attributes;
   const uint32_t mask = request.mask & ~ignored_attributes(qp);
-  if (const uint32_t lacked = mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_CAP | IBV_QP_RATE_LIMIT)) {
+  if (const uint32_t lacked = mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE | IBV_QP_CAP)) {
     return {EOPNOTSUPP, attribute_names(lacked) + " is not supported"};
   }
   const ibv_qp_state from = qp.state();
@@ -232,6 +234,9 @@ ModifyResult modify(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& reques
     qp.attributes.en_sqd_async_notify = (mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0 ? wanted.en_sqd_async_notify : 0;
   }
   if (to == IBV_QPS_RESET) reset(runtime, qp, request);
+  RateLimits& limits = qp.rate.limits;
+  if ((mask & IBV_QP_RATE_LIMIT) != 0) limits.kbps = wanted.rate_limit;
+  limits.any = to >= IBV_QPS_RTR && (limits.kbps != 0 || runtime.tenants[limits.tenant].bits_per_second != 0);
   if (to == IBV_QPS_ERR) enter_error(runtime, qp, Failure::kModified);
   if (qp.state() != IBV_QPS_ERR) qp.attributes.qp_state = static_cast<ibv_qp_state>(to);
   return {};

@@ -15,9 +15,20 @@
 
 namespace roced::transport {
 
+struct RateLimits {
+  uint64_t bits_per_second() const { return uint64_t{kbps} * 1000; }
+
+  uint32_t kbps = 0;    // the QP's own, or 0 for none
+  uint16_t tenant = 0;  // its user, in Runtime::tenants
+  bool any = false;     // whether it or its user has a limit
+};
+
 struct CongestionState {
+  bool is_paced() const { return limits.any || pacer.is_limiting(); }
+
   Time paused_until = kNever;  // when the pacer lets the QP send again, or a repair is due
-  Pacer pacer;
+  RateLimits limits;
+  Pacer pacer{};
   Time next_cnp{};
 };
 
@@ -57,6 +68,7 @@ struct QpSetup {
   EventSink& events;
   CopyEngine& engine;                              // of its context
   const CongestionSettings* congestion = nullptr;  // null: no DCQCN
+  uint16_t tenant = 0, lane = 0;
 };
 
 // The work that a QP has pending. Whoever makes some sets its bit, and a step that must be tried again on the next pass
@@ -80,7 +92,8 @@ struct QpRecord {
   wire::BthTemplate bth_template{};  // of a packet that passed all checks; cleared when they may give another answer
   keys::Actor actor;
   wire::Qpn number;
-  uint32_t link;
+  uint16_t link;
+  uint16_t lane;  // of its context's CQs, copy rings and doorbells
   Attributes attributes{};
 
   ResponderState responder{};
@@ -105,8 +118,10 @@ struct QueuePair : QpRecord {
                  .signal_all = setup.signal_all,
                  .actor = setup.actor,
                  .number = setup.number,
-                 .link = setup.link,
+                 .link = static_cast<uint16_t>(setup.link),
+                 .lane = setup.lane,
                  .handle = setup.handle,
+                 .rate = {.limits = {.tenant = setup.tenant}},
                  .xrc_domain = setup.xrc_domain,
                  .shape = setup.shape},
         send_ring(rings, shape, setup.scratch->send_copies()),
@@ -160,6 +175,7 @@ struct QueuePair : QpRecord {
   ibv_qp_attr all_attributes() const {
     ibv_qp_attr all = attributes;
     all.ah_attr = address;
+    all.rate_limit = rate.limits.kbps;
     return all;
   }
   void raise(ibv_event_type event) const { events.raise({static_cast<uint32_t>(event), handle}); }

@@ -13,6 +13,7 @@
 #include "daemon/transport/queues/xrc_srqs.h"
 #include "daemon/transport/requester/peers.h"
 #include "daemon/transport/responder/readings.h"
+#include "daemon/transport/tenant.h"
 #include "daemon/transport/time.h"
 #include "daemon/wire/drop.h"
 
@@ -69,6 +70,7 @@ struct Runtime {
   HeldPackets held_packets{};
   Backlogs backlogs{};
   KeptResponses kept_responses{};
+  std::span<Tenant> tenants{&sole_tenant, 1};
 
   // A simulation may have more devices than a daemon can, and those share counts.
   ProtocolCounts& counts_of(uint32_t link) { return counters.by_device[device_of(link) % ipc::kMaxDevices]; }

@@ -52,6 +52,12 @@ struct Recovery {
   keys::Ticket withdrawal;     // of the keys of flushed requests
 };
 
+// See rate_limits.h.
+struct LimitClocks {
+  Time paid_until;  // under the QP's own limit
+  Time place;       // in its user's line
+};
+
 struct Copies {
   std::array<CopyStream, kStreams> streams;
   // Where a payload is put together, if the copy engine reads only part of it.
@@ -74,6 +80,7 @@ struct Scratch {
   ArrivingMessage message;
   Recovery recovery;
   PeerWaiter peer_waiter;
+  LimitClocks limit_clocks;
   Copies copies;
 };
 

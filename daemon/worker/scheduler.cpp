@@ -41,6 +41,7 @@ Scheduler::Scheduler(transport::Runtime& runtime, const std::vector<transport::F
 
 void Scheduler::attach(ScheduledQp& qp) {
   qps_.add(qp);
+  active_.prepare(qp.rate.limits.tenant, runtime_.tenants[qp.rate.limits.tenant].weight);
   set_unwatched(qp, true);
 }
 
@@ -61,7 +62,7 @@ void Scheduler::activate(ScheduledQp& qp) {
   ROCED_ASSERT(qps_.has(qp));  // only its owner runs a QP
   if (qp.watch != kParked) {   // its link may have changed
     qp.listed.unlink();
-    active_[qp.link].push_back(qp);
+    active_.add(qp);
   }
   qp.pending |= transport::kEverything;
   resume_polling(qp);
@@ -71,7 +72,7 @@ void Scheduler::resume_polling(ScheduledQp& qp) {
   if (qp.watch == kParked) {
     if (qp.timer.is_linked()) qp.timer.unlink();
     qp.listed.unlink();
-    active_[qp.link].push_back(qp);
+    active_.add(qp);
   }
   qp.sporadic = qp.watch != kParked && (qp.sporadic || qp.watch != kPolled);
   qp.watch = kPolled;
@@ -113,10 +114,10 @@ bool Scheduler::run() {
   if (runtime_.now >= runtime_.copy_queues.next_deadline()) [[unlikely]]
     give_back_pages(transport::free_idle_queue(runtime_));
   // A QP needs room in its link to submit a copy, though it takes none, so frames that were waiting go afterwards.
-  if (copies_go_first_) progress |= finish_copies();
-  for (uint32_t link = 0; link < active_.size(); link++) {
+  if (copies_go_first_) progress |= finish_unshared_copies();
+  for (uint32_t link = 0; link < sinks_.size(); link++) {
     sinks_[link]->contended = false;
-    if (!active_[link].empty()) progress |= run_link(link);
+    if (!active_.of(link).order.empty()) progress |= run_link(link);
   }
   if (!runtime_.copy_queues.active.empty()) {
     runtime_.copy_queues.publish();
@@ -138,6 +139,19 @@ bool Scheduler::finish_copies() {
   return progress == Progress::kMade;
 }
 
+// A shared link's frames go in their user's turn.
+bool Scheduler::finish_unshared_copies() {
+  bool passed_over = false;
+  const transport::ChooseQueue unshared = [&](const transport::CopyQueue& queue) {
+    const bool shared = active_.of(queue.link).is_shared();
+    passed_over |= shared;
+    return !shared;
+  };
+  const bool made = transport::finish_copies(runtime_, wake_, &unshared) == Progress::kMade;
+  copies_go_first_ = passed_over;
+  return made;
+}
+
 void Scheduler::close(transport::CopyQueue& queue) { transport::close_queue(runtime_, queue, wake_); }
 
 void Scheduler::release_idle_qp() {
@@ -151,10 +165,52 @@ void Scheduler::release_idle_qp() {
   give_back_spare_packets(runtime_, qp);
 }
 
-// The first QP with work gets a turn even if the link is full, so that all come round to their timers.
-[[gnu::flatten, gnu::noinline]] bool Scheduler::run_link(uint32_t link) {
-  List& active = active_[link];
+bool Scheduler::run_link(uint32_t link) {
+  LinkLines& lines = active_.of(link);
+  if (lines.is_shared()) [[unlikely]]
+    return run_shared_link(link);
+  UserLine& line = lines.order.front();
+  if (line.qps.empty()) return line.unlink(), false;
+  return run_line<false>(line.qps, *sinks_[link], nullptr);
+}
+
+// A frame from copied memory is charged when its copy is submitted, and leaves in a later turn of its user's.
+bool Scheduler::run_shared_link(uint32_t link) {
+  LinkLines& lines = active_.of(link);
   transport::FrameSink& sink = *sinks_[link];
+  const bool backed_up = !sink.has_room();
+  lines.sort();
+  bool progress = false;
+  for (auto next = lines.order.begin(); next != lines.order.end();) {
+    UserLine& line = *next++;
+    struct {
+      uint32_t tenant, link;
+      bool found;
+    } copies{line.tenant, link, false};
+    const transport::ChooseQueue own = [&copies](const transport::CopyQueue& queue) {
+      const bool is_own = queue.tenant == copies.tenant && queue.link == copies.link;
+      copies.found |= is_own;
+      return is_own;
+    };
+    if (copies_go_first_) progress |= transport::finish_copies(runtime_, wake_, &own) == Progress::kMade;
+    transport::Traffic sent;
+    // A turn with no room would only cost a QP its place, but is the one way to the timers of a link that is stuck.
+    if (sink.has_room() || backed_up) {
+      progress |= run_line<true>(line.qps, sink, &sent);
+    } else {
+      sink.contended |= !line.qps.empty();
+    }
+    lines.charge(line, sent);
+    if (!copies_go_first_) progress |= transport::finish_copies(runtime_, wake_, &own) == Progress::kMade;
+    if (line.qps.empty() && !copies.found) line.unlink();
+  }
+  return progress;
+}
+
+// The first QP with work gets a turn even if the link is full, so that all come round to their timers.
+template <bool counted>
+[[gnu::flatten, gnu::noinline]] bool Scheduler::run_line(QpList& active, transport::FrameSink& sink,
+                                                         transport::Traffic* sent) {
   const transport::Time now = runtime_.now;
   // Requests were written on another core. Asking for those of the next few QPs overlaps the cache misses.
   constexpr uint32_t kQpsAhead = 4;
@@ -164,6 +220,7 @@ void Scheduler::release_idle_qp() {
   };
   for (uint32_t i = 0; i < kQpsAhead; i++) look_ahead();
   bool progress = false, full = false;
+  ScheduledQp* last_sender = nullptr;
   for (auto next = active.begin(); next != active.end();) {
     look_ahead();
     ScheduledQp& qp = *next++;
@@ -176,11 +233,19 @@ void Scheduler::release_idle_qp() {
     if (full) {
       active.splice(active.end(), active, active.begin(), active.iterator_to(qp));
       sink.contended = true;
-      break;
+      return progress;
     }
+    const transport::Traffic before = counted ? qp.counters.sent : transport::Traffic{};
     progress |= run_qp(qp, sink);
-    if ((full = !sink.has_room())) sink.contended = qp.pending != 0;
+    if (counted && qp.counters.sent.frames != before.frames) {
+      sent->add(qp.counters.sent.frames - before.frames, qp.counters.sent.bytes - before.bytes);
+      last_sender = &qp;
+    }
+    if ((full = !sink.has_room())) sink.contended = (counted && sink.contended) || qp.pending != 0;
   }
+  // It may have been a copy ring that filled, and not the link.
+  if (counted && last_sender != nullptr && last_sender->watch != kParked && last_sender != &active.back())
+    active.splice(active.end(), active, active.begin(), std::next(active.iterator_to(*last_sender)));
   return progress;
 }
 
@@ -221,7 +286,7 @@ void Scheduler::note_idle_turn(ScheduledQp& qp) {
   qp.next_look = transport::earlier(qp.watch_until, qp.wake_time());
 }
 
-bool Scheduler::has_active() const { return !touched_.empty() || !std::ranges::all_of(active_, &List::empty); }
+bool Scheduler::has_active() const { return !touched_.empty() || active_.has_qps(); }
 
 transport::Time Scheduler::next_deadline() const {
   return std::min({next_idle_release(), timers_.empty() ? transport::kNever : timers_.begin()->wake_time(),

@@ -5,6 +5,7 @@
 
 #include "daemon/transport/copies/finish.h"
 #include "daemon/worker/qp_table.h"
+#include "daemon/worker/user_lines.h"
 
 namespace roced::worker {
 
@@ -12,7 +13,7 @@ namespace roced::worker {
 //
 // A QP is active, and has its send queue polled, from any event until it has been idle for kLinger. Then it is
 // parked, and costs nothing until a doorbell, a frame or its deadline. After kColdAfter it gives back its scratch
-// memory too.
+// memory too. A link is shared among users first, and then among each user's QPs.
 //
 // A client posts and then looks whether it must ring, with no fence between: a fence would wait for the entry's cache
 // line to come from this core. So its entry may show only after it has looked, by as long as a store takes, which is
@@ -57,10 +58,6 @@ class Scheduler {
   transport::Time next_deadline() const;
 
  private:
-  using List =
-      boost::intrusive::list<ScheduledQp, boost::intrusive::member_hook<ScheduledQp, ListHook, &ScheduledQp::listed>,
-                             boost::intrusive::constant_time_size<false>>;
-
   // A parked QP's deadline does not change.
   struct ByDeadline {
     bool operator()(const ScheduledQp& a, const ScheduledQp& b) const { return a.wake_time() < b.wake_time(); }
@@ -80,15 +77,20 @@ class Scheduler {
   }
   void release_idle_qp();
   void note_idle_turn(ScheduledQp& qp);
+  [[gnu::noinline]] bool finish_unshared_copies();
   bool run_link(uint32_t link);
+  [[gnu::noinline]] bool run_shared_link(uint32_t link);
+  // With `counted`, it adds what the QPs send to `sent`.
+  template <bool counted>
+  bool run_line(QpList& active, transport::FrameSink& sink, transport::Traffic* sent);
   bool run_qp(ScheduledQp& qp, transport::FrameSink& sink);
 
   transport::Runtime& runtime_;
-  std::vector<transport::FrameSink*> sinks_;  // both by link
-  std::vector<List> active_;
+  std::vector<transport::FrameSink*> sinks_;  // by link
+  UserLines active_;
   QpTable qps_;
   std::vector<ScheduledQp*> touched_;  // never grows
-  List parked_;                        // until they go cold
+  QpList parked_;                      // until they go cold
   Timers timers_;
   const transport::WakeQp wake_ = [this](transport::QueuePair& qp) { wake(static_cast<ScheduledQp&>(qp)); };
   bool copies_go_first_ = false;  // their frames have found a link full

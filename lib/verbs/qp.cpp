@@ -172,9 +172,20 @@ void destroy_qp(Qp& qp) {
   context.forget(&qp);
 }
 
+// The sizes of a burst and of a typical packet are hints, which we have no use for.
+int modify_qp_rate_limit(ibv_qp* qp, ibv_qp_rate_limit_attr* wanted) {
+  if (wanted->comp_mask != 0) return fail(EINVAL);
+  ibv_qp_attr attributes{};
+  attributes.rate_limit = wanted->rate_limit;
+  return ibv_modify_qp(qp, &attributes, IBV_QP_RATE_LIMIT);
+}
+
 }  // namespace
 
-void roced::lib::install_qp_ops(Context& context) { context.create_qp_ex = create_qp_ex; }
+void roced::lib::install_qp_ops(Context& context) {
+  context.create_qp_ex = create_qp_ex;
+  context.modify_qp_rate_limit = modify_qp_rate_limit;
+}
 
 ROCED_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* wanted) {
   ROCED_FORWARD(pd, ibv_create_qp, pd, wanted);

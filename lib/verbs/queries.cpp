@@ -68,6 +68,8 @@ int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*inp
   if (!limits.has(ipc::kOnDemandPaging)) attributes.odp_caps = {};
   if (limits.has(ipc::kXrc))
     attributes.xrc_odp_caps = attributes.odp_caps.per_transport_caps.rc_odp_caps & ~IBV_ODP_SUPPORT_RECV;
+  attributes.packet_pacing_caps = {ipc::kLeastRateLimit, UINT32_MAX,
+                                   1U << IBV_QPT_RC | 1U << IBV_QPT_UC | 1U << IBV_QPT_UD};
   attributes.cq_mod_caps = {UINT16_MAX, UINT16_MAX};
   attributes.max_dm_size = limits.has(ipc::kDeviceMemory) ? ipc::kMaxDeviceMemory : 0;
   attributes.completion_timestamp_mask = UINT64_MAX;

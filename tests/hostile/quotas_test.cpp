@@ -78,6 +78,48 @@ TEST_CASE("one user cannot take all the connections") {
         }).succeeded());
 }
 
+TEST_CASE("whatever two users take, there is some left for a third") {
+  if (geteuid() != 0) return skip("a client of another user needs root");
+  const Daemon daemon("--socket-mode 666");
+  // Device memory has the smallest total. A connection is the user's who opened it.
+  std::deque<Device> contexts;
+  const auto take_all_as = [&](uid_t user) {
+    int total = 0;
+    for (int taken = 1; taken != 0; total += taken) {
+      REQUIRE(seteuid(user) == 0);
+      setenv("ROCED_SOCKET", daemon.socket().c_str(), 1);
+      ibv_context* context = contexts.emplace_back(0).context;
+      REQUIRE(seteuid(0) == 0);
+      ibv_alloc_dm_attr wanted{64, 0, 0};
+      for (taken = 0; ibv_alloc_dm(context, &wanted) != nullptr;) taken++;
+      CHECK(errno == ENOMEM);
+    }
+    return total;
+  };
+  const int first = take_all_as(4001), second = take_all_as(4002), third = take_all_as(4003);
+  CHECK(first == Approx(3 * second).margin(3));
+  CHECK(second == Approx(3 * third).margin(3));
+  CHECK(third > 0);
+}
+
+TEST_CASE("rate limits hold back a QP, and a user") {
+  using Clock = std::chrono::steady_clock;
+  const bool for_user = GENERATE(false, true);
+  const Daemon daemon(for_user ? "--user-rate '*=1Gbit' --user-rate " + std::to_string(geteuid()) + "=4Mbit" : "");
+  const Link link(daemon);
+  ibv_qp_rate_limit_attr limit{for_user ? 0U : 4000U, 0, 0, 0};
+  REQUIRE(ibv_modify_qp_rate_limit(link.a.qp, &limit) == 0);
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr created{};
+  REQUIRE(ibv_query_qp(link.a.qp, &attributes, IBV_QP_RATE_LIMIT, &created) == 0);
+  CHECK(attributes.rate_limit == limit.rate_limit);
+  // A busy machine only makes it slower. The simulator's tests have the exact rates.
+  const Clock::time_point start = Clock::now();
+  for (int i = 0; i < 10; i++) REQUIRE(link.a.run(IBV_WR_RDMA_WRITE, {link.local.all()}, link.remote.all()) == kOk);
+  CHECK(Clock::now() - start > std::chrono::milliseconds(160));
+  CHECK_SAME(link.remote.bytes, link.local.bytes);
+}
+
 TEST_CASE("QP numbers follow no step, and differ from one start to the next") {
   std::set<uint32_t> numbers, steps;
   for (int start = 0; start < 2; start++) {

@@ -116,7 +116,9 @@ SimQp::SimQp(uint32_t number, uint32_t workers, uint32_t cq_depth, ipc::Doorbell
                                                                 addresses,
                                                                 *this,
                                                                 engine,
-                                                                settings.congestion});
+                                                                settings.congestion,
+                                                                settings.tenant,
+                                                                static_cast<uint16_t>(worker)});
   sends_.attach(kShape.send_queue(rings_.data()), {&doorbell, -1, number});
   receives_.attach(kShape.receive_queue(rings_.data()), {&doorbell, -1, number});
 }

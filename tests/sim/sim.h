@@ -52,6 +52,7 @@ struct Settings {
   wire::Service service = wire::Service::kRc;
   transport::SharedReceiveQueue* srq = nullptr;
   const transport::CongestionSettings* congestion = nullptr;
+  uint16_t tenant = 0;
 };
 
 // An SRQ with the client's side of its ring.
@@ -152,6 +153,7 @@ class Sim {
   void inject(uint32_t worker, const Bytes& frame);
   // One pass of every worker's loop that is not frozen. Returns whether anything happened.
   bool step();
+  void step_after(Time duration) { now_ += duration, step(); }
   // Steps until nothing more happens at the present time.
   void settle();
   // Lets time pass, stopping at every deadline and arrival.

@@ -8,6 +8,11 @@
 namespace roced::control {
 namespace {
 
+ClientBase::Shared parts_for(SharedState& owner, uint32_t uid, bool privileged) {
+  return {owner.workers,        owner.devices,      owner.keys, owner.users.find(uid, privileged),
+          owner.event_backlogs, owner.ended_engines};
+}
+
 void refresh_paths(Client& client) {
   client.paths_outdated = false;
   if (!client.context) return;
@@ -23,10 +28,10 @@ FileId FileId::of(int fd) {
   return {status.st_dev, status.st_ino};
 }
 
-DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, int socket, bool privileged, Fds& fds)
-    : ClientBase({owner.workers, owner.devices, owner.keys, owner.quotas, owner.event_backlogs, owner.ended_engines},
-                 opened, socket, fds),
-      keys(owner.keys, copies, owner.quotas, pds),
+DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, int socket, uint32_t uid, bool privileged,
+                             Fds& fds)
+    : ClientBase(parts_for(owner, uid, privileged), opened, socket, fds),
+      keys(owner.keys, copies, shared.quotas, pds),
       qps(*this, cqs, srqs, addresses, owner.qp_placement, owner.congestion, privileged),
       xrc(*this, owner.xrc, cqs, srqs, qps) {}
 

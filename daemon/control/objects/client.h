@@ -24,7 +24,7 @@ struct FileId {
 
 // Everything that one ibv_context owns. Destroying it frees them all, QPs first.
 struct DeviceContext : ClientBase {
-  DeviceContext(SharedState& owner, const net::Device& opened, int socket, bool privileged, Fds& fds);
+  DeviceContext(SharedState& owner, const net::Device& opened, int socket, uint32_t uid, bool privileged, Fds& fds);
   DeviceContext(const DeviceContext&) = delete;
   DeviceContext& operator=(const DeviceContext&) = delete;
   ~DeviceContext();

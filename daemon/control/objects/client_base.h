@@ -1,12 +1,12 @@
 #pragma once
 
-#include "daemon/control/daemon_quotas.h"
 #include "daemon/control/devices.h"
 #include "daemon/control/event_socket.h"
 #include "daemon/control/objects/block_pool.h"
 #include "daemon/control/objects/client_copies.h"
 #include "daemon/control/objects/handles.h"
 #include "daemon/control/shared_keys.h"
+#include "daemon/control/users.h"
 
 namespace roced::control {
 
@@ -25,9 +25,10 @@ class ClientBase {
     WorkerPool& workers;
     Devices& devices;
     SharedKeys& keys;
-    DaemonQuotas& quotas;
+    std::shared_ptr<User> user;
     EventBacklogs& event_backlogs;
     const ipc::Fd& ended_engines;
+    DaemonQuotas& quotas = user->quotas;
   };
 
   ClientBase(Shared parts, const net::Device& opened, int socket, Fds& fds);

@@ -105,6 +105,27 @@ void ClientQps::for_each_on_owner(const std::function<void(WorkerState, worker::
   }
 }
 
+void ClientQps::set_up(Qp& qp, uint32_t handle, wire::Service service, bool signal_all,
+                       const ipc::QpShape& shape) const {
+  qp.state = std::make_unique<worker::ScheduledQp>(
+      qp.rings.data(), transport::QpSetup{.actor = {qp.pd->id, base_.shared.keys.new_qp_id()},
+                                          .number = {},
+                                          .handle = handle,
+                                          .service = service,
+                                          .signal_all = signal_all,
+                                          .link = transport::wire_link(base_.device.number),
+                                          .scratch = &qp.scratch.as<transport::Scratch>(),
+                                          .shape = shape,
+                                          .send_cq = *qp.send_cq->queue,
+                                          .receive_cq = *qp.receive_cq->queue,
+                                          .srq = qp.srq ? &*qp.srq->queue : nullptr,
+                                          .addresses = addresses_.book(),
+                                          .events = base_.async_events,
+                                          .engine = base_.copies.engine(),
+                                          .congestion = service != wire::Service::kUd ? congestion() : nullptr,
+                                          .tenant = base_.shared.user->tenant});
+}
+
 ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
   const wire::Service service = service_for(request.type);
   const std::shared_ptr<ClientSrqs::Srq> srq = request.srq != 0 ? srqs_.srqs().at(request.srq) : nullptr;
@@ -114,22 +135,7 @@ ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
   const auto qp = std::make_shared<Qp>(Qp{count_.take(), base_.pds.at(request.pd), cqs_.cqs().at(request.send_cq),
                                           cqs_.cqs().at(request.receive_cq), srq, base_.rings.take(shape.bytes()),
                                           base_.scratch.take(transport::Scratch::bytes(shape))});
-  qp->state = std::make_unique<worker::ScheduledQp>(
-      qp->rings.data(), transport::QpSetup{.actor = {qp->pd->id, base_.shared.keys.new_qp_id()},
-                                           .number = {},
-                                           .handle = handle,
-                                           .service = service,
-                                           .signal_all = request.signal_all != 0,
-                                           .link = transport::wire_link(base_.device.number),
-                                           .scratch = &qp->scratch.as<transport::Scratch>(),
-                                           .shape = shape,
-                                           .send_cq = *qp->send_cq->queue,
-                                           .receive_cq = *qp->receive_cq->queue,
-                                           .srq = srq ? &*srq->queue : nullptr,
-                                           .addresses = addresses_.book(),
-                                           .events = base_.async_events,
-                                           .engine = base_.copies.engine(),
-                                           .congestion = service != wire::Service::kUd ? congestion() : nullptr});
+  set_up(*qp, handle, service, request.signal_all != 0, shape);
   qps_.put(handle, qp);
   place(*qp);
   const wire::Qpn number = qp->state->number;

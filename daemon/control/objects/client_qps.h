@@ -62,6 +62,7 @@ class ClientQps {
   const transport::CongestionSettings* congestion() const { return congestion_ ? &*congestion_ : nullptr; }
 
  private:
+  void set_up(Qp& qp, uint32_t handle, wire::Service service, bool signal_all, const ipc::QpShape& shape) const;
   // Gives the number back, once the worker has let go.
   void unplace(const Qp& qp);
   // Runs `command` on the QP's worker.

@@ -18,6 +18,7 @@ XrcTarget::XrcTarget(XrcDomains& domains, std::shared_ptr<XrcDomains::Domain> do
     : workers_(creator.shared.workers),
       placement_(creators_qps.placement()),
       device_(creator.device),
+      user_(creator.shared.user),
       domain_(std::move(domain)),
       qp_{domains.unlimited.take(0),
           nullptr,
@@ -42,7 +43,8 @@ XrcTarget::XrcTarget(XrcDomains& domains, std::shared_ptr<XrcDomains::Domain> do
                                                                        .addresses = domains.no_addresses,
                                                                        .events = *this,
                                                                        .engine = domains.no_engine,
-                                                                       .congestion = creators_qps.congestion()});
+                                                                       .congestion = creators_qps.congestion(),
+                                                                       .tenant = user_->tenant});
   creators_qps.place(qp_);
 }
 

@@ -48,6 +48,7 @@ class XrcTarget : transport::EventSink {
   const WorkerPool& workers_;
   QpPlacement& placement_;
   const net::Device& device_;
+  const std::shared_ptr<User> user_;
   std::shared_ptr<XrcDomains::Domain> domain_;
   std::mutex mutex_;  // nobody who holds it waits for anything
   std::list<const Listener*> listeners_;

@@ -115,7 +115,8 @@ class alignas(ipc::kIsolated) CopyQueue : public CopyHook {
   std::array<CopyList<RoomWaiter>, 2> lines;  // by Direction
   Time idle_since = kNever;                   // set while it is empty, and has memory to free
   bool holds_memory = false, notes_origins = false;
-  uint32_t backlogged = 0;  // packets of this context's QPs
+  uint16_t tenant = 0, link = 0;  // of the last frame
+  uint32_t backlogged = 0;        // packets of this context's QPs
   alignas(ipc::kIsolated) keys::OldestAccess oldest;
 
  private:

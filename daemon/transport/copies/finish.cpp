@@ -123,12 +123,13 @@ Progress serve(Runtime& runtime, CopyQueue& queue, const WakeQp& wake) {
 
 }  // namespace
 
-Progress finish_copies(Runtime& runtime, const WakeQp& wake) {
+Progress finish_copies(Runtime& runtime, const WakeQp& wake, const ChooseQueue* chosen) {
   CopyList<CopyQueue>& active = runtime.copy_queues.active;
   bool made = false;
   CopyQueue* first_blocked = nullptr;
   for (auto next = active.begin(); next != active.end();) {
     CopyQueue& queue = *next++;
+    if (chosen != nullptr && !(*chosen)(queue)) continue;
     const Progress progress = serve(runtime, queue, wake);
     made |= progress == Progress::kMade;
     if (progress == Progress::kBlocked && first_blocked == nullptr) first_blocked = &queue;

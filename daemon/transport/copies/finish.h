@@ -10,7 +10,9 @@ using WakeQp = std::function<void(QueuePair&)>;
 
 // Sends the frames and writes the completions that were waiting for jobs, and lets waiting QPs into the rings. Gives
 // kBlocked if a link had no room for any of those frames.
-Progress finish_copies(Runtime& runtime, const WakeQp& wake);
+// With `chosen`, it serves only the queues that that picks.
+using ChooseQueue = std::function<bool(const CopyQueue&)>;
+Progress finish_copies(Runtime& runtime, const WakeQp& wake, const ChooseQueue* chosen = nullptr);
 // For a context that is ending, and whose keys are dead. Jobs that are not done yet fail.
 void close_queue(Runtime& runtime, CopyQueue& queue, const WakeQp& wake);
 // Call once CopyQueues::next_deadline has come. Returns memory that may be zeroed.

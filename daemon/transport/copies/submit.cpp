@@ -66,6 +66,8 @@ CopyEntry& push_frame(Runtime& runtime, QueuePair& qp, CopyQueue& queue, CopyEnt
   entry.frame_bytes = draft.frame_bytes;
   entry.link = packet.link.value_or(qp.link);
   entry.multicast = packet.multicast;
+  queue.tenant = qp.rate.limits.tenant;
+  queue.link = entry.link;
   qp.counters.sent.add(1, draft.frame_bytes);
   if (qp.rate.pacer.is_limiting()) [[unlikely]]
     qp.rate.pacer.on_sent(*qp.congestion, draft.frame_bytes);

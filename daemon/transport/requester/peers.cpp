@@ -23,8 +23,11 @@ bool has_room(const Peer& peer) { return peer.in_flight + reservation_of(peer) <
 }  // namespace
 
 void Peers::connect(QueuePair& qp, const Path& path, const RecoverySettings& settings) {
+  connect_to(qp, {path.link, path.route.source, path.route.destination, qp.rate.limits.tenant}, settings);
+}
+
+void Peers::connect_to(QueuePair& qp, const Peer::Key& key, const RecoverySettings& settings) {
   disconnect(qp);
-  const Peer::Key key{path.link, path.route.source, path.route.destination};
   qp.share.peer = &peers_.try_emplace(key, key, settings).first->second;
   qp.share.peer->users++;
 }

@@ -1,4 +1,4 @@
-// Shares each peer's window between the QPs of one worker.
+// Shares each peer's window between the QPs that one user has on one worker.
 #pragma once
 
 #include <boost/intrusive/list.hpp>
@@ -25,7 +25,7 @@ struct PeerWaiter : PeerHook {
 };
 
 struct Peer : PeerHook {
-  using Key = std::tuple<uint32_t, wire::Gid, wire::Gid>;
+  using Key = std::tuple<uint32_t, wire::Gid, wire::Gid, uint16_t>;  // the link, the addresses and the tenant
 
   Peer(Key its_key, const RecoverySettings& settings) : key(std::move(its_key)), window(settings) {}
 
@@ -69,8 +69,9 @@ struct PeerShare {
 // A QP that finds its peer's window full waits in line, with no timer running, and is then given a few packets' room.
 class Peers {
  public:
-  // These two allocate, and are not for the data path.
+  // These allocate, and are not for the data path.
   void connect(QueuePair& qp, const Path& path, const RecoverySettings& settings);
+  void connect_to(QueuePair& qp, const Peer::Key& key, const RecoverySettings& settings);
   void disconnect(QueuePair& qp);
 
   // A QP that must resend goes first.

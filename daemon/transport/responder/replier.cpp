@@ -249,7 +249,7 @@ bool answer_at_once(Runtime& runtime, QueuePair& qp, SavedRequest& saved, wire::
   ResponderState& state = qp.responder;
   FrameSink& sink = *runtime.sinks[qp.link];
   if (saved.packets != 1 || state.rereads != 0 || state.revoking || sink.contended || !sink.has_room() ||
-      qp.rate.pacer.is_limiting()) [[unlikely]]
+      qp.rate.is_paced()) [[unlikely]]
     return false;
   const Opcode opcode = operation == wire::Operation::kAtomic ? Opcode::kAtomicAcknowledge : Opcode::kReadResponseOnly;
   if (!send_response_at_hand(qp, sink, saved, opcode, 0, grant)) [[unlikely]]

@@ -98,7 +98,7 @@ TEST_CASE("a refused ibv_modify_qp names the attribute") {
         "roced: ibv_modify_qp: to take this RC QP from RESET to INIT, the mask also needs IBV_QP_ACCESS_FLAGS | "
         "IBV_QP_PKEY_INDEX, and must not have IBV_QP_QKEY\n");
   CHECK_THAT(refusal(wanted, kInit), Contains("port_num is 0, but must be 1\n"));
-  CHECK_THAT(refusal(wanted, kInit | IBV_QP_RATE_LIMIT), Contains("IBV_QP_RATE_LIMIT is not supported"));
+  CHECK_THAT(refusal(wanted, kInit | IBV_QP_ALT_PATH), Contains("IBV_QP_ALT_PATH is not supported"));
   wanted.port_num = 1;
   REQUIRE(ibv_modify_qp(qp, &wanted, kInit | IBV_QP_STATE) == 0);
   wanted.qp_state = IBV_QPS_RTR;

@@ -178,7 +178,7 @@ void Cluster::audit_pending_work(Worker& worker) const {
     qp->pending = transport::kEverything;
     const transport::Progress progress = transport::take_turn(worker.runtime, *qp, sink, FrameSink::kCapacity);
     // A pacer may leave it no quota with which to find that out.
-    const bool unknown = progress == transport::Progress::kBlocked && qp->rate.pacer.is_limiting();
+    const bool unknown = progress == transport::Progress::kBlocked && qp->rate.is_paced();
     expect((progress == transport::Progress::kIdle || unknown) && sink.filled == 0,
            "a QP with no pending work has nothing to do");
     qp->next_look = scene_.now;
