@@ -8,11 +8,12 @@ namespace {
 using ipc::CopyJob;
 using memory::Backing;
 
-[[gnu::noinline]] void join_line(Runtime& runtime, CopyStream& stream, CopyQueue& queue, Direction direction) {
+[[gnu::noinline]] void join_line(Runtime& runtime, CopyStream& stream, CopyQueue& queue, Direction direction,
+                                 bool first = false) {
   RoomWaiter& waiter = stream.waiters[direction];
   if (waiter.is_linked()) return;
   waiter.stream = &stream;
-  queue.lines[direction].push_back(waiter);
+  first ? queue.lines[direction].push_front(waiter) : queue.lines[direction].push_back(waiter);
   runtime.copy_queues.activate(queue);
 }
 
@@ -21,8 +22,11 @@ bool admit(Runtime& runtime, CopyStream& stream, CopyQueue& queue, Direction dir
   if (stream.has_pending() && stream.queue != &queue) stream.draining = true;
   if (stream.draining) return false;
   RoomWaiter::Pass& pass = stream.waiters[direction].pass;
-  if (pass == RoomWaiter::Pass::kGiven) [[unlikely]]
+  if (pass == RoomWaiter::Pass::kGiven) [[unlikely]] {
     pass = RoomWaiter::Pass::kUsed;
+    // Others that were let in with it may have taken the room. It has had nothing, so it keeps its place.
+    if (!queue.has_room(direction)) return join_line(runtime, stream, queue, direction, true), false;
+  }
   if (queue.has_room(direction) && (queue.lines[direction].empty() || pass == RoomWaiter::Pass::kUsed)) [[likely]]
     return true;
   join_line(runtime, stream, queue, direction);
