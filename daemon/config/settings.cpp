@@ -57,7 +57,8 @@ std::vector<Setting> daemon_settings() {
          if (!off) server::parse_listen_address(text);
          config.metrics = off ? "" : text;
        }},
-      {"metrics-clients", Type::kSwitch, "", "true", "Add each client's process name and object counts to the metrics",
+      {"metrics-clients", Type::kSwitch, "", "true",
+       "Add each client's process name, objects and traffic to the metrics",
        [](Config& config, Text text) { config.metrics_clients = text == "true"; }},
   };
 }

@@ -78,17 +78,22 @@ void expose_workers(Exposition& out, const Totals& totals) {
   }
 }
 
-void expose_clients(Exposition& out, const control::Clients& clients) {
-  for (const auto& [socket, client] : clients) {
-    if (!client.context) continue;
+void expose_clients(Exposition& out, const control::Daemon& daemon) {
+  daemon.visit_contexts([&](const control::Client& client) {
     const ResourceUsage held = resource_usage_of(client);
     const std::string labels =
-        fmt::format(R"(client="{}",pid="{}",uid="{}",{},{})", socket, client.peer.pid, client.peer.uid,
+        fmt::format(R"(client="{}",pid="{}",uid="{}",{},{})", client.socket.get(), client.peer.pid, client.peer.uid,
                     label("process", process_name(client)), label("device", client.context->device.name));
     out.add_family("client_objects", "Objects that a client holds", labels, "kind",
                    {{"pds", held.pds}, {"keys", held.keys}, {"cqs", held.cqs}, {"srqs", held.srqs}, {"qps", held.qps}});
     out.add("client_queue_bytes", "Memory of a client's queues", labels, held.queue_bytes);
-  }
+    const auto [sent, received] = client.context->qps.traffic();
+    out.add_counters("client_", labels,
+                     {{"frames_sent", sent.frames, "Frames that a client's QPs sent"},
+                      {"bytes_sent", sent.bytes, "Bytes of those frames"},
+                      {"frames_received", received.frames, "Frames that a client's QPs received"},
+                      {"bytes_received", received.bytes, "Bytes of those frames"}});
+  });
 }
 
 }  // namespace
@@ -108,7 +113,7 @@ std::string render_metrics(const control::Daemon& daemon, bool with_clients) {
   out.add_family("cm_drops_total", "Connection manager messages dropped", "", "reason", totals.cm_drops);
   expose_devices(out, daemon.shared.devices, totals);
   expose_workers(out, totals);
-  if (with_clients) expose_clients(out, daemon.clients);
+  if (with_clients) expose_clients(out, daemon);
   return out.text();
 }
 

@@ -211,6 +211,7 @@ ipc::Done ClientQps::serve(const ipc::DestroyQp& request) {
       busy = ClientCopies::busy_for(*qp.state);
       state.scheduler.detach(*qp.state);
     });
+    of_destroyed_.add(qp.state->counters);
     unplace(qp);
     base_.copies.await_jobs(busy);
   }
@@ -239,6 +240,37 @@ void ClientQps::refresh_paths() {
       continue;
     }
   }
+}
+
+void ClientQps::Traffic::add(const transport::QpCounters& counters) {
+  sent = {sent.frames + counters.sent.frames, sent.bytes + counters.sent.bytes};
+  received = {received.frames + counters.received.frames, received.bytes + counters.received.bytes};
+}
+
+void ClientQps::try_each_on_owner(const std::function<void(const worker::ScheduledQp&)>& visit) const {
+  constexpr size_t kAtOnce = 256;
+  const WorkerPool& workers = base_.shared.workers;
+  std::vector<std::vector<const worker::ScheduledQp*>> by_worker(workers.size());
+  for (const auto& [handle, qp] : qps_.all()) {
+    if (!qp->state->is_xrc_target()) by_worker[workers.owner_of(qp->state->number)].push_back(qp->state.get());
+  }
+  for (uint32_t worker = 0; worker < workers.size(); worker++) {
+    for (std::span rest(by_worker[worker]); !rest.empty();) {
+      const std::span some = rest.first(std::min(rest.size(), kAtOnce));
+      workers.try_call(worker, [&](WorkerState /*unused*/) {
+        for (const worker::ScheduledQp* qp : some) visit(*qp);
+      });
+      rest = rest.subspan(some.size());
+    }
+  }
+}
+
+ClientQps::Traffic ClientQps::traffic() const {
+  Traffic total = of_destroyed_;
+  try_each_on_owner([&](const worker::ScheduledQp& qp) { total.add(qp.counters); });
+  if (total.sent.bytes >= reported_.sent.bytes) reported_.sent = total.sent;
+  if (total.received.bytes >= reported_.received.bytes) reported_.received = total.received;
+  return reported_;
 }
 
 const ClientQps::Qp* ClientQps::find(wire::Qpn number) const {

@@ -53,6 +53,13 @@ class ClientQps {
   bool try_on_owner(const Qp& qp, const std::function<void(WorkerState, worker::ScheduledQp&)>& command) const;
   const Handles<Qp>& qps() const { return qps_; }
 
+  struct Traffic {
+    void add(const transport::QpCounters& counters);
+
+    transport::Traffic sent, received;
+  };
+  // Of all that it has had, but for XRC receive QPs. It never falls, and does not wait for a stalled worker.
+  Traffic traffic() const;
   // Gives the QP a number, and hands it to that worker.
   void place(const Qp& qp);
   // Lists an XRC receive QP, which is not this context's to take from its worker, and returns its handle.
@@ -69,6 +76,8 @@ class ClientQps {
   void on_owner(const Qp& qp, const std::function<void(WorkerState)>& command) const;
   // The same for many QPs, a few at a time, so that the workers keep serving their links.
   void for_each_on_owner(const std::function<void(WorkerState, worker::ScheduledQp&)>& command) const;
+  // The same for all but XRC receive QPs, and those of a stalled worker.
+  void try_each_on_owner(const std::function<void(const worker::ScheduledQp&)>& visit) const;
 
   ClientBase& base_;
   const ClientCqs& cqs_;
@@ -79,6 +88,8 @@ class ClientQps {
   bool privileged_;
   Quota count_{base_.shared.quotas.qps, base_.quotas.qps};
   Handles<Qp> qps_{"queue pair"};
+  Traffic of_destroyed_;
+  mutable Traffic reported_;
   std::map<const void*, std::array<uint32_t, ipc::kMaxWorkers>> users_;  // of each CQ and SRQ: its QPs on each worker
   std::set<std::pair<uint32_t, wire::Gid>> memberships_;                 // by QP handle
 };
