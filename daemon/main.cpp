@@ -34,25 +34,73 @@ std::string describe(const control::SharedState& shared, const Config& config) {
                      config.socket);
 }
 
+// Nothing of the running daemon's is touched yet.
+server::Introduction meet(server::OtherDaemon& old, const Config& config) {
+  old.ask(ipc::Type::kIntroduce);
+  auto introduction = old.receive().get<server::Introduction>();
+  require_same(introduction.fixed_settings, config.fixed_settings);
+  service::SystemdNotifier::adopt(introduction.environment);
+  if (introduction.metrics_address != config.metrics) introduction.metrics = {};
+  return introduction;
+}
+
+void take_over(server::Server& server, server::OtherDaemon& old, pid_t its_pid, const Config& config) try {
+  const std::chrono::duration<double, std::milli> pause = server.take_over(old, [&] {
+    if (config.user) service::become(*config.user);
+    service::drop_privileges(config.network);
+  });
+  spdlog::info("took over from process {}, after a pause of {:.1f} ms", its_pid, pause.count());
+} catch (const std::exception& error) {
+  std::cerr << "roced: cannot take over: " << error.what() << '\n';
+  std::_Exit(1);
+}
+
 void serve(const Config& config) {
-  const sigset_t stop_signals = block_stop_signals();
+  ipc::Fd starter = config.detach ? service::detach() : ipc::Fd();
   service::prepare_surroundings();
-  const service::Log log(config.log_level);
-  server::Listener listener(config.socket, config.socket_access, config.user);
+  std::optional<server::OtherDaemon> old;
+  if (config.network.takes_over) old = server::OtherDaemon::connect_to(config.socket, config.user);
+  server::Introduction inherited = old ? meet(*old, config) : server::Introduction{};
+
+  const sigset_t stop_signals = block_stop_signals();
+  std::optional<service::Log> log(config.log_level);
+  server::Listener listener = old ? server::Listener(config.socket, config.socket_access, std::move(inherited.socket),
+                                                     std::move(inherited.lock))
+                                  : server::Listener(config.socket, config.socket_access, config.user);
   const net::DeadlineCleanup socket_files([&] { listener.abandon(); });
   control::SharedState shared(config);
-  if (config.user) service::become(*config.user);
-  shared.device_tree.update();  // its files are that user's
+  if (!old) {
+    if (config.user) service::become(*config.user);
+    shared.device_tree.update();  // its files are that user's
+  }
   server::Server server(shared, listener, stop_signals);
+  server.introduction = {0,
+                         config.fixed_settings,
+                         service::SystemdNotifier::environment(),
+                         listener.socket_fd().duplicate(),
+                         listener.lock_fd().duplicate(),
+                         config.metrics,
+                         std::move(inherited.metrics)};
   observe::QpFailureLog qp_failures(server.daemon());
   server.on_readable(qp_failures.fd(), [&] { qp_failures.write_pending(); });
   const server::CounterFiles counter_files(server, qp_failures.counts());
   std::optional<server::MetricsServer> metrics;
-  if (!config.metrics.empty()) metrics.emplace(server, config.metrics, config.metrics_clients);
-  service::drop_privileges(config.network);
+  if (ipc::Fd& socket = server.introduction.metrics; !config.metrics.empty()) {
+    if (!socket) socket = server::MetricsServer::listen_at(config.metrics);
+    metrics.emplace(server, socket, config.metrics_clients);
+  }
+  old ? take_over(server, *old, inherited.pid, config) : service::drop_privileges(config.network);
+  old.reset();
   const service::SystemdNotifier systemd(server, describe(shared, config));
   spdlog::info("ready: {}", describe(shared, config));
-  server.run();
+  if (starter && write(starter.get(), "", 1) == 1) starter = {};
+
+  if (const std::optional<pid_t> next_daemon = server.run()) {
+    service::SystemdNotifier::pass_on_to(*next_daemon);
+    log.reset();
+    service::give_way();
+    std::_Exit(0);
+  }
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
 # The protocol core: no clock, no thread, no DPDK. Workers, the simulator and the benchmarks all link it.
 core_dependencies = [ipc_dep, boost, fmt, dependency('zlib'), dependency('libsodium')]
 core_library = static_library('core',
-  'keys/binding.cpp', 'keys/explain.cpp', 'keys/key_source.cpp', 'keys/registration.cpp', 'keys/table.cpp',
+  'keys/binding.cpp', 'keys/carry.cpp', 'keys/explain.cpp', 'keys/key_source.cpp', 'keys/registration.cpp', 'keys/table.cpp',
   'memory/address_space.cpp', 'memory/backing.cpp', 'memory/copy.cpp', 'memory/file_mapping.cpp',
   'transport/copies/backlog.cpp', 'transport/copies/copy_queue.cpp', 'transport/copies/failure.cpp',
   'transport/copies/finish.cpp', 'transport/copies/submit.cpp', 'transport/copies/waiting_packets.cpp',
-  'transport/congestion.cpp',
+  'transport/carry.cpp', 'transport/congestion.cpp', 'transport/rate_limits.cpp',
   'transport/held_packets.cpp', 'transport/requester/peer_window.cpp', 'transport/requester/peers.cpp',
   'transport/requester/repairs.cpp',
   'transport/requester/completer.cpp', 'transport/queues/completions.cpp', 'transport/datagram.cpp',

@@ -88,6 +88,9 @@ enum class Type : uint32_t {
   kListRules,
   kCountCalls,
   kStartTrace,
+  // From the next daemon. See daemon/server/take_over.h.
+  kIntroduce,
+  kHandOver,
 };
 
 // The connection manager's requests have this type and those above it.

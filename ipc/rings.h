@@ -182,7 +182,8 @@ struct CqShape {
 // QPs are numbered so that the low bits name a slot in the daemon; a doorbell has one bit for each.
 constexpr uint32_t kQpSlots = 1U << 17;
 constexpr uint32_t qp_slot(uint32_t qpn) { return qpn % kQpSlots; }
-// The lowest bits alone name the worker, so a sender can keep workers' frames apart without knowing how many there are.
+// The lowest bits nearly always name the worker, so a sender can keep workers' frames apart without knowing how many
+// there are.
 constexpr uint32_t kQpClasses = 16;
 constexpr uint32_t qp_owner(uint32_t qpn, uint32_t workers) { return qpn % kQpClasses % workers; }
 

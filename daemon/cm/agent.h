@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "daemon/cm/connection.h"
+#include "daemon/state/image.h"
 #include "ipc/cm_messages.h"
 
 namespace roced::cm {
@@ -61,6 +62,11 @@ class Agent {
   const Counters& counters() const { return counters_; }
   // The connections that have told a peer of this QP, and have not ended.
   std::vector<const Connection*> users_of(uint32_t device, uint32_t qpn) const;
+
+  void carry(state::Image& image) {
+    image.carry(id_counter_, lingering_, now_, counters_, connections_, by_request_, by_remote_qp_, by_local_qp_,
+                timers_);
+  }
 
  private:
   using RequestKey = std::tuple<uint32_t, wire::Gid, uint32_t>;  // our device, the peer's address and its ID

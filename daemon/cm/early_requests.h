@@ -4,6 +4,7 @@
 
 #include "daemon/cm/host.h"
 #include "daemon/cm/mad.h"
+#include "daemon/state/image.h"
 
 namespace roced::cm {
 
@@ -47,6 +48,8 @@ class EarlyRequests {
     return taken;
   }
   Time next_deadline() const { return waiting_.empty() ? kNever : waiting_.front().until; }
+
+  void carry(state::Image& image) { image.carry(waiting_, closed_); }
 
  private:
   std::deque<Request> waiting_;

@@ -4,6 +4,7 @@
 
 #include "daemon/cm/host.h"
 #include "daemon/cm/ports.h"
+#include "daemon/state/image.h"
 #include "ipc/cm_messages.h"
 
 namespace roced::cm {
@@ -42,6 +43,12 @@ struct Id {
   uint32_t backlog = 0;
   std::set<uint32_t> unclaimed{};  // the ids of requests whose events have not been read
   uint32_t listener = 0;           // while this is one of those
+
+  void carry(state::Image& image) {
+    image.carry(handle, client, channel, port_space, type, stage, unread, holds_port, bound_to_device, bound, local,
+                remote, peer_path, address_lost, resolve_by, mtu, connection, reuse_address, one_family, traffic_class,
+                ack_timeout, backlog, unclaimed, listener);
+  }
 };
 
 inline Ports::Binding binding_of(const Id& id, bool listening = false) {

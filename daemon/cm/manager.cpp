@@ -238,4 +238,13 @@ ipc::CmEmptied Manager::settle(Channel& channel) {
   return {channel.events.empty() && std::exchange(channel.woken, false) ? 1U : 0U};
 }
 
+void Manager::carry(state::Image& image, const std::function<int(int)>& renumbered) {
+  image.carry(agent_, ports_, early_requests_, now_, next_resolving_, last_handle_, unread_, clients_, channels_, ids_,
+              resolving_);
+  if (!image.is_loading()) return;
+  for (auto& [number, client] : std::exchange(clients_, {})) clients_.emplace(renumbered(number), std::move(client));
+  for (auto& [handle, channel] : channels_) channel.client = renumbered(channel.client);
+  for (auto& [handle, id] : ids_) id.client = renumbered(id.client);
+}
+
 }  // namespace roced::cm

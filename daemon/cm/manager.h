@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 
 #include "daemon/cm/agent.h"
 #include "daemon/cm/early_requests.h"
@@ -68,17 +69,24 @@ class Manager : private Owners {
   const Agent& agent() const { return agent_; }
   std::vector<int> clients() const;
 
+  // `renumbered` gives each client's number in this daemon.
+  void carry(state::Image& image, const std::function<int(int)>& renumbered);
+
  private:
   struct Channel {
     int client;
     std::set<uint32_t> ids{};
     std::deque<ipc::CmEvent> events{};
     bool woken = false;
+
+    void carry(state::Image& image) { image.carry(client, ids, events, woken); }
   };
   struct Client {
     uint32_t user;
     std::set<uint32_t> channels{};
     size_t ids = 0, unread = 0;
+
+    void carry(state::Image& image) { image.carry(user, channels, ids, unread); }
   };
 
   Id& id_of(const Caller& caller, uint32_t handle);

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "daemon/state/image.h"
 #include "daemon/wire/packet.h"
 
 namespace roced::cm {
@@ -29,6 +30,8 @@ class Ports {
   void release(uint16_t space, uint16_t port, uint32_t id);
   std::optional<uint32_t> listener(uint64_t service, const wire::Gid& destination) const;
   bool is_bound(uint64_t service, const wire::Gid& destination) const;
+
+  void carry(state::Image& image) { image.carry(bindings_, next_); }
 
  private:
   void require_free(uint64_t service, const Binding& wanted) const;

@@ -34,7 +34,7 @@ void add_flag_for(CLI::App& app, const Setting& setting, Assignments& given) {
 
 std::string explain_extra(const std::string& word) {
   if (!word.starts_with("--")) return "'" + word + "' belongs to no flag";
-  std::vector<std::string> flags{"--config", "--check-config", "--help", "--version"};
+  std::vector<std::string> flags{"--config", "--check-config", "--take-over", "--detach", "--help", "--version"};
   for (const Setting& setting : config::settings()) flags.push_back("--" + setting.name);
   const std::optional<std::string> meant = ipc::nearest(word.substr(0, word.find('=')), flags);
   return "there is no flag " + word + (meant ? "; did you mean " + *meant + "?" : "");
@@ -53,6 +53,21 @@ Assignments merge(Assignments file, const Assignments& flags) {
 
 }  // namespace
 
+void require_same(const std::map<std::string, std::string>& running, const std::map<std::string, std::string>& wanted) {
+  std::map all = running;
+  all.insert(wanted.begin(), wanted.end());
+  std::vector<std::string> faults;
+  for (const auto& item : all) {
+    const auto shown = [&](const auto& in) {
+      return in.contains(item.first) ? "'" + in.at(item.first) + "'" : "not set";
+    };
+    if (shown(running) != shown(wanted))
+      faults.push_back(item.first + " is " + shown(running) + " and would be " + shown(wanted) +
+                       ", which needs a restart");
+  }
+  config::refuse_if_any(faults);
+}
+
 std::optional<Config> parse_arguments(int argc, const char* const* argv) {
   CLI::App app("Roced: an RDMA NIC made of software. With no port, it serves roced0 and roced1, joined to each other.",
                "roced");
@@ -66,6 +81,9 @@ std::optional<Config> parse_arguments(int argc, const char* const* argv) {
                      std::string("Check the settings, print them and exit; alone, it checks ") + kSystemConfig)
           ->type_name("[FILE]")
           ->expected(0, 1);
+  bool take_over = false, detach = false;
+  app.add_flag("--take-over", take_over, "Take the running daemon's place, with its programs and connections");
+  app.add_flag("--detach", detach, "Go on in the background, and return once the daemon is ready");
   for (const Setting& setting : config::settings()) add_flag_for(app, setting, given);
   try {
     app.allow_extras()->parse(argc, argv);
@@ -91,6 +109,8 @@ std::optional<Config> parse_arguments(int argc, const char* const* argv) {
   }
   const Assignments all = merge(std::move(from_file), given);
   Config config = config::configure(all);
+  config.network.takes_over = take_over;
+  config.detach = detach;
   if (!*check) return config;
   std::cout << "# These settings are valid.\n" << config::to_toml(all);
   return std::nullopt;

@@ -26,6 +26,14 @@ void check_ports(const Config& config, const Assignment* last_port) {
   }
 }
 
+void note_fixed(Config& config, const Assignment& assignment) {
+  const Setting& setting = *assignment.setting;
+  const bool of_port = setting.scope != Setting::Scope::kDaemon;
+  std::string& values =
+      config.fixed_settings[setting.name + (of_port ? " of port " + std::to_string(config.network.ports.size()) : "")];
+  values += (values.empty() ? "" : " ") + assignment.value;
+}
+
 void check_rates(const Config& config, const Assignments& assignments) {
   if (config.congestion.least_rate <= config.congestion.line_rate) return;
   const auto last = std::find_if(assignments.rbegin(), assignments.rend(), [](const Assignment& assignment) {
@@ -52,6 +60,7 @@ Config configure(Assignments assignments) {
     }
     try {
       setting.apply(config, assignment.value);
+      if (setting.fixed) note_fixed(config, assignment);
     } catch (const std::exception& error) {
       const std::string reason = error.what();
       faults.push_back(

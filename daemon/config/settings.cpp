@@ -257,15 +257,18 @@ uint64_t between(Text text, uint64_t (*parse)(std::string_view), Text least, Tex
 const std::vector<Setting>& settings() {
   static const std::vector<Setting> table = [] {
     std::vector<Setting> all;
-    const auto add = [&](const char* group, std::vector<Setting> rows) {
-      for (Setting& row : rows) all.emplace_back(std::move(row)).group = group;
+    const auto add = [&](const char* group, std::vector<Setting> rows, bool fixed = false) {
+      for (Setting& row : rows) {
+        row.fixed = fixed && row.name != "socket" && row.name != "port-timeout";
+        all.emplace_back(std::move(row)).group = group;
+      }
     };
     add("The daemon", daemon_settings());
-    add("Access", access_settings());
-    add("The device", device_settings());
+    add("Access", access_settings(), true);
+    add("The device", device_settings(), true);
     add("Limits on each client", protection_settings());
-    add("Ports (each becomes a device, and the flags after it describe it)", port_settings());
     add("Sharing the links", share_settings());
+    add("Ports (each becomes a device, and the flags after it describe it)", port_settings(), true);
     add("Congestion control", congestion_settings());
     return all;
   }();

@@ -27,6 +27,7 @@ struct Setting {
   std::string help;
   std::function<void(Config&, const std::string&)> apply;  // throws std::invalid_argument
   Scope scope = Scope::kDaemon;
+  bool fixed = false;      // a take-over cannot change it
   std::string group = {};  // its heading in --help
 };
 

@@ -5,6 +5,7 @@
 #include "daemon/cm/host.h"
 #include "daemon/control/management.h"
 #include "daemon/net/network.h"
+#include "daemon/state/image.h"
 
 namespace roced::control {
 
@@ -23,6 +24,8 @@ class CmOutbox {
 
   bool has_ready() const { return !ready_.empty(); }
   uint64_t dropped() const { return dropped_; }
+
+  void carry(state::Image& image) { image.carry(ready_, waiting_, dropped_); }
 
  private:
   struct PendingMad {

@@ -30,6 +30,12 @@ class CmService : private cm::Host {
   const cm::Manager& manager() const { return manager_; }
   uint64_t unsent() const { return outbox_.dropped(); }
 
+  // Call devices_changed once it has been loaded. See Manager::carry.
+  void carry(state::Image& image, const std::function<int(int)>& renumbered) {
+    manager_.carry(image, renumbered);
+    image.carry(channel_sockets_, outbox_);
+  }
+
  private:
   const std::vector<cm::Device>& devices() const override { return devices_; }
   std::optional<cm::PeerPath> peer_path_to(const wire::Gid& destination) override;

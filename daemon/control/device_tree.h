@@ -6,6 +6,7 @@
 #include <string>
 
 #include "daemon/control/port_counters.h"
+#include "daemon/state/image.h"
 #include "ipc/bounds.h"
 
 namespace roced::control {
@@ -28,6 +29,9 @@ class DeviceTree {
   void update();
   // After a failure this waits for the next change of a device, so that the log hears of it once.
   void update(const AllCounters& counters);
+
+  // The next daemon keeps the files where they are.
+  void carry(state::Image& image) { image.carry(counters_, links_, created_, files_); }
 
  private:
   struct Link {

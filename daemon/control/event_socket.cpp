@@ -15,7 +15,9 @@ void EventBacklogs::send() const {
 }
 
 EventSocket::EventSocket(std::vector<ipc::Fd>& client_fds, EventBacklogs& backlogs)
-    : backlogs_(backlogs), socket_(ipc::make_one_way_socket(client_fds)) {
+    : EventSocket(ipc::make_one_way_socket(client_fds), backlogs) {}
+
+EventSocket::EventSocket(ipc::Fd socket, EventBacklogs& backlogs) : backlogs_(backlogs), socket_(std::move(socket)) {
   epoll_event unarmed{EPOLLONESHOT, {.ptr = this}};
   if (epoll_ctl(backlogs_.fd(), EPOLL_CTL_ADD, socket_.get(), &unarmed) != 0) ipc::throw_errno("epoll_ctl");
 }
@@ -42,6 +44,12 @@ void EventSocket::discard(ipc::Subject subject, uint32_t handle) {
     if (!ipc::is_about(event, subject, handle)) backlog_[(first_ + kept++) % kBacklog] = event;
   }
   waiting_ = kept;
+}
+
+void EventSocket::carry_backlog(state::Image& image) {
+  waiting_ = image.pass(waiting_.load());
+  for (uint32_t index = 0; index < waiting_; index++) image.carry(backlog_[(first_ + index) % kBacklog]);
+  if (waiting_ != 0) await_room();
 }
 
 bool EventSocket::try_send(const ipc::Event* events, uint32_t count) const {

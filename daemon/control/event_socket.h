@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "daemon/state/image.h"
 #include "daemon/transport/event_sink.h"
 #include "ipc/events.h"
 #include "ipc/support/fd.h"
@@ -34,6 +35,8 @@ class EventSocket : public transport::EventSink {
 
   // Appends the client's end to `client_fds`. Throws ipc::Error.
   EventSocket(std::vector<ipc::Fd>& client_fds, EventBacklogs& backlogs);
+  // Loads what `save` has saved.
+  EventSocket(state::Image& image, EventBacklogs& backlogs) : EventSocket(image.get<ipc::Fd>(), backlogs) {}
   EventSocket(const EventSocket&) = delete;
   EventSocket& operator=(const EventSocket&) = delete;
   ~EventSocket() override;
@@ -44,8 +47,14 @@ class EventSocket : public transport::EventSink {
   // Removes a destroyed object's events from the backlog. The library removes those that are in the socket.
   void discard(ipc::Subject subject, uint32_t handle);
 
+  void save(state::Image& image) const { image.put(socket_); }
+  // The workers must be held.
+  void carry_backlog(state::Image& image);
+
  private:
   friend EventBacklogs;
+
+  EventSocket(ipc::Fd socket, EventBacklogs& backlogs);
 
   // False if there is no room for them. Events for a client that has closed its end count as sent.
   bool try_send(const ipc::Event* events, uint32_t count) const;

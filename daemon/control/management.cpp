@@ -27,7 +27,14 @@ worker::Receiver::ManagementHandler Management::handler(uint32_t worker) {
 void Management::receive(const std::function<void(const Datagram&)>& take) {
   eventfd_t ignored = 0;
   eventfd_read(ready_.get(), &ignored);
+  std::ranges::for_each(std::exchange(carried_, {}), take);
   for (auto& queue : queues_) queue.consume_all(take);
+}
+
+void Management::carry(state::Image& image) {
+  for (auto& queue : queues_) queue.consume_all([this](const Datagram& datagram) { carried_.push_back(datagram); });
+  image.carry(carried_, psn_);
+  eventfd_write(ready_.get(), 1);
 }
 
 // Always the same while it runs, which keeps datagrams in order.

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "daemon/control/worker_pool.h"
+#include "daemon/state/image.h"
 #include "daemon/transport/path.h"
 
 namespace roced::control {
@@ -35,10 +36,14 @@ class Management {
   // Unreliable, like any datagram. It does not wait.
   void send(transport::Path path, std::span<const uint8_t, kMadBytes> mad);
 
+  // The datagrams that have yet to be received. The workers must be held.
+  void carry(state::Image& image);
+
  private:
   uint32_t sender() const;
 
   std::deque<boost::lockfree::spsc_queue<Datagram, boost::lockfree::capacity<1024>>> queues_;
+  std::vector<Datagram> carried_;  // older than those in the queues
   const WorkerPool& workers_;
   ipc::Fd ready_;
   wire::Psn psn_;

@@ -5,6 +5,6 @@ control_sources = files(
   'objects/block_pool.cpp', 'objects/client.cpp', 'objects/client_addresses.cpp', 'objects/client_base.cpp',
   'objects/client_copies.cpp', 'objects/client_cqs.cpp', 'objects/client_keys.cpp', 'objects/client_qps.cpp', 'objects/client_srqs.cpp',
   'objects/client_xrc.cpp', 'objects/imports.cpp', 'objects/xrc_target.cpp', 'xrc_domains.cpp',
-  'objects/client_workers.cpp',
+  'objects/carry.cpp', 'objects/carry_objects.cpp', 'objects/client_workers.cpp',
   'rules/events.cpp', 'rules/holds.cpp', 'rules/rule_book.cpp', 'rules/rule_requests.cpp',
 )

@@ -5,6 +5,7 @@
 #include <deque>
 #include <vector>
 
+#include "daemon/state/image.h"
 #include "daemon/wire/numbers.h"
 #include "ipc/bounds.h"
 #include "ipc/rings.h"
@@ -27,9 +28,11 @@ class QpNumbers {
   }
 
   bool has_number_for(uint32_t worker) const { return !unused_[worker].empty(); }
+  // If that worker has none left, the number is of another.
   wire::Qpn take(uint32_t worker) {
-    ROCED_ASSERT(has_number_for(worker));
-    std::deque<uint32_t>& unused = unused_[worker];
+    std::deque<uint32_t>& unused =
+        has_number_for(worker) ? unused_[worker] : *std::ranges::max_element(unused_, {}, &std::deque<uint32_t>::size);
+    ROCED_ASSERT(!unused.empty());
     std::swap(unused.front(), unused[randombytes_uniform(unused.size() / 2)]);
     const uint32_t step = 1 + randombytes_uniform(wire::kMask24 / ipc::kQpSlots);
     const uint32_t number = (unused.front() + step * ipc::kQpSlots) & wire::kMask24;
@@ -37,6 +40,15 @@ class QpNumbers {
     return wire::Qpn{number};
   }
   void give_back(wire::Qpn qpn) { unused_[ipc::qp_owner(value(qpn), unused_.size())].push_back(value(qpn)); }
+
+  void carry(state::Image& image) {
+    std::vector<uint32_t> all;
+    for (const std::deque<uint32_t>& unused : unused_) all.insert(all.end(), unused.begin(), unused.end());
+    image.carry(all);
+    if (!image.is_loading()) return;
+    std::ranges::fill(unused_, std::deque<uint32_t>{});
+    for (const uint32_t number : all) give_back(wire::Qpn{number});
+  }
 
  private:
   std::vector<std::deque<uint32_t>> unused_;  // by worker: each slot's last number, roughly the longest unused first

@@ -17,16 +17,22 @@ uint32_t QpPlacement::choose(std::span<const Candidate> workers) {
   return (apart ? lightest : nearest) - workers.begin();
 }
 
-wire::Qpn QpPlacement::take(const net::Device& device, WorkerSet sharers) {
+wire::Qpn QpPlacement::take(const net::Device& device, WorkerSet sharers, uint32_t lanes) {
   Counts& counts = counts_for(device);
   std::array<Candidate, ipc::kMaxWorkers> candidates;
   for (uint32_t worker = 0; worker < workers_.size(); worker++) {
     candidates[worker] = {counts[worker], workers_[worker].load(), sharers[worker], workers_.is_stalled(worker),
                           !numbers_.has_number_for(worker)};
   }
-  const uint32_t worker = choose({candidates.data(), workers_.size()});
-  counts[worker]++;
-  return numbers_.take(worker);
+  const uint32_t worker = choose({candidates.data(), std::min(lanes, workers_.size())});
+  const wire::Qpn qpn = numbers_.take(worker);
+  adopt(device, qpn, worker);
+  return qpn;
+}
+
+void QpPlacement::adopt(const net::Device& device, wire::Qpn qpn, uint32_t worker) {
+  counts_for(device)[worker]++;
+  workers_.set_owner(qpn, worker);
 }
 
 void QpPlacement::give_back(const net::Device& device, wire::Qpn qpn) {

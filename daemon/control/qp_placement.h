@@ -21,15 +21,19 @@ class QpPlacement {
     double load = 0;  // from 0 to 1
     bool shares_queues = false, stalled = false, full = false;
   };
-  // At least one must not be full.
   static uint32_t choose(std::span<const Candidate> workers);
 
-  QpPlacement(uint32_t worker_count, const WorkerPool& workers) : workers_(workers), numbers_(worker_count) {}
+  QpPlacement(uint32_t worker_count, WorkerPool& workers) : workers_(workers), numbers_(worker_count) {}
 
   // At most QpNumbers::kCapacity may be out at once. `sharers` are the workers that serve the QP's CQs or SRQ.
-  wire::Qpn take(const net::Device& device, WorkerSet sharers);
+  // The worker is one of the first `lanes`, and its number is the QP's lane.
+  wire::Qpn take(const net::Device& device, WorkerSet sharers, uint32_t lanes);
   void give_back(const net::Device& device, wire::Qpn qpn);
   uint32_t owned_by(uint32_t worker) const;
+
+  // The numbers that are unused. Each of the others is then adopted.
+  void carry(state::Image& image) { numbers_.carry(image); }
+  void adopt(const net::Device& device, wire::Qpn qpn, uint32_t worker);
 
  private:
   using Counts = std::array<uint32_t, ipc::kMaxWorkers>;
@@ -38,7 +42,7 @@ class QpPlacement {
   // frames stay on one core.
   Counts& counts_for(const net::Device& device) { return counts_[device.driver == "pair" ? device.number : 0]; }
 
-  const WorkerPool& workers_;
+  WorkerPool& workers_;
   QpNumbers numbers_;
   std::array<Counts, 2> counts_{};
 };

@@ -15,6 +15,8 @@ struct SharedKeys {
   keys::PdId new_pd_id() { return keys::PdId{++last_id_}; }
   keys::QpId new_qp_id() { return keys::QpId{++last_id_}; }
 
+  void carry(state::Image& image) { image.carry(table, last_id_); }
+
   keys::Table table;
   RefusalLog refusal_log;
   keys::EventLog events;

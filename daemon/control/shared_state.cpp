@@ -28,4 +28,14 @@ SharedState::SharedState(const SharedSettings& config)
   });
 }
 
+void SharedState::carry_outline(state::Image& image) {
+  image.carry(rules, instance, network, devices.injected, device_tree, keys, qp_placement, xrc);
+}
+
+void SharedState::carry_progress(state::Image& image) {
+  image.carry(keys.table.quiescence(), management);
+  workers.carry_counters(image);
+  xrc.carry_progress(image, workers);
+}
+
 }  // namespace roced::control

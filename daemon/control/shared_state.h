@@ -19,6 +19,10 @@ namespace roced::control {
 struct SharedState {
   explicit SharedState(const SharedSettings& config);
 
+  // For a take-over: before the clients' outlines, and before their progress.
+  void carry_outline(state::Image& image);
+  void carry_progress(state::Image& image);
+
   const Protection protection;
   const worker::Idle idle;
   const std::optional<transport::CongestionSettings> congestion;

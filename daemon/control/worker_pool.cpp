@@ -84,4 +84,40 @@ WorkerPool::Snapshot WorkerPool::snapshot(uint32_t number) const {
   return snapshots_[number];
 }
 
+void WorkerPool::hold() {
+  const transport::Time deadline = worker::clock_now() + kStalledAfter;
+  std::vector<worker::Worker::Posted> posted;
+  posted.reserve(size());
+  for (const auto& worker : workers_) posted.push_back(worker->hold());
+  for (uint32_t number = 0; number < size(); number++) {
+    if (await(number, posted[number], deadline)) continue;
+    for (const auto& worker : workers_) worker->release();
+    throw ipc::Error(EBUSY, "worker " + std::to_string(number) + " is stalled");
+  }
+  for (const auto& worker : workers_) worker->borrow();
+  // Only a flood from outside lasts this long, and then the rest is lost.
+  constexpr int kMostRounds = 1024;
+  bool moved = true;
+  for (int round = 0; std::exchange(moved, false) && round < kMostRounds; round++) {
+    for (const auto& worker : workers_) moved |= worker->drain();
+  }
+}
+
+// Those of a worker that is no more are added to another's.
+void WorkerPool::carry_counters(state::Image& image) const {
+  using Words = std::array<uint64_t, sizeof(transport::Counters) / sizeof(uint64_t)>;
+  for (uint32_t number = 0, count = image.pass(size()); number < count; number++) {
+    transport::Counters& counters = held(worker_of(number)).runtime.counters;
+    const auto own = std::bit_cast<Words>(counters);
+    Words sum = image.pass(own);
+    std::ranges::transform(sum, own, sum.begin(), std::plus());
+    if (image.is_loading()) counters = std::bit_cast<transport::Counters>(sum);
+  }
+}
+
+void WorkerPool::release(transport::Time pause) {
+  on_each([pause](WorkerState state) { state.scheduler.go_on_after(pause); });
+  for (const auto& worker : workers_) worker->release();
+}
+
 }  // namespace roced::control

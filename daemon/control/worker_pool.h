@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "daemon/control/strands.h"
+#include "daemon/state/image.h"
 #include "daemon/worker/worker.h"
 
 namespace roced::control {
@@ -37,10 +38,13 @@ class WorkerPool {
 
   uint32_t size() const { return workers_.size(); }
   const worker::Worker& operator[](uint32_t number) const { return *workers_[number]; }
-  uint32_t owner_of(wire::Qpn qpn) const { return ipc::qp_owner(value(qpn), size()); }
-  // A new descriptor by which a client can wake that worker.
-  ipc::Fd open_wake_fd(uint32_t number) { return hand_off_queues_.wakeup(number).open_wake_fd(); }
-  void close_wake_fd(uint32_t number, const ipc::Fd& fd) { hand_off_queues_.wakeup(number).close_wake_fd(fd); }
+  uint32_t owner_of(wire::Qpn qpn) const { return hand_off_queues_.owners(qpn); }
+  void set_owner(wire::Qpn qpn, uint32_t worker) { hand_off_queues_.owners.set(qpn, worker); }
+  // A context has a lane for each worker that the daemon had when it was opened.
+  uint32_t worker_of(uint32_t lane) const { return lane % size(); }
+  // An eventfd by which a client can wake that worker.
+  void add_wake_fd(uint32_t number, const ipc::Fd& fd) { hand_off_queues_.wakeup(number).add_wake_fd(fd); }
+  void remove_wake_fd(uint32_t number, const ipc::Fd& fd) { hand_off_queues_.wakeup(number).remove_wake_fd(fd); }
   bool is_stalled(uint32_t number) const { return worker::clock_now() >= stalled_from(number); }
 
   // Does not wait, so the command must own all that it uses.
@@ -66,6 +70,14 @@ class WorkerPool {
   void broadcast(const Command& command) const;
   // For a stalled worker, the last that it gave.
   Snapshot snapshot(uint32_t number) const;
+
+  // Stops all workers, and brings every frame in the daemon to its end. Until `release`, this thread runs their
+  // commands. Throws ipc::Error, and stops none, if one is stalled.
+  void hold();
+  WorkerState held(uint32_t number) const { return workers_[number]->borrowed_state(); }
+  void carry_counters(state::Image& image) const;
+  // `pause` is how long the QPs have stood still.
+  void release(transport::Time pause);
 
  private:
   transport::Time stalled_from(uint32_t number) const;

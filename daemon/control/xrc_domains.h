@@ -15,6 +15,7 @@
 
 namespace roced::control {
 
+class WorkerPool;
 class XrcTarget;
 
 // The XRC domains of all clients, and what their receive QPs stand on, since those belong to no one client.
@@ -35,13 +36,19 @@ class XrcDomains : transport::EventSink {
   struct Domain {
     transport::XrcDomainId id;
     std::optional<Name> name;
+    uint32_t lanes;                                          // of every context that has it open
     std::map<uint32_t, std::weak_ptr<XrcTarget>> targets{};  // by QP number
   };
 
   // The domain lasts while any client has it open. Throws ipc::Error.
-  std::shared_ptr<Domain> open(uint32_t device, uid_t user, const ipc::OpenXrcDomain& request);
+  std::shared_ptr<Domain> open(uint32_t device, uid_t user, uint32_t lanes, const ipc::OpenXrcDomain& request);
   // One whose slot in `srqs` is free.
   uint32_t new_srq_id();
+
+  // The outline of a domain, and of a receive QP, goes with each context that has it open.
+  void carry(state::Image& image) { image.carry(last_id_, last_srq_id_); }
+  std::shared_ptr<Domain> adopt(const Domain& domain);
+  void carry_progress(state::Image& image, const WorkerPool& workers) const;
 
   transport::XrcSrqs srqs;
   // Each client is charged for the receive QPs that it has open, so these set no limit.
@@ -53,7 +60,7 @@ class XrcDomains : transport::EventSink {
 
   ipc::CqHeader no_header_{};
   std::map<Name, std::weak_ptr<Domain>> named_;
-  std::set<transport::XrcDomainId> ids_;
+  std::map<transport::XrcDomainId, std::weak_ptr<Domain>> by_id_;
   uint32_t last_id_ = 0, last_srq_id_ = 0;
 
  public:

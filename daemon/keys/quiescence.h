@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "daemon/state/image.h"
 #include "ipc/bounds.h"
 #include "ipc/rings.h"
 #include "ipc/support/assert.h"
@@ -45,6 +46,9 @@ class Quiescence {
   bool passed(Ticket ticket, uint32_t self = kNoWorker) const;
   // The same of one worker.
   bool passed_by(Ticket ticket, uint32_t worker) const;
+
+  // For the next daemon, which has this one's tickets. No worker may be running.
+  void carry(state::Image& image) { epoch_ = image.pass(epoch_.load()); }
 
  private:
   static constexpr uint64_t kOffline = UINT64_MAX;

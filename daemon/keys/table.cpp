@@ -39,9 +39,24 @@ Entry* Table::add(Kind kind, PdId pd, FastStorage* fast) {
   Key key;
   while (key.index() == 0 || slot_for(key.index()).load(std::memory_order_relaxed) != 0) key = source_.next();
 
-  size_++;
   const uint32_t number = reusing ? recycled_.front().first : ++entries_used_;
   if (reusing) recycled_.pop_front();
+  return &link(number, key, kind, pd, fast);
+}
+
+void Table::carry(state::Image& image) {
+  ROCED_ASSERT(!image.is_loading() || entries_used_ == 0);
+  image.carry(source_);
+  for (std::atomic<uint32_t>& slots : slots_) slots = image.pass(slots.load());
+}
+
+Entry& Table::add_again(Key key, Kind kind, PdId pd, FastStorage* fast) {
+  ROCED_ASSERT(slot_for(key.index()) == 0);
+  return link(++entries_used_, key, kind, pd, fast);
+}
+
+Entry& Table::link(uint32_t number, Key key, Kind kind, PdId pd, FastStorage* fast) {
+  size_++;
   Entry& entry = entries()[number];
   entry.index = key.index();
   entry.kind = kind;
@@ -53,7 +68,7 @@ Entry* Table::add(Kind kind, PdId pd, FastStorage* fast) {
 
   const uint32_t shard = key.index() % kShards, slots = slots_[shard].load(std::memory_order_relaxed);
   if (++linked_[shard] * 2 > slots && slots < kMostSlots) grow(shard);
-  return &entry;
+  return entry;
 }
 
 void Table::unlink(const Entry& entry) {

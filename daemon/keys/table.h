@@ -7,6 +7,7 @@
 #include "daemon/keys/entry.h"
 #include "daemon/keys/key_source.h"
 #include "daemon/keys/refusal.h"
+#include "daemon/state/image.h"
 #include "ipc/support/mapping.h"
 
 namespace roced::keys {
@@ -109,6 +110,11 @@ class Table {
   void unlink(const Entry& entry);
   void recycle(Entry& entry, Ticket ticket = Ticket::kNone);
 
+  // What keeps the next daemon's keys from repeating or colliding. It is loaded into an empty table, and then each key
+  // is added again, as a Free entry.
+  void carry(state::Image& image);
+  Entry& add_again(Key key, Kind kind, PdId pd, FastStorage* fast);
+
  private:
   static constexpr uint32_t kShards = 16, kFewestSlots = 64, kMostSlots = (1U << 24) / kShards;
   static constexpr uint32_t kEntries = kMaxKeys + 65536;  // some may be waiting for their tickets
@@ -134,6 +140,7 @@ class Table {
   }
   Entry* entries() const { return reinterpret_cast<Entry*>(entries_.data()); }
   void grow(uint32_t shard);
+  Entry& link(uint32_t number, Key key, Kind kind, PdId pd, FastStorage* fast);
 
   ipc::Mapping directory_, entries_;
   std::array<std::atomic<uint32_t>, kShards> slots_;

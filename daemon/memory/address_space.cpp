@@ -91,7 +91,7 @@ std::shared_ptr<const FileMapping> AddressSpace::map_extent(const Extent& extent
     if (auto known = std::prev(after)->second.lock(); known->broken() == 0) return known;
   }
   const uint64_t length = piece.extent_length;
-  const bool over_quota = length > most_bytes_ - mapped_bytes_;
+  const bool over_quota = !lies_within(mapped_bytes_, length, most_bytes_);
   if (over_quota && piece.kind != PieceKind::kSharedFile) {
     throw ipc::Error(
         ENOMEM, "this context has reached its limit of " + std::to_string(most_bytes_) + " bytes of mapped memory");
@@ -107,7 +107,12 @@ std::shared_ptr<const FileMapping> AddressSpace::map_extent(const Extent& extent
   const uint64_t into_page = piece.offset % sysconf(_SC_PAGESIZE);
   madvise(mapping->data() + piece.offset - into_page, std::min<size_t>(into_page + piece.length, kPrefaultBytes),
           MADV_POPULATE_READ);
-  const auto entry = extents_.emplace_hint(after, extent, std::weak_ptr<const FileMapping>());
+  return keep(extent, std::move(mapping));
+}
+
+std::shared_ptr<const FileMapping> AddressSpace::keep(const Extent& extent, std::unique_ptr<FileMapping> mapping) {
+  const uint64_t length = std::get<3>(extent);
+  const auto entry = extents_.emplace(extent, std::weak_ptr<const FileMapping>());
   mapped_bytes_ += length;
   total_ += length;
   std::shared_ptr<const FileMapping> shared(mapping.release(), [this, entry, length](const FileMapping* last) {
@@ -118,6 +123,79 @@ std::shared_ptr<const FileMapping> AddressSpace::map_extent(const Extent& extent
   });
   entry->second = shared;
   return shared;
+}
+
+AddressSpace::Carried AddressSpace::carry_outline(state::Image& image) {
+  Carried carried;
+  const size_t count = image.pass(extents_.size());
+  if (image.is_loading()) {
+    while (carried.files.size() != count) {
+      const auto [extent, fd] = image.get<std::pair<Extent, ipc::Fd>>();
+      carried.files.push_back(
+          keep(extent, std::make_unique<FileMapping>(fd.get(), std::get<2>(extent), std::get<3>(extent))));
+    }
+  } else {
+    for (const auto& [extent, known] : extents_) {
+      const FileMapping* mapping = known.lock().get();
+      require(static_cast<bool>(mapping->file()), EMFILE,
+              "the running daemon had too few descriptors to keep one for each file that it maps; start it with a "
+              "higher `ulimit -n`");
+      carried.numbers.emplace(mapping, carried.numbers.size());
+      image.put(extent, mapping->file());
+    }
+  }
+  pieces_.resize(image.pass(pieces_.size()));
+  for (MappedPiece& piece : pieces_) {
+    image.carry(static_cast<ipc::AddPiece&>(piece));
+    image.is_loading() ? void(piece.file = carried.files.at(image.get<uint32_t>()))
+                       : image.put(carried.numbers.at(piece.file.get()));
+  }
+  return carried;
+}
+
+void AddressSpace::carry(state::Image& image, const Carried& mappings, Attachment& attachment,
+                         transport::CopyEngine& engine) {
+  struct Stretch {
+    enum { kNull, kCopied, kMapped, kMayBreak } way;
+    uint32_t number;  // of the mapping, or the engine's for the region
+    uint64_t start, length;
+  };
+  Backing& backing = attachment.backing;
+  image.carry(attachment.copy_reason, attachment.mapped_kind);
+  const size_t count = image.pass(backing.segments().size());
+  if (!image.is_loading()) {
+    auto file = attachment.files.begin();
+    for (const Backing::Segment& segment : backing.segments()) {
+      const uint64_t length = segment.end - segment.start;
+      if (segment.host == nullptr) {
+        image.put(Stretch{segment.engine != nullptr ? Stretch::kCopied : Stretch::kNull, segment.region,
+                          segment.position, length});
+        continue;
+      }
+      const FileMapping& mapping = **file++;
+      image.put(Stretch{segment.file != nullptr ? Stretch::kMayBreak : Stretch::kMapped, mappings.numbers.at(&mapping),
+                        static_cast<uint64_t>(segment.host - mapping.data()), length});
+    }
+  }
+  while (backing.segments().size() != count) {
+    const auto [way, number, start, length] = image.get<Stretch>();
+    if (way == Stretch::kNull) {
+      backing.append_null(length);
+    } else if (way == Stretch::kCopied) {
+      backing.append_copied(engine, number, start, length);
+    } else {
+      const FileMapping& mapping = *attachment.files.emplace_back(mappings.files.at(number));
+      backing.append_mapped(mapping.data() + start, length, way == Stretch::kMayBreak ? &mapping : nullptr);
+    }
+  }
+}
+
+void AddressSpace::carry_progress(state::Image& image) const {
+  if (!image.pass(FileMapping::any_broken())) return;
+  for (const auto& [extent, known] : extents_) {
+    const std::shared_ptr mapping = known.lock();
+    if (image.pass(mapping->broken() != 0) && image.is_loading()) mapping->break_off();
+  }
 }
 
 }  // namespace roced::memory

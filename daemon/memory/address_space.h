@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "daemon/memory/backing.h"
+#include "daemon/state/image.h"
 #include "ipc/messages.h"
 #include "ipc/quotas.h"
 
@@ -36,6 +37,17 @@ class AddressSpace {
   // `engine` is null if the client has not started one. Throws ipc::Error.
   std::unique_ptr<Attachment> attach(const ipc::Range& range, transport::CopyEngine* engine);
 
+  // The mappings, by the numbers that attachments name them by while they are carried.
+  struct Carried {
+    std::vector<std::shared_ptr<const FileMapping>> files;
+    std::map<const FileMapping*, uint32_t> numbers;
+  };
+  // These throw ipc::Error.
+  Carried carry_outline(state::Image& image);
+  static void carry(state::Image& image, const Carried& mappings, Attachment& attachment,
+                    transport::CopyEngine& engine);
+  void carry_progress(state::Image& image) const;
+
  private:
   using Extent = std::tuple<dev_t, ino_t, uint64_t, uint64_t>;  // a file, a start and a length
 
@@ -44,6 +56,7 @@ class AddressSpace {
   };
 
   std::shared_ptr<const FileMapping> map_extent(const Extent& extent, const ipc::AddPiece& piece, int fd);
+  std::shared_ptr<const FileMapping> keep(const Extent& extent, std::unique_ptr<FileMapping> mapping);
 
   uint64_t most_bytes_, mapped_bytes_ = 0;
   uint64_t& total_;

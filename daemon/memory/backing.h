@@ -26,6 +26,17 @@ class Backing {
     uint32_t bytes;
   };
 
+  struct Segment {
+    uint64_t start = 0, end = 0;  // offsets in this backing
+    uint8_t* host = nullptr;
+    const FileMapping* file = nullptr;
+    const Backing* whole = nullptr;
+    transport::CopyEngine* engine = nullptr;
+    uint64_t position = 0;  // the offset in `whole`, or else the program's address
+    uint32_t region = 0;
+  };
+
+  const std::vector<Segment>& segments() const { return segments_; }
   void reserve(size_t segments) { segments_.reserve(segments); }
   void clear();
   // Memory that the daemon has mapped. `file` is needed if the client can take the pages away.
@@ -63,16 +74,6 @@ class Backing {
   }
 
  private:
-  struct Segment {
-    uint64_t start = 0, end = 0;  // offsets in this backing
-    uint8_t* host = nullptr;
-    const FileMapping* file = nullptr;
-    const Backing* whole = nullptr;
-    transport::CopyEngine* engine = nullptr;
-    uint64_t position = 0;  // the offset in `whole`, or else the program's address
-    uint32_t region = 0;
-  };
-
   void append(Segment segment, uint64_t length);
   const Segment& segment_at(uint64_t offset) const {
     return segments_.size() == 1 ? segments_.front() : *std::ranges::upper_bound(segments_, offset, {}, &Segment::end);

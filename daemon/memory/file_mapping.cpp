@@ -1,6 +1,7 @@
 #include "daemon/memory/file_mapping.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <array>
 #include <csignal>
@@ -16,6 +17,14 @@ size_t slots_used = 0;
 std::vector<FileMapping::Slot*> free_slots;
 struct sigaction earlier_action {};
 
+bool replace_with_blank(FileMapping::Slot& slot) {
+  // Counted first, so that no other worker can find the blank memory and no sign of it.
+  FileMapping::broken_count++;
+  if (slot.broken.exchange(1) != 0) FileMapping::broken_count--;
+  constexpr int kFlags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  return mmap(slot.data, slot.bytes, PROT_READ | PROT_WRITE, kFlags, -1, 0) != MAP_FAILED;
+}
+
 void on_bus_error(int signal, siginfo_t* info, void* /*context*/) {
   const int saved_errno = errno;
   for (FileMapping::Slot& slot : slots) {
@@ -23,12 +32,7 @@ void on_bus_error(int signal, siginfo_t* info, void* /*context*/) {
     const size_t bytes = slot.bytes;
     if (data == nullptr || data != slot.data || info->si_code <= 0) continue;
     if (reinterpret_cast<uintptr_t>(info->si_addr) - reinterpret_cast<uintptr_t>(data) >= bytes) continue;
-    // Counted first, so that no other worker can find the blank memory and no sign of it.
-    FileMapping::broken_count++;
-    if (slot.broken.exchange(1) != 0) FileMapping::broken_count--;
-    if (mmap(data, bytes, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) !=
-        data)
-      break;
+    if (!replace_with_blank(slot)) break;
     errno = saved_errno;
     return;
   }
@@ -61,6 +65,12 @@ FileMapping::FileMapping(int fd, uint64_t offset, size_t bytes) {
   free_slots.pop_back();
   slot_->bytes = bytes;
   slot_->data = static_cast<uint8_t*>(data);
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0 && slots_used - free_slots.size() <= limit.rlim_cur / 16)
+    file_ = ipc::Fd(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+}
+
+void FileMapping::break_off() const {
+  if (!replace_with_blank(*slot_)) ipc::throw_errno("mmap");
 }
 
 FileMapping::~FileMapping() {

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "ipc/support/fd.h"
+
 namespace roced::memory {
 
 // The daemon's mapping of part of a client's file. The client can truncate the file, or its file system can run out of
@@ -32,9 +34,14 @@ class FileMapping {
   uint8_t* data() const { return slot_->data; }
   // Zero until it breaks.
   const std::atomic<uint32_t>& broken() const { return slot_->broken; }
+  // As the signal would.
+  void break_off() const;
+  // For the next daemon to map. Mappings keep no more than a sixteenth of the descriptors, and then this is empty.
+  const ipc::Fd& file() const { return file_; }
 
  private:
   Slot* slot_;
+  ipc::Fd file_;
 };
 
 }  // namespace roced::memory

@@ -113,9 +113,10 @@ void Network::add_pair(uint32_t workers) {
 void Network::add_ports(const Options& options, uint32_t workers, uint32_t frames_held) {
   poller_ = std::make_unique<Poller>();
   for (Device& device : devices_) {
-    ports_.push_back(
-        open_port({options.ports[device.number], device, *poller_, pool_, workers, frames_held, options.port_timeout}));
+    ports_.push_back(open_port({options.ports[device.number], device, *poller_, pool_, workers, frames_held,
+                                options.port_timeout, options.takes_over}));
   }
+  has_dpdk_port_ = std::ranges::count(options.ports, PortKind::kDpdk, &PortOptions::kind) != 0;
   start_ticking();
 }
 
@@ -245,6 +246,40 @@ std::vector<Network::Change> Network::poll() {
     if (change.port) read_speed(now);
     if (change.port) log_info(now.name + (now.up ? " is up" : " is down"));
     if (change.paths) changes.push_back(change);
+  }
+  return changes;
+}
+
+void Network::carry(state::Image& image) {
+  ipc::require(image.pass(devices_.size()) == devices_.size(), EINVAL, "the number of devices cannot change");
+  as_carried_ = devices_;
+  for (Device& device : devices_) {
+    Device& carried = as_carried_[device.number];
+    image.carry(device.mac, device.guid, device.gids, carried.up);
+    carried.gids = device.gids;
+    if (!ports_.empty()) ports_[device.number]->carry(image);
+    read_speed(device);
+  }
+}
+
+void Network::suspend() {
+  for (const auto& port : ports_) port->suspend();
+}
+
+void Network::resume() {
+  for (const auto& port : ports_) port->resume();
+}
+
+void Network::retire() {
+  for (const auto& port : ports_) port->retire();
+}
+
+std::vector<Network::Change> Network::changes_in_take_over() const {
+  std::vector<Change> changes;
+  changes.reserve(devices_.size());
+  for (const Device& now : devices_) {
+    const Device& was = as_carried_[now.number];
+    changes.push_back({now.number, now.up != was.up, now.gids != was.gids, true});
   }
   return changes;
 }

@@ -10,6 +10,7 @@
 #include "daemon/net/dpdk/eal.h"
 #include "daemon/net/options.h"
 #include "daemon/net/queues/link_queue.h"
+#include "daemon/state/image.h"
 #include "daemon/transport/path.h"
 #include "ipc/support/fd.h"
 
@@ -54,6 +55,16 @@ class Network {
   int fd() const;
   std::vector<Change> poll();
 
+  // As in Port. Devices keep their addresses' indexes, and their GUIDs.
+  void carry(state::Image& image);
+  // Whether a port is closed by the old daemon and opened by the new one, which takes long, and privilege.
+  bool must_open_again() const { return has_dpdk_port_; }
+  void suspend();
+  void resume();
+  void retire();
+  // For the new daemon: how each device differs from what the old one last told its clients.
+  std::vector<Change> changes_in_take_over() const;
+
  private:
   void add_pair(uint32_t workers);
   void add_ports(const Options& options, uint32_t workers, uint32_t frames_held);
@@ -63,10 +74,11 @@ class Network {
 
   Eal eal_;
   rte_mempool* pool_;
-  std::vector<Device> devices_;
+  std::vector<Device> devices_, as_carried_;
   std::vector<uint16_t> pair_, loopbacks_;  // DPDK's ring ports, by device
   std::unique_ptr<Poller> poller_;
   ipc::Fd timer_;
+  bool has_dpdk_port_ = false;
   std::vector<std::unique_ptr<Port>> ports_;  // by device; none for the pair
 };
 

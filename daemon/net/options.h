@@ -33,6 +33,7 @@ struct PortOptions {
 
 // Which ports the daemon has. With nothing set, the pair.
 struct Options {
+  bool takes_over = false;  // another daemon has the ports, until they are carried
   std::vector<PortOptions> ports;
   std::vector<std::string> eal;                 // extra words for DPDK
   std::vector<std::string> names = {"roced0"};  // see device_names

@@ -8,6 +8,7 @@
 #include "daemon/net/options.h"
 #include "daemon/net/poller.h"
 #include "daemon/net/queues/port_queue.h"
+#include "daemon/state/image.h"
 #include "daemon/wire/encode.h"
 
 namespace roced::net {
@@ -18,7 +19,8 @@ struct PortSetup {
   Poller& poller;
   rte_mempool* pool;
   uint32_t workers, frames_held;
-  std::chrono::nanoseconds timeout;  // as in Options
+  std::chrono::nanoseconds timeout;  // as in Options, like the next
+  bool takes_over;
 };
 
 // A device's link to the world outside the daemon. For the control thread. Failures throw ipc::Error.
@@ -55,6 +57,13 @@ class Port {
   virtual void tick() { neighbours_.tick(); }
   // Whether a route or a neighbour has changed since the last call.
   bool take_path_change();
+
+  // The steps of a take-over. Both daemons carry, while the old one's traffic goes on. In the pause the old one
+  // suspends, and the new one resumes. Then the old one retires, or else resumes.
+  virtual void carry(state::Image& image) = 0;
+  virtual void suspend() {}
+  virtual void resume() = 0;
+  virtual void retire() {}
 
  protected:
   explicit Port(const PortSetup& setup);

@@ -269,7 +269,11 @@ std::string report(const View& view, const ipc::ListCqs& request) {
   bool all_answered = true;
   for (uint32_t number = 0; number < view.daemon.shared.workers.size(); number++) {
     all_answered &= view.daemon.shared.workers.try_call(number, [&](control::WorkerState /*unused*/) {
-      for (size_t i = 0; i < unpolled.size(); i++) unpolled[i] += page.items[i].object->queue->unpolled(number);
+      for (size_t i = 0; i < unpolled.size(); i++) {
+        const auto& cq = *page.items[i].object;
+        for (uint32_t lane = number; lane < cq.shape.lanes; lane += view.daemon.shared.workers.size())
+          unpolled[i] += cq.queue->unpolled(lane);
+      }
     });
   }
   Rows rows;

@@ -104,7 +104,18 @@ Listener::Listener(std::string path, const SocketAccess& access, const std::opti
   }
 }
 
-Listener::~Listener() { remove_files(); }
+Listener::Listener(std::string path, const SocketAccess& access, ipc::Fd socket, ipc::Fd lock)
+    : path_(std::move(path)),
+      owner_(access.owner),
+      ancestor_(access.ancestor),
+      lock_(std::move(lock)),
+      socket_(std::move(socket)),
+      spare_(open_spare()),
+      owns_files_(false) {}
+
+Listener::~Listener() {
+  if (owns_files_) remove_files();
+}
 
 // Nobody can connect until it listens, and by then its rights are set.
 void Listener::open_socket(const SocketAccess& access) {
@@ -136,6 +147,7 @@ std::string Listener::objection_to(const ucred& peer) const {
 }
 
 void Listener::abandon() const {
+  if (!owns_files_) return;
   clear_dead_daemons_tree(path_, lock_);
   remove_files();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <string>
 
 #include "daemon/server/accounts.h"
@@ -14,11 +15,16 @@ class Listener {
   // `user` is whom the daemon will become. It gets the files, and the folder if that is the daemon's own, so that it
   // can clear them away. Throws ipc::Error.
   explicit Listener(std::string path, const SocketAccess& access = {}, const std::optional<Account>& user = {});
+  // Shares a running daemon's socket. The files stay that daemon's until `claim`.
+  Listener(std::string path, const SocketAccess& access, ipc::Fd socket, ipc::Fd lock);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
 
   int fd() const { return socket_.get(); }
+  const ipc::Fd& socket_fd() const { return socket_; }
+  const ipc::Fd& lock_fd() const { return lock_; }
+  void claim() { owns_files_ = true; }
   // An empty descriptor if there was nobody, or no descriptor for them.
   ipc::Fd accept();
   // Why a peer that the socket's mode has let in may not stay, or nothing.
@@ -34,6 +40,7 @@ class Listener {
   std::optional<uid_t> owner_;
   std::optional<Ancestor> ancestor_;
   ipc::Fd lock_, socket_, spare_;
+  std::atomic<bool> owns_files_ = true;
   bool turning_away_ = false;  // for want of descriptors, which is logged once for each spell
 };
 

@@ -15,17 +15,6 @@ namespace {
 // Scrapes this close together share an answer, so that a flood of them costs the workers nothing.
 constexpr transport::Time kFreshFor = std::chrono::milliseconds(100);
 
-ipc::Fd listen_at(const std::string& text) {
-  const ListenAddress address = parse_listen_address(text);
-  ipc::Fd listener(socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  const int on = 1;
-  if (!listener || setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
-      bind(listener.get(), &address.any, sizeof address) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
-    ipc::throw_errno("--metrics: cannot listen at " + text);
-  }
-  return listener;
-}
-
 std::string url_of(const ipc::Fd& listener) {
   ListenAddress address{};
   socklen_t size = sizeof address;
@@ -61,13 +50,23 @@ struct MetricsServer::Handler {
   }
 };
 
-MetricsServer::MetricsServer(Server& server, const std::string& address, bool with_clients)
+ipc::Fd MetricsServer::listen_at(const std::string& address) {
+  const ListenAddress own = parse_listen_address(address);
+  ipc::Fd listener(socket(own.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const int on = 1;
+  if (!listener || setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+      bind(listener.get(), &own.any, sizeof own) != 0 || listen(listener.get(), SOMAXCONN) != 0) {
+    ipc::throw_errno("--metrics: cannot listen at " + address);
+  }
+  return listener;
+}
+
+MetricsServer::MetricsServer(Server& server, const ipc::Fd& listener, bool with_clients)
     : server_(server),
       with_clients_(with_clients),
       timer_(ipc::make_timer()),
       latest_(nullptr, MHD_destroy_response),
       http_(nullptr, MHD_stop_daemon) {
-  const ipc::Fd listener = listen_at(address);
   const int given = fcntl(listener.get(), F_DUPFD_CLOEXEC, 0);  // the library closes it
   if (given < 0) ipc::throw_errno("--metrics");
   http_.reset(MHD_start_daemon(MHD_USE_EPOLL, 0, nullptr, nullptr, Handler::answer, this, MHD_OPTION_LISTEN_SOCKET,

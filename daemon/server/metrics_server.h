@@ -13,7 +13,10 @@ class MetricsServer {
   static constexpr unsigned kMaxConnections = 32, kIdleSeconds = 10;
 
   // `address` is as for parse_listen_address. Throws ipc::Error or std::invalid_argument.
-  MetricsServer(Server& server, const std::string& address, bool with_clients);
+  static ipc::Fd listen_at(const std::string& address);
+
+  // Throws ipc::Error.
+  MetricsServer(Server& server, const ipc::Fd& listener, bool with_clients);
   MetricsServer(const MetricsServer&) = delete;
   MetricsServer& operator=(const MetricsServer&) = delete;
   ~MetricsServer();

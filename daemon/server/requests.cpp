@@ -27,7 +27,7 @@ class Call {
   void dispatch() {
     const auto type = static_cast<Type>(request_.head);
     if (type == Type::kHello) return respond(greet());
-    require(client_.greeted, EPROTO, "the first request must be a greeting");
+    require(client_.lanes != 0, EPROTO, "the first request must be a greeting");
     if (request_.head >= ipc::kFirstCmType) {
       reply_ = daemon_.cm.answer({client_.socket.get(), client_.peer.uid, client_.is_privileged()}, request_);
       if (type == ipc::CmGetEvent::kType)
@@ -152,12 +152,11 @@ class Call {
                                    "daemon from the same build as the libraries and `roce`.",
                                    ipc::kProtocolVersion, version));
     }
-    client_.greeted = true;
     ipc::Welcome welcome{};
     welcome.quotas = shared_.protection.quotas;
-    welcome.workers = shared_.workers.size();
     welcome.limits = shared_.protection.limits;
     welcome.instance = shared_.instance;
+    welcome.workers = client_.lanes = shared_.workers.size();
     for (const net::Device& device : shared_.network.devices()) {
       ipc::DeviceInfo& info = welcome.devices.at(welcome.device_count++);
       device.name.copy(info.name.data(), info.name.size() - 1);
@@ -176,8 +175,7 @@ class Call {
   void open(const ipc::Open& request) {
     require(client_.context == nullptr, EPROTO, "a device is already open on this connection");
     const net::Device& opened = shared_.devices.at(request.device);
-    client_.context =
-        std::make_unique<DeviceContext>(shared_, opened, client_.socket.get(), client_.peer.uid, client_.is_privileged(), reply_.fds);
+    client_.context = std::make_unique<DeviceContext>(shared_, opened, client_, reply_.fds);
     respond(ipc::Opened{client_.context->doorbells.place(), client_.context->rings.freed_ranges()});
   }
 

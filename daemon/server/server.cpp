@@ -70,14 +70,19 @@ bool Server::watch(int fd) {
   return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
-void Server::run() {
+std::optional<pid_t> Server::run() {
   for (;;) {
     const int timeout = shared_.strands.run();
     close_sockets();
+    if (const std::optional<int> socket = std::exchange(next_daemon_, std::nullopt)) {
+      const pid_t pid = clients_.at(*socket).peer.pid;
+      if (hand_over(clients_.at(*socket))) return pid;
+      continue;
+    }
     epoll_event event{};
     if (epoll_wait(epoll_.get(), &event, 1, timeout) != 1) continue;
     const int fd = event.data.fd;
-    if (fd == signals_.get()) return shut_down();
+    if (fd == signals_.get()) return shut_down(), std::nullopt;
     if (const auto found = handlers_.find(fd); found != handlers_.end()) {
       const std::function<void()> handler = found->second;  // it may forget itself
       handler();
@@ -152,6 +157,8 @@ bool Server::serve(Client& client, std::optional<ipc::Message> request, int erro
     if (error == EBADF) return send_reply(client, {EINVAL, "a descriptor is not of a file in memory", {}});
     return error == EAGAIN;
   }
+  if (const ipc::Type type{request->head}; type == ipc::Type::kIntroduce || type == ipc::Type::kHandOver)
+    return serve_next_daemon(client, *request);
   const ipc::Message reply = answer(daemon(), client, std::move(*request));
   return !client.finished && send_reply(client, reply);
 }

@@ -7,6 +7,7 @@
 #include "daemon/server/descriptor_receiver.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/requests.h"
+#include "daemon/server/take_over.h"
 
 namespace roced::server {
 
@@ -27,8 +28,15 @@ class Server {
 
   Daemon daemon() { return {shared_, cm_, clients_}; }
 
-  // Returns when a stop signal has arrived, and the clients' peers have been told.
-  void run();
+  // Returns when a stop signal has arrived, and the clients' peers have been told. Or it gives the process that has
+  // taken over, and then this one must end without running a destructor.
+  std::optional<pid_t> run();
+
+  // Returns how long traffic stood still. `confine` is called once the daemon needs its privileges no more. After an
+  // exception, the process must end without running a destructor.
+  transport::Time take_over(OtherDaemon& old, const std::function<void()>& confine);
+
+  Introduction introduction;  // for the next daemon
 
  private:
   bool watch(int fd);
@@ -49,13 +57,21 @@ class Server {
   void follow_network();
   void log_refusals();
 
+  // These are in server_take_over.cpp.
+  bool serve_next_daemon(Client& client, const ipc::Message& request);
+  void finish_jobs();
+  // Returns whether the other has taken over.
+  bool hand_over(Client& client);
+  void pause_and_hand_over(OtherDaemon& next);
+
   control::SharedState& shared_;
   Listener& listener_;
   ipc::Fd epoll_, signals_;
   control::CmService cm_{shared_.devices, shared_.management};
   DescriptorReceiver descriptor_receiver_;
   control::Clients clients_;
-  std::set<int> torn_down_;  // clients of which only the socket is left
+  std::set<int> torn_down_;         // clients of which only the socket is left
+  std::optional<int> next_daemon_;  // its socket, once it has asked for the hand-over
   control::Strand chores_;
   std::map<int, std::function<void()>> handlers_;
 };

@@ -4,7 +4,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
+#include <filesystem>
 
 #include "ipc/support/error.h"
 
@@ -41,6 +43,29 @@ void prepare_surroundings() {
                "/proc is not mounted, and the daemon needs it; run `mount -t proc proc /proc`");
   ipc::require(access("/sys/devices/system/cpu", F_OK) == 0, ENOENT,
                "/sys is not mounted, and DPDK finds the cores there; run `mount -t sysfs sysfs /sys`");
+}
+
+ipc::Fd detach() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) ipc::throw_errno("pipe");
+  const ipc::Fd reader(ends[0]);
+  ipc::Fd writer(ends[1]);
+  const pid_t child = fork();
+  if (child < 0) ipc::throw_errno("fork");
+  if (child != 0) {
+    writer = {};
+    char ready = 0;
+    _exit(TEMP_FAILURE_RETRY(read(reader.get(), &ready, 1)) == 1 ? 0 : 1);
+  }
+  // An orphan from the start, so that systemd is its parent by the time that it hears of it.
+  if (setsid() < 0 || fork() != 0) _exit(0);
+  return writer;
+}
+
+void give_way() {
+  std::error_code ignored;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", ignored))
+    setpriority(PRIO_PROCESS, std::stoi(task.path().filename()), 10);
 }
 
 }  // namespace roced::service

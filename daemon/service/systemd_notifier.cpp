@@ -42,6 +42,25 @@ SystemdNotifier::SystemdNotifier(server::Server& server, const std::string& stat
   notify("READY=1\nSTATUS=" + ipc::printable(status));
 }
 
+std::map<std::string, std::string> SystemdNotifier::environment() {
+  const char *socket = std::getenv("NOTIFY_SOCKET"), *invocation = std::getenv("INVOCATION_ID");
+  if (socket == nullptr) return {};
+  return {{"NOTIFY_SOCKET", socket},
+          {"INVOCATION_ID", invocation != nullptr ? invocation : ""},
+          {"WATCHDOG_USEC", std::to_string(watchdog_microseconds())}};
+}
+
+// systemd would take the old daemon's exit for the end of the service, and remove its socket.
+void SystemdNotifier::adopt(const std::map<std::string, std::string>& environment) {
+  if (environment.empty()) return;
+  const char* invocation = std::getenv("INVOCATION_ID");
+  ipc::require(environment.at("INVOCATION_ID") == (invocation != nullptr ? invocation : ""), EPERM,
+               "the running daemon is a service; use `systemctl reload`");
+  unsetenv("WATCHDOG_PID");
+  for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
+}
+
+void SystemdNotifier::pass_on_to(pid_t next_daemon) { notify("MAINPID=" + std::to_string(next_daemon)); }
 
 SystemdNotifier::~SystemdNotifier() {
   if (timer_) server_.forget(timer_.get());

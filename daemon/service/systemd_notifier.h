@@ -13,6 +13,12 @@ class SystemdNotifier {
   SystemdNotifier& operator=(const SystemdNotifier&) = delete;
   ~SystemdNotifier();
 
+  // systemd gives the command that reloads a service no way to notify it, so that goes from one daemon to the next.
+  static std::map<std::string, std::string> environment();
+  // Due before any thread starts. Throws ipc::Error if this process is not of the same service.
+  static void adopt(const std::map<std::string, std::string>& environment);
+  static void pass_on_to(pid_t next_daemon);
+
  private:
   void feed_watchdog();
 

@@ -79,7 +79,7 @@ bool has_waiting_packets(const QueuePair& qp, Stream role) {
     for (uint32_t left = 2 * quota; left != 0 && has_waiting_packets(qp, role) && qp.state() != IBV_QPS_ERR; left--) {
       Backlogs::Queue& backlog = qp.stream(role).backlog;
       if (!run_handler(runtime, qp, runtime.backlogs.front(backlog))) break;
-      runtime.backlogs.pop(backlog, qp.engine.queue(runtime.worker).backlogged);
+      runtime.backlogs.pop(backlog, qp.engine.queue(qp.lane).backlogged);
       progress = Progress::kMade;
     }
   }

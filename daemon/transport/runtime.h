@@ -64,7 +64,7 @@ struct Runtime {
   uint64_t backlog = 0;  // frames received since a burst last left the ring empty
   RecoverySettings recovery{};
   Peers peers{};
-  CompletionBatch completions{worker};
+  CompletionBatch completions{};
   CopyQueues copy_queues{};
   std::function<void(const QueuePair&)> on_qp_failure{};  // if set, it hears of each QP that stops
   HeldPackets held_packets{};

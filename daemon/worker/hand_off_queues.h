@@ -24,13 +24,15 @@ class HandOffQueues {
     return (workers - 1) * (kKinds * queue_frames(workers) + 2 * net::kBurst);
   }
 
-  explicit HandOffQueues(uint32_t workers) : workers_(workers), wakeups_(workers) {
+  explicit HandOffQueues(uint32_t workers) : owners(workers), workers_(workers), wakeups_(workers) {
     for (uint32_t i = 0; i < workers * workers * kKinds; i++) queues_.emplace_back(queue_frames(workers));
   }
 
   uint32_t workers() const { return workers_; }
   Queue& queue(Kind kind, uint32_t from, uint32_t to) { return queues_[(to * workers_ + from) * kKinds + kind]; }
   Wakeup& wakeup(uint32_t worker) { return wakeups_[worker]; }
+
+  net::QpOwners owners;
 
  private:
   static uint32_t queue_frames(uint32_t workers) { return std::max(2 * net::kBurst, 512 / workers); }
@@ -50,7 +52,7 @@ class HandOffSender : public net::OtherWorkers {
   HandOffSender(HandOffQueues& queues, HandOffQueues::Kind kind, transport::Runtime& runtime)
       : queues_(queues), kind_(kind), runtime_(runtime), stalls_(queues.workers(), net::StallTimer(kLongestStall)) {}
 
-  uint32_t workers() const override { return queues_.workers(); }
+  const net::QpOwners& owners() const override { return queues_.owners; }
   uint32_t steer(uint32_t worker, std::span<const net::Frame> frames) override;
   uint64_t frames_passed() const { return passed_; }
 

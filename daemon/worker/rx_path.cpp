@@ -2,23 +2,33 @@
 
 namespace roced::worker {
 
-bool RxPath::poll(std::span<net::LinkQueue> links) {
+bool RxPath::take_from(net::LinkQueue& link) {
   Burst burst;
+  const uint32_t count = link.receive(burst);
+  if (count == 0) return false;
+  if (!admit({burst.data(), count})) return true;
+  const uint32_t own = hand_off_queues_.workers() == 1 ? count : sort({burst.data(), count});
+  hand_off();
+  consume({burst.data(), own});
+  return true;
+}
+
+bool RxPath::poll(std::span<net::LinkQueue> links) {
   bool moved = hand_off();
   // A link that fills another worker's queue goes last next time, so that it cannot starve the rest.
   for (size_t i = 0, link = first_link_; i < links.size() && held_ == 0; i++) {
-    const uint32_t count = links[link].receive(burst);
+    moved |= take_from(links[link]);
     if (++link == links.size()) link = 0;
-    if (count == 0) continue;
-    moved = true;
-    if (!admit({burst.data(), count})) continue;
-    const uint32_t own = hand_off_queues_.workers() == 1 ? count : sort({burst.data(), count});
-    hand_off();
     if (held_ != 0) first_link_ = link;
-    consume({burst.data(), own});
   }
   if (hand_off_queues_.workers() != 1) moved |= poll_other_workers();
   return moved;
+}
+
+bool RxPath::drain(std::span<net::LinkQueue> links) {
+  bool moved = hand_off();
+  for (net::LinkQueue& link : links) moved |= held_ == 0 && link.may_hold_frames() && take_from(link);
+  return poll_other_workers() || moved;
 }
 
 bool RxPath::poll_other_workers() {
@@ -88,7 +98,7 @@ uint32_t RxPath::pass_on(std::span<net::Frame> frames) {
 uint32_t RxPath::sort(std::span<net::Frame> frames) {
   uint32_t own = 0;
   for (const net::Frame& frame : frames) {
-    const uint32_t owner = net::owner_of(frame.bytes(), hand_off_queues_.workers()).value_or(worker_);
+    const uint32_t owner = net::owner_of(frame.bytes(), hand_off_queues_.owners).value_or(worker_);
     if (owner == worker_) {
       frames[own++] = frame;
     } else {

@@ -27,6 +27,8 @@ class RxPath {
 
   // Returns whether any frame moved.
   bool poll(std::span<net::LinkQueue> links);
+  // The same for frames that are already in the daemon.
+  bool drain(std::span<net::LinkQueue> links);
   // A link that is cut has its frames dropped.
   void set_cut(uint32_t link, bool cut) { cut_[link] = cut; }
   bool holds_frames() const { return held_ != 0; }
@@ -37,6 +39,7 @@ class RxPath {
  private:
   using Burst = std::array<net::Frame, net::kBurst>;
 
+  [[gnu::always_inline]] inline bool take_from(net::LinkQueue& link);
   [[gnu::noinline]] bool poll_other_workers();
   // Accounts for frames that have arrived on one link. False if it is cut, and they have been dropped.
   bool admit(std::span<const net::Frame> frames);

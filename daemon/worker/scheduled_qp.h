@@ -22,6 +22,9 @@ struct ScheduledQp : transport::QueuePair {
     kTimed,  // and the clock has been read since
     kParked,
   };
+  // It has been idle for long, and waits for nothing but a doorbell or a frame.
+  bool is_cold() const { return !listed.is_linked() && !timer.is_linked() && !share.waiting && copying == 0; }
+
   Watch watch = Watch::kParked;
   bool sporadic = false;  // it has had work between the asking and being parked
 

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "daemon/transport/carry.h"
 #include "daemon/transport/dispatch.h"
 #include "daemon/transport/responder/replier.h"
 #include "ipc/support/assert.h"
@@ -39,9 +40,13 @@ Scheduler::Scheduler(transport::Runtime& runtime, const std::vector<transport::F
   touched_.reserve(ipc::kQpSlots);
 }
 
-void Scheduler::attach(ScheduledQp& qp) {
+void Scheduler::adopt(ScheduledQp& qp) {
   qps_.add(qp);
   active_.prepare(qp.rate.limits.tenant, runtime_.tenants[qp.rate.limits.tenant].weight);
+}
+
+void Scheduler::attach(ScheduledQp& qp) {
+  adopt(qp);
   set_unwatched(qp, true);
 }
 
@@ -284,6 +289,36 @@ void Scheduler::note_idle_turn(ScheduledQp& qp) {
     }
   }
   qp.next_look = transport::earlier(qp.watch_until, qp.wake_time());
+}
+
+void Scheduler::settle() {
+  runtime_.completions.begin();
+  settle_touched();
+  runtime_.copy_queues.publish();
+  runtime_.completions.end(runtime_.now);
+  runtime_.moderation_timers.expire(transport::kNever - transport::Time(1));
+}
+
+void Scheduler::carry(state::Image& image, ScheduledQp& qp) {
+  ROCED_ASSERT(qps_.has(qp) && touched_.empty());
+  const bool cold = image.pass(qp.is_cold());
+  transport::carry_qp(image, runtime_, qp, cold);
+  if (!cold) warm_.push_back(&qp);
+}
+
+void Scheduler::carry(state::Image& image, transport::CopyQueue& queue) {
+  transport::carry_copies(image, runtime_, queue, [this](wire::Qpn qpn) -> transport::QueuePair& {
+    ScheduledQp* qp = qps_.in_slot_of(value(qpn));
+    ipc::require(qp != nullptr, EPROTO, "a copy is for a QP that was not carried");
+    return *qp;
+  });
+}
+
+void Scheduler::go_on_after(transport::Time pause) {
+  for (ScheduledQp* qp : std::exchange(warm_, {})) {
+    activate(*qp);
+    transport::make_up_for(pause, *qp);
+  }
 }
 
 bool Scheduler::has_active() const { return !touched_.empty() || active_.has_qps(); }

@@ -53,6 +53,16 @@ class Scheduler {
   // For a context that is ending, and whose keys are dead.
   void close(transport::CopyQueue& queue);
 
+  // For a take-over. Nothing that a client can see is written until `go_on_after`.
+  // Does all that `run` would for the packets that have been taken, and sends the events that are held back.
+  void settle();
+  // As `attach`, for a QP that is yet to be loaded.
+  void adopt(ScheduledQp& qp);
+  void carry(state::Image& image, ScheduledQp& qp);
+  void carry(state::Image& image, transport::CopyQueue& queue);
+  // In whichever daemon goes on.
+  void go_on_after(transport::Time pause);
+
   bool has_active() const;
   // Of the parked QPs.
   transport::Time next_deadline() const;
@@ -90,6 +100,7 @@ class Scheduler {
   UserLines active_;
   QpTable qps_;
   std::vector<ScheduledQp*> touched_;  // never grows
+  std::vector<ScheduledQp*> warm_;     // of those that have been carried
   QpList parked_;                      // until they go cold
   Timers timers_;
   const transport::WakeQp wake_ = [this](transport::QueuePair& qp) { wake(static_cast<ScheduledQp&>(qp)); };

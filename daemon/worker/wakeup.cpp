@@ -8,7 +8,7 @@
 
 namespace roced::worker {
 
-Wakeup::Wakeup() : epoll_(ipc::make_epoll()), own_wake_fd_(open_wake_fd()) {}
+Wakeup::Wakeup() : epoll_(ipc::make_epoll()), own_wake_fd_(ipc::make_eventfd()) { add_wake_fd(own_wake_fd_); }
 
 bool Wakeup::wake() {
   ipc::full_fence();
@@ -17,11 +17,9 @@ bool Wakeup::wake() {
   return true;
 }
 
-ipc::Fd Wakeup::open_wake_fd() {
-  ipc::Fd fd = ipc::make_eventfd();
+void Wakeup::add_wake_fd(const ipc::Fd& fd) {
   epoll_event event{EPOLLIN | EPOLLET, {}};
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd.get(), &event) != 0) ipc::throw_errno("epoll_ctl");
-  return fd;
 }
 
 void Wakeup::watch(int fd) {
@@ -29,7 +27,7 @@ void Wakeup::watch(int fd) {
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0 && errno != EEXIST) ipc::throw_errno("epoll_ctl");
 }
 
-void Wakeup::close_wake_fd(const ipc::Fd& fd) { epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd.get(), nullptr); }
+void Wakeup::remove_wake_fd(const ipc::Fd& fd) { epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd.get(), nullptr); }
 
 void Wakeup::announce(bool asleep) {
   asleep_.store(asleep, std::memory_order_relaxed);

@@ -25,8 +25,8 @@ class Wakeup {
 
   // For the control thread: an eventfd by which one client can wake the worker. Throws ipc::Error.
   // Each client has its own, which is never read, so no client can swallow another's wake-up.
-  ipc::Fd open_wake_fd();
-  void close_wake_fd(const ipc::Fd& fd);
+  void add_wake_fd(const ipc::Fd& fd);
+  void remove_wake_fd(const ipc::Fd& fd);
   // Ends any sleep while `fd` is readable. Throws ipc::Error.
   void watch(int fd);
 

@@ -37,6 +37,7 @@ Worker::Worker(Setup setup, std::function<void()> after_command)
   for (const net::LinkQueue& link : links_) {
     if (link.wake_fd() >= 0) wakeup_.watch(link.wake_fd());
   }
+  sem_init(&released_, 0, 0);
   start_thread();
 }
 
@@ -68,7 +69,37 @@ void Worker::start_thread() {
   pthread_setname_np(thread_, ("worker" + std::to_string(runtime_.worker)).c_str());
 }
 
+Worker::Posted Worker::hold() {
+  return post([this](State /*unused*/) { must_hold_ = true; });
+}
+
+Worker::State Worker::borrowed_state() {
+  ROCED_ASSERT(borrowed_);
+  return state();
+}
+
+bool Worker::drain() {
+  ROCED_ASSERT(borrowed_);
+  runtime_.now = clock_now();
+  bool moved = outbox_.send();
+  moved |= rx_path_.drain(links_);
+  scheduler_.settle();
+  runtime_.keys.quiescence().announce(runtime_.worker);
+  return tx_path_.send() || moved;
+}
+
+void Worker::release() {
+  borrowed_ = false;
+  sem_post(&released_);
+}
+
 Worker::Posted Worker::post(Command command) {
+  if (borrowed_) {
+    runtime_.now = clock_now();
+    command(state());
+    runtime_.keys.quiescence().announce(runtime_.worker);
+    return {0, true};
+  }
   const uint64_t number = commands_.push(std::move(command), clock_now());
   return {number, !wakeup_.wake()};
 }
@@ -116,8 +147,9 @@ bool Worker::step() {
   quiescence.announce(runtime_.worker);
   worked |= tx_path_.send();
   if (commanded) [[unlikely]] {
-    commands_.run_next({runtime_, scheduler_, outbox_, wakeup_, rx_path_, tx_path_});
+    commands_.run_next(state());
     after_command_();
+    if (std::exchange(must_hold_, false)) TEMP_FAILURE_RETRY(sem_wait(&released_));
   }
   return worked;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <semaphore.h>
 
 #include <functional>
 #include <optional>
@@ -56,11 +57,22 @@ class Worker {
 
   // Has the worker run `command` between bursts, once work that was posted before has had a turn. It must not throw.
   Posted post(Command command);
+  // Once this command has run, the thread stands still until `release`, which is due even if it has not.
+  Posted hold();
+  // For a worker that stands still. Until `release` the control thread acts in its place, and runs its commands at
+  // once.
+  void borrow() { borrowed_ = true; }
+  State borrowed_state();
+  // Moves the frames that are in the daemon one step on, and starts no new work. Returns whether any moved.
+  bool drain();
+  void release();
+
   const CommandQueue<State>& commands() const { return commands_; }
   std::optional<unsigned> core() const { return core_; }
   double load() const { return load_meter_.read(clock_now()); }
 
  private:
+  State state() { return {runtime_, scheduler_, outbox_, wakeup_, rx_path_, tx_path_}; }
   void start_thread();
   void run();
   [[gnu::noinline]] bool step();
@@ -83,7 +95,9 @@ class Worker {
   LoadMeter load_meter_;
   CommandQueue<State> commands_;
   std::function<void()> after_command_;
-  bool running_ = true;
+  bool running_ = true, must_hold_ = false;
+  bool borrowed_ = false;  // the control thread's
+  sem_t released_{};
   pthread_t thread_{};
 };
 

@@ -136,7 +136,7 @@ class Interval {
 
   Json workers() const {
     Json rows = Json::array();
-    for (size_t i = 0; i < after_.stats["workers"].size(); i++) {
+    for (size_t i = 0; i < std::min(before_.stats["workers"].size(), after_.stats["workers"].size()); i++) {
       const Json &was = before_.stats["workers"][i], &is = after_.stats["workers"][i];
       const uint64_t time = growth(was, is, "time_ns"), passes = growth(was, is, "passes");
       const double busy = share(growth(was, is, "busy_ns"), time), asleep = share(growth(was, is, "asleep_ns"), time);

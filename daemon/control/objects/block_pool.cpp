@@ -24,17 +24,19 @@ size_t stride_for(size_t bytes) {
 }  // namespace
 
 struct BlockPool::Chunk : std::enable_shared_from_this<Chunk> {
-  Chunk(BlockPool& owner, size_t block_stride, size_t bytes)
+  Chunk(BlockPool& owner, size_t block_stride, size_t bytes, std::optional<uint64_t> place = {})
       : pool(owner), charge(pool.mappings_.take()), stride(block_stride), unused(bytes / stride) {
     std::iota(unused.rbegin(), unused.rend(), 0);
-    if (pool.file_) start = pool.take_file_range(bytes);
+    if (pool.file_) start = place ? *place : pool.take_file_range(bytes);
     memory = pool.file_ ? ipc::Mapping::shared(pool.fd(), bytes, start) : ipc::Mapping::anonymous(bytes);
     madvise(memory.data(), bytes, MADV_NOHUGEPAGE);
+    pool.chunks_.insert(this);
   }
   Chunk(const Chunk&) = delete;
   Chunk& operator=(const Chunk&) = delete;
   ~Chunk() {
     pool.classes_[stride].with_room.erase(this);
+    pool.chunks_.erase(this);
     if (!pool.file_) return;
     zero(0, memory.size());
     pool.unused_ranges_.emplace(memory.size(), start);
@@ -112,6 +114,38 @@ uint64_t BlockPool::take_file_range(size_t bytes) {
   ipc::require(bytes <= file_bytes_ - file_used_, EFBIG,
                "the daemon's file size limit (ulimit -f) is too low for shared memory");
   return std::exchange(file_used_, file_used_ + bytes);
+}
+
+void BlockPool::save(state::Image& image) const {
+  image.put(file_, file_bytes_, file_used_, unused_ranges_, chunks_.size());
+  for (const Chunk* chunk : chunks_) image.put(chunk->stride, chunk->memory.size(), chunk->start, chunk->unused);
+  if (freed_) freed_->save(image);
+}
+
+BlockPool::BlockPool(state::Image& image, Quota& bytes, Quota& mappings)
+    : bytes_(bytes), mappings_(mappings), intact_(true) {
+  image.carry(file_, file_bytes_, file_used_, unused_ranges_);
+  for (auto left = image.get<size_t>(); left != 0; left--) {
+    const auto [stride, size, start] = image.get<std::tuple<size_t, size_t, uint64_t>>();
+    Chunk& chunk = *(loaded_[start] = std::make_shared<Chunk>(*this, stride, size, start));
+    image.carry(chunk.unused);
+    if (!chunk.unused.empty()) classes_[stride].with_room.insert(&chunk);
+  }
+  freed_.emplace(load(image));
+}
+
+void BlockPool::Block::save(state::Image& image) const { image.put(chunk_->start, slot_, charge_.amount()); }
+
+BlockPool::Block BlockPool::load(state::Image& image) {
+  const auto [start, slot, charged] = image.get<std::tuple<uint64_t, uint32_t, uint64_t>>();
+  const std::shared_ptr<Chunk>& chunk = loaded_.at(start);
+  classes_[chunk->stride].blocks++;
+  return {chunk, slot, bytes_.take(charged)};
+}
+
+void BlockPool::claim() {
+  loaded_.clear();
+  intact_ = false;
 }
 
 }  // namespace roced::control

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "daemon/control/quota.h"
+#include "daemon/state/image.h"
 #include "ipc/messages.h"
 #include "ipc/support/mapping.h"
 
@@ -30,6 +31,8 @@ class BlockPool {
     }
     // Where a client finds it.
     ipc::Block place() const;
+    // Of a shared pool, whose `load` loads it.
+    void save(state::Image& image) const;
 
    private:
     friend BlockPool;
@@ -44,6 +47,9 @@ class BlockPool {
   enum Sharing { kPrivate, kShared };
 
   BlockPool(Sharing sharing, Quota& bytes, Quota& mappings);
+  // Loads a shared pool that `save` has saved. It changes none of the memory until `claim`, which is due once all its
+  // blocks have been loaded.
+  BlockPool(state::Image& image, Quota& bytes, Quota& mappings);
   BlockPool(const BlockPool&) = delete;
   BlockPool& operator=(const BlockPool&) = delete;
   ~BlockPool();
@@ -56,6 +62,10 @@ class BlockPool {
   Block take_fixed(size_t bytes) { return take(bytes, 0); }
   // For the end of a context: blocks are no longer zeroed, so the client can still read what was in its queues.
   void leave_intact() { intact_ = true; }
+
+  void save(state::Image& image) const;
+  Block load(state::Image& image);
+  void claim();
 
  private:
   struct SizeClass {
@@ -73,6 +83,8 @@ class BlockPool {
   uint64_t file_bytes_ = 0, file_used_ = 0;
   std::multimap<size_t, uint64_t> unused_ranges_;  // of the file: starts by size
   std::map<size_t, SizeClass> classes_;            // by stride
+  std::set<const Chunk*> chunks_;
+  std::map<uint64_t, std::shared_ptr<Chunk>> loaded_;  // by start
   std::optional<Block> freed_;
 };
 

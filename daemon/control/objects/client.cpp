@@ -1,5 +1,6 @@
 #include "daemon/control/objects/client.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "daemon/control/cm_service.h"
@@ -28,9 +29,16 @@ FileId FileId::of(int fd) {
   return {status.st_dev, status.st_ino};
 }
 
-DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, int socket, uint32_t uid, bool privileged,
-                             Fds& fds)
-    : ClientBase(parts_for(owner, uid, privileged), opened, socket, fds),
+DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, const Client& client, Fds& fds)
+    : ClientBase(parts_for(owner, client.peer.uid, client.is_privileged()), opened, client.lanes, client.socket.get(),
+                 fds),
+      keys(owner.keys, copies, shared.quotas, pds),
+      qps(*this, cqs, srqs, addresses, owner.qp_placement, owner.congestion, client.is_privileged()),
+      xrc(*this, owner.xrc, cqs, srqs, qps) {}
+
+DeviceContext::DeviceContext(SharedState& owner, const net::Device& opened, const Client& client, bool privileged,
+                             state::Image& image)
+    : ClientBase(parts_for(owner, client.peer.uid, privileged), opened, client.lanes, client.socket.get(), image),
       keys(owner.keys, copies, shared.quotas, pds),
       qps(*this, cqs, srqs, addresses, owner.qp_placement, owner.congestion, privileged),
       xrc(*this, owner.xrc, cqs, srqs, qps) {}

@@ -22,9 +22,14 @@ struct FileId {
   uint64_t device, inode;
 };
 
+struct Client;
+
 // Everything that one ibv_context owns. Destroying it frees them all, QPs first.
 struct DeviceContext : ClientBase {
-  DeviceContext(SharedState& owner, const net::Device& opened, int socket, uint32_t uid, bool privileged, Fds& fds);
+  DeviceContext(SharedState& owner, const net::Device& opened, const Client& client, Fds& fds);
+  // Loads what ClientBase::save has saved.
+  DeviceContext(SharedState& owner, const net::Device& opened, const Client& client, bool privileged,
+                state::Image& image);
   DeviceContext(const DeviceContext&) = delete;
   DeviceContext& operator=(const DeviceContext&) = delete;
   ~DeviceContext();
@@ -43,12 +48,13 @@ struct DeviceContext : ClientBase {
 struct Client {
   ipc::Fd socket;
   ucred peer{};
-  bool greeted = false;
+  uint32_t lanes = 0;  // the number of workers that its greeting named; 0 until then
   std::unique_ptr<DeviceContext> context = nullptr;
   std::shared_ptr<observe::Capture> capture = nullptr;  // ends with the connection
   Strand strand{};                                      // only its jobs may change `context` and `capture`
   bool paths_outdated = false;                          // a job to find them again has yet to begin
   bool receiving_descriptors = false;
+  int carried_as = -1;    // its socket in the daemon that last saved it
   bool finished = false;  // it gets no more replies
 
   bool is_privileged() const { return peer.uid == 0 || peer.uid == geteuid(); }

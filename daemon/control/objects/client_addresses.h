@@ -19,6 +19,8 @@ class ClientAddresses {
   const transport::AddressBook& book() const { return book_; }
   uint64_t count() const { return count_.used(); }
 
+  void carry_outline(state::Image& image);
+
  private:
   struct Holding {
     Quota::Charge charge;

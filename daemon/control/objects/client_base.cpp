@@ -11,11 +11,12 @@ Fds& append_copy(Fds& fds, int fd) {
   return fds;
 }
 
-ClientBase::ClientBase(Shared parts, const net::Device& opened, int socket, Fds& fds)
-    : shared(parts),
+ClientBase::ClientBase(Shared parts, const net::Device& opened, uint32_t lane_count, int socket, Fds& fds)
+    : shared(std::move(parts)),
       device(opened),
+      lanes(lane_count),
       async_events(append_copy(fds, rings.fd()), shared.event_backlogs),
-      workers(shared.workers, &doorbells.as<ipc::Doorbell>(), fds),
+      workers(shared.workers, lanes, &doorbells.as<ipc::Doorbell>(), fds),
       copies(workers, rings, scratch, socket, shared.ended_engines) {}
 
 ipc::Handle ClientBase::serve(const ipc::AllocPd& request) {

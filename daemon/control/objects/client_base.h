@@ -31,7 +31,9 @@ class ClientBase {
     DaemonQuotas& quotas = user->quotas;
   };
 
-  ClientBase(Shared parts, const net::Device& opened, int socket, Fds& fds);
+  ClientBase(Shared parts, const net::Device& opened, uint32_t lane_count, int socket, Fds& fds);
+  // Loads what `save` has saved.
+  ClientBase(Shared parts, const net::Device& opened, uint32_t lane_count, int socket, state::Image& image);
   ClientBase(const ClientBase&) = delete;
   ClientBase& operator=(const ClientBase&) = delete;
 
@@ -40,15 +42,19 @@ class ClientBase {
   // Where an address leads from this device.
   transport::Path find_path(const ibv_ah_attr& address) const;
 
+  void save(state::Image& image) const;
+  void carry_pds(state::Image& image);
+
   const Shared shared;
   const net::Device& device;
+  const uint32_t lanes;
   const ipc::Quotas& quotas = shared.quotas.per_client;
   const ipc::DeviceLimits& limits = shared.quotas.limits;
   Quota pd_count{shared.quotas.pds, quotas.pds}, queue_bytes{shared.quotas.queue_bytes, quotas.ring_bytes},
       mappings{shared.quotas.queue_mappings, 4096};
   Handles<Pd> pds{"protection domain"};
   BlockPool rings{BlockPool::kShared, queue_bytes, mappings}, scratch{BlockPool::kPrivate, queue_bytes, mappings};
-  const Block doorbells = rings.take(shared.workers.size() * sizeof(ipc::Doorbell));
+  const Block doorbells = rings.take(lanes * sizeof(ipc::Doorbell));
   EventSocket async_events;
   ClientWorkers workers;
   ClientCopies copies;

@@ -17,27 +17,31 @@ ClientCopies::ClientCopies(const ClientWorkers& workers, BlockPool& rings, Block
       private_pool_(scratch),
       socket_(socket),
       ended_(ended),
-      engine_(std::make_shared<transport::CopyEngine>(workers.pool().size())) {
+      engine_(std::make_shared<transport::CopyEngine>(workers.lanes())) {
   engine_->on_progress = [&pool = workers.pool()] { pool.notify(); };
 }
 
 ClientCopies::~ClientCopies() {
   if (running_)
-    workers_.on_each([&](WorkerState state) { state.scheduler.close(engine_->queue(state.runtime.worker)); });
+    workers_.on_each_lane([&](WorkerState state, uint32_t lane) { state.scheduler.close(engine_->queue(lane)); });
 }
 
 ipc::Block ClientCopies::serve(const ipc::StartCopyEngine& /*request*/, std::vector<ipc::Fd>& fds) {
   ipc::require(!running_, EPROTO, "the context has a copy engine already");
-  const uint32_t workers = workers_.pool().size();
-  if (!entries_) entries_.emplace(private_pool_.take_fixed(workers * transport::CopyQueue::kPrivateBytes));
-  if (!rings_) rings_.emplace(shared_pool_.take_fixed(ipc::CopyEngineHeader::bytes_for(workers)));
+  const uint32_t lanes = workers_.lanes();
+  if (!entries_) entries_.emplace(private_pool_.take_fixed(lanes * transport::CopyQueue::kPrivateBytes));
+  if (!rings_) rings_.emplace(shared_pool_.take_fixed(ipc::CopyEngineHeader::bytes_for(lanes)));
   lifeline_ = ipc::make_one_way_socket(fds);
   return rings_->place();
 }
 
 transport::CopyEngine* ClientCopies::engine_for(const ipc::Range& range) {
   if (range.region == 0 || !lifeline_) return nullptr;
-  if (running_) return engine_.get();
+  if (!running_) start();
+  return engine_.get();
+}
+
+void ClientCopies::start() {
   epoll_event hang_up{EPOLLONESHOT, {.fd = socket_}};
   auto& header = rings_->as<ipc::CopyEngineHeader>();
   if (header.is_checked == 0 && epoll_ctl(ended_.get(), EPOLL_CTL_ADD, lifeline_.get(), &hang_up) != 0)
@@ -45,7 +49,6 @@ transport::CopyEngine* ClientCopies::engine_for(const ipc::Range& range) {
   engine_->wake = [&header] { syscall(SYS_futex, &header.asleep, FUTEX_WAKE, 1); };
   engine_->start(header, entries_->data());
   running_ = true;
-  return engine_.get();
 }
 
 void ClientCopies::await(transport::CopyEngine& engine, keys::Ticket ticket) const {
@@ -78,14 +81,14 @@ keys::Ticket ClientCopies::await_last_revocation() const {
   return ticket;
 }
 
-void ClientCopies::let_posted_work_start(uint32_t worker) {
+void ClientCopies::let_posted_work_start(uint32_t lane) {
   if (!running_) return;
-  const transport::CopyQueue& queue = engine_->queue(worker);
+  const transport::CopyQueue& queue = engine_->queue(lane);
   if (!queue.oldest.passed(overdue_)) return;
   bool copying = false;
-  workers_.change_part(worker, [&] { copying = !queue.empty(); });
+  workers_.change_part(lane, [&] { copying = !queue.empty(); });
   if (!copying) return;
-  const keys::Ticket ticket = workers_.pool().await_revocation(WorkerSet().set(worker));
+  const keys::Ticket ticket = workers_.pool().await_revocation(WorkerSet().set(workers_.pool().worker_of(lane)));
   if (!await_briefly([&] { return queue.oldest.passed(ticket); })) overdue_ = ticket;
 }
 

@@ -35,15 +35,20 @@ class ClientCopies {
   // for it. The library waits for the rest.
   keys::Ticket await_last_revocation() const;
 
-  // Gives requests that were posted to that worker's QPs time to get their bytes, as they would on a NIC, before a call
+  // Gives requests that were posted to that lane's QPs time to get their bytes, as they would on a NIC, before a call
   // that ends a QP or counts completions. It gives the engine only a moment, and none while that is still behind.
-  void let_posted_work_start(uint32_t worker);
+  void let_posted_work_start(uint32_t lane);
 
   // On the QP's worker: the engines that have jobs of it. With an imported PD they may be other contexts'.
   static Engines busy_for(const transport::QueuePair& qp);
   void await_jobs(const Engines& engines) const;
 
+  void carry_outline(state::Image& image);
+  // After that of every QP.
+  void carry_progress(state::Image& image) const;
+
  private:
+  void start();
   void await(transport::CopyEngine& engine, keys::Ticket ticket) const;
   bool await_briefly(const std::function<bool()>& passed) const;
 

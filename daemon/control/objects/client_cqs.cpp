@@ -5,7 +5,7 @@ namespace roced::control {
 ipc::Handle ClientCqs::serve(const ipc::CreateChannel& /*request*/, Fds& fds) {
   const uint32_t handle = channels_.reserve();
   channels_.put(handle, std::shared_ptr<Channel>(
-                            new Channel{channel_count_.take(), EventSocket(fds, base_.shared.event_backlogs)}));
+                            new Channel{channel_count_.take(), handle, EventSocket(fds, base_.shared.event_backlogs)}));
   return {handle};
 }
 
@@ -17,7 +17,12 @@ ipc::Done ClientCqs::serve(const ipc::DestroyChannel& request) {
 ipc::CqShape ClientCqs::shape_for(uint32_t depth) const {
   ipc::require(depth >= 1 && depth <= base_.limits.max_cqe, EINVAL, "cqe must be from 1 to max_cqe");
   const uint32_t spare = base_.limits.queues == ipc::QueueRules::kConnectx && depth < ipc::kMaxCqDepth ? 1 : 0;
-  return {std::bit_ceil(depth + spare), static_cast<uint32_t>(base_.shared.workers.size())};
+  return {std::bit_ceil(depth + spare), base_.lanes};
+}
+
+void ClientCqs::open_queue(Cq& cq, uint32_t handle) const {
+  cq.queue.emplace(cq.header.as<ipc::CqHeader>(), cq.lanes->data(), cq.shape, handle, base_.async_events,
+                   cq.channel ? &cq.channel->events : nullptr);
 }
 
 ipc::CqCreated ClientCqs::serve(const ipc::CreateCq& request) {
@@ -25,8 +30,7 @@ ipc::CqCreated ClientCqs::serve(const ipc::CreateCq& request) {
   const uint32_t handle = cqs_.reserve();
   const std::shared_ptr<Cq> cq(new Cq{cq_count_.take(), request.channel != 0 ? channels_.at(request.channel) : nullptr,
                                       shape, base_.rings.take(sizeof(ipc::CqHeader)), base_.rings.take(shape.bytes())});
-  cq->queue.emplace(cq->header.as<ipc::CqHeader>(), cq->lanes->data(), shape, handle, base_.async_events,
-                    cq->channel ? &cq->channel->events : nullptr);
+  open_queue(*cq, handle);
   const std::lock_guard lock(changing_);
   cqs_.put(handle, cq);
   return {handle, shape, cq->header.place(), cq->lanes->place()};
@@ -47,8 +51,8 @@ ipc::CqCreated ClientCqs::serve(const ipc::ResizeCq& request) {
     room -= *entries;
   }
   if (moved != shape.lanes) {
-    for (uint32_t worker = 0; worker < moved; worker++)
-      base_.workers.change_part(worker, [&] { cq.queue->move_back(worker, cq.shape.lane(cq.lanes->data(), worker)); });
+    for (uint32_t lane = 0; lane < moved; lane++)
+      base_.workers.change_part(lane, [&] { cq.queue->move_back(lane, cq.shape.lane(cq.lanes->data(), lane)); });
     throw ipc::Error(EINVAL, "the CQ holds more completions than the new size");
   }
   cq.shape = shape;
@@ -60,7 +64,7 @@ ipc::Done ClientCqs::serve(const ipc::ModerateCq& request) {
   Cq& cq = *cqs_.at(request.handle);
   cq.moderation.reset();
   if (request.count > 1 && request.microseconds != 0)
-    cq.moderation = std::make_unique<CqModeration>(base_.shared.workers, *cq.queue, request);
+    cq.moderation = std::make_unique<CqModeration>(base_.shared.workers, *cq.queue, base_.lanes, request);
   return {};
 }
 

@@ -12,6 +12,7 @@ class ClientCqs {
  public:
   struct Channel {
     Quota::Charge charge;
+    uint32_t handle;
     EventSocket events;
   };
 
@@ -40,8 +41,12 @@ class ClientCqs {
   uint64_t channel_count() const { return channel_count_.used(); }
   const Handles<Cq>& cqs() const { return cqs_; }
 
+  void carry_outline(state::Image& image);
+  void carry_progress(state::Image& image) const;
+
  private:
   ipc::CqShape shape_for(uint32_t depth) const;
+  void open_queue(Cq& cq, uint32_t handle) const;
 
   ClientBase& base_;
   Quota channel_count_{base_.shared.quotas.channels, base_.quotas.channels},

@@ -34,6 +34,8 @@ class ClientDeviceMemory {
     return {};
   }
 
+  void carry_outline(state::Image& image);
+
  private:
   const ipc::DeviceLimits& limits_;
   Quota count_;

@@ -41,6 +41,10 @@ class ClientKeys {
   // By index.
   const std::map<uint32_t, Holding>& holdings() const { return holdings_; }
 
+  size_t changeable_count() const { return changeable_.size(); }
+  void carry_outline(state::Image& image);
+  void carry_progress(state::Image& image) const;
+
  private:
   Holding& add(keys::Kind kind, uint32_t pd, uint32_t max_segments = 0);
   Holding& find(uint32_t index);
@@ -54,6 +58,7 @@ class ClientKeys {
   Quota key_count_, fast_segments_;
   memory::AddressSpace address_space_;
   std::map<uint32_t, Holding> holdings_;
+  std::vector<keys::Entry*> changeable_;  // by workers, as of the last outline
 };
 
 }  // namespace roced::control

@@ -37,8 +37,8 @@ void ClientQps::place(const Qp& qp) {
   }
   const WorkerPool::Command attach = [&](WorkerState state) { state.scheduler.attach(*qp.state); };
   for (;;) {
-    qp.state->number = placement_.take(base_.device, sharers);
-    const uint32_t worker = workers.owner_of(qp.state->number);
+    qp.state->number = placement_.take(base_.device, sharers, base_.lanes);
+    const uint32_t worker = qp.state->lane = workers.owner_of(qp.state->number);
     // One that turns out to be stalled is not chosen again, unless all are.
     if (workers.is_stalled(worker)) {
       base_.workers.include(worker);
@@ -47,28 +47,36 @@ void ClientQps::place(const Qp& qp) {
       placement_.give_back(base_.device, qp.state->number);
       continue;
     }
-    base_.workers.set_may_ring(qp.state->number, !qp.state->is_xrc_target());  // that may outlive the context
-    for (const void* queue : queues_of(qp)) {
-      if (queue != nullptr) users_[queue][worker]++;
-    }
-    return;
+    return note_placed(qp);
   }
 }
 
-uint32_t ClientQps::add_shared(std::shared_ptr<Qp> qp) {
-  const uint32_t handle = qps_.reserve();
-  qps_.put(handle, std::move(qp));
-  return handle;
+void ClientQps::note_placed(const Qp& qp) {
+  base_.workers.set_may_ring(qp.state->number, qp.state->lane,
+                             !qp.state->is_xrc_target());  // that may outlive the context
+  for (const void* queue : queues_of(qp)) {
+    if (queue != nullptr) users_[queue][base_.shared.workers.worker_of(qp.state->lane)]++;
+  }
+}
+
+void ClientQps::place(const Qp& qp, const Seat& seat) {
+  const uint32_t worker = base_.shared.workers.worker_of(seat.lane);
+  qp.state->number = seat.number;
+  qp.state->lane = seat.lane;
+  base_.workers.include(seat.lane);
+  placement_.adopt(base_.device, seat.number, worker);
+  base_.shared.workers.held(worker).scheduler.adopt(*qp.state);
+  note_placed(qp);
 }
 
 void ClientQps::unplace(const Qp& qp) {
   if (qp.state->is_xrc_target()) return;
-  base_.workers.set_may_ring(qp.state->number, false);
+  base_.workers.set_may_ring(qp.state->number, qp.state->lane, false);
   placement_.give_back(base_.device, qp.state->number);
   for (const void* queue : queues_of(qp)) {
     const auto found = users_.find(queue);
     if (found == users_.end()) continue;
-    found->second[base_.shared.workers.owner_of(qp.state->number)]--;
+    found->second[base_.shared.workers.worker_of(qp.state->lane)]--;
     if (std::ranges::max(found->second) == 0) users_.erase(found);
   }
 }
@@ -139,7 +147,7 @@ ipc::QpCreated ClientQps::serve(const ipc::CreateQp& request) {
   qps_.put(handle, qp);
   place(*qp);
   const wire::Qpn number = qp->state->number;
-  return {handle, value(number), base_.shared.workers.owner_of(number), most_sends, shape, qp->rings.place()};
+  return {handle, value(number), qp->state->lane, most_sends, shape, qp->rings.place()};
 }
 
 ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
@@ -155,7 +163,7 @@ ipc::Done ClientQps::serve(const ipc::ModifyQp& request) {
                "a connection cannot lead to a multicast group");
   const auto next = std::bit_cast<uint32_t>(request.attributes.qp_state);  // any number
   if ((request.mask & IBV_QP_STATE) != 0 && (next == IBV_QPS_ERR || next == IBV_QPS_RESET))
-    base_.copies.let_posted_work_start(base_.shared.workers.owner_of(qp.state->number));
+    base_.copies.let_posted_work_start(qp.state->lane);
   transport::ModifyResult result;
   ClientCopies::Engines busy;
   on_owner(qp, [&](WorkerState state) {
@@ -203,7 +211,7 @@ ipc::Done ClientQps::serve(const ipc::DestroyQp& request) {
   const auto membership = memberships_.lower_bound({request.handle, {}});
   ipc::require(membership == memberships_.end() || membership->first != request.handle, EBUSY,
                "the QP is still in a multicast group");
-  base_.copies.let_posted_work_start(base_.shared.workers.owner_of(qp.state->number));
+  base_.copies.let_posted_work_start(qp.state->lane);
   std::shared_ptr<Qp> removed = qps_.remove(request.handle);  // first, so that no later command names it
   if (!qp.state->is_xrc_target()) {
     ClientCopies::Engines busy;

@@ -60,16 +60,29 @@ class ClientQps {
   };
   // Of all that it has had, but for XRC receive QPs. It never falls, and does not wait for a stalled worker.
   Traffic traffic() const;
+
+  // Where a QP was under the last daemon.
+  struct Seat {
+    wire::Qpn number;
+    uint16_t lane;
+  };
   // Gives the QP a number, and hands it to that worker.
   void place(const Qp& qp);
-  // Lists an XRC receive QP, which is not this context's to take from its worker, and returns its handle.
-  uint32_t add_shared(std::shared_ptr<Qp> qp);
+  void place(const Qp& qp, const Seat& seat);
+  // Lists an XRC receive QP, which is not this context's to take from its worker.
+  uint32_t reserve_handle() { return qps_.reserve(); }
+  void add_shared(uint32_t handle, std::shared_ptr<Qp> qp) { qps_.put(handle, std::move(qp)); }
+  bool is_privileged() const { return privileged_; }
   Quota& count() { return count_; }
   QpPlacement& placement() const { return placement_; }
   const transport::CongestionSettings* congestion() const { return congestion_ ? &*congestion_ : nullptr; }
 
+  void carry_outline(state::Image& image);
+  void carry_progress(state::Image& image) const;
+
  private:
   void set_up(Qp& qp, uint32_t handle, wire::Service service, bool signal_all, const ipc::QpShape& shape) const;
+  void note_placed(const Qp& qp);
   // Gives the number back, once the worker has let go.
   void unplace(const Qp& qp);
   // Runs `command` on the QP's worker.
@@ -88,6 +101,7 @@ class ClientQps {
   bool privileged_;
   Quota count_{base_.shared.quotas.qps, base_.quotas.qps};
   Handles<Qp> qps_{"queue pair"};
+  std::vector<worker::ScheduledQp*> carried_;  // as of the last outline
   Traffic of_destroyed_;
   mutable Traffic reported_;
   std::map<const void*, std::array<uint32_t, ipc::kMaxWorkers>> users_;  // of each CQ and SRQ: its QPs on each worker

@@ -15,12 +15,16 @@ ipc::SrqState state_of(uint32_t handle, const ClientSrqs::Srq& srq) {
 
 }  // namespace
 
+void ClientSrqs::open_queue(Srq& srq) const {
+  srq.queue.emplace(srq.shape.view(srq.header.data(), srq.slots->data()), srq.pd->id, srq.handle, base_.async_events);
+}
+
 ipc::SrqState ClientSrqs::serve(const ipc::CreateSrq& request) {
   const ipc::ReceiveShape shape = srq_shape(base_.limits, request.shape.depth, request.shape.sges);
   const uint32_t handle = srqs_.reserve();
-  const std::shared_ptr<Srq> srq(new Srq{count_.take(), base_.pds.at(request.pd), shape,
+  const std::shared_ptr<Srq> srq(new Srq{count_.take(), base_.pds.at(request.pd), handle, shape,
                                          base_.rings.take(sizeof(ipc::QueueHeader)), base_.rings.take(shape.bytes())});
-  srq->queue.emplace(shape.view(srq->header.data(), srq->slots->data()), srq->pd->id, handle, base_.async_events);
+  open_queue(*srq);
   srqs_.put(handle, srq);
   return state_of(handle, *srq);
 }

@@ -10,6 +10,7 @@ class ClientSrqs {
   struct Srq {
     Quota::Charge charge;
     std::shared_ptr<Pd> pd;
+    uint32_t handle;
     ipc::ReceiveShape shape;
     Block header;
     std::optional<Block> slots;
@@ -24,7 +25,12 @@ class ClientSrqs {
 
   const Handles<Srq>& srqs() const { return srqs_; }
 
+  void carry_outline(state::Image& image);
+  void carry_progress(state::Image& image) const;
+
  private:
+  void open_queue(Srq& srq) const;
+
   ClientBase& base_;
   Quota count_{base_.shared.quotas.srqs, base_.quotas.srqs};
   Handles<Srq> srqs_{"shared receive queue"};

@@ -20,9 +20,12 @@ class ClientXrc {
   ipc::Done serve(const ipc::RemoveXrcSrq& request);
   ipc::XrcQpOpened serve(const ipc::OpenXrcQp& request);
 
+  void carry_outline(state::Image& image);
+
  private:
   struct OpenDomain {
     Quota::Charge charge;
+    uint32_t handle;
     std::shared_ptr<XrcDomains::Domain> domain;
   };
 
@@ -30,6 +33,8 @@ class ClientXrc {
     Quota::Charge count, bytes;
     std::shared_ptr<OpenDomain> domain;
     std::optional<XrcTarget::Listener> listener = std::nullopt;
+    uint32_t handle = 0;
+    worker::ListHook listed{};
   };
 
   struct Srq {
@@ -39,12 +44,20 @@ class ClientXrc {
     transport::XrcSrq listed;
   };
 
+  // Returns its number.
+  uint32_t list(uint32_t srq_handle, uint32_t domain_handle, uint32_t cq_handle, uint32_t id);
+  // With no `seat` it makes a receive QP, and otherwise opens that one, or makes it there. Returns its number.
+  uint32_t open_qp(uint32_t handle, uint32_t domain_handle, const std::optional<ClientQps::Seat>& seat);
+
   ClientBase& base_;
   XrcDomains& all_;
   const ClientCqs& cqs_;
   const ClientSrqs& srqs_;
   ClientQps& qps_;
   Handles<OpenDomain> domains_{"XRC domain"};
+  boost::intrusive::list<OpenQp, boost::intrusive::member_hook<OpenQp, worker::ListHook, &OpenQp::listed>,
+                         boost::intrusive::constant_time_size<false>>
+      open_qps_;
   std::map<uint32_t, Srq> listed_;  // by the SRQ's handle
 };
 

@@ -11,20 +11,24 @@ namespace roced::control {
 // Moderates a CQ's events on every worker, for as long as this lasts. A CQ may have one at a time.
 class CqModeration {
  public:
-  CqModeration(const WorkerPool& workers, transport::CompletionQueue& cq, const ipc::ModerateCq& request)
-      : workers_(workers), cq_(cq), lanes_(workers.size()) {
+  CqModeration(const WorkerPool& workers, transport::CompletionQueue& cq, uint32_t lanes, const ipc::ModerateCq& wanted)
+      : request(wanted), workers_(workers), cq_(cq), lanes_(lanes) {
     const transport::Time period = std::chrono::microseconds(request.microseconds);
-    workers_.on_each([&](WorkerState state) {
-      const uint32_t worker = state.runtime.worker;
-      cq.moderate(worker, &lanes_[worker].emplace(state.runtime.moderation_timers, request.count, period,
-                                                  [&cq] { cq.send_event(); }));
-    });
+    for (uint32_t lane = 0; lane < lanes; lane++) {
+      workers_.call(workers_.worker_of(lane), [&](WorkerState state) {
+        cq.moderate(lane, &lanes_[lane].emplace(state.runtime.moderation_timers, request.count, period,
+                                                [&cq] { cq.send_event(); }));
+      });
+    }
   }
   CqModeration(const CqModeration&) = delete;
   CqModeration& operator=(const CqModeration&) = delete;
   ~CqModeration() {
-    workers_.on_each([&](WorkerState state) { cq_.moderate(state.runtime.worker, nullptr); });
+    for (uint32_t lane = 0; lane < lanes_.size(); lane++)
+      workers_.call(workers_.worker_of(lane), [&](WorkerState /*unused*/) { cq_.moderate(lane, nullptr); });
   }
+
+  const ipc::ModerateCq request;
 
  private:
   const WorkerPool& workers_;

@@ -6,6 +6,7 @@
 
 #include "daemon/control/quota.h"
 #include "daemon/keys/key.h"
+#include "daemon/state/image.h"
 #include "ipc/support/assert.h"
 
 namespace roced::control {
@@ -43,6 +44,21 @@ class Handles {
 
   void clear() { objects_.clear(); }
   const Map& all() const { return objects_; }
+
+  // In the order of their handles, `save(object)` saves each, or `load(handle)` loads it. Null leaves one out.
+  template <class Save, class Load>
+  void carry(state::Image& image, Save save, Load load) {
+    image.carry(*last_);
+    const size_t count = image.pass(objects_.size());
+    for (const auto& [handle, object] : objects_) {
+      image.put(handle);
+      save(*object);
+    }
+    for (size_t left = image.is_loading() ? count : 0; left != 0; left--) {
+      const auto handle = image.get<uint32_t>();
+      if (std::shared_ptr<Object> object = load(handle)) put(handle, std::move(object));
+    }
+  }
 
  private:
   const char* what_;

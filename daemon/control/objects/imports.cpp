@@ -1,5 +1,6 @@
 #include "daemon/control/objects/imports.h"
 
+#include "daemon/control/device_limits.h"
 #include "daemon/keys/registration.h"
 
 namespace roced::control {
@@ -7,7 +8,7 @@ namespace {
 
 // The first member of the family that has what is wanted. Nothing here waits, so it stays while it is used.
 template <class Has>
-DeviceContext& find_member(const Clients& clients, const FileId& family, const char* otherwise, Has has) {
+DeviceContext& find_member(const Clients& clients, FileId family, const char* otherwise, Has has) {
   for (const auto& [socket, client] : clients) {
     if (client.context && client.context->family == family && has(*client.context)) return *client.context;
   }
@@ -26,6 +27,7 @@ ipc::Handle serve_import(const Clients& clients, Client& client, const ipc::Impo
     ipc::require(&context->device == &member.device && context->pds.all().empty() &&
                      context->device_memory.allocations.all().empty(),
                  EINVAL, "only a new context on the same device can be an imported one");
+    require_same_lanes(context->lanes, member.lanes);
     context->family = member.family;
     context->pds.count_with(member.pds);
     context->device_memory.allocations.count_with(member.device_memory.allocations);

@@ -14,7 +14,7 @@ XrcTarget::Listener::~Listener() {
 }
 
 XrcTarget::XrcTarget(XrcDomains& domains, std::shared_ptr<XrcDomains::Domain> domain, const ClientBase& creator,
-                     ClientQps& creators_qps)
+                     ClientQps& creators_qps, const std::optional<ClientQps::Seat>& seat)
     : workers_(creator.shared.workers),
       placement_(creators_qps.placement()),
       device_(creator.device),
@@ -45,7 +45,7 @@ XrcTarget::XrcTarget(XrcDomains& domains, std::shared_ptr<XrcDomains::Domain> do
                                                                        .engine = domains.no_engine,
                                                                        .congestion = creators_qps.congestion(),
                                                                        .tenant = user_->tenant});
-  creators_qps.place(qp_);
+  seat ? creators_qps.place(qp_, *seat) : creators_qps.place(qp_);
 }
 
 XrcTarget::~XrcTarget() {

@@ -34,7 +34,7 @@ class XrcTarget : transport::EventSink {
 
   // `creator` is not used afterwards. Throws ipc::Error.
   XrcTarget(XrcDomains& domains, std::shared_ptr<XrcDomains::Domain> domain, const ClientBase& creator,
-            ClientQps& creators_qps);
+            ClientQps& creators_qps, const std::optional<ClientQps::Seat>& seat);
   XrcTarget(const XrcTarget&) = delete;
   XrcTarget& operator=(const XrcTarget&) = delete;
   ~XrcTarget() override;

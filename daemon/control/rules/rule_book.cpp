@@ -156,4 +156,12 @@ void RuleBook::publish_flags() const {
   flags.data_path = data_path ? 1 : 0;
 }
 
+void RuleBook::carry(state::Image& image) {
+  require(
+      entries_.empty() && !trace_, EBUSY,
+      "the running daemon has fault rules or a trace, which cannot be taken over; `roce fault clear` removes rules");
+  image.carry(flags_file_, flags_for_clients_, last_id_);
+  flags_ = ipc::Mapping::shared(flags_file_.get(), sizeof(ipc::RuleFlags));
+}
+
 }  // namespace roced::control

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "daemon/control/rules/holds.h"
+#include "daemon/state/image.h"
 #include "daemon/worker/frame_rules.h"
 
 namespace roced::control {
@@ -61,6 +62,9 @@ class RuleBook {
   int trace_fd() const { return trace_file_.get(); }
   // Null if there is none.
   const ipc::Trace* trace() const { return trace_ ? &*trace_ : nullptr; }
+
+  // The flags, which clients have mapped. Throws ipc::Error if there is a rule or a trace.
+  void carry(state::Image& image);
 
   Holds holds;
   std::map<std::string, uint64_t> left_behind;  // the objects of clients that have gone, by kind

@@ -56,7 +56,10 @@ std::optional<uint16_t> find_device(const std::string& name) {
 
 DpdkDevice::DpdkDevice(const PortOptions& options, std::chrono::nanoseconds timeout)
     : options_(options), timeout_(timeout) {
-  // The EAL has already probed hardware.
+  // The EAL has already probed hardware, unless another daemon had it then.
+  for (const std::string& address : pci_devices_of(options.name)) {
+    if (!find_device(address)) rte_dev_probe((is_virtual(options.name) ? address : options.name).c_str());
+  }
   if (is_virtual(options.name)) remove_stale_socket(options.name);
   const bool probed = !is_virtual(options.name) || rte_dev_probe(in_own_words(options.name).c_str()) == 0;
   const std::optional<uint16_t> id = probed ? find_device(device_name(options.name)) : std::nullopt;
@@ -82,6 +85,16 @@ DpdkDevice::~DpdkDevice() {
   }
   rte_eth_dev_stop(id_);
   rte_eth_dev_close(id_);
+}
+
+void DpdkDevice::give_up(std::optional<DpdkDevice>& device) {
+  if (!device) return;
+  std::vector<rte_device*> parts{description_of(device->id_).device};
+  for (const uint16_t member : device->members()) {
+    if (member != device->id_) parts.push_back(description_of(member).device);
+  }
+  device.reset();
+  for (rte_device* part : parts) rte_dev_remove(part);
 }
 
 // The hardware behind it, which is itself unless it is a bond.

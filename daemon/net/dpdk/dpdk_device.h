@@ -31,10 +31,12 @@ class DpdkDevice {
   DpdkDevice& operator=(const DpdkDevice&) = delete;
   ~DpdkDevice();
 
+  // Closes the device, so that another process can open it.
+  static void give_up(std::optional<DpdkDevice>& device);
+
   uint16_t id() const { return id_; }
   const std::string& driver() const { return driver_; }
   bool is_bond() const { return driver_ == "net_bonding"; }
-  std::chrono::nanoseconds timeout() const { return timeout_; }
   int numa_node() const;
 
   // With a queue for each worker, as far as the device has them.

@@ -16,15 +16,23 @@ class DpdkPort : public StandalonePort {
   PortCounters counters() const override;
   void tick() override;
 
+  // The old daemon closes the device, and the new one opens it.
+  void carry(state::Image& image) override;
+  void suspend() override;
+  void resume() override;
+
  private:
   void admit(const ReceiveFilter& receive_filter) override;
 
+  void make_pools(const DpdkDevice::Layout& layout, int numa_node);
   void start(const DpdkDevice::Layout& layout);
   void stop(const char* reason);
   void restart();
   void read_link();
 
-  DpdkDevice nic_;
+  const std::chrono::nanoseconds timeout_;
+  const uint32_t frames_held_;
+  std::optional<DpdkDevice> nic_;
   rte_mempool* receive_pool_ = nullptr;
   bool running_ = false;
   uint64_t missed_before_reset_ = 0;

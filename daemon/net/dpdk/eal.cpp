@@ -85,7 +85,7 @@ std::vector<std::string> eal_words(const Options& options, size_t megabytes) {
   for (const PortOptions& port : options.ports) {
     if (port.kind != PortKind::kDpdk) continue;
     try {
-      check_device(port.name);
+      if (!options.takes_over) check_device(port.name);
       if (needs_hugepages(port.name) && !given({"--no-huge"})) {
         check_hugepages(megabytes * 3 / 4);  // buffers waste less of a large page
         hugepages = true;
@@ -100,11 +100,15 @@ std::vector<std::string> eal_words(const Options& options, size_t megabytes) {
         const size_t start = word.starts_with("--allow=") ? 8 : word.starts_with("-a") ? 2 : 0;
         return device_name(word.substr(start)) == name;
       };
-      if (!is_virtual(port.name) || std::ranges::none_of(options.eal, allows_it))
+      if (!options.takes_over && (!is_virtual(port.name) || std::ranges::none_of(options.eal, allows_it)))
         words.insert(words.end(), {"-a", device});
       hardware = true;
     }
   }
+  ipc::require(!options.takes_over || !given({"-a", "--allow", "--vdev"}), EINVAL,
+               "a device that --eal names cannot be taken over; restart the daemon");
+  // With no device allowed, the EAL would probe them all.
+  if (hardware && options.takes_over) words.insert(words.end(), {"-a", "ffff:ff:1f.7"});
   if (!hardware) offer("--no-pci", {"-a", "--allow", "-b", "--block"});
   if (hugepages) {
     offer(given({"--huge-", "--legacy-mem"}) ? "--no-shconf" : "--in-memory", {"--in-memory"});

@@ -6,7 +6,6 @@
 #include "daemon/net/kernel/packet_socket.h"
 #include "daemon/net/kernel/xdp_socket.h"
 #include "daemon/net/log.h"
-#include "daemon/net/udp/udp_queues.h"
 
 namespace roced::net {
 namespace {
@@ -22,13 +21,47 @@ uint8_t default_hop_limit(const std::string& interface, bool ipv4) {
 
 InterfacePort::InterfacePort(const PortSetup& setup) : Port(setup), poller_(setup.poller), pool_(setup.pool) {
   for (uint32_t worker = 0; worker < setup.workers; worker++) queues_.emplace_back(0, -1, 0);
+  poller_.watch(netlink_.news_fd(), [this] { read_news(); });
+  if (setup.takes_over) return;
   const std::optional<KernelLink> link = netlink_.link(0, options_.name);
   ipc::require(link.has_value(), ENODEV, "there is no such interface; `ip link` lists them");
   ipc::require(link->ethernet, EINVAL, "it is not Ethernet; choose another, or give no port to work within this host");
   ipc::require(options_.driver != SocketKind::kXdp || link->mtu < kLargestUsefulMtu, EINVAL,
                "af_xdp cannot carry frames as large as its MTU allows; leave out --driver, or lower the MTU to 3000");
   follow(*link);
-  poller_.watch(netlink_.news_fd(), [this] { read_news(); });
+}
+
+void InterfacePort::carry(state::Image& image) {
+  const bool had_xdp = image.pass(filter_.has_value() || xdp_tries_left_ != 0);
+  image.carry(device_.ifindex, claim_, listeners_);
+  if (!image.is_loading()) return;
+  xdp_tries_left_ = had_xdp ? 10 * Neighbours::kTicksPerSecond : 0;
+  has_duplicates_ = listeners_.empty();
+  refresh();
+  ipc::require(failure_.empty(), EIO, (options_.flag() + ": " + failure_).c_str());
+}
+
+void InterfacePort::resume() {
+  listeners_.resume();
+  if (!std::exchange(has_duplicates_, false)) return;
+  for (PortQueue& queue : queues_) queue.discard_arrivals();
+}
+
+// The packet sockets serve until the last moment.
+void InterfacePort::go_over_to_xdp() {
+  xdp_tries_left_--;
+  const std::optional<KernelLink> link = netlink_.link(device_.ifindex);
+  if (!link || device_.driver != "af_packet" || link->mtu >= kLargestUsefulMtu) return;
+  try {
+    open_xdp(*link);
+    discarder_.reset();
+    xdp_tries_left_ = 0;
+    log_info(device_.name + " shares " + link->name + " through af_xdp");
+  } catch (const ipc::Error& error) {
+    filter_.reset();
+    if (xdp_tries_left_ == 0)
+      log_warning(options_.flag() + " stays on af_packet, since af_xdp failed in " + error.what());
+  }
 }
 
 void InterfacePort::read_news() {
@@ -44,6 +77,7 @@ void InterfacePort::read_news() {
 void InterfacePort::tick() {
   Port::tick();
   if (!failure_.empty()) refresh();
+  if (xdp_tries_left_ != 0) go_over_to_xdp();
 }
 
 // An interface that is renamed is still ours. One that is deleted is waited for by name.
@@ -96,13 +130,17 @@ void InterfacePort::release() {
   device_.set_addresses({});
 }
 
+bool InterfacePort::may_use_xdp() const {
+  return options_.driver == SocketKind::kAuto || options_.driver == SocketKind::kXdp;
+}
+
 void InterfacePort::open_driver(const KernelLink& link) {
-  const bool may_use_xdp = options_.driver == SocketKind::kAuto || options_.driver == SocketKind::kXdp;
-  const bool jumbo = may_use_xdp && link.mtu >= kLargestUsefulMtu;
+  const bool jumbo = may_use_xdp() && link.mtu >= kLargestUsefulMtu;
   if (opened_for_jumbo_ == jumbo || device_.driver == "udp") return;
-  close_driver();
+  bool needs_udp = options_.driver == SocketKind::kUdp || !listeners_.empty();
+  if (!needs_udp) close_driver();
   std::string reason = jumbo ? ", since af_xdp cannot carry its MTU" : "";
-  if (may_use_xdp && !jumbo) {
+  if (may_use_xdp() && !jumbo && !needs_udp && !has_duplicates_) {
     try {
       open_xdp(link);
     } catch (const ipc::Error& error) {
@@ -111,7 +149,6 @@ void InterfacePort::open_driver(const KernelLink& link) {
       reason = std::string(", since af_xdp failed in ") + error.what();
     }
   }
-  bool needs_udp = options_.driver == SocketKind::kUdp;
   try {
     if (!filter_ && !needs_udp) open_packet(link);
   } catch (const ipc::Error& error) {
@@ -134,7 +171,9 @@ void InterfacePort::open_xdp(const KernelLink& link) {
   ipc::require(link.kind != "bond", EOPNOTSUPP, "attaching to a bond");
   filter_.emplace(link.receive_queues);
   filter_->attach(link.ifindex, insisted);
-  use(open_xdp_queues(link, queues_.size(), pool_, *filter_), "af_xdp");
+  auto drivers = open_xdp_queues(link, queues_.size(), pool_, *filter_);
+  update_receive_filter();
+  use(std::move(drivers), "af_xdp");
 }
 
 void InterfacePort::open_packet(const KernelLink& link) {
@@ -149,8 +188,9 @@ void InterfacePort::open_packet(const KernelLink& link) {
 void InterfacePort::open_udp(const KernelLink& link) {
   claim_.clear();  // the driver's own sockets hold the port
   try {
-    use(open_udp_queues(link, queues_.size(), pool_), "udp");
+    use(listeners_.open_queues({link.mac, link.ifindex}, queues_.size(), pool_), "udp");
   } catch (const ipc::Error& error) {
+    listeners_.close();
     throw explained(error, SocketKind::kUdp);
   }
 }
@@ -159,6 +199,7 @@ void InterfacePort::close_driver() {
   filter_.reset();
   discarder_.reset();
   for (PortQueue& queue : queues_) queue.set_driver(nullptr);
+  listeners_.close();
   opened_for_jumbo_.reset();
   device_.driver = "none";
 }

@@ -3,6 +3,7 @@
 #include "daemon/net/kernel/bpf_filters.h"
 #include "daemon/net/kernel/netlink.h"
 #include "daemon/net/port.h"
+#include "daemon/net/udp/udp_queues.h"
 
 namespace roced::net {
 
@@ -15,6 +16,12 @@ class InterfacePort : public Port {
   uint8_t hop_limit(const wire::Gid& source, const wire::Gid& destination) override;
   std::optional<Offer> offer_for(const wire::Gid& destination) override;
   void tick() override;
+
+  // UDP sockets are carried. Otherwise the new daemon opens af_packet beside the old one's driver, and goes over to
+  // af_xdp once that has gone.
+  void carry(state::Image& image) override;
+  void resume() override;
+  void retire() override { filter_.reset(); }
 
  private:
   std::optional<wire::Mac> solicit(const wire::Gid& neighbour) override;
@@ -30,6 +37,8 @@ class InterfacePort : public Port {
   void release();
   void open_driver(const KernelLink& link);
   void open_xdp(const KernelLink& link);
+  bool may_use_xdp() const;
+  void go_over_to_xdp();
   void open_packet(const KernelLink& link);
   void open_udp(const KernelLink& link);
   void close_driver();
@@ -42,6 +51,9 @@ class InterfacePort : public Port {
   Netlink netlink_;
   std::vector<ipc::Fd> claim_;
   std::map<wire::Gid, ipc::Fd> memberships_;
+  UdpListeners listeners_;
+  bool has_duplicates_ = false;  // of frames that the old daemon takes
+  uint32_t xdp_tries_left_ = 0;  // while the old daemon may have it
   std::optional<XdpFilter> filter_;
   std::optional<DiscardingFilter> discarder_;
   std::optional<bool> opened_for_jumbo_;                           // nothing while there is no driver

@@ -35,6 +35,8 @@ class DriverQueue {
   virtual uint32_t receive(std::span<rte_mbuf*, kBurst> frames) = 0;
   // Takes as many of the first frames as it has room for, and returns how many.
   virtual uint32_t transmit(std::span<rte_mbuf*> frames) = 0;
+  // Whether it has frames that it has taken from the kernel, and has yet to give out.
+  virtual bool holds_frames() const { return false; }
   // Returns how long the worker may now sleep, if any of `wake_fds` becoming readable ends the sleep.
   virtual Duration prepare_to_sleep() { return kForever; }
 

@@ -17,6 +17,8 @@ LinkQueue::LinkQueue(uint32_t link, PortQueue& outside, rte_mempool* pool)
   sink_.most_bytes = transport::FrameSink::kCapacity * wire::kMaxFrame;  // each batch costs a system call or a doorbell
 }
 
+bool LinkQueue::may_hold_frames() const { return outside_ == nullptr || outside_->holds_frames(); }
+
 int LinkQueue::wake_fd() const { return outside_ != nullptr ? outside_->wake_fd() : -1; }
 
 Duration LinkQueue::longest_sleep() const { return outside_ != nullptr ? outside_->prepare_to_sleep() : kForever; }
@@ -59,11 +61,11 @@ uint32_t LinkQueue::transmit(rte_mbuf** frames, uint32_t count) {
 uint32_t LinkQueue::steer(std::span<rte_mbuf* const> frames) {
   decltype(refused_) all, batch;
   std::array<uint8_t, transport::FrameSink::kCapacity> owners;
-  const uint32_t workers = others_->workers();
+  const QpOwners& by_number = others_->owners();
   uint32_t wanted = 0;  // a bit for each worker
   for (size_t i = 0; i < frames.size(); i++) {
     all[i] = frames[i];
-    owners[i] = owner_of(bytes_in(frames[i]), workers).value_or(queue_);
+    owners[i] = owner_of(bytes_in(frames[i]), by_number).value_or(queue_);
     wanted |= 1U << owners[i];
   }
   for (refused_count_ = 0; wanted != 0; wanted &= wanted - 1) {

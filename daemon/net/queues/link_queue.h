@@ -24,6 +24,9 @@ class LinkQueue {
   // Returns how many frames it stored. They have no VLAN tag, and are for this link's device.
   uint32_t receive(std::span<Frame, kBurst> frames);
 
+  // For a worker that is held: whether `receive` may give frames that are in this process already.
+  bool may_hold_frames() const;
+
   transport::FrameSink& sink() { return sink_; }
   bool has_output() const { return sink_.filled != 0 || refused_count_ != 0 || sink_.supplied == 0; }
   bool is_backed_up() const { return refused_count_ != 0; }

@@ -193,6 +193,16 @@ void PortQueue::set_receive_filter(const ReceiveFilter& receive_filter) {
   retire(std::exchange(owned_receive_filter_, std::move(copy)));
 }
 
+void PortQueue::discard_arrivals() {
+  constexpr int kMostBursts = 4096;  // more than any ring holds
+  std::array<rte_mbuf*, kBurst> frames{};
+  for (int burst = 0; owned_driver_ && burst < kMostBursts; burst++) {
+    const uint32_t count = owned_driver_->receive(frames);
+    if (count == 0) return;
+    rte_pktmbuf_free_bulk(frames.data(), count);
+  }
+}
+
 rte_mbuf* PortQueue::next_for_host() {
   rte_mbuf* frame = nullptr;
   to_host_.pop(frame);

@@ -44,6 +44,9 @@ class PortQueue {
   void set_driver(std::unique_ptr<DriverQueue> driver);
   void set_receive_filter(const ReceiveFilter& receive_filter);
   rte_mbuf* next_for_host();
+  // These two need the worker to be held.
+  bool holds_frames() const { return owned_driver_ && owned_driver_->holds_frames(); }
+  void discard_arrivals();
   void add_to(PortCounters& counters) const;
 
  private:

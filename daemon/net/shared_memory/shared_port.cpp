@@ -25,6 +25,7 @@ SharedPort::SharedPort(const PortSetup& setup) : StandalonePort(setup), poller_(
   rte_eth_random_addr(mac.data());
   set_mac(mac);
   device_.driver = "shared_link";
+  if (setup.takes_over) return;
   ipc::socket_address(options_.name);
   struct stat status {};
   ipc::require(lstat(options_.name.c_str(), &status) != 0 || S_ISSOCK(status.st_mode), EEXIST,
@@ -71,11 +72,30 @@ void SharedPort::listen() {
       ::listen(listener.get(), 4) != 0) {
     ipc::throw_errno("cannot listen there");
   }
-  poller_.watch(listener.get(), [this] {
+  listener_ = std::move(listener);
+  watch_listener();
+}
+
+void SharedPort::watch_listener() {
+  poller_.watch(listener_.get(), [this] {
     ipc::Fd peer(accept4(listener_.get(), nullptr, nullptr, kSocketFlags));
     if (peer && !peer_) greet(std::move(peer));
   });
-  listener_ = std::move(listener);
+}
+
+void SharedPort::carry(state::Image& image) {
+  image.carry(lock_, listener_, peer_, our_rings_, their_rings_);
+  if (!image.is_loading()) return;
+  set_mac(device_.mac);
+  if (listener_) watch_listener();
+  if (peer_) poller_.watch(peer_.get(), [this] { hear_peer(); });
+}
+
+void SharedPort::resume() {
+  if (device_.up || their_rings_.empty()) return;
+  auto drivers = open_shared_queues(our_rings_, their_rings_, queues_.size(), queues_.front(), pool_);
+  for (size_t worker = 0; worker < queues_.size(); worker++) queues_[worker].set_driver(std::move(drivers[worker]));
+  set_link(true);
 }
 
 void SharedPort::greet(ipc::Fd peer) {
@@ -99,10 +119,10 @@ void SharedPort::hear_peer() {
   try {
     ipc::require(greeting.has_value(), EBUSY, "the daemon there hung up; a link joins only two");
     ipc::require(greeting->head == kGreeting, EPROTO, "the peer is not a roced of this version");
-    auto drivers = open_shared_queues(std::move(our_rings_), std::move(greeting->fds), pool_);
-    for (size_t worker = 0; worker < queues_.size(); worker++) queues_[worker].set_driver(std::move(drivers[worker]));
+    their_rings_ = std::move(greeting->fds);
+    ipc::require(!their_rings_.empty(), EPROTO, "the peer's rings are not as expected");
+    SharedPort::resume();
     last_complaint_.clear();
-    set_link(true);
   } catch (const ipc::Error& error) {
     complain(error.what());
     disconnect();
@@ -115,6 +135,7 @@ void SharedPort::disconnect() {
   poller_.forget(peer_.get());
   peer_ = {};
   our_rings_.clear();
+  their_rings_.clear();
 }
 
 void SharedPort::complain(const std::string& reason) {

@@ -12,18 +12,21 @@ class SharedPort : public StandalonePort {
   ~SharedPort() override;
 
   void tick() override;
+  void carry(state::Image& image) override;
+  void resume() override;
 
  private:
   void seek_peer();
   void listen();
   void greet(ipc::Fd peer);
+  void watch_listener();
   void hear_peer();
   void disconnect();
   void complain(const std::string& reason);
 
   Poller& poller_;
   ipc::Fd lock_, listener_, peer_;
-  std::vector<ipc::Fd> our_rings_;  // from our greeting until the peer's
+  std::vector<ipc::Fd> our_rings_, their_rings_;  // from each side's greeting on
   std::string last_complaint_;
 };
 

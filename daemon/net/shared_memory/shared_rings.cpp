@@ -32,14 +32,14 @@ struct Inbox {
 
 // One daemon's inboxes.
 struct Side {
-  explicit Side(std::vector<ipc::Fd> fds) {
+  explicit Side(std::span<const ipc::Fd> fds) {
     struct stat status {};
     const int seals = fds.size() >= 2 && fds.size() <= 1 + ipc::kMaxWorkers ? fcntl(fds[0].get(), F_GET_SEALS) : -1;
     ipc::require(seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && fstat(fds[0].get(), &status) == 0 &&
                      static_cast<size_t>(status.st_size) == (fds.size() - 1) * sizeof(Inbox),
                  EPROTO, "the peer's rings are not as expected");
     memory = ipc::Mapping::shared(fds[0].get(), status.st_size);
-    for (size_t i = 1; i < fds.size(); i++) fcntl(wake_fds.emplace_back(std::move(fds[i])).get(), F_SETFL, O_NONBLOCK);
+    for (size_t i = 1; i < fds.size(); i++) fcntl(wake_fds.emplace_back(fds[i].duplicate()).get(), F_SETFL, O_NONBLOCK);
   }
 
   uint32_t workers() const { return wake_fds.size(); }
@@ -71,12 +71,22 @@ struct SendingEnd : RingEnd {
 
 class SharedQueue : public DriverQueue {
  public:
-  SharedQueue(uint32_t worker, std::shared_ptr<const Side> ours, std::shared_ptr<const Side> theirs, rte_mempool* pool)
-      : worker_(worker), ours_(std::move(ours)), theirs_(std::move(theirs)), pool_(pool) {
-    wake_fds = {ours_->wake_fds[worker].get()};
-    for (uint32_t peer = 0; peer < theirs_->workers(); peer++) {
-      in_.push_back({&ours_->inbox(worker).from[peer]});
-      out_.push_back({{&theirs_->inbox(peer).from[worker]}});
+  struct Sides {
+    Side ours, theirs;
+  };
+
+  SharedQueue(uint32_t worker, uint32_t workers, std::shared_ptr<const Sides> sides, PortQueue& relay,
+              rte_mempool* pool)
+      : worker_(worker), sides_(std::move(sides)), relay_(relay), pool_(pool) {
+    for (uint32_t own = worker; own < ours_.workers(); own += workers) {
+      inboxes_.push_back(own);
+      wake_fds.push_back(ours_.wake_fds[own].get());
+      for (SharedRing& ring : std::span(ours_.inbox(own).from).first(theirs_.workers()))
+        in_.push_back({&ring, ring.read});
+    }
+    for (uint32_t peer = 0; !inboxes_.empty() && peer < theirs_.workers(); peer++) {
+      SharedRing& ring = theirs_.inbox(peer).from[worker];
+      out_.push_back({{&ring, ring.written}, ring.read});
     }
   }
 
@@ -90,10 +100,12 @@ class SharedQueue : public DriverQueue {
   }
 
   uint32_t transmit(std::span<rte_mbuf*> frames) override {
+    if (out_.empty()) return relay_.send_for(worker_, frames);
+    const auto by_number = [this](wire::Qpn qpn) { return ipc::qp_owner(value(qpn), out_.size()); };
     uint32_t count = 0, written = 0;  // the second has a bit for each of the peer's workers
     for (; count < frames.size(); count++) {
       const std::span<const uint8_t> frame = bytes_in(frames[count]);
-      const uint32_t peer = out_.size() == 1 ? 0 : owner_of(past_tag(frame), out_.size()).value_or(0);
+      const uint32_t peer = out_.size() == 1 ? 0 : owner_of(past_tag(frame), by_number).value_or(0);
       SendingEnd& end = out_[peer];
       if (!end.has_room()) {
         if (!end.stall.has_run_out(monotonic_time())) break;
@@ -108,14 +120,14 @@ class SharedQueue : public DriverQueue {
     for (; written != 0; written &= written - 1) {
       const uint32_t peer = std::countr_zero(written);
       out_[peer].ring->written.store(out_[peer].count, std::memory_order_release);
-      theirs_->inbox(peer).wake_flag.ring(theirs_->wake_fds[peer]);
+      theirs_.inbox(peer).wake_flag.ring(theirs_.wake_fds[peer]);
     }
     rte_pktmbuf_free_bulk(frames.data(), count);
     return count;
   }
 
   Duration prepare_to_sleep() override {
-    ours_->inbox(worker_).wake_flag.arm(ours_->wake_fds[worker_]);
+    for (const uint32_t own : inboxes_) ours_.inbox(own).wake_flag.arm(ours_.wake_fds[own]);
     const auto has_frames = [](const RingEnd& end) {
       return end.ring->written.load(std::memory_order_relaxed) != end.count;
     };
@@ -144,9 +156,12 @@ class SharedQueue : public DriverQueue {
   }
 
   uint32_t worker_;
-  std::shared_ptr<const Side> ours_, theirs_;
-  std::vector<RingEnd> in_;  // both by the peer's worker
-  std::vector<SendingEnd> out_;
+  std::shared_ptr<const Sides> sides_;
+  const Side &ours_ = sides_->ours, &theirs_ = sides_->theirs;
+  PortQueue& relay_;
+  std::vector<uint32_t> inboxes_;
+  std::vector<RingEnd> in_;
+  std::vector<SendingEnd> out_;  // by the peer's worker
   SharedCounter lost_;
   size_t next_ = 0;
   rte_mempool* pool_;
@@ -161,13 +176,14 @@ std::vector<ipc::Fd> make_shared_rings(uint32_t workers) {
   return fds;
 }
 
-std::vector<std::unique_ptr<DriverQueue>> open_shared_queues(std::vector<ipc::Fd> ours, std::vector<ipc::Fd> theirs,
-                                                             rte_mempool* pool) {
-  const auto our_side = std::make_shared<const Side>(std::move(ours)),
-             their_side = std::make_shared<const Side>(std::move(theirs));
+std::vector<std::unique_ptr<DriverQueue>> open_shared_queues(std::span<const ipc::Fd> ours,
+                                                             std::span<const ipc::Fd> theirs, uint32_t workers,
+                                                             PortQueue& relay, rte_mempool* pool) {
+  const auto sides = std::make_shared<const SharedQueue::Sides>(SharedQueue::Sides{Side(ours), Side(theirs)});
   std::vector<std::unique_ptr<DriverQueue>> queues;
-  for (uint32_t worker = 0; worker < our_side->workers(); worker++)
-    queues.push_back(std::make_unique<SharedQueue>(worker, our_side, their_side, pool));
+  queues.reserve(workers);
+  for (uint32_t worker = 0; worker < workers; worker++)
+    queues.push_back(std::make_unique<SharedQueue>(worker, workers, sides, relay, pool));
   return queues;
 }
 

@@ -13,13 +13,14 @@ namespace {
 
 class UdpQueue : public DriverQueue {
  public:
-  UdpQueue(UdpSocket listener, const KernelLink& link, rte_mempool* pool)
-      : receiver_(std::move(listener), link.mac, pool), sender_(link.ifindex, nullptr) {
+  UdpQueue(UdpSocket listener, const UdpScope& scope, rte_mempool* pool)
+      : receiver_(std::move(listener), scope.mac, pool), sender_(scope.ifindex, scope.uplinks) {
     wake_fds = {receiver_.fd()};
   }
 
   uint32_t receive(std::span<rte_mbuf*, kBurst> frames) override { return receiver_.receive(frames); }
   uint32_t transmit(std::span<rte_mbuf*> frames) override { return sender_.transmit(frames); }
+  bool holds_frames() const override { return receiver_.holds_frames(); }
   Duration prepare_to_sleep() override { return receiver_.holds_frames() ? Duration{} : kForever; }
   uint64_t missed() override { return receiver_.missed(); }
   uint64_t send_errors() override { return sender_.errors(); }
@@ -29,8 +30,8 @@ class UdpQueue : public DriverQueue {
   UdpSender sender_;
 };
 
-UdpSocket open_listener(uint32_t ifindex, bool first) {
-  UdpSocket socket(ifindex);
+UdpSocket open_listener(const UdpScope& scope, bool first) {
+  UdpSocket socket(scope.ifindex);
   // The second is held to net.core.rmem_max.
   if (!try_option(socket.fd, SOL_SOCKET, SO_RCVBUFFORCE, UdpSocket::kWantedBufferBytes)) {
     socket.set(SOL_SOCKET, SO_RCVBUF, UdpSocket::kWantedBufferBytes);
@@ -46,14 +47,13 @@ UdpSocket open_listener(uint32_t ifindex, bool first) {
 
   // The first offers to share the port only once it has it, so a second daemon is refused.
   if (!first) socket.set(SOL_SOCKET, SO_REUSEPORT, 1);
-  socket.bind_to(wire::kRocePort);
   return socket;
 }
 
 // Picks a worker's socket. Only datagrams with a UDP checksum can have been joined, and they go by their source port.
 // The others, as NICs send them, go to the owner of their QP, or for management and multicast to the first worker. A
 // datagram starts at the BTH here.
-void steer_datagrams(const UdpSocket& socket, uint32_t workers) {
+bool steer_datagrams(const ipc::Fd& socket, uint32_t workers) {
   constexpr auto kIp = static_cast<uint32_t>(SKF_NET_OFF);
   std::array<sock_filter, 20> code{{
       // X is the length of the IP header.
@@ -80,20 +80,33 @@ void steer_datagrams(const UdpSocket& socket, uint32_t workers) {
       {BPF_RET | BPF_A, 0, 0, 0},
       {BPF_RET, 0, 0, 0},
   }};
-  socket.set(SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, sock_fprog{code.size(), code.data()});
+  return try_option(socket, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, sock_fprog{code.size(), code.data()});
 }
 
 }  // namespace
 
-std::vector<std::unique_ptr<DriverQueue>> open_udp_queues(const KernelLink& link, uint32_t workers, rte_mempool* pool) {
+std::vector<std::unique_ptr<DriverQueue>> UdpListeners::open_queues(const UdpScope& scope, uint32_t workers,
+                                                                    rte_mempool* pool) {
+  address_ = scope.address;
+  bound_ = std::min<size_t>(sockets_.size(), workers);
+  sockets_.resize(bound_);
+  while (sockets_.size() < workers) sockets_.push_back(open_listener(scope, sockets_.empty()).fd);
+  if (bound_ == 0) resume();
   std::vector<std::unique_ptr<DriverQueue>> queues;
-  for (uint32_t worker = 0; worker < workers; worker++) {
-    UdpSocket listener = open_listener(link.ifindex, worker == 0);
-    if (worker == 0 && workers > 1) listener.set(SOL_SOCKET, SO_REUSEPORT, 1);
-    if (worker == 1) steer_datagrams(listener, workers);
-    queues.push_back(std::make_unique<UdpQueue>(std::move(listener), link, pool));
-  }
+  queues.reserve(workers);
+  for (const ipc::Fd& socket : sockets_)
+    queues.push_back(std::make_unique<UdpQueue>(UdpSocket(socket.duplicate()), scope, pool));
   return queues;
+}
+
+void UdpListeners::resume() {
+  for (; bound_ < sockets_.size(); bound_++) {
+    if (bound_ == 1) set_option(sockets_.front(), SOL_SOCKET, SO_REUSEPORT, 1);
+    UdpSocket(sockets_[bound_].duplicate()).bind_to(wire::kRocePort, address_);
+  }
+  // A lone socket needs steering only while another daemon's share its port.
+  if (!empty() && !steer_datagrams(sockets_.front(), sockets_.size()) && sockets_.size() > 1)
+    ipc::throw_errno("steering datagrams");
 }
 
 }  // namespace roced::net

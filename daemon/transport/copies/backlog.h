@@ -24,6 +24,10 @@ class Backlogs {
   // `of_client` counts the client's packets. Returns false if there is no room.
   bool push(Queue& queue, const wire::Packet& packet, uint32_t& of_client);
   const wire::Packet& front(const Queue& queue) const { return slot(queue.first).packet(); }
+  template <class Visit>
+  void for_each(const Queue& queue, Visit visit) const {
+    for (uint16_t number = queue.first; number != 0; number = slot(number).next) visit(slot(number).packet());
+  }
   void pop(Queue& queue, uint32_t& of_client);
 
   // Memory that was used and now holds nothing, which may be zeroed.

@@ -2,16 +2,16 @@
 
 namespace roced::transport {
 
-CopyEngine::CopyEngine(uint32_t workers) : queues_(workers) {
+CopyEngine::CopyEngine(uint32_t lanes) : queues_(lanes) {
   for (CopyQueue& queue : queues_) queue.engine_ = this;
 }
 
 void CopyEngine::start(ipc::CopyEngineHeader& header, uint8_t* entries) {
   header_ = &header;
-  for (uint32_t worker = 0; worker < queues_.size(); worker++) {
-    queues_[worker].ring_ = &header.ring(worker);
-    queues_[worker].notes_origins = header.is_checked != 0;
-    queues_[worker].entries_ = reinterpret_cast<CopyEntry*>(entries + worker * CopyQueue::kPrivateBytes);
+  for (uint32_t lane = 0; lane < queues_.size(); lane++) {
+    queues_[lane].ring_ = &header.ring(lane);
+    queues_[lane].notes_origins = header.is_checked != 0;
+    queues_[lane].entries_ = reinterpret_cast<CopyEntry*>(entries + lane * CopyQueue::kPrivateBytes);
   }
 }
 
@@ -63,6 +63,12 @@ std::span<uint8_t> CopyQueue::free_memory() {
   ring_->job_at(entry.start) = {ipc::CopyJob::kFreeRing, 0, 0, 0};
   entry.end = submitted_ += ipc::CopyRing::kBytes;
   return {reinterpret_cast<uint8_t*>(entries_ + 1), kPrivateBytes - sizeof(CopyEntry)};
+}
+
+void CopyQueue::carry(state::Image& image) {
+  image.carry(first_, unfinished_, next_, freed_, published_, submitted_, outbound_bytes_, holds_memory, link);
+  for (uint32_t index = 0; index < size(); index++) image.carry((*this)[index]);
+  if (unfinished_ != next_) oldest.set(entries_[unfinished_ % kEntries].announced);
 }
 
 }  // namespace roced::transport

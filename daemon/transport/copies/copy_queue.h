@@ -8,6 +8,7 @@
 
 #include "daemon/keys/journal.h"
 #include "daemon/keys/quiescence.h"
+#include "daemon/state/image.h"
 #include "daemon/transport/copies/stream.h"
 #include "daemon/transport/responder/fault.h"
 #include "ipc/copy_ring.h"
@@ -47,7 +48,7 @@ struct alignas(64) CopyEntry {
 
 class CopyEngine;
 
-// One worker's ring, and an entry for each job in it. Entries finish in order.
+// One lane's ring, and an entry for each job in it. Entries finish in order.
 class alignas(ipc::kIsolated) CopyQueue : public CopyHook {
  public:
   static constexpr uint32_t kEntries = 1024;
@@ -111,6 +112,8 @@ class alignas(ipc::kIsolated) CopyQueue : public CopyHook {
   void skip_all();
   // For a queue that is empty: has the engine free the ring's pages, and returns private memory that may be zeroed.
   std::span<uint8_t> free_memory();
+  // Its positions and its entries, whose streams are left for the caller to set. The engine may go on meanwhile.
+  void carry(state::Image& image);
 
   std::array<CopyList<RoomWaiter>, 2> lines;  // by Direction
   Time idle_since = kNever;                   // set while it is empty, and has memory to free
@@ -138,13 +141,13 @@ class alignas(ipc::kIsolated) CopyQueue : public CopyHook {
 // Every context has one, whether or not its program has started the engine.
 class CopyEngine : public std::enable_shared_from_this<CopyEngine> {
  public:
-  explicit CopyEngine(uint32_t workers);
+  explicit CopyEngine(uint32_t lanes);
   CopyEngine(const CopyEngine&) = delete;
   CopyEngine& operator=(const CopyEngine&) = delete;
 
-  // Due before any region names this engine. `entries` has CopyQueue::kPrivateBytes for each worker.
+  // Due before any region names this engine. `entries` has CopyQueue::kPrivateBytes for each lane.
   void start(ipc::CopyEngineHeader& header, uint8_t* entries);
-  CopyQueue& queue(uint32_t worker) { return queues_[worker]; }
+  CopyQueue& queue(uint32_t lane) { return queues_[lane]; }
   // For any thread, once the ticket has passed on every worker: whether the jobs from before it are done.
   bool passed(keys::Ticket ticket) const {
     return std::ranges::all_of(queues_, [&](const CopyQueue& queue) { return queue.oldest.passed(ticket); });

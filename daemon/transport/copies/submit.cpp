@@ -114,7 +114,7 @@ Copy Placement::add(const Granted& to, std::span<const uint8_t> bytes, bool last
     if (position_ + part.bytes <= placed_before_) [[unlikely]] {
       // It was placed before the packet had to wait.
     } else if (part.engine != nullptr) {
-      CopyQueue& queue = part.engine->queue(runtime_.worker);
+      CopyQueue& queue = part.engine->queue(qp_.lane);
       if (!admit(runtime_, use_stream(runtime_, qp_, packet_.role), queue, kInbound)) {
         stream_.placed = position_;
         return Copy::kWait;
@@ -167,7 +167,7 @@ Copy Gathering::add(const Granted& from, uint32_t bytes) {
     if (position_ + part.bytes <= gathered_before_) [[unlikely]] {
       // It was read before the packet had to wait.
     } else if (part.engine != nullptr) {
-      CopyQueue& queue = part.engine->queue(runtime_.worker);
+      CopyQueue& queue = part.engine->queue(qp_.lane);
       if (!admit(runtime_, use_stream(runtime_, qp_, packet_.role), queue, kOutbound)) return wait();
       if (part.bytes == bytes_) [[likely]] {
         add_job(queue, push_frame(runtime_, qp_, queue, CopyEntry::kFrame, packet_, sink_, draft_), CopyJob::kRead,
@@ -240,7 +240,7 @@ Copy run_atomic(Runtime& runtime, QueuePair& qp, const CopyFor& packet, const Gr
     saved.original = part.host != nullptr ? ipc::apply_atomic(kind, part.host, operands) : 0;
     return refuse_if_broken(runtime, qp, word, part.bytes);
   }
-  CopyQueue& queue = part.engine->queue(runtime.worker);
+  CopyQueue& queue = part.engine->queue(qp.lane);
   CopyStream& stream = use_stream(runtime, qp, packet.role);
   if (!admit(runtime, stream, queue, kInbound)) return Copy::kWait;
   CopyEntry& entry = push_entry(runtime, stream, queue, CopyEntry::kAtomic, packet);

@@ -74,7 +74,7 @@ wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
 [[gnu::noinline]] void keep_waiting_packet(Runtime& runtime, QueuePair& qp, Stream role, const wire::Packet& packet) {
   qp.pending |= kEverything;
   CopyStream& stream = use_stream(runtime, qp, role);
-  if (runtime.backlogs.push(stream.backlog, packet, qp.engine.queue(runtime.worker).backlogged)) return;
+  if (runtime.backlogs.push(stream.backlog, packet, qp.engine.queue(qp.lane).backlogged)) return;
   if (stream.backlog.empty()) stream.placed = 0;
   runtime.drop(wire::Drop::kMemoryStalled);
 }
@@ -82,7 +82,7 @@ wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
 void drop_waiting_packets(Runtime& runtime, QueuePair& qp, Stream role) {
   if (!qp.is_copying(role)) return;
   CopyStream& stream = qp.stream(role);
-  while (!stream.backlog.empty()) runtime.backlogs.pop(stream.backlog, qp.engine.queue(runtime.worker).backlogged);
+  while (!stream.backlog.empty()) runtime.backlogs.pop(stream.backlog, qp.engine.queue(qp.lane).backlogged);
   stream.placed = 0;
 }
 

@@ -10,8 +10,6 @@ namespace roced::transport {
 // Outside a stage a completion is published at once, so the batch never names a CQ while a command runs.
 class CompletionBatch {
  public:
-  explicit CompletionBatch(uint32_t worker) : worker_(worker) {}
-
   void begin() { open_ = true; }
   void end(Time now) {
     publish(now);
@@ -19,10 +17,10 @@ class CompletionBatch {
   }
 
   // False if the CQ has overflowed, now or before. With `at_once`, it publishes the batch.
-  bool push(CompletionQueue& cq, const ipc::Completion& completion, bool solicited, bool at_once) {
-    const bool listed = cq.has_unpublished(worker_);
-    const bool fitted = cq.write(worker_, completion, solicited);
-    if (!listed) written_.push_back(&cq);
+  bool push(CompletionQueue& cq, uint32_t lane, const ipc::Completion& completion, bool solicited, bool at_once) {
+    const bool listed = cq.has_unpublished(lane);
+    const bool fitted = cq.write(lane, completion, solicited);
+    if (!listed) written_.push_back({&cq, lane});
     if (at_once || !open_ || written_.size() == kMostCqs) [[unlikely]]
       publish(Time(completion.time));
     return fitted;
@@ -37,13 +35,17 @@ class CompletionBatch {
   static constexpr size_t kMostCqs = 32;
 
   [[gnu::noinline]] void publish_written(Time now) {
-    for (CompletionQueue* cq : written_) cq->publish(worker_, now);
+    for (const auto [cq, lane] : written_) cq->publish(lane, now);
     written_.clear();
   }
 
-  uint32_t worker_;
+  struct Written {
+    CompletionQueue* cq;
+    uint32_t lane;
+  };
+
   bool open_ = false;
-  boost::container::static_vector<CompletionQueue*, kMostCqs> written_;
+  boost::container::static_vector<Written, kMostCqs> written_;
 };
 
 }  // namespace roced::transport

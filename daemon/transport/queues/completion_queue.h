@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "daemon/state/image.h"
 #include "daemon/transport/event_sink.h"
 #include "daemon/transport/queues/moderation.h"
 #include "ipc/rings.h"
@@ -14,22 +15,22 @@
 
 namespace roced::transport {
 
-// The workers' side of a CQ. Each worker writes only its own lane, so QPs on different workers can share the CQ.
+// The workers' side of a CQ. Only one worker writes to each lane, so QPs on different workers can share the CQ.
 class CompletionQueue {
  public:
   // `channel` may be null. The memory and the sinks must outlive this.
   CompletionQueue(ipc::CqHeader& header, uint8_t* memory, ipc::CqShape shape, uint32_t handle, EventSink& async_events,
                   EventSink* channel)
       : header_(header), handle_(handle), async_events_(async_events), channel_(channel) {
-    for (uint32_t worker = 0; worker < shape.lanes; worker++) lanes_.push_back({shape.lane(memory, worker)});
+    for (uint32_t number = 0; number < shape.lanes; number++) lanes_.push_back({shape.lane(memory, number)});
   }
 
   // The client sees the completion only after `publish`. False if the CQ has overflowed, now or before.
-  bool write(uint32_t worker, const ipc::Completion& completion, bool solicited) {
-    ROCED_ASSERT(worker < lanes_.size());
-    Lane& lane = lanes_[worker];
+  bool write(uint32_t number, const ipc::Completion& completion, bool solicited) {
+    ROCED_ASSERT(number < lanes_.size());
+    Lane& lane = lanes_[number];
     if (lane.produced - lane.consumed >= lane.depth) [[unlikely]]
-      check_overflow(worker, Time(completion.time));
+      check_overflow(number, Time(completion.time));
     if (overflowed_.load(std::memory_order_relaxed)) return false;
     const uint32_t index = lane.produced++;
     const bool first = lane.unpublished++ == 0;
@@ -45,9 +46,9 @@ class CompletionQueue {
     }
     return true;
   }
-  bool has_unpublished(uint32_t worker) const { return lanes_[worker].unpublished != 0; }
-  void publish(uint32_t worker, Time now) {
-    Lane& lane = lanes_[worker];
+  bool has_unpublished(uint32_t number) const { return lanes_[number].unpublished != 0; }
+  void publish(uint32_t number, Time now) {
+    Lane& lane = lanes_[number];
     if (lane.unpublished == 0) return;
     const uint32_t first = lane.produced - lane.unpublished;
     ipc::Cqe& entry = lane.ring.at(first);
@@ -58,9 +59,10 @@ class CompletionQueue {
     lane.unpublished = lane.solicited = 0;
   }
 
-  // On that worker. Null ends it, which is due before the moderation is destroyed. An event held back is sent now.
-  void moderate(uint32_t worker, Moderation* moderation) {
-    if (Moderation* old = std::exchange(lanes_[worker].moderation, moderation)) old->release();
+  // On the lane's worker. Null ends it, which is due before the moderation is destroyed. An event held back is sent
+  // now.
+  void moderate(uint32_t number, Moderation* moderation) {
+    if (Moderation* old = std::exchange(lanes_[number].moderation, moderation)) old->release();
   }
   // If the CQ is armed.
   void send_event() {
@@ -70,10 +72,10 @@ class CompletionQueue {
   // For any thread: nothing more is written, as if it had overflowed.
   void silence() { overflowed_ = true; }
 
-  // Takes the worker's lane, with what has not been polled, to a zeroed ring. Returns how many entries that was, or
+  // Takes the lane, with what has not been polled, to a zeroed ring. Returns how many entries that was, or
   // nothing if they are more than `room`.
-  std::optional<uint32_t> move_lane(uint32_t worker, const ipc::LaneView& ring, uint32_t room) {
-    Lane& lane = lanes_[worker];
+  std::optional<uint32_t> move_lane(uint32_t number, const ipc::LaneView& ring, uint32_t room) {
+    Lane& lane = lanes_[number];
     const uint32_t consumed = lane.ring.header->consumed.load(std::memory_order_acquire);
     if (lane.produced - consumed > std::min(room, ring.depth)) return std::nullopt;
     ipc::copy_entries(lane.ring, ring, consumed, lane.produced, sizeof(ipc::Cqe));
@@ -83,16 +85,22 @@ class CompletionQueue {
     return lane.produced - consumed;
   }
   // Undoes move_lane, whatever the client has done to the rings meanwhile.
-  void move_back(uint32_t worker, const ipc::LaneView& ring) {
-    if (!move_lane(worker, ring, ring.depth)) lanes_[worker].ring = ring;
-    lanes_[worker].depth = 0;
+  void move_back(uint32_t number, const ipc::LaneView& ring) {
+    if (!move_lane(number, ring, ring.depth)) lanes_[number].ring = ring;
+    lanes_[number].depth = 0;
+  }
+
+  // All must have been published.
+  void carry(state::Image& image) {
+    for (Lane& lane : lanes_) image.carry(lane.produced);
+    overflowed_ = image.pass(overflowed());
   }
 
   uint32_t handle() const { return handle_; }
   bool overflowed() const { return overflowed_.load(std::memory_order_relaxed); }
-  // For reports, on that worker: how many entries of its lane the client has yet to poll.
-  uint32_t unpolled(uint32_t worker) const {
-    const Lane& lane = lanes_[worker];
+  // For reports, on the lane's worker: how many of its entries the client has yet to poll.
+  uint32_t unpolled(uint32_t number) const {
+    const Lane& lane = lanes_[number];
     return std::min(lane.produced - lane.ring.header->consumed.load(std::memory_order_relaxed), lane.ring.depth);
   }
 
@@ -107,14 +115,14 @@ class CompletionQueue {
     Moderation* moderation = nullptr;
   };
 
-  [[gnu::noinline]] void check_overflow(uint32_t worker, Time now) {
-    Lane& lane = lanes_[worker];
+  [[gnu::noinline]] void check_overflow(uint32_t number, Time now) {
+    Lane& lane = lanes_[number];
     lane.consumed = lane.ring.header->consumed.load(std::memory_order_acquire);
     const uint32_t exact = header_.exact_depth.load(std::memory_order_relaxed);
     lane.depth = exact != 0 ? std::min(exact, lane.ring.depth) : lane.ring.depth;
     if (lane.produced - lane.consumed < lane.depth || overflowed_.exchange(true)) return;
     header_.overflowed = 1;
-    publish(worker, now);
+    publish(number, now);
     async_events_.raise({IBV_EVENT_CQ_ERR, handle_});
   }
 

@@ -12,7 +12,7 @@ namespace {
 void push(Runtime& runtime, QueuePair& qp, CompletionQueue& cq, ipc::Completion completion, bool solicited) {
   completion.time = runtime.now.count();
   const bool event_may_follow = qp.state() > IBV_QPS_RTS;
-  if (!runtime.completions.push(cq, completion, solicited, event_may_follow) && qp.state() != IBV_QPS_ERR)
+  if (!runtime.completions.push(cq, qp.lane, completion, solicited, event_may_follow) && qp.state() != IBV_QPS_ERR)
     raise_fatal(runtime, qp, Failure::kCqOverflow);
 }
 

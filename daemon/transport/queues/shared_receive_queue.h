@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/state/image.h"
 #include "daemon/transport/event_sink.h"
 #include "daemon/transport/queues/work_queues.h"
 
@@ -24,6 +25,12 @@ class SharedReceiveQueue {
   // Goes over to a zeroed ring with the same header, or returns false if the entries below `posted` do not fit.
   // Workers may read the old ring until each has finished its burst; wait for that before calling this again.
   bool move_to(const Ring& ring, uint32_t posted);
+  // No worker may be running.
+  void carry(state::Image& image) {
+    taken_ = image.pass(taken_.load());
+    limit_ = image.pass(limit_.load());
+    failed_ = image.pass(failed_.load());
+  }
 
  private:
   std::array<Ring, 2> rings_;

@@ -87,6 +87,12 @@ class LossProbe {
     awaits_answer_ = false;
   }
 
+  // This end has stood still for so long.
+  void make_up_for(Time pause) {
+    due_ = later_by(due_, pause);
+    timed_since_ = later_by(timed_since_, pause);
+  }
+
  private:
   static constexpr Time kShortestWait = std::chrono::microseconds(20);
   static constexpr uint8_t kMostDoublings = 16;

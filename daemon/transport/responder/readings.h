@@ -38,6 +38,8 @@ class KeptResponses {
   [[gnu::noinline]] std::span<const uint8_t> find(Reading& reading, wire::Qpn qp, wire::Psn psn, uint64_t place,
                                                   uint32_t bytes, uint32_t behind);
   void begin(Reading& reading);
+  // For a reading from another daemon, of which nothing is kept here.
+  void adopt(Reading& reading) { reading.id = reading.id != 0 ? ++last_id_ : 0; }
 
   // Takes the slot for a packet that has just been read, or is being.
   Slot& claim(Reading& reading, wire::Qpn qp, wire::Psn psn, uint64_t place, Time now);

@@ -85,27 +85,6 @@ TEST_CASE("bursts change no frame, completion or byte") {
   CHECK(successes > 1000);
 }
 
-TEST_CASE("a QP goes on from its record, in the middle of any message") {
-  Sim sim;
-  sim.link_room = 3;
-  sim.network = [](const Sent& /*sent*/) { return std::vector<Time>{1us}; };
-  const auto [a, b] = sim.add_pair();
-  Region &source = sim.add_region(3000), &target = sim.add_region(9000);
-  std::ranges::copy(pattern(3000), source.bytes.begin());
-  b.post_receive({target.sge(0, 3000)});
-  a.post(Op::kSend, {source.sge(0, 3000)});
-  a.post(Op::kWrite, {source.sge(0, 3000)}, target.sge(3000, 0));
-  a.post(Op::kRead, {target.sge(6000, 3000)}, source.sge(0, 0));
-  for (int step = 0; step < 60; step++) {
-    sim.rebuild(step % 2 == 0 ? a : b);
-    sim.advance(300ns);
-  }
-  sim.advance(1ms);
-  CHECK(a.statuses() == Statuses(3, IBV_WC_SUCCESS));
-  CHECK(b.statuses() == Statuses{IBV_WC_SUCCESS});
-  for (const size_t offset : {0, 3000, 6000}) CHECK_SAME(target.part(offset, 3000), source.bytes);
-  CHECK(sim.runtime().counters.recoveries == 0);
-}
 
 TEST_CASE("a READ or an atomic of one packet is answered as it arrives, unless a QP is waiting for the link") {
   Sim sim;
@@ -134,13 +113,13 @@ struct BatchedCq : transport::EventSink {
     while (ipc::is_ready(shape.lane(memory.data(), 0).at(count), count)) count++;
     return count;
   }
-  bool push(bool solicited = false) { return batch.push(cq, {}, solicited, false); }
+  bool push(bool solicited = false) { return batch.push(cq, 0, {}, solicited, false); }
 
   ipc::CqShape shape{4, 1};
   ipc::Mapping memory = ipc::Mapping::anonymous(shape.bytes());
   ipc::CqHeader header{};
   transport::CompletionQueue cq{header, memory.data(), shape, 0, *this, this};
-  transport::CompletionBatch batch{0};
+  transport::CompletionBatch batch;
   std::vector<uint32_t> visible_at_event;
 };
 
