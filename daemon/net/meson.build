@@ -17,7 +17,7 @@ endforeach
 net_library = static_library('net', bpf_programs,
   'driver_deadline.cpp', 'log.cpp', 'network.cpp', 'port.cpp', 'standalone_port.cpp',
   'dpdk/dpdk_device.cpp', 'dpdk/dpdk_needs.cpp', 'dpdk/dpdk_port.cpp', 'dpdk/dpdk_queue.cpp',
-  'dpdk/eal.cpp', 'dpdk/last_words.cpp', 'dpdk/ring_ports.cpp',
+  'dpdk/eal.cpp', 'dpdk/last_words.cpp', 'dpdk/qp_flows.cpp', 'dpdk/ring_ports.cpp',
   'kernel/host_addresses.cpp',
   'kernel/bpf_filters.cpp', 'kernel/host_sockets.cpp', 'kernel/interface_port.cpp', 'kernel/netlink.cpp',
   'kernel/packet_socket.cpp', 'kernel/xdp_socket.cpp',

@@ -6,6 +6,7 @@
 
 #include "daemon/net/dpdk/dpdk_needs.h"
 #include "daemon/net/dpdk/dpdk_queue.h"
+#include "daemon/net/dpdk/qp_flows.h"
 #include "daemon/net/driver_deadline.h"
 #include "daemon/net/log.h"
 #include "daemon/net/queues/buffers.h"
@@ -90,6 +91,8 @@ void DpdkPort::resume() {
 void DpdkPort::start(const DpdkDevice::Layout& layout) {
   device_.driver = nic_->driver();
   nic_->start(layout, receive_pool_);
+  const bool steered =
+      layout.receivers > 1 && layout.receivers == queues_.size() && steer_by_qp_number(nic_->id(), layout.receivers);
   set_mac(nic_->mac());
   for (size_t worker = 0; worker < queues_.size(); worker++) {
     PortQueue* relay = worker < layout.senders ? nullptr : &queues_.front();
@@ -100,7 +103,9 @@ void DpdkPort::start(const DpdkDevice::Layout& layout) {
   running_ = true;
   log_info(device_.name + " drives " + device_name(options_.name) + " through " + device_.driver + ", with " +
            std::to_string(layout.receivers) + (layout.receivers == 1 ? " receive queue" : " receive queues") +
-           (layout.rss ? " and RSS" : ""));
+           (steered      ? " and flow rules"
+            : layout.rss ? " and RSS"
+                         : ""));
   read_link();
 }
 

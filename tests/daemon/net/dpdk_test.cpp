@@ -54,6 +54,45 @@ TEST_CASE("net_vhost takes the place of a daemon that was killed, but not of one
   CHECK(Daemon(flags).logs("through net_vhost"));
 }
 
+TEST_CASE("the daemon's own flags for DPDK give way to the user's") {
+  for (const std::string flags :
+       {"--telemetry", "--no-telemetry --no-huge --no-pci --no-shconf", "-m 200 --lcores=0@0"}) {
+    INFO(flags);
+    CHECK(Daemon("--eal='" + flags + "'").logs("ready: "));
+  }
+  // These need huge pages, which there may not be. DPDK must get as far as looking for them.
+  for (const std::string flags : {"--huge-unlink", "--socket-mem=100", "--in-memory --single-file-segments"}) {
+    const std::string text = shell(fmt::format("{} run --private --eal='{}' -- echo ran", kRoce, flags)).text;
+    CHECK_THAT(text, Catch::Contains("ran\n") ||
+                         (Catch::Contains("DPDK did not start") && !Catch::Contains("Invalid argument")));
+  }
+}
+
+TEST_CASE("a bond takes its members by either name") {
+  for (const std::string key : {"slave", "member"}) {
+    CHECK(Daemon("--eal=--vdev=net_null0 --dpdk net_bonding0,mode=1," + key + "=net_null0 --address 192.0.2.1/24")
+              .logs("through net_bonding"));
+  }
+}
+
+TEST_CASE("frames are steered by flow rules only where the driver takes all of them") {
+  using Catch::Contains;
+  const auto log_with = [](const std::string& rules) {
+    return shell("ROCED_TEST_FLOWS=" + rules + " LD_PRELOAD=" ROCED_BUILD_DIR "/tests/daemon/net/libflow-rules.so " +
+                 kRoce + " run --private --log-level info --workers 3 --dpdk net_null0 --address 192.0.2.1/24 -- true")
+        .text;
+  };
+  const std::string all = log_with("32"), some = log_with("20");
+  CHECK_THAT(some, Contains("with 3 receive queues and RSS"));
+  CHECK_THAT(all, Contains(ROCED_DPDK_HAS_QP_FLOWS ? "3 receive queues and flow rules" : "3 receive queues and RSS"));
+  if (!ROCED_DPDK_HAS_QP_FLOWS) return;
+  CHECK_THAT(some, Contains("flows flushed"));
+  for (int qpn = 0; qpn < 16; qpn++) {
+    for (const int ip : {4, 6})
+      CHECK_THAT(all, Contains(fmt::format("IPv{} port 4791 QP {} mask 15: queue {}\n", ip, qpn, qpn % 3)));
+  }
+}
+
 TEST_CASE("--queues limits a device's queues, and the other workers still carry traffic") {
   if (!can_make_hosts()) return;
   Cable cable;
