@@ -120,7 +120,8 @@ class FileReader {
         return setting != nullptr && setting->scope == Setting::Scope::kNewPort;
       });
       if (described - entries.begin() != 1) {
-        fault(port, "a port needs exactly one of interface, dpdk and shared-link; begin each port with [[port]]");
+        fault(port,
+              "a port needs exactly one of interface, routed, dpdk and shared-link; begin each port with [[port]]");
       }
       for (const auto& [key, value] : entries) read_key(key, *value, true);
     }

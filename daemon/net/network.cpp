@@ -10,6 +10,7 @@
 #include "daemon/net/kernel/host_addresses.h"
 #include "daemon/net/kernel/interface_port.h"
 #include "daemon/net/kernel/link_speed.h"
+#include "daemon/net/kernel/routed_port.h"
 #include "daemon/net/log.h"
 #include "daemon/net/queues/buffers.h"
 #include "daemon/net/shared_memory/shared_port.h"
@@ -41,6 +42,7 @@ std::unique_ptr<Port> open_port(const PortSetup& setup) {
   const DriverDeadline deadline(setup.options.flag(), DriverDeadline::Step::kOpen, setup.timeout);
   try {
     if (setup.options.kind == PortKind::kInterface) return std::make_unique<InterfacePort>(setup);
+    if (setup.options.kind == PortKind::kRouted) return std::make_unique<RoutedPort>(setup);
     if (setup.options.kind == PortKind::kDpdk) return std::make_unique<DpdkPort>(setup);
     return std::make_unique<SharedPort>(setup);
   } catch (const ipc::Error& error) {
@@ -185,7 +187,7 @@ wire::Mac Network::next_hop_mac(const Device& from, const wire::Gid& source, con
   if (sibling && (!hop || (from.ifindex != 0 && devices_[sibling->device].ifindex != 0)))
     return devices_[sibling->device].mac;
   if (!hop) throw ipc::Error(ENETUNREACH, from.name + " has no route to " + to_text(destination));
-  return ports_[from.number]->neighbours().find(*hop);
+  return ports_[from.number]->mac_of(source, *hop);
 }
 
 std::optional<Network::Source> Network::owner_of(const wire::Gid& address) const {

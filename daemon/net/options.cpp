@@ -47,7 +47,7 @@ void describe_port(PortOptions& port, const std::string& flag, const std::string
     port.queues = number_between(value, 1, 1024).value_or(0);
     return insist(port.queues != 0, given + "give a number from 1 to 1024");
   }
-  insist(port.kind != PortKind::kInterface,
+  insist(port.kind != PortKind::kInterface && (port.kind != PortKind::kRouted || flag == "mtu"),
          "--" + flag + " does not apply to " + port.flag() + ", which follows the kernel; set it with the ip command");
   if (flag == "address") {
     const size_t slash = value.find('/');
@@ -101,6 +101,7 @@ void validate_addresses(const PortOptions& port) {
 
 std::string PortOptions::flag() const {
   return (kind == PortKind::kInterface ? "--interface "
+          : kind == PortKind::kRouted  ? "--routed "
           : kind == PortKind::kDpdk    ? "--dpdk "
                                        : "--shared-link ") +
          name;
@@ -118,13 +119,20 @@ void apply_flag(Options& options, const std::string& flag, const std::string& va
     for (std::string word; words >> word;) options.eal.push_back(word);
   } else if (flag == "interface") {
     options.ports.push_back({PortKind::kInterface, value});
+  } else if (flag == "routed") {
+    const std::optional<wire::Gid> address = parse_address(value);
+    insist(address && is_unicast(*address) && !is_link_local(*address),
+           "--routed '" + ipc::printable(value) +
+               "': give a unicast address of this host, such as 192.0.2.1, with no prefix length");
+    options.ports.push_back({PortKind::kRouted, to_text(*address)});
   } else if (flag == "dpdk") {
     options.ports.push_back({PortKind::kDpdk, value});
   } else if (flag == "shared-link") {
     options.ports.push_back({PortKind::kSharedLink, value});
   } else {
     insist(!options.ports.empty(),
-           "--" + flag + " describes a port; put it after --interface, --dpdk or --shared-link");
+           "--" + flag + " describes a port; put it after --interface, --routed, --dpdk or --shared-link" +
+               (flag == "mtu" ? ", or set the pair's with --active-mtu" : ""));
     describe_port(options.ports.back(), flag, value);
   }
 }
@@ -161,7 +169,7 @@ void validate(const Options& options) {
   std::vector<wire::Gid> seen;
   for (const PortOptions& port : options.ports) {
     insist(std::ranges::count(options.ports, port.flag(), &PortOptions::flag) == 1, port.flag() + " is given twice");
-    if (port.kind == PortKind::kInterface) continue;
+    if (port.kind == PortKind::kInterface || port.kind == PortKind::kRouted) continue;
     validate_addresses(port);
     for (const Prefix& own : port.addresses) {
       insist(std::ranges::count(seen, own.address) == 0, "--address " + to_text(own.address) + " is given twice");

@@ -9,16 +9,16 @@
 
 namespace roced::net {
 
-enum class PortKind { kInterface, kDpdk, kSharedLink };
+enum class PortKind { kInterface, kRouted, kDpdk, kSharedLink };
 enum class SocketKind { kAuto, kXdp, kPacket, kUdp };
 
 struct PortOptions {
   PortKind kind;
-  std::string name;  // the interface, the DPDK device arguments, or the path of the link's socket
+  std::string name;  // the interface, the routed address, the DPDK device arguments, or the path of the link's socket
 
   SocketKind driver = SocketKind::kAuto;  // only for an interface
 
-  // Only for the other kinds, which have no kernel to ask.
+  // Only for the kinds that have no kernel to ask, but for the MTU of a routed port.
   std::vector<Prefix> addresses = {};
   std::vector<wire::Gid> gateways = {};
   uint16_t vlan = 0;
@@ -42,8 +42,8 @@ struct Options {
   std::chrono::nanoseconds port_timeout = std::chrono::seconds(60);  // for each to open or close, or 0 for no limit
 };
 
-// Applies one flag, named without its dashes. "interface", "dpdk" and "shared-link" add a port; "driver", "address",
-// "gateway", "vlan", "mtu" and "queues" describe the last one added. Both throw std::invalid_argument.
+// Applies one flag, named without its dashes. "interface", "routed", "dpdk" and "shared-link" add a port; "driver",
+// "address", "gateway", "vlan", "mtu" and "queues" describe the last one added. Both throw std::invalid_argument.
 void apply_flag(Options& options, const std::string& flag, const std::string& value);
 void validate(const Options& options);
 void check_device_names(const std::vector<std::string>& names);

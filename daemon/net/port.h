@@ -39,12 +39,13 @@ class Port {
   PortQueue& queue(uint32_t worker) { return queues_[worker]; }
   // Of the buffers that frames for this port are written in.
   rte_mempool* send_pool() const { return send_pool_; }
-  Neighbours& neighbours() { return neighbours_; }
   bool adds_vlan_tags() const { return options_.vlan != 0; }
   virtual PortCounters counters() const;
 
   // The destination itself or a router. Nothing if there is no route.
   virtual std::optional<wire::Gid> next_hop(const wire::Gid& source, const wire::Gid& destination) = 0;
+  // For the frames that go to what next_hop gave.
+  virtual wire::Mac mac_of(const wire::Gid& /*source*/, const wire::Gid& hop) { return neighbours_.find(hop); }
   // Of the route that next_hop finds.
   virtual uint8_t hop_limit(const wire::Gid& /*source*/, const wire::Gid& /*destination*/) {
     return wire::kUsualHopLimit;

@@ -25,7 +25,9 @@ uint64_t needed_later(const net::PortOptions& port) {
   constexpr uint64_t kForPacket = capability(CAP_NET_RAW);
   // Drivers that share their device with the kernel go on steering it and pinning memory.
   constexpr uint64_t kForDriver = kForPacket | capability(CAP_NET_ADMIN) | capability(CAP_IPC_LOCK);
-  if (port.kind == net::PortKind::kSharedLink || port.driver == net::SocketKind::kUdp) return 0;
+  if (port.kind == net::PortKind::kSharedLink || port.kind == net::PortKind::kRouted ||
+      port.driver == net::SocketKind::kUdp)
+    return 0;
   if (port.kind == net::PortKind::kDpdk) return kForDriver;
   return port.driver == net::SocketKind::kPacket ? kForPacket : kForDriver | capability(CAP_BPF);
 }

@@ -25,7 +25,9 @@ InterfacePort::InterfacePort(const PortSetup& setup) : Port(setup), poller_(setu
   if (setup.takes_over) return;
   const std::optional<KernelLink> link = netlink_.link(0, options_.name);
   ipc::require(link.has_value(), ENODEV, "there is no such interface; `ip link` lists them");
-  ipc::require(link->ethernet, EINVAL, "it is not Ethernet; choose another, or give no port to work within this host");
+  ipc::require(
+      link->ethernet, EINVAL,
+      "it is not Ethernet; choose another, serve its address with --routed, or give no port to work within this host");
   ipc::require(options_.driver != SocketKind::kXdp || link->mtu < kLargestUsefulMtu, EINVAL,
                "af_xdp cannot carry frames as large as its MTU allows; leave out --driver, or lower the MTU to 3000");
   follow(*link);

@@ -190,19 +190,43 @@ std::vector<wire::Gid> Netlink::addresses(uint32_t ifindex) {
   return ipv4;
 }
 
+uint32_t Netlink::holder_of(const wire::Gid& address) {
+  uint32_t holder = 0;
+  ask(begin_route(address, {}, 0, RTM_F_FIB_MATCH), [&](const nlmsghdr& message) {
+    const Parsed<rtmsg> entry(message);
+    if (entry.header.rtm_type == RTN_LOCAL) holder = entry.get<uint32_t>(RTA_OIF).value_or(0);
+  });
+  return holder;
+}
+
+nlmsghdr* Netlink::begin_route(const wire::Gid& destination, const wire::Gid& source, uint32_t ifindex,
+                               unsigned flags) {
+  rtmsg header{};
+  header.rtm_family = family_of(destination);
+  header.rtm_dst_len = 8 * bytes_of(destination).size();
+  header.rtm_src_len = source.empty() ? 0 : header.rtm_dst_len;
+  header.rtm_flags = flags;
+  nlmsghdr* message = begin(RTM_GETROUTE, NLM_F_ACK, header);
+  put_address(message, RTA_DST, destination);
+  if (!source.empty()) put_address(message, RTA_SRC, source);
+  if (ifindex != 0) mnl_attr_put_u32(message, RTA_OIF, ifindex);
+  return message;
+}
+
+std::vector<uint32_t> Netlink::uplinks(const wire::Gid& destination, const wire::Gid& source) {
+  std::vector<uint32_t> found;
+  ask(begin_route(destination, source, 0, RTM_F_FIB_MATCH), [&](const nlmsghdr& message) {
+    for (std::span rest = Parsed<rtmsg>(message).bytes(RTA_MULTIPATH); rest.size() >= sizeof(rtnexthop);) {
+      const auto& hop = *reinterpret_cast<const rtnexthop*>(rest.data());
+      if ((hop.rtnh_flags & (RTNH_F_DEAD | RTNH_F_LINKDOWN)) == 0) found.push_back(hop.rtnh_ifindex);
+      rest = rest.subspan(std::clamp<size_t>(RTNH_ALIGN(hop.rtnh_len), sizeof hop, rest.size()));
+    }
+  });
+  return found;
+}
+
 std::optional<KernelRoute> Netlink::route(const wire::Gid& destination, const wire::Gid& source, uint32_t ifindex) {
-  const auto request = [&](unsigned flags) {
-    rtmsg header{};
-    header.rtm_family = family_of(destination);
-    header.rtm_dst_len = 8 * bytes_of(destination).size();
-    header.rtm_src_len = source.empty() ? 0 : header.rtm_dst_len;
-    header.rtm_flags = flags;
-    nlmsghdr* message = begin(RTM_GETROUTE, NLM_F_ACK, header);
-    put_address(message, RTA_DST, destination);
-    if (!source.empty()) put_address(message, RTA_SRC, source);
-    if (ifindex != 0) mnl_attr_put_u32(message, RTA_OIF, ifindex);
-    return message;
-  };
+  const auto request = [&](unsigned flags) { return begin_route(destination, source, ifindex, flags); };
   std::optional<KernelRoute> route;
   ask(request(0), [&](const nlmsghdr& message) {
     const Parsed<rtmsg> entry(message);
@@ -246,7 +270,7 @@ KernelNews Netlink::read_news(uint32_t ifindex) {
         case RTM_NEWLINK:
         case RTM_DELLINK: news.link |= ifindex == 0 || parse_link(message).ifindex == ifindex; break;
         case RTM_NEWADDR:
-        case RTM_DELADDR: news.link |= Parsed<ifaddrmsg>(message).header.ifa_index == ifindex; break;
+        case RTM_DELADDR: news.link |= ifindex == 0 || Parsed<ifaddrmsg>(message).header.ifa_index == ifindex; break;
         case RTM_NEWNEIGH:
         case RTM_DELNEIGH:
           if (parse_neighbour(message).ifindex == ifindex) news.neighbours.push_back(parse_neighbour(message));

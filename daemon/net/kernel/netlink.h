@@ -53,11 +53,16 @@ class Netlink {
   std::vector<wire::Gid> addresses(uint32_t ifindex);
   // A unicast route: through that interface unless it is 0, and from that address unless it is empty.
   std::optional<KernelRoute> route(const wire::Gid& destination, const wire::Gid& source, uint32_t ifindex);
+  // Of a multipath route, the interfaces of those paths that have a carrier. Empty for any other route.
+  std::vector<uint32_t> uplinks(const wire::Gid& destination, const wire::Gid& source);
+  // The interface that has the address, or 0.
+  uint32_t holder_of(const wire::Gid& address);
   std::optional<KernelNeighbour> neighbour(uint32_t ifindex, const wire::Gid& address);
   // Has the kernel find or confirm a neighbour. Fails without CAP_NET_ADMIN.
   bool probe(uint32_t ifindex, const wire::Gid& address);
 
   int news_fd() const;
+  // About every interface, if that is 0.
   KernelNews read_news(uint32_t ifindex);
 
  private:
@@ -67,6 +72,7 @@ class Netlink {
   static Socket open(unsigned groups);
   template <class Header>
   nlmsghdr* begin(uint16_t type, uint16_t flags, const Header& header);
+  nlmsghdr* begin_route(const wire::Gid& destination, const wire::Gid& source, uint32_t ifindex, unsigned flags);
   // Returns whether the kernel agreed.
   bool ask(nlmsghdr* request, const Reader& read);
 
