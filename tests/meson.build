@@ -71,6 +71,12 @@ test('system-4-workers', system_tests, suite: 'system', timeout: 1200, verbose: 
     '~[#limits_test]', '~*2 GiB*', '~*2^24*', '~*000 live regions*', '~stock programs finish with default*'],
 )
 
+mishap = shared_module('mishap', 'daemon/server/mishap.cpp', override_options: ['b_sanitize=none', 'b_lto=false'])
+take_over_tests = executable('take-over-tests', 'daemon/server/take_over_test.cpp',
+  dependencies: hosts_dep, override_options: quick,
+)
+test('take-over', take_over_tests, suite: 'service', timeout: 300, verbose: true, depends: [products, mishap])
+
 subdir('system/ordinary')
 subdir('daemon/cm')
 subdir('lib/cm')

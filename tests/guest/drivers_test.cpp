@@ -10,7 +10,7 @@ namespace {
 using Catch::Contains;
 
 void give_cards_to_vfio(Guest& guest) {
-  guest.run(fmt::format(R"(sysctl -q vm.nr_hugepages=256; modprobe -a vfio_iommu_type1 vfio-pci; cd /sys/bus/pci
+  guest.run(fmt::format(R"(sysctl -q vm.nr_hugepages=400; modprobe -a vfio_iommu_type1 vfio-pci; cd /sys/bus/pci
     for card in {} {} {} {}; do
       echo vfio-pci >devices/$card/driver_override
       [[ ! -e devices/$card/driver ]] || echo $card >devices/$card/driver/unbind
@@ -53,6 +53,19 @@ TEST_CASE("e1000, e1000e, vmxnet3 and virtio carry full-size frames for two work
     CHECK(pings.status == 0);
     if (pings.status == 0) check_port(guest, inside, peer, fmt::format("10.1.{}.1", n), 4096);
   }
+
+  const Job server = peer.start(kOverRoced + "rping -s -V -S 2000");
+  REQUIRE(eventually([&] { return peer.run(kRoce + " cm").find("isten") != std::string::npos; }));
+  const Job client = guest.start("exec " + inside + "rping -c -V -S 2000 -a 10.1.3.1");
+  const auto flows = [&] {
+    const uint64_t before = peer.daemon->total("frames_received");
+    return eventually([&] { return client.done() || peer.daemon->total("frames_received") > before + 100; }) &&
+           !client.done();
+  };
+  REQUIRE(flows());
+  guest.start_daemon("vfio", "", flags + " --take-over");
+  fmt::print("four PCI ports: {}", guest.run("grep -o 'a pause of.*' /run/vfio.log"));
+  CHECK(flows());
   CHECK_THAT(guest.stop_daemon("vfio"), Contains("net_e1000_em, with 1 receive queue") && Contains("net_vmxnet3"));
 }
 

@@ -32,9 +32,9 @@ Job Guest::start(const std::string& script) {
 
 std::string Guest::start_daemon(const std::string& name, const std::string& launcher, const std::string& flags) {
   const std::string socket = " --socket /run/" + name + ".sock ";
-  run(launcher + kRoced + socket + flags + " >/run/" + name + ".log 2>&1 & echo $! >/run/" + name + ".pid\n" +
-      "until grep -s ready: /run/" + name + ".log; do kill -0 $! || { cat /run/" + name +
-      ".log; exit 1; }; sleep 0.3; done");
+  run("rm -f /run/" + name + ".log\n" + launcher + kRoced + socket + flags + " >/run/" + name +
+      ".log 2>&1 & echo $! >/run/" + name + ".pid\n" + "until grep -s ready: /run/" + name +
+      ".log; do kill -0 $! || { cat /run/" + name + ".log; exit 1; }; sleep 0.3; done");
   return launcher + kRoce + socket + "run -- ";
 }
 

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -18,6 +19,16 @@ namespace roced::test {
 
 namespace {
 
+pid_t start_process(const std::string& command, const std::string& log) {
+  const std::string line = "exec " + command + " 2>" + log;
+  const pid_t pid = fork();
+  if (pid != 0) return pid;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  umask(0);  // so that any user may connect
+  execl("/bin/sh", "sh", "-c", line.c_str(), nullptr);
+  std::_Exit(127);
+}
+
 const char* workers_wanted() { return std::getenv("ROCED_TEST_WORKERS"); }
 
 }  // namespace
@@ -26,16 +37,9 @@ Daemon::Daemon(const std::string& flags, const std::string& program)
     : workers_replaced_(workers_wanted() != nullptr && flags.find("--cores") == std::string::npos &&
                         flags.find("--workers") == std::string::npos) {
   const char* stand_in = std::getenv("ROCED_TEST_DAEMON");
-  const std::string command = "exec " + (program == kRoced && stand_in != nullptr ? stand_in : program) + " --socket " +
-                              socket() + (workers_replaced_ ? std::string(" --workers ") + workers_wanted() : "") +
-                              " " + flags + " 2>" + directory_ / "log";
-  pid_ = fork();
-  if (pid_ == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    umask(0);  // so that any user may connect
-    execl("/bin/sh", "sh", "-c", command.c_str(), nullptr);
-    std::_Exit(127);
-  }
+  command_ = (program == kRoced && stand_in != nullptr ? stand_in : program) + " --socket " + socket() +
+             (workers_replaced_ ? std::string(" --workers ") + workers_wanted() : "") + " " + flags;
+  pid_ = start_process(command_, directory_ / "log");
   use();
   if (!logs("ready: ")) FAIL("the daemon did not start: " << log());
 }
@@ -66,6 +70,28 @@ int Daemon::stop(int signal) {
   kill(pid_, signal);
   waitpid(std::exchange(pid_, 0), &status, 0);
   return status;
+}
+
+Output Daemon::take_over(const std::string& more, const std::string& launcher) {
+  const std::string log = directory_ / "next-log";
+  std::filesystem::remove(log);
+  const pid_t next = start_process(launcher + " " + command_ + " --take-over " + more, log);
+  Output result{};
+  bool ended = false;
+  const bool decided = eventually([&] {
+    ended = waitpid(next, &result.status, WNOHANG) == next;
+    result.text = (std::ostringstream() << std::ifstream(log).rdbuf()).str();
+    return ended || result.text.find("ready: ") != std::string::npos;
+  });
+  INFO(result.text);
+  REQUIRE(decided);
+  if (ended) return result;
+  int status = -1;
+  REQUIRE(eventually([&] { return waitpid(pid_, &status, WNOHANG) == pid_; }));
+  CHECK(status == 0);
+  pid_ = next;
+  std::filesystem::rename(log, directory_ / "log");
+  return result;
 }
 
 Output Daemon::roce(const std::string& arguments) const {

@@ -34,6 +34,9 @@ class Daemon {
   // Sends the signal and gives the wait status.
   int stop(int signal);
 
+  // Has a daemon take over that has this one's flags and `more`, and `launcher` before its command. Gives that one's
+  // log, and 0 if it has taken over, or else its wait status.
+  Output take_over(const std::string& more = "", const std::string& launcher = "");
   // Runs `roce ARGUMENTS` against it.
   Output roce(const std::string& arguments) const;
   // A number from `roce status --json`, by its JSON pointer. Where ROCED_TEST_WORKERS has replaced a lone worker, the
@@ -46,6 +49,7 @@ class Daemon {
 
  private:
   TemporaryDirectory directory_;
+  std::string command_;
   bool workers_replaced_;
   pid_t pid_;
 };

@@ -16,7 +16,7 @@ flow_rules = shared_module('flow-rules', 'flow_rules.cpp',
   dependencies: dpdk.partial_dependency(compile_args: true, includes: true), override_options: quick)
 net_tests = executable('net-tests',
   'interface_test.cpp', 'links_test.cpp', 'refusals_test.cpp', 'standalone_test.cpp', 'traffic.cpp',
-  'deadline_test.cpp', 'dpdk_test.cpp', 'overload_test.cpp', 'routed_test.cpp', 'selftest_test.cpp', 'udp_test.cpp',
+  'deadline_test.cpp', 'dpdk_test.cpp', 'overload_test.cpp', 'routed_test.cpp', 'take_over_test.cpp', 'selftest_test.cpp', 'udp_test.cpp',
   cpp_args: '-DROCED_DPDK_HAS_QP_FLOWS=@0@'.format(dpdk.version().version_compare('>=23.07').to_int()),
   dependencies: hosts_dep, override_options: quick,
 )
