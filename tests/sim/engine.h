@@ -17,6 +17,13 @@ class SimEngine {
     core.start(header(), entries_.data());
   }
 
+  // Keeps only what the engine can see.
+  void start_afresh() {
+    std::destroy_at(&core);
+    entries_ = ipc::Mapping::anonymous(entries_.size());
+    std::construct_at(&core, workers_)->start(header(), entries_.data());
+  }
+
   void append(memory::Backing& backing, const uint8_t* bytes, size_t length) {
     backing.append_copied(core, kPresent, reinterpret_cast<uint64_t>(bytes), length);
   }

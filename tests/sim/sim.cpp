@@ -224,34 +224,6 @@ int Sim::modify(SimQp& qp, ibv_qp_state state, uint32_t mask, ibv_qp_attr attrib
   return error;
 }
 
-void Sim::rebuild(SimQp& qp) {
-  const worker::ScheduledQp& old = *qp.qp;
-  scheduler(qp.worker).detach(*qp.qp);
-  auto fresh = std::make_unique<worker::ScheduledQp>(qp.rings().data(), transport::QpSetup{{},
-                                                                                           {},
-                                                                                           0,
-                                                                                           {},
-                                                                                           false,
-                                                                                           0,
-                                                                                           old.scratch,
-                                                                                           old.shape,
-                                                                                           {},
-                                                                                           old.send_cq,
-                                                                                           old.receive_cq,
-                                                                                           old.srq,
-                                                                                           old.addresses,
-                                                                                           old.events,
-                                                                                           old.engine,
-                                                                                           old.congestion});
-  static_cast<transport::QpRecord&>(*fresh) = old;
-  qp.qp = std::move(fresh);
-  qp.qp->sends().find_next();
-  runtime(qp.worker).peers.connect(*qp.qp, {0, {{}, {}, qp.inbound.destination, qp.inbound.source}},
-                                   runtime(qp.worker).recovery);
-  scheduler(qp.worker).attach(*qp.qp);
-  scheduler(qp.worker).activate(*qp.qp);
-}
-
 void Sim::connect(SimQp& qp, uint32_t peer, const Settings& settings, ibv_qp_state up_to) {
   qp.inbound = {{}, {}, address_of(peer), address_of(value(qp.qp->number))};
   const ibv_qp_attr attributes = attributes_for(settings, peer);

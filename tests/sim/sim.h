@@ -139,8 +139,6 @@ class Sim {
   SimQp& add_lone_qp(const Settings& settings = {}, uint32_t cq_depth = 256);
   std::pair<SimQp&, SimQp&> add_pair(const Settings& settings = {});
   void connect(SimQp& qp, uint32_t peer, const Settings& settings, ibv_qp_state up_to = IBV_QPS_RTS);
-  // Replaces a connected QP by a new one, which gets only the bytes of its record.
-  void rebuild(SimQp& qp);
   int modify(SimQp& qp, ibv_qp_state state, uint32_t mask = 0, ibv_qp_attr attributes = {});
   // Returns the handle of an address that the QP can send datagrams to, with an MTU of 256.
   uint32_t add_address(const SimQp& from, const wire::Gid& to, keys::PdId pd = kSimPd);

@@ -85,7 +85,6 @@ TEST_CASE("bursts change no frame, completion or byte") {
   CHECK(successes > 1000);
 }
 
-
 TEST_CASE("a READ or an atomic of one packet is answered as it arrives, unless a QP is waiting for the link") {
   Sim sim;
   SimQp& qp = sim.add_lone_qp();

@@ -80,29 +80,41 @@ Worker::Worker(keys::Table& table, uint32_t number)
   table.quiescence().go_online(number);
 }
 
+void Worker::start_afresh() {
+  keys::Table& table = runtime.keys;
+  const auto [number, now, counters, xrc_srqs, recovery] =
+      std::tuple(runtime.worker, runtime.now, runtime.counters, runtime.xrc_srqs, runtime.recovery);
+  std::destroy_at(&scheduler);
+  std::destroy_at(&runtime);
+  new (&runtime)
+      transport::Runtime{table, keys::EventLog(table, [](const keys::Event& /*refusal*/) {}), number, now, counters};
+  runtime.xrc_srqs = xrc_srqs;
+  runtime.recovery = recovery;
+  std::construct_at(&scheduler, runtime, with_buffers(sinks));
+}
+
 Qp::Qp(Cluster& cluster, uint32_t index, uint32_t device, wire::Service service, bool uses_srq)
     : number(kFirstNumber + index),
       device(device),
       worker(cluster.workers[ipc::qp_owner(number, cluster.workers.size())]),
-      core(rings.data(),
-           transport::QpSetup{
-               .actor = {kPd, keys::QpId{number}},
-               .number = wire::Qpn{number},
-               .handle = index,
-               .service = service,
-               .signal_all = false,
-               .link = transport::wire_link(device),
-               .scratch = reinterpret_cast<transport::Scratch*>(scratch.data()),
-               .shape = kShape,
-               .xrc_domain = service == wire::Service::kXrc && uses_srq ? cluster.devices[device].xrc_srq.domain
-                                                                        : transport::XrcDomainId::kNone,
-               .send_cq = cluster.devices[device].cq,
-               .receive_cq = cluster.devices[device].cq,
-               .srq = uses_srq && service != wire::Service::kXrc ? &cluster.devices[device].srq : nullptr,
-               .addresses = cluster.address_book,
-               .events = cluster.events,
-               .engine = cluster.engine.core,
-               .congestion = service == wire::Service::kUd ? nullptr : cluster.congestion}) {
+      setup{.actor = {kPd, keys::QpId{number}},
+            .number = wire::Qpn{number},
+            .handle = index,
+            .service = service,
+            .signal_all = false,
+            .link = transport::wire_link(device),
+            .scratch = reinterpret_cast<transport::Scratch*>(scratch.data()),
+            .shape = kShape,
+            .xrc_domain = service == wire::Service::kXrc && uses_srq ? cluster.devices[device].xrc_srq.domain
+                                                                     : transport::XrcDomainId::kNone,
+            .send_cq = cluster.devices[device].cq,
+            .receive_cq = cluster.devices[device].cq,
+            .srq = uses_srq && service != wire::Service::kXrc ? &cluster.devices[device].srq : nullptr,
+            .addresses = cluster.address_book,
+            .events = cluster.events,
+            .engine = cluster.engine.core,
+            .congestion = service == wire::Service::kUd ? nullptr : cluster.congestion,
+            .lane = static_cast<uint16_t>(worker.runtime.worker)} {
   sends.attach(kShape.send_queue(rings.data()), {&worker.doorbell, -1, number});
   receives.attach(kShape.receive_queue(rings.data()), {&worker.doorbell, -1, number});
   worker.scheduler.attach(core);

@@ -64,6 +64,8 @@ struct Device {
 
 struct Worker {
   Worker(keys::Table& table, uint32_t number);
+  // Forgets all but its settings, its counters and the time.
+  void start_afresh();
 
   std::array<transport::FrameSink, 2 * kDevices> sinks;
   ipc::Doorbell doorbell{};
@@ -89,7 +91,8 @@ struct Qp {
   uint32_t number, device;
   Worker& worker;
   Block rings{kShape.bytes()}, scratch{transport::Scratch::bytes(kShape)};
-  worker::ScheduledQp core;
+  const transport::QpSetup setup;
+  worker::ScheduledQp core{rings.data(), setup};
   lib::RingWriter<ipc::SendWqe> sends;
   lib::RingWriter<ipc::ReceiveWqe> receives;
   uint32_t segments_posted = 0;

@@ -44,6 +44,7 @@ void post_mapping(World& world, End& owner, Kind kind) {
   if (slot.key == 0) {
     keys::FastStorage* storage = kind == Kind::kFastRegion ? &world.fast_storage.emplace_back(kFastSegments) : nullptr;
     slot.key = keys::key_of(*world.cluster.table.add(kind, kPd, storage)).value();
+    world.windows_and_fast_regions.push_back(keys::Key(slot.key).index());
   }
   const bool zero_based = kind == Kind::kWindow2 && dice.one_in(4);
   if (kind == Kind::kWindow1 || zero_based || !dice.one_in(4)) slot.key = (slot.key & ~0xFFU) | ((slot.key + 1) & 0xFF);

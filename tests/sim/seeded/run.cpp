@@ -3,6 +3,7 @@
 #include "tests/sim/seeded/checks.h"
 #include "tests/sim/seeded/connections.h"
 #include "tests/sim/seeded/leases.h"
+#include "tests/sim/seeded/take_over.h"
 #include "tests/sim/seeded/workload.h"
 
 namespace roced::seeded {
@@ -93,6 +94,7 @@ void pass_time(World& world, Time duration) {
       worked |= busy;
     }
     finish_deregistrations(world);
+    if (world.take_over_dice.one_in(worked ? world.take_over_odds : 8 * world.take_over_odds)) take_over(world);
     const Time soon = world.now + 1us + dice.up_to(4us);
     const Time latest = worked ? soon : cluster.has_active() ? world.now + 25us : end + 1ns;
     world.now = std::max(soon, std::min(latest, cluster.next_deadline()));
@@ -204,6 +206,8 @@ void run_seed(uint64_t seed, Arena& arena, Tally& tally, bool tracing) {
     const uint32_t window = scene.dice.pick({2, 16, 32, 256});
     worker.runtime.recovery = {!scene.dice.one_in(8), !scene.dice.one_in(4), window};
   }
+  world.take_over_dice = Dice(~seed);
+  world.take_over_odds = world.take_over_dice.pick({0U, 0U, 0U, 2000U, 2000U, 200U});
   set_up(world);
   for (int round = 0; round < 400 && world.works.size() < world.habits.requests && arena.used() < kMemoryBudget;
        round++) {

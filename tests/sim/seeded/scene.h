@@ -44,7 +44,7 @@ class Dice {
 // clang-format off
 inline constexpr auto kOccurrences = std::to_array<std::string_view>({
     "loss", "duplicate", "reorder", "delay", "corruption", "truncation", "partition", "ECN mark", "worker stall",
-    "stale answer to a probe",
+    "stale answer to a probe", "take-over", "take-over with copies under way",
     "one worker", "two workers", "three workers", "IPv4", "IPv6", "loopback", "PSN wrap",
     "timeout", "sequence NAK", "RNR NAK", "duplicate request", "bad ICRC", "loss probe", "selective repair", "CNP",
     "copied memory", "mixed memory", "engine stall", "RNR NAK for an engine", "memory that is gone",

@@ -161,6 +161,8 @@ struct World : Scene {
   Cluster cluster;
   Habits habits{};
   bool healed = false;
+  Dice take_over_dice{0};  // apart, so that a seed is otherwise the same without take-overs
+  uint32_t take_over_odds = 0;
   std::vector<Time> stalls;
   struct EngineStall {
     Time from, until;
@@ -172,6 +174,7 @@ struct World : Scene {
   uint32_t key = 0, local_only_key = 0, other_pd_key = 0;
   uint32_t gone_key = 0;  // every copy through it fails
   std::deque<keys::FastStorage> fast_storage;
+  std::vector<uint32_t> windows_and_fast_regions;  // by index
 
   // A source that changes: every word of it holds the tick, which rises with each step.
   Buffer clock;
