@@ -1,4 +1,5 @@
-// Checked traffic under injected faults, while clients are killed and restarted. scripts/soak runs it for longer.
+// Checked traffic under injected faults, while clients are killed and new daemons take over. scripts/soak runs it for
+// longer.
 #include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -37,21 +38,24 @@ int64_t status_of(const Daemon& daemon, const std::string& field) {
 
 class Crowd {
  public:
-  Crowd(const Daemon& daemon, Random& random) : operator_(daemon.socket()), random_(random) {
+  Crowd(Daemon& daemon, Random& random) : daemon_(daemon), operator_(daemon.socket()), random_(random) {
     for (size_t seat = 0; seat < kSeats; seat++) start(seat);
   }
 
-  void run(std::chrono::seconds duration, uint64_t least_kills) {
+  // A new daemon takes over about once in `kills_between` kills, unless that is 0.
+  void run(std::chrono::seconds duration, uint64_t least_kills, uint64_t kills_between = 0) {
     const auto end = std::chrono::steady_clock::now() + duration;
     while (std::chrono::steady_clock::now() < end || kills < least_kills) {
       if (kills % 16 == 0) change_faults();
       std::this_thread::sleep_for(1ms * random_.below(duration < 1min ? 100 : 400));
+      if (kills_between != 0 && kills >= (take_overs + 1) * kills_between) take_over(1 + random_.below(3));
       const size_t seat = kSpared + random_.below(kSeats - kSpared);
       restart(seat);
       if (!random_.one_in(4)) continue;
       std::this_thread::sleep_for(1us * random_.below(20'000));  // while it is setting up
       restart(seat);
     }
+    if (kills_between != 0) take_over(2);
     // Nobody has hung.
     for (const Seat& seat : *seats) {
       const uint64_t so_far = seat.operations;
@@ -69,9 +73,16 @@ class Crowd {
   }
 
   const Shared<Seats> seats;
-  uint64_t kills = 0;
+  uint64_t kills = 0, take_overs = 0;
 
  private:
+  void take_over(uint64_t workers) {
+    const Output next = daemon_.take_over("--workers " + std::to_string(workers));
+    INFO(next.text);
+    REQUIRE(next.status == 0);
+    take_overs++;
+  }
+
   void start(size_t seat) {
     clients_[seat].emplace([this, seat, seed = random_.bits()] {
       alarm(0);
@@ -113,6 +124,7 @@ class Crowd {
     }
   }
 
+  Daemon& daemon_;
   ipc::Connection operator_;
   Random& random_;
   std::array<std::optional<Child>, kSeats> clients_;
@@ -133,6 +145,15 @@ TEST_CASE("soak", "[soak]") {
 
   // The daemon's pools and tables have a fixed size, but become resident as they are first used.
   const auto sound = [](const Crowd& crowd) { return crowd.total(&Seat::wrong) + crowd.total(&Seat::failed) == 0; };
+  {
+    Crowd taken_over(daemon, random);
+    taken_over.run(duration / 2, 10, 8);
+    fmt::print("soak: {} take-overs, {} requests, {} MiB checked\n", taken_over.take_overs,
+               taken_over.total(&Seat::operations), taken_over.total(&Seat::bytes_checked) >> 20);
+    CHECK(sound(taken_over));
+    for (size_t seat = 0; seat < kSpared; seat++) CHECK((*taken_over.seats)[seat].sessions == 1);
+  }
+  // A take-over would hide a leak, so the rest has none.
   {
     Crowd warm_up(daemon, random);
     warm_up.run(std::clamp(duration / 40, 1s, 30s), 10);
@@ -159,7 +180,8 @@ TEST_CASE("soak", "[soak]") {
       cold, warm, status_of(daemon, "VmRSS"), warm_private, end_private);
   // What is not private is code, the pool of frames, and clients' memory.
   CHECK(end_private <= warm_private + 4096);
-  CHECK(shell("grep -c memfd:roced- /proc/" + std::to_string(daemon.pid()) + "/maps").text == "0\n");
+  CHECK(shell("grep -o 'memfd:roced-[a-z]*' /proc/" + std::to_string(daemon.pid()) + "/maps").text ==
+        "memfd:roced-rules\n");
   for (const std::string fault : {"drops", "duplicates", "reorders", "corruptions"}) {
     const uint64_t count = daemon.count("/workers/0/injected_" + fault) + daemon.count("/workers/1/injected_" + fault);
     fmt::print("soak: {} injected {}\n", count, fault);
