@@ -6,7 +6,7 @@ foreach name : ['probing', 'window']
     override_options: quick,
   )
 endforeach
-guest_tests = executable('guest-tests', 'guest_test.cpp', 'drivers_test.cpp', 'iser_test.cpp', 'lab.cpp',
+guest_tests = executable('guest-tests', 'guest_test.cpp', 'bond_test.cpp', 'drivers_test.cpp', 'iser_test.cpp', 'lab.cpp',
   dependencies: hosts_dep, override_options: quick,
 )
 test('guest', guest_tests, suite: 'guest', timeout: 1200, verbose: true, depends: [products, roce_selftest, peer_programs])
