@@ -22,4 +22,5 @@ install_data('roced.sysusers', rename: 'roced.conf', install_dir: 'lib/sysusers.
 documents = get_option('datadir') / 'doc/roced'
 install_data('../README.md', '../CHANGELOG.md', 'roced.toml', install_dir: documents)
 install_data('../LICENSE', rename: 'copyright', install_dir: documents)
+install_subdir('monitoring', install_dir: get_option('datadir') / 'roced')
 install_subdir('../docs', install_dir: documents)

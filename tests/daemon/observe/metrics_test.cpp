@@ -1,4 +1,6 @@
+#include <filesystem>
 #include <fstream>
+#include <regex>
 
 #include "daemon/server/listen_address.h"
 #include "tests/daemon/observe/operator.h"
@@ -33,9 +35,10 @@ struct Scraped {
   std::string address;
 };
 
-std::string listeners_of(const Daemon& daemon) {
-  return shell(fmt::format("ss -Hltnp | awk '/pid={},/ {{print $4}}'", daemon.pid())).text;
+std::string listeners_of(pid_t process) {
+  return shell(fmt::format("ss -Hltnp | awk '/pid={},/ {{print $4}}'", process)).text;
 }
+std::string listeners_of(const Daemon& daemon) { return listeners_of(daemon.pid()); }
 
 TEST_CASE("metrics are off by default, and on loopback unless told otherwise") {
   CHECK(listeners_of(Daemon::with_one_worker()).empty());
@@ -94,6 +97,65 @@ TEST_CASE("promtool accepts the metrics, whatever a process is called") {
   const Output verdict = shell(lines_of(found.text).back() + " check metrics <" + directory / "metrics");
   CHECK(verdict.text.empty());
   CHECK(verdict.status == 0);
+}
+
+TEST_CASE("a client's traffic is counted, and stays counted when its QP has gone") {
+  const Scraped scraped("--metrics-clients");
+  const Link link(scraped.daemon);
+  write_over(link, 5);
+  // Each WRITE is eight frames.
+  const auto has_all = [&] {
+    const std::string text = scraped.get();
+    return std::regex_search(text, std::regex(R"(client_frames_sent_total.*"roced0"\} 4\d\n)")) &&
+           std::regex_search(text, std::regex(R"(client_frames_received_total.*"roced1"\} 4\d\n)"));
+  };
+  CHECK(has_all());
+  REQUIRE(ibv_destroy_qp(link.a.qp) == 0);
+  REQUIRE(eventually([&] { return scraped.get().find(R"("roced0",kind="qps"} 0)") != std::string::npos; }));
+  CHECK(has_all());
+}
+
+TEST_CASE("on a live daemon, every panel of the dashboard has data, and alerts follow a fault") {
+  const Output found =
+      shell(ROCED_SOURCE_DIR "/tests/daemon/observe/find-promtool " ROCED_BUILD_DIR "/tests/daemon/observe");
+  if (found.status != 0) return skip("there is no promtool: " + found.text);
+  const std::string promtool = lines_of(found.text).back(), folder = ROCED_SOURCE_DIR "/packaging/monitoring/";
+  REQUIRE(shell(promtool + " check rules " + folder + "alerts.yml").status == 0);
+  const Scraped scraped("--metrics-clients");
+  Link link(scraped.daemon);
+  const TemporaryDirectory directory;
+  std::ofstream(directory / "config.yml") << fmt::format(
+      "global: {{scrape_interval: 200ms, evaluation_interval: 200ms}}\nrule_files: [{}alerts.yml]\n"
+      "scrape_configs: [{{job_name: roced, static_configs: [targets: ['{}']]}}]\n",
+      folder, scraped.address);
+  const Child server = in_background(fmt::format(
+      "{0} --config.file={1}config.yml --storage.tsdb.path={1}data --web.listen-address=127.0.0.1:0 2>{1}log",
+      std::filesystem::path(promtool).replace_filename("prometheus").string(), directory / ""));
+  std::string address;
+  REQUIRE(eventually([&] { return !(address = listeners_of(server.pid())).empty(); }));
+  const auto answer_to = [&](const std::string& query) {
+    std::ofstream(directory / "query") << std::regex_replace(std::regex_replace(query, std::regex("\\$instance"), ".+"),
+                                                             std::regex("\\$__rate_interval"), "1m");
+    return shell("no_proxy='*' " + promtool + " query instant http://" + lines_of(address).at(0) + " \"$(cat " +
+                 directory / "query" + ")\"")
+        .text;
+  };
+  const auto has_data = [&](const std::string& query) { return answer_to(query).find(" => ") != std::string::npos; };
+
+  REQUIRE(eventually([&] { return has_data("rate(roced_connections[1m])"); }));
+  const Json dashboard = Json::parse(contents_of(folder + "dashboard.json"));
+  for (const Json& panel : dashboard.at("panels")) {
+    for (const Json& target : panel.at("targets")) CHECK_THAT(answer_to(target.at("expr")), Contains(" => "));
+  }
+  // An alert on a metric that does not exist would never fire.
+  for (const std::string& measure :
+       lines_of(shell("sed -n 's/.*expr: \\(.*\\) [=>]\\+ [0-9.]*$/\\1/p' " + folder + "alerts.yml").text))
+    CHECK_THAT(answer_to(measure), Contains(" => "));
+  CHECK(!has_data("ALERTS"));
+  REQUIRE(link.probe(link.remote.sge(8, 2 * kPage)) == IBV_WC_REM_ACCESS_ERR);
+  REQUIRE(scraped.daemon.roce("fault link roced1 down").status == 0);
+  CHECK(eventually([&] { return has_data(R"(ALERTS{alertname="RocedKeysRefused",alertstate="firing"})"); }));
+  CHECK(eventually([&] { return has_data(R"(ALERTS{alertname="RocedLinkDown",device="roced1"})"); }));
 }
 
 TEST_CASE("scrapers that stall or talk nonsense hold up nothing") {
