@@ -175,6 +175,7 @@ bool Server::send_reply(const Client& client, const ipc::Message& reply) {
 void Server::finish(Client& client) {
   if (std::exchange(client.finished, true)) return;
   observe::note_left_behind(daemon(), client, true);
+  if (next_daemon_ == client.socket.get()) next_daemon_.reset();
   forget(client.socket.get());
   shutdown(client.socket.get(), SHUT_RD);  // ends any wait for its copy engine
   shared_.strands.post(client.strand, [this, &client] { tear_down(client); });
