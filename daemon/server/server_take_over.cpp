@@ -67,22 +67,23 @@ void Server::finish_jobs() {
 bool Server::hand_over(Client& client) {
   const int socket = client.socket.get();
   const pid_t pid = client.peer.pid;
-  OtherDaemon next(ipc::Fd(fcntl(socket, F_DUPFD_CLOEXEC, 0)));
+  std::optional<OtherDaemon> next;
   const transport::Time start = worker::clock_now();
   try {
+    next.emplace(client.socket.duplicate());
     finish_jobs();
-    next.allow(kLongestOutline);
+    next->allow(kLongestOutline);
     {
       state::Image outline;
       control::carry_outline(outline, daemon(), socket);
-      next.send(outline);
+      next->send(outline);
     }
-    pause_and_hand_over(next);
+    pause_and_hand_over(*next);
     spdlog::info("process {} has taken over; calls waited for {} ms", pid, (worker::clock_now() - start) / 1ms);
     return true;
   } catch (const std::exception& error) {
     const auto* known = dynamic_cast<const ipc::Error*>(&error);
-    next.refuse({known != nullptr ? known->code() : ENOMEM, error.what()});
+    if (next) next->refuse({known != nullptr ? known->code() : ENOMEM, error.what()});
     spdlog::warn("process {} has not taken over: {}", pid, error.what());
     if (clients_.contains(socket)) finish(clients_.at(socket));
     return false;

@@ -25,7 +25,7 @@ class Host {
       : number_(number), shape_(shape), options_(options), supervisor_(std::move(supervisor)) {}
 
   void boot(const ipc::Fd& log) {
-    log_ = ipc::Fd::checked(fcntl(log.get(), F_DUPFD_CLOEXEC, 0), "dup");
+    log_ = log.duplicate();
     furnish_host(number_);
     Links(shape_).configure(number_);
     listener_ = listen_at(exec_socket_of(number_));

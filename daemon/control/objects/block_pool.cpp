@@ -28,7 +28,7 @@ struct BlockPool::Chunk : std::enable_shared_from_this<Chunk> {
       : pool(owner), charge(pool.mappings_.take()), stride(block_stride), unused(bytes / stride) {
     std::iota(unused.rbegin(), unused.rend(), 0);
     if (pool.file_) start = place ? *place : pool.take_file_range(bytes);
-    memory = pool.file_ ? ipc::Mapping::shared(pool.fd(), bytes, start) : ipc::Mapping::anonymous(bytes);
+    memory = pool.file_ ? ipc::Mapping::shared(pool.file_.get(), bytes, start) : ipc::Mapping::anonymous(bytes);
     madvise(memory.data(), bytes, MADV_NOHUGEPAGE);
     pool.chunks_.insert(this);
   }

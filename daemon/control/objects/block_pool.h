@@ -55,7 +55,7 @@ class BlockPool {
   ~BlockPool();
 
   // The file of a shared pool, and where in it the client finds its ipc::FreedRanges.
-  int fd() const { return file_.get(); }
+  const ipc::Fd& file() const { return file_; }
   ipc::Block freed_ranges() const { return freed_->place(); }
   Block take(size_t bytes) { return take(bytes, bytes); }
   // For what a context has at most one of, and cannot do without. It does not count against the quota of bytes.

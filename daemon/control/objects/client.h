@@ -41,7 +41,7 @@ struct DeviceContext : ClientBase {
   ClientQps qps;
   ClientXrc xrc;
   ClientDeviceMemory device_memory{*this};
-  FileId family = FileId::of(rings.fd());  // of the cmd_fd, which an imported context takes over: see imports.h
+  FileId family = FileId::of(rings.file().get());  // of the cmd_fd, which an imported context takes over: see imports.h
 };
 
 // One connection to the control socket.

@@ -1,21 +1,22 @@
 #include "daemon/control/objects/client_base.h"
 
-#include <fcntl.h>
-
 #include "ipc/device_tree.h"
 
 namespace roced::control {
+namespace {
 
-Fds& append_copy(Fds& fds, int fd) {
-  fds.push_back(ipc::Fd::checked(fcntl(fd, F_DUPFD_CLOEXEC, 0), "dup"));
+Fds& append_copy(Fds& fds, const ipc::Fd& fd) {
+  fds.push_back(fd.duplicate());
   return fds;
 }
+
+}  // namespace
 
 ClientBase::ClientBase(Shared parts, const net::Device& opened, uint32_t lane_count, int socket, Fds& fds)
     : shared(std::move(parts)),
       device(opened),
       lanes(lane_count),
-      async_events(append_copy(fds, rings.fd()), shared.event_backlogs),
+      async_events(append_copy(fds, rings.file()), shared.event_backlogs),
       workers(shared.workers, lanes, &doorbells.as<ipc::Doorbell>(), fds),
       copies(workers, rings, scratch, socket, shared.ended_engines) {}
 

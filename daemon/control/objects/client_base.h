@@ -13,9 +13,6 @@ namespace roced::control {
 using Fds = std::vector<ipc::Fd>;
 using Block = BlockPool::Block;
 
-// Appends a duplicate of the descriptor. Throws ipc::Error.
-Fds& append_copy(Fds& fds, int fd);
-
 // What all the objects of one context stand on. Descriptors for the client are appended to `fds`, as ipc::Open lists
 // them. Here and in the classes that build on this, every failure throws ipc::Error and changes nothing.
 class ClientBase {

@@ -24,7 +24,7 @@ class ClientDeviceMemory {
                  "the length must be from 1 to max_dm_size");
     const auto allocation = std::make_shared<Allocation>(
         Allocation{count_.take(), ipc::make_sealed_memory("roced-device-memory", request.length)});
-    append_copy(fds, allocation->file.get());
+    fds.push_back(allocation->file.duplicate());
     const uint32_t handle = allocations.reserve();
     allocations.put(handle, allocation);
     return {handle};

@@ -63,7 +63,7 @@ ipc::Done serve_import(const Clients& clients, const DeviceContext& context, con
   const DeviceContext& owner = find_member(
       clients, context.family, "there is no such device memory",
       [&](const DeviceContext& one) { return one.device_memory.allocations.all().contains(request.handle); });
-  append_copy(fds, owner.device_memory.allocations.at(request.handle)->file.get());
+  fds.push_back(owner.device_memory.allocations.at(request.handle)->file.duplicate());
   return {};
 }
 

@@ -56,10 +56,10 @@ class RuleBook {
   int fd() const { return timer_.get(); }
   void set_timer() const;
 
-  int flags_fd() const { return flags_for_clients_.get(); }
+  const ipc::Fd& flags_file() const { return flags_for_clients_; }
   // Throws ipc::Error.
   void start_trace(ipc::Fd file, uint8_t host);
-  int trace_fd() const { return trace_file_.get(); }
+  const ipc::Fd& trace_file() const { return trace_file_; }
   // Null if there is none.
   const ipc::Trace* trace() const { return trace_ ? &*trace_ : nullptr; }
 

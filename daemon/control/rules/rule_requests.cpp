@@ -58,9 +58,9 @@ void hand_out_frame_rules(const Daemon& daemon) {
 ipc::RulesWatched watch_rules(const Daemon& daemon, const Client& client, Fds& fds) {
   const RuleBook& book = daemon.shared.rules;
   const RuleBook::Process& process = daemon.process_of(client);
-  append_copy(fds, book.flags_fd());
+  fds.push_back(book.flags_file().duplicate());
   if (book.trace() == nullptr) return {};
-  append_copy(fds, book.trace_fd());
+  fds.push_back(book.trace_file().duplicate());
   book.trace()->add({.kind = ipc::TraceKind::kProcess, .pid = process.pid}, process.name);
   return {book.trace()->host(), process.pid};
 }
