@@ -32,6 +32,14 @@ bool Port::take_path_change() {
   return std::exchange(routes_changed_, false) || neighbours_changed;
 }
 
+void Port::set_drivers(std::vector<std::unique_ptr<DriverQueue>> drivers) {
+  for (size_t worker = 0; worker < queues_.size(); worker++) queues_[worker].set_driver(std::move(drivers[worker]));
+}
+
+void Port::close_drivers() {
+  for (PortQueue& queue : queues_) queue.set_driver(nullptr);
+}
+
 void Port::update_receive_filter() {
   std::set<wire::Gid> addresses = groups_;
   addresses.insert(device_.gids.begin(), device_.gids.end());

@@ -74,6 +74,9 @@ class Port {
   // Lets in frames for the device's present addresses and groups, and no others.
   virtual void admit(const ReceiveFilter& receive_filter);
   void update_receive_filter();
+  // One for each worker.
+  void set_drivers(std::vector<std::unique_ptr<DriverQueue>> drivers);
+  void close_drivers();
 
   const PortOptions options_;
   Device& device_;

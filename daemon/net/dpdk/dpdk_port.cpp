@@ -73,7 +73,7 @@ void DpdkPort::carry(state::Image& image) {
 
 // Clients hear nothing of it.
 void DpdkPort::suspend() {
-  for (PortQueue& queue : queues_) queue.set_driver(nullptr);
+  close_drivers();
   running_ = false;
   DpdkDevice::give_up(nic_);
 }
@@ -117,7 +117,7 @@ void DpdkPort::read_link() {
 
 void DpdkPort::stop(const char* reason) {
   if (!std::exchange(running_, false)) return;
-  for (PortQueue& queue : queues_) queue.set_driver(nullptr);
+  close_drivers();
   missed_before_reset_ += std::exchange(missed_, 0);
   set_link(false);
   log_warning(options_.flag() + ": " + reason);

@@ -200,14 +200,14 @@ void InterfacePort::open_udp(const KernelLink& link) {
 void InterfacePort::close_driver() {
   filter_.reset();
   discarder_.reset();
-  for (PortQueue& queue : queues_) queue.set_driver(nullptr);
+  close_drivers();
   listeners_.close();
   opened_for_jumbo_.reset();
   device_.driver = "none";
 }
 
 void InterfacePort::use(std::vector<std::unique_ptr<DriverQueue>> drivers, const char* name) {
-  for (size_t worker = 0; worker < queues_.size(); worker++) queues_[worker].set_driver(std::move(drivers[worker]));
+  set_drivers(std::move(drivers));
   device_.driver = name;
 }
 

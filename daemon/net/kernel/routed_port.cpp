@@ -27,8 +27,7 @@ void RoutedPort::carry(state::Image& image) {
 
 void RoutedPort::open() {
   try {
-    auto drivers = listeners_.open_queues({device_.mac, 0, address_, uplinks_}, queues_.size(), send_pool_);
-    for (size_t worker = 0; worker < queues_.size(); worker++) queues_[worker].set_driver(std::move(drivers[worker]));
+    set_drivers(listeners_.open_queues({device_.mac, 0, address_, uplinks_}, queues_.size(), send_pool_));
   } catch (const ipc::Error& error) {
     if (error.code() != EADDRINUSE) throw;
     throw ipc::Error(EADDRINUSE,

@@ -93,8 +93,7 @@ void SharedPort::carry(state::Image& image) {
 
 void SharedPort::resume() {
   if (device_.up || their_rings_.empty()) return;
-  auto drivers = open_shared_queues(our_rings_, their_rings_, queues_.size(), queues_.front(), pool_);
-  for (size_t worker = 0; worker < queues_.size(); worker++) queues_[worker].set_driver(std::move(drivers[worker]));
+  set_drivers(open_shared_queues(our_rings_, their_rings_, queues_.size(), queues_.front(), pool_));
   set_link(true);
 }
 
@@ -131,7 +130,7 @@ void SharedPort::hear_peer() {
 
 void SharedPort::disconnect() {
   set_link(false);
-  for (PortQueue& queue : queues_) queue.set_driver(nullptr);
+  close_drivers();
   poller_.forget(peer_.get());
   peer_ = {};
   our_rings_.clear();
