@@ -12,7 +12,6 @@ bool View::selects_context(const control::Client& client, const ipc::Selection& 
          (selection.device == ipc::Selection::kAny || selection.device == client.context->device.number);
 }
 
-// Reading `comm`, unlike `cmdline`, cannot wait for the process's memory.
 ResourceUsage resource_usage_of(const control::Client& client) {
   if (!client.context) return {};
   const control::DeviceContext& context = *client.context;

@@ -48,6 +48,7 @@ DeviceContext::~DeviceContext() {
   qps.clear();
 }
 
+// Reading `comm`, unlike `cmdline`, cannot wait for the process's memory.
 std::string process_name(const Client& client) {
   const ipc::Fd file(open(("/proc/" + std::to_string(client.peer.pid) + "/comm").c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 16> line{};
