@@ -68,6 +68,7 @@ class Manager : private Owners {
   size_t ids_of(int client) const { return clients_.contains(client) ? clients_.at(client).ids : 0; }
   const Agent& agent() const { return agent_; }
   std::vector<int> clients() const;
+  bool has_client(int client) const { return clients_.contains(client); }
 
   // `renumbered` gives each client's number in this daemon.
   void carry(state::Image& image, const std::function<int(int)>& renumbered);

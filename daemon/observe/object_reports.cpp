@@ -200,13 +200,12 @@ Json describe_cm_id(const control::Daemon& daemon, const cm::Id& id) {
 std::string report(const View& view, const ipc::ListClients& request) {
   const control::Clients& clients = view.daemon.clients;
   const ipc::Selection& selection = request.selection;
-  const std::vector<int> cm_users = view.daemon.cm.manager().clients();
   Rows rows;
   for (auto at = clients.lower_bound(socket_at(selection.cursor)); at != clients.end(); ++at) {
     const auto& [socket, client] = *at;
     if (rows.size() == kRowsPerPage) return rows.finish(cursor_at(socket, 0));
     const char* kind = client.context ? "verbs" : client.capture ? "capture" : nullptr;
-    if (kind == nullptr && std::ranges::find(cm_users, socket) != cm_users.end()) kind = "cm";
+    if (kind == nullptr && view.daemon.cm.manager().has_client(socket)) kind = "cm";
     const bool any_device = selection.device == ipc::Selection::kAny;
     if (kind == nullptr || !(any_device ? view.selects(client, selection) : view.selects_context(client, selection)))
       continue;

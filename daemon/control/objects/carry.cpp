@@ -58,8 +58,7 @@ void carry_outline(state::Image& image, const Daemon& daemon, int but) {
   daemon.shared.carry_outline(image);
   std::vector<int> sockets;  // as the saving daemon numbers them
   for (const auto& [socket, client] : daemon.clients) {
-    const bool captures_only =
-        client.capture && !client.context && std::ranges::count(daemon.cm.manager().clients(), socket) == 0;
+    const bool captures_only = client.capture && !client.context && !daemon.cm.manager().has_client(socket);
     ipc::require(!client.capture || captures_only, EBUSY, "a connection that captures frames has objects too");
     if (socket != but && !client.capture) sockets.push_back(socket);
   }
