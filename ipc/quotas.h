@@ -12,4 +12,10 @@ struct Quotas {
   uint64_t ring_bytes = 16ULL << 30, mapped_bytes = 4ULL << 40;
 };
 
+// The most that an ordinary user may hold of something that all share. It is two thirds of what the other users have
+// left, so there is always some for the next.
+constexpr uint64_t user_share(uint64_t total, uint64_t held_by_others) {
+  return held_by_others < total ? (total - held_by_others) * 2 / 3 : 0;
+}
+
 }  // namespace roced::ipc

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "ipc/quotas.h"
 #include "ipc/support/error.h"
 
 namespace roced::control {
@@ -39,8 +40,7 @@ class Quota {
 
   Quota(const char* what, uint64_t limit) : what_(what), limit_(limit) {}
   Quota(Quota& parent, uint64_t limit) : what_(parent.what_), limit_(limit), parent_(&parent) {}
-  // A user's. With `leaves_some` it may hold two thirds of what other users have left, so there is always some for the
-  // next.
+  // A user's. With `leaves_some` it is held to ipc::user_share.
   static Quota for_user(Quota& daemons, bool leaves_some) {
     Quota quota(daemons, UINT64_MAX);
     quota.leaves_some_ = leaves_some;
@@ -66,7 +66,7 @@ class Quota {
 
   uint64_t room() const { return limit_ - std::min(used_, limit_); }
   void check_share(uint64_t amount) const {
-    const uint64_t most = (parent_->room() + used_) * 2 / 3;
+    const uint64_t most = ipc::user_share(parent_->limit_, parent_->used_ - used_);
     if (used_ <= most && amount <= most - used_) return;
     throw ipc::Error(ENOMEM, "this user has reached its share of the daemon's " + std::string(what_) +
                                  ", which is now " + std::to_string(most));

@@ -108,10 +108,12 @@ void Server::accept_client() {
 std::string Server::no_room_for(const Client& client) const {
   if (clients_.size() + (client.is_privileged() ? 0 : kKeptForOperators) >= kMaxConnections)
     return fmt::format("the daemon has its limit of {} connections", kMaxConnections);
-  const auto same_user = [&](const auto& item) { return item.second.peer.uid == client.peer.uid; };
-  const uint64_t limit = shared_.protection.user_connections;
-  if (client.is_privileged() || static_cast<uint64_t>(std::ranges::count_if(clients_, same_user)) < limit) return {};
-  return fmt::format("this user has its limit of {} connections to the daemon", limit);
+  if (client.is_privileged()) return {};
+  const uint64_t own =
+      std::ranges::count_if(clients_, [&](const auto& item) { return item.second.peer.uid == client.peer.uid; });
+  const uint64_t limit =
+      std::min(shared_.protection.user_connections, ipc::user_share(kMaxConnections, clients_.size() - own));
+  return own < limit ? "" : fmt::format("this user has its limit of {} connections to the daemon", limit);
 }
 
 // A socket whose request must wait its turn is not watched meanwhile.

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <set>
 
 #include "ipc/connection.h"
@@ -76,6 +78,31 @@ TEST_CASE("one user cannot take all the connections") {
           }
           return false;
         }).succeeded());
+}
+
+TEST_CASE("two users cannot take all the connections") {
+  if (geteuid() != 0) return skip("a client of another user needs root");
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  descriptors.rlim_cur = descriptors.rlim_max;
+  if (descriptors.rlim_cur < 17000 || setrlimit(RLIMIT_NOFILE, &descriptors) != 0)
+    return skip("it needs 17,000 descriptors");
+  const Daemon daemon("--socket-mode 666");
+  std::deque<ipc::Connection> connections;
+  const auto take_all_as = [&](uid_t user) {
+    const size_t before = connections.size();
+    REQUIRE(seteuid(user) == 0);
+    try {
+      for (;;) connections.emplace_back(daemon.socket());
+    } catch (const ipc::Error& error) {
+      CHECK(error.code() == EUSERS);
+    }
+    REQUIRE(seteuid(0) == 0);
+    return connections.size() - before;
+  };
+  CHECK(take_all_as(4001) == 8192);
+  CHECK(take_all_as(4002) == 5461);
+  CHECK(take_all_as(4003) == 1820);
 }
 
 TEST_CASE("whatever two users take, there is some left for a third") {
