@@ -2,17 +2,11 @@
 
 #include <utility>
 
+#include "ipc/quotas.h"
 #include "ipc/support/error.h"
 
 namespace roced::cm {
 namespace {
-
-void require_room(size_t of_client, size_t of_daemon, const Limits::Each& limit, const char* what) {
-  if (of_client < limit.client && of_daemon < limit.daemon) return;
-  const bool own = of_client >= limit.client;
-  throw ipc::Error(ENOMEM, std::string(own ? "this process" : "the daemon") + " has reached its limit of " +
-                               std::to_string(own ? limit.client : limit.daemon) + " " + what);
-}
 
 bool suits(uint32_t port_space, uint32_t type) {
   switch (port_space) {
@@ -51,9 +45,33 @@ std::vector<uint32_t> Manager::remove_client(int client) {
   return channels;
 }
 
+Manager::Resource Manager::ids_resource() const {
+  return {"CM ids", limits_.ids, ids_.size(), [](const Client& one) { return one.ids; }};
+}
+
+std::string Manager::no_room_for(const Client& client, const Resource& resource) const {
+  const auto reached = [&](const char* who, size_t limit) {
+    return std::string(who) + " has reached its limit of " + std::to_string(limit) + " " + resource.name;
+  };
+  const auto [most_for_client, total] = resource.limit;
+  if (resource.held_by(client) >= most_for_client) return reached("this process", most_for_client);
+  if (resource.held_by_all >= total) return reached("the daemon", total);
+  // No user can have reached its share before all together have that of a lone user.
+  if (client.privileged || resource.held_by_all < ipc::user_share(total, 0)) return {};
+  size_t own = 0;
+  for (const auto& [number, one] : clients_) own += one.user == client.user ? resource.held_by(one) : 0;
+  const size_t share = ipc::user_share(total, resource.held_by_all - own);
+  return own < share ? "" : reached("this user", share);
+}
+
+void Manager::require_room(const Client& client, const Resource& resource) const {
+  if (const std::string reason = no_room_for(client, resource); !reason.empty()) throw ipc::Error(ENOMEM, reason);
+}
+
 ipc::Handle Manager::serve(const Caller& caller, const ipc::CmCreateChannel& /*request*/) {
-  Client& client = clients_.try_emplace(caller.client, Client{caller.user}).first->second;
-  require_room(client.channels.size(), channels_.size(), limits_.channels, "CM event channels");
+  Client& client = clients_.try_emplace(caller.client, Client{caller.user, caller.privileged}).first->second;
+  require_room(client, {"CM event channels", limits_.channels, channels_.size(),
+                        [](const Client& one) { return one.channels.size(); }});
   const uint32_t handle = new_handle();
   channels_.emplace(handle, Channel{caller.client});
   client.channels.insert(handle);
@@ -80,7 +98,7 @@ ipc::CmNextEvent Manager::serve(const Caller& caller, const ipc::CmGetEvent& req
 ipc::Handle Manager::serve(const Caller& caller, const ipc::CmCreateId& request) {
   channel_of(caller, request.channel);
   ipc::require(suits(request.port_space, request.qp_type), EINVAL, "that port space does not have that type of QP");
-  require_room(clients_.at(caller.client).ids, ids_.size(), limits_.ids, "CM ids");
+  require_room(clients_.at(caller.client), ids_resource());
   return {add_id(caller.client, request.channel, request.port_space, static_cast<ibv_qp_type>(request.qp_type)).handle};
 }
 
@@ -195,7 +213,8 @@ void Manager::destroy_channel(uint32_t handle) {
 }
 
 void Manager::require_room_for_event(const Id& id) const {
-  require_room(clients_.at(id.client).unread, unread_, limits_.unread_events, "unread CM events");
+  require_room(clients_.at(id.client),
+               {"unread CM events", limits_.unread_events, unread_, [](const Client& one) { return one.unread; }});
 }
 
 void Manager::raise(Id& id, ipc::CmEvent event) {

@@ -26,7 +26,7 @@ struct Limits {
 struct Caller {
   int client;
   uint32_t user = 0;
-  bool privileged = false;  // may bind ports below 1024
+  bool privileged = false;  // may bind ports below 1024, and take more than a user's share of the daemon's limits
 };
 
 // Every `serve` throws ipc::Error if it refuses. Call `advance` before anything else that happens at a new time.
@@ -84,11 +84,24 @@ class Manager : private Owners {
   };
   struct Client {
     uint32_t user;
+    bool privileged;
     std::set<uint32_t> channels{};
     size_t ids = 0, unread = 0;
 
-    void carry(state::Image& image) { image.carry(user, channels, ids, unread); }
+    void carry(state::Image& image) { image.carry(user, privileged, channels, ids, unread); }
   };
+  // Something that clients hold.
+  struct Resource {
+    const char* name;
+    Limits::Each limit;
+    size_t held_by_all;
+    size_t (*held_by)(const Client&);
+  };
+
+  Resource ids_resource() const;
+  // Why the client may not have one more. Empty if it may.
+  std::string no_room_for(const Client& client, const Resource& resource) const;
+  void require_room(const Client& client, const Resource& resource) const;
 
   Id& id_of(const Caller& caller, uint32_t handle);
   Channel& channel_of(const Caller& caller, uint32_t handle);

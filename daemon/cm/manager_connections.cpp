@@ -168,9 +168,7 @@ Owners::Admission Manager::admit(const Connection& connection, const Message& re
     return {.refusal = kInvalidService};
   if (listener.type != connection.type) return {.refusal = kConsumer};
   if (listener.unclaimed.size() >= listener.backlog) return {};
-  if (clients_.at(listener.client).ids >= limits_.ids.client || ids_.size() >= limits_.ids.daemon) {
-    return {.refusal = kNoResources};
-  }
+  if (!no_room_for(clients_.at(listener.client), ids_resource()).empty()) return {.refusal = kNoResources};
 
   Id& id = add_id(listener.client, listener.channel, listener.port_space, listener.type);
   id.stage = Stage::kConnecting;

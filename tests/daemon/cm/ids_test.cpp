@@ -147,7 +147,7 @@ TEST_CASE_METHOD(World, "a client cannot use another's id, channel or connected 
 }
 
 TEST_CASE("limits hold against clients and against peers") {
-  World world({.ids = {3, 4}, .channels = {2, 3}, .unread_events = {2, 9}, .lingering = 4});
+  World world({.ids = {3, 6}, .channels = {2, 4}, .unread_events = {2, 9}, .lingering = 4});
   Node &a = world.a, &b = world.b;
   a.call(ipc::CmCreateChannel{});
   CHECK(error_of([&] { a.call(ipc::CmCreateChannel{}); }) == ENOMEM);
@@ -171,9 +171,34 @@ TEST_CASE("limits hold against clients and against peers") {
   world.run();
   a.expect(RDMA_CM_EVENT_REJECTED, 3);
   CHECK(error_of([&] { a.new_id(); }) == ENOMEM);
+  a.caller = {2, 0, true};
+  a.channel = a.call(ipc::CmCreateChannel{}).value;
+  a.new_id();
   a.caller.client++;
   a.channel = a.call(ipc::CmCreateChannel{}).value;
-  for (const int error : {0, ENOMEM}) CHECK(error_of([&] { a.new_id(); }) == error);
+  for (const int error : {0, 0, ENOMEM}) CHECK(error_of([&] { a.new_id(); }) == error);
+}
+
+TEST_CASE("however many processes a user has, it leaves ids, channels and events for the next") {
+  const cm::Limits::Each small{20, 82}, large{1000, 1000};
+  const int kind = GENERATE(0, 1, 2);
+  World world({kind == 0 ? small : large, kind == 1 ? small : large, kind == 2 ? small : large});
+  Node& a = world.a;
+  const auto take_all_as = [&](uint32_t user) {
+    int total = 0;
+    for (int before = -1; std::exchange(before, total) != total;) {
+      a.caller = {a.caller.client + 1, user};
+      CHECK(error_of([&] {
+              for (uint32_t id = 0;; total++) {
+                if (kind == 1 || id == 0) a.channel = a.call(ipc::CmCreateChannel{}).value;
+                if (kind == 0 || id == 0) id = a.new_id();
+                if (kind == 2) a.call(ipc::CmRaise{{}, id, ipc::kUserEvent, 0, {}});
+              }
+            }) == ENOMEM);
+    }
+    return total;
+  };
+  for (const auto& [user, share] : {std::pair{1, 54}, {2, 18}, {3, 6}}) CHECK(take_all_as(user) == share);
 }
 
 }  // namespace
