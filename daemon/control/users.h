@@ -11,11 +11,12 @@ namespace roced::control {
 
 // What all the contexts of one user id share. It lasts while any of them, or any QP that they made, does.
 struct User {
-  User(uint32_t id, uint16_t number, DaemonQuotas& all, bool privileged)
-      : uid(id), tenant(number), quotas(all, !privileged) {}
+  User(uint32_t id, uint16_t number, DaemonQuotas& all, bool is_privileged)
+      : uid(id), tenant(number), privileged(is_privileged), quotas(all, !privileged) {}
 
   const uint32_t uid;
   const uint16_t tenant;
+  const bool privileged;  // and so not held to a share of the daemon's totals
   DaemonQuotas quotas;
 };
 

@@ -129,6 +129,30 @@ TEST_CASE("whatever two users take, there is some left for a third") {
   CHECK(third > 0);
 }
 
+TEST_CASE("a user leaves multicast groups, and places in each, for the next") {
+  if (geteuid() != 0) return skip("a client of another user needs root");
+  const Daemon daemon("--socket-mode 666");
+  const bool one_group = GENERATE(true, false);
+  std::deque<Device> contexts;
+  ibv_gid group{{0xFF, 0x0E}};
+  const auto take_all_as = [&](uid_t user) {
+    REQUIRE(seteuid(user) == 0);
+    setenv("ROCED_SOCKET", daemon.socket().c_str(), 1);
+    const Device& device = contexts.emplace_back(0);
+    REQUIRE(seteuid(0) == 0);
+    ibv_cq* cq = ibv_create_cq(device.context, 1, nullptr, nullptr, 0);
+    ibv_qp_init_attr wanted{nullptr, cq, cq, nullptr, {1, 1, 1, 1, 0}, IBV_QPT_UD, 0};
+    for (int taken = 0;; taken++) {
+      if (!one_group) std::memcpy(&group.raw[12], std::array<uint16_t, 2>{uint16_t(user), uint16_t(taken)}.data(), 4);
+      if (const int error = ibv_attach_mcast(ibv_create_qp(device.pd, &wanted), &group, 0))
+        return error == ENOMEM ? taken : -error;
+    }
+  };
+  CHECK(take_all_as(4001) == (one_group ? 42 : 170));
+  CHECK(take_all_as(4002) == (one_group ? 14 : 57));
+  CHECK(take_all_as(0) == (one_group ? 8 : 29));
+}
+
 TEST_CASE("rate limits hold back a QP, and a user") {
   using Clock = std::chrono::steady_clock;
   const bool for_user = GENERATE(false, true);

@@ -195,7 +195,7 @@ void ClientQps::carry_outline(state::Image& image) {
   for (const auto& [handle, in_use] : warm) in_use.fault_in(*qps_.at(handle)->state);
   for (const auto& [handle, group] : memberships_) {
     const Qp& qp = *qps_.at(handle);
-    base_.shared.devices.groups.join(base_.device, group);
+    base_.shared.devices.groups.join(base_.device, group, *base_.shared.user);
     on_owner(qp, [&, gid = group](WorkerState state) { state.scheduler.qps().join(*qp.state, gid); });
   }
 }

@@ -91,7 +91,7 @@ void ClientQps::clear() {
     state.scheduler.detach(qp);
   });
   for (const auto& [handle, group] : std::exchange(memberships_, {}))
-    base_.shared.devices.groups.leave(base_.device, group);
+    base_.shared.devices.groups.leave(base_.device, group, *base_.shared.user);
   for (const auto& [handle, qp] : qps_.all()) unplace(*qp);
   qps_.clear();
 }
@@ -191,7 +191,8 @@ ipc::Done ClientQps::serve(const ipc::AttachGroup& request) {
   ipc::require(qp.state->service == wire::Service::kUd, EINVAL, "only a UD QP can join a multicast group");
   ipc::require(group.is_multicast(), EINVAL, "the GID is not a multicast address");
   if (memberships_.contains({request.qp, group})) return {};
-  base_.shared.devices.groups.join(base_.device, group);
+  base_.shared.devices.groups.require_room(base_.device, group, *base_.shared.user);
+  base_.shared.devices.groups.join(base_.device, group, *base_.shared.user);
   memberships_.emplace(request.qp, group);
   on_owner(qp, [&](WorkerState state) { state.scheduler.qps().join(*qp.state, group); });
   return {};
@@ -202,7 +203,7 @@ ipc::Done ClientQps::serve(const ipc::DetachGroup& request) {
   const wire::Gid group{request.group};
   ipc::require(memberships_.erase({request.qp, group}) != 0, EINVAL, "the QP is not in that group");
   on_owner(qp, [&](WorkerState state) { state.scheduler.qps().leave(*qp.state, group); });
-  base_.shared.devices.groups.leave(base_.device, group);
+  base_.shared.devices.groups.leave(base_.device, group, *base_.shared.user);
   return {};
 }
 
