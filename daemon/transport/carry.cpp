@@ -151,6 +151,7 @@ void carry_copies(state::Image& image, Runtime& runtime, CopyQueue& queue,
 void make_up_for(Time pause, QueuePair& qp) {
   qp.requester.deadline = later_by(qp.requester.deadline, pause);
   qp.requester.probe.make_up_for(pause);
+  if (qp.is_copying(Stream::kSources)) qp.stream(Stream::kSources).stalled_since += pause;
   if (qp.is_copying(Stream::kResponder) || qp.responder.revoking) qp.stream(Stream::kResponder).stalled_since += pause;
 }
 

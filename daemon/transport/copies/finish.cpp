@@ -14,6 +14,16 @@ bool is_needless(const CopyEntry& frame) {
   return frame.orphan || frame.stream->qp->is_stopped() || frame.number < frame.stream->qp->requester.unacknowledged;
 }
 
+// The stream has got further. A requester's ACK timer has stood still since it last did.
+void note_progress(const Runtime& runtime, CopyStream& stream) {
+  const Time waited = runtime.now - std::exchange(stream.stalled_since, runtime.now);
+  QueuePair& qp = *stream.qp;
+  if (waited == Time{} || &stream != &qp.stream(Stream::kSources)) return;
+  RequesterState& state = qp.requester;
+  if (state.deadline != kNever && !state.rnr_waiting)
+    state.deadline = std::min(state.deadline + waited, ack_deadline(runtime, qp));
+}
+
 // Returns false if the link has no room.
 bool send_frame(Runtime& runtime, const CopyQueue& queue, const CopyEntry& entry) {
   if (is_needless(entry) || (entry.orphan && entry.kind == CopyEntry::kAssembledFrame)) [[unlikely]]
@@ -34,7 +44,7 @@ bool send_frame(Runtime& runtime, const CopyQueue& queue, const CopyEntry& entry
   if (own != nullptr) own->append({frame, entry.frame_bytes});
   if (entry.orphan) return true;
   QueuePair& qp = *entry.stream->qp;
-  entry.stream->stalled_since = runtime.now;
+  note_progress(runtime, *entry.stream);
   if (entry.role == Stream::kResponder && entry.bytes != 0 && qp.scratch->history.reading.keep_for != 0) [[unlikely]] {
     runtime.kept_responses.fill_awaited(qp.scratch->history.reading, qp.number, wire::Psn(entry.number),
                                         entry.stream->finished + 1, {draft.payload, entry.bytes});
@@ -57,7 +67,7 @@ void end_run(Runtime& runtime, CopyStream* stream, const WakeQp& wake) {
   if (stream == nullptr) return;
   QueuePair& qp = *stream->qp;
   stream == &qp.stream(Stream::kResponder) ? release_held(runtime, qp) : retire(runtime, qp);
-  if (!stream->has_pending()) stream->stalled_since = runtime.now;
+  if (!stream->has_pending()) note_progress(runtime, *stream);
   wake(qp);
 }
 
@@ -91,7 +101,7 @@ void fail_first(Runtime& runtime, CopyQueue& queue, const WakeQp& wake) {
 }
 
 // A few at a time, and only to room that is worth a turn.
-bool admit_waiters(CopyQueue& queue, const WakeQp& wake) {
+bool admit_waiters(const Runtime& runtime, CopyQueue& queue, const WakeQp& wake) {
   constexpr uint32_t kAtOnce = 4, kJobsEach = 8;
   bool any = false;
   for (const Direction direction : {kInbound, kOutbound}) {
@@ -102,6 +112,8 @@ bool admit_waiters(CopyQueue& queue, const WakeQp& wake) {
       line.pop_front();
       waiter.pass = RoomWaiter::Pass::kGiven;
       any = true;
+      // A responder has got no further until its copy is done.
+      if (waiter.stream == &waiter.stream->qp->stream(Stream::kSources)) note_progress(runtime, *waiter.stream);
       wake(*waiter.stream->qp);
     }
   }
@@ -117,7 +129,7 @@ Progress serve(Runtime& runtime, CopyQueue& queue, const WakeQp& wake) {
     made = true;
   }
   const bool blocked = !made && queue.done() != 0;
-  made |= admit_waiters(queue, wake);
+  made |= admit_waiters(runtime, queue, wake);
   return blocked ? Progress::kBlocked : made ? Progress::kMade : Progress::kIdle;
 }
 

@@ -54,7 +54,8 @@ struct CopyStream {
   // A packet may lie on both routes, and then has to wait halfway. These say how far it has got.
   uint16_t placed, gathered;
   uint64_t gathering;
-  Time stalled_since, next_rnr_nak;   // of a responder
+  Time stalled_since;
+  Time next_rnr_nak;                  // of a responder
   std::array<RoomWaiter, 2> waiters;  // by Direction
 };
 

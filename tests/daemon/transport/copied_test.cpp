@@ -351,6 +351,25 @@ TEST_CASE_METHOD(StoppedEngine, "copies: QPs that wait in line both for the ring
   for (SimQp* sender : senders) REQUIRE(sender->statuses() == Statuses{IBV_WC_SUCCESS});
 }
 
+TEST_CASE_METHOD(StoppedEngine, "copies: the ACK timeout counts from when a request leaves, however long it waited") {
+  const Time wait = kTimeout * GENERATE(9, 19, 35) / 10;
+  if (GENERATE(false, true)) {
+    // It waits in line for the ring, with its first packet sent from mapped memory.
+    for (int i = 0; i < 3; i++)
+      sim.add_lone_qp({.mtu = IBV_MTU_4096, .timeout = 20}).post(Op::kWrite, {region.sge(0, 1 << 17)}, kRemote);
+    sim.settle();
+    qp.post(Op::kWrite, {mapped.sge(0, 256), region.sge(0, 256)}, kRemote);
+  } else {
+    qp.post(Op::kWrite, {region.sge(0, 512)}, kRemote);
+  }
+  sim.advance(wait);
+  CHECK(resume().ends_with("08@101"));
+  sim.advance(kTimeout * 9 / 10);
+  CHECK(qp.qp->counters.timeouts == 0);
+  sim.advance(kTimeout / 5);
+  CHECK(qp.qp->counters.timeouts == 1);
+}
+
 TEST_CASE_METHOD(StoppedEngine, "copies: whatever a client writes to its ring spoils only its own requests") {
   Random random;
   SimQp& other = sim.add_lone_qp();
