@@ -41,6 +41,9 @@ class OuterHeaders {
 
   // In a frame that `write` has begun.
   void set_source_port(uint8_t* frame, uint16_t port) const { header_at<Udp>(frame + udp_offset()).source_port = port; }
+  void request_ack(uint8_t* frame) const {
+    header_at<Bth>(frame + udp_offset() + sizeof(Udp)).ack_request_and_psn |= Bth::kAckRequest;
+  }
 
   uint16_t source_port() const { return header_at<Udp>(&bytes_[udp_offset()]).source_port; }
   void set_source_port(uint16_t port) { set_source_port(bytes_.data(), port); }

@@ -232,6 +232,18 @@ Copy commit_behind_copies(Runtime& runtime, QueuePair& qp, const CopyFor& packet
   return Copy::kStarted;
 }
 
+void request_ack_for(const QueuePair& qp, uint64_t number) {
+  if (!qp.has_pending_copies(Stream::kSources)) return;
+  const CopyStream& stream = qp.stream(Stream::kSources);
+  for (uint32_t index = stream.queue->size(); index-- != 0;) {
+    CopyEntry& entry = (*stream.queue)[index];
+    if (entry.orphan || entry.stream != &stream) return;
+    if (entry.kind >= CopyEntry::kFrame && entry.number == number)
+      return qp.outer_headers.request_ack(entry.headers.data());
+    if (entry.number != number + 1) return;  // those are pieces of the next packet
+  }
+}
+
 Copy run_atomic(Runtime& runtime, QueuePair& qp, const CopyFor& packet, const Granted& word, CopyJob::Kind kind,
                 const ipc::AtomicOperands& operands, SavedRequest& saved) {
   Backing::Part part = word.backing.part_at(word.offset, sizeof(uint64_t));

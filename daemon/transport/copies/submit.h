@@ -84,6 +84,9 @@ class Gathering {
 [[gnu::noinline]] Copy commit_behind_copies(Runtime& runtime, QueuePair& qp, const CopyFor& packet, FrameSink& sink,
                                             const wire::Draft& draft, std::span<const uint8_t> payload);
 
+// Has the request packet with that number ask for an ACK, if it is the newest frame in its queue.
+[[gnu::noinline]] void request_ack_for(const QueuePair& qp, uint64_t number);
+
 // Changes a word, which must be aligned and in one part, and leaves its old value in `saved`.
 [[gnu::noinline]] Copy run_atomic(Runtime& runtime, QueuePair& qp, const CopyFor& packet, const Granted& word,
                                   ipc::CopyJob::Kind kind, const ipc::AtomicOperands& operands, SavedRequest& saved);

@@ -272,6 +272,9 @@ bool may_overtake(Runtime& runtime, QueuePair& qp, const SendWork& work) {
         inside && middle == kWriteMiddle  ? send_packet(turn.runtime, qp, sink, work, kWriteMiddle, Service::kRc, part)
         : inside && middle == kSendMiddle ? send_packet(turn.runtime, qp, sink, work, kSendMiddle, Service::kRc, part)
                                           : send_numbered(turn.runtime, qp, sink, work, number, end, pausing);
+    // That a copy must wait is known only now.
+    if (copy == Copy::kWait && number != work.first && qp.is_reliable()) [[unlikely]]
+      request_ack_for(qp, number - 1);
     if (const Step step = move_on(turn, qp, work, qp.service, copy, end, last); last || step != Step::kDone)
       return step;
   }

@@ -351,6 +351,21 @@ TEST_CASE_METHOD(StoppedEngine, "copies: QPs that wait in line both for the ring
   for (SimQp* sender : senders) REQUIRE(sender->statuses() == Statuses{IBV_WC_SUCCESS});
 }
 
+TEST_CASE_METHOD(StoppedEngine, "copies: the last frame before a wait for the ring asks for an ACK") {
+  constexpr uint32_t kMtu = 4096;
+  const uint32_t taken = GENERATE(40, 45, 50);  // of the ring's 60 or so places
+  std::deque<SimQp*> senders;
+  for (const uint32_t packets : {taken / 2, taken - taken / 2, 30U}) {
+    senders.push_back(&sim.add_lone_qp({.mtu = IBV_MTU_4096}));
+    senders.back()->post(Op::kWrite, {region.sge(0, uint64_t{packets} * kMtu)}, kRemote);
+    sim.settle();
+  }
+  sim.engine.run();
+  sim.settle();
+  REQUIRE(senders.back()->sent.size() < 30);
+  CHECK(senders.back()->sent.back().ack_request);
+}
+
 TEST_CASE_METHOD(StoppedEngine, "copies: the ACK timeout counts from when a request leaves, however long it waited") {
   const Time wait = kTimeout * GENERATE(9, 19, 35) / 10;
   if (GENERATE(false, true)) {
