@@ -214,8 +214,7 @@ bool Scheduler::run_shared_link(uint32_t link) {
 
 // The first QP with work gets a turn even if the link is full, so that all come round to their timers.
 template <bool counted>
-[[gnu::flatten, gnu::noinline]] bool Scheduler::run_line(QpList& active, transport::FrameSink& sink,
-                                                         transport::Traffic* sent) {
+bool Scheduler::run_line(QpList& active, transport::FrameSink& sink, transport::Traffic* sent) {
   const transport::Time now = runtime_.now;
   // Requests were written on another core. Asking for those of the next few QPs overlaps the cache misses.
   constexpr uint32_t kQpsAhead = 4;

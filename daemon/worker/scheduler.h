@@ -90,9 +90,9 @@ class Scheduler {
   [[gnu::noinline]] bool finish_unshared_copies();
   bool run_link(uint32_t link);
   [[gnu::noinline]] bool run_shared_link(uint32_t link);
-  // With `counted`, it adds what the QPs send to `sent`.
+  // With `counted`, it adds what the QPs send to `sent`. GCC takes a template's attributes from here alone.
   template <bool counted>
-  bool run_line(QpList& active, transport::FrameSink& sink, transport::Traffic* sent);
+  [[gnu::flatten, gnu::noinline]] bool run_line(QpList& active, transport::FrameSink& sink, transport::Traffic* sent);
   bool run_qp(ScheduledQp& qp, transport::FrameSink& sink);
 
   transport::Runtime& runtime_;
