@@ -12,7 +12,7 @@ class Burst {
  public:
   void add(uint32_t link, std::span<const uint8_t> frame) {
     const std::vector<uint8_t>& copy = copies_.emplace_back(frame.begin(), frame.end());
-    frames_.push_back({nullptr, copy.data(), static_cast<uint32_t>(copy.size()), static_cast<uint16_t>(link)});
+    frames_.push_back({nullptr, copy.data(), static_cast<uint32_t>(copy.size()), static_cast<uint16_t>(link), false});
   }
   bool full() const { return frames_.size() == net::kBurst; }
 

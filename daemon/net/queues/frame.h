@@ -11,12 +11,13 @@ namespace roced::net {
 constexpr uint32_t kBurst = 32;
 
 // A received frame. Whoever holds it last gives it to free_frames.
+// No member has a default, which would be stored for a whole burst at each poll of a link.
 struct Frame {
   rte_mbuf* buffer;
   const uint8_t* data;
   uint32_t length;
   uint16_t link;
-  bool is_plain = false;  // its buffer has never left the process, so it is of the rings' pool and has no other use
+  bool is_plain;  // its buffer has never left the process, so it is of the rings' pool and has no other use
 
   std::span<const uint8_t> bytes() const { return {data, length}; }
 };
