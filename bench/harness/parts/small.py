@@ -27,19 +27,28 @@ def rates(lab: Lab) -> Mapping[str, float]:
         return send(lab, daemon, "all", 1_600_000)
 
 
+def dump_number(path: Path) -> int:
+    """Callgrind names a file counts.DUMP-THREAD."""
+    return int(path.suffix[1:].split("-")[0])
+
+
 @cache
 def instructions(lab: Lab) -> Mapping[str, float]:
-    """The difference between a long run and a short one leaves out the making of QPs. Once is enough."""
+    """The difference between a long run and a short one leaves out the making of QPs. Once is enough.
+
+    Only the worker's thread counts. The control thread's chores of every second would move a figure by up to 5%."""
     require_programs(valgrind="valgrind")
     few, many = 8000, 88_000
     with tempfile.TemporaryDirectory(prefix="roced-bench-") as directory:
-        callgrind = ("valgrind", "--tool=callgrind", "--fair-sched=yes", f"--callgrind-out-file={directory}/counts")
+        callgrind = ("valgrind", "--tool=callgrind", "--fair-sched=yes", "--separate-threads=yes",
+                     f"--callgrind-out-file={directory}/counts")
         with lab.daemon(ONE_WORKER, callgrind) as daemon:
             def count(kind: str, messages: int) -> int:
                 send(lab, daemon, kind, messages)
                 run(("vgdb", f"--pid={daemon.process.pid}", "dump"))
-                newest = max(Path(directory).glob("counts.*"), key=lambda path: int(path.suffix[1:]))
-                return int(re.findall(r"^totals: (\d+)", newest.read_text(), re.MULTILINE)[0])
+                threads = [path.read_text() for path in sorted(Path(directory).glob("counts.*"), key=dump_number)]
+                worker = [text for text in threads if "Worker::step" in text][-1]
+                return int(re.findall(r"^totals: (\d+)", worker, re.MULTILINE)[0])
 
             count("all", 160)
             return {kind: (count(kind, many) - count(kind, few)) / (many - few) for kind in KINDS}
@@ -61,7 +70,7 @@ PARTS = [
         # Like a SEND, it uses a receive and completes at the target.
         twin("write_immediate", "send"),
     ]),
-    Part("instructions", "The daemon's instructions for each message, at both ends together", [
+    Part("instructions", "The worker's instructions for each message, at both ends together", [
         Row(f"instructions-{kind}".replace("_", "-"), label, "", Figure(instructions, kind), None,
             at_most(MOST_INSTRUCTIONS[kind]))
         for kind, label in KINDS.items()
