@@ -12,6 +12,7 @@
 #include "tests/hostile/bystander.h"
 #include "tests/hostile/shared.h"
 #include "tests/hostile/soak_client.h"
+#include "tests/support/verbs.h"
 
 namespace roced::test {
 namespace {
@@ -34,6 +35,21 @@ int64_t status_of(const Daemon& daemon, const std::string& field) {
     if (int64_t number = 0; word == field + ":" && status >> number) return number;
   }
   throw std::runtime_error("the daemon has gone");
+}
+
+// The control thread and each worker keep a history of keys. It has a fixed size, but a page of it becomes resident
+// only when some key's index falls there. Left to the crowd, that would go on for the whole soak, and look like a leak.
+void fill_histories(const Daemon& daemon) {
+  Link link(daemon);
+  Qp &a = link.initiator.add_qp(), &b = link.target.add_qp();  // they go to the other worker
+  connect(a, b);
+  for (int i = 0; i < 4000; i++) {
+    for (const Qp* qp : {&link.b, &b}) {
+      ibv_mw* window = link.target.window(IBV_MW_TYPE_2);
+      REQUIRE(qp->bind(window, over(link.remote, 0, 64)) == kOk);
+      REQUIRE(ibv_dealloc_mw(window) == 0);
+    }
+  }
 }
 
 class Crowd {
@@ -143,7 +159,6 @@ TEST_CASE("soak", "[soak]") {
     return resource_usage_of(daemon) == before && status_of(daemon, "Threads") == threads;
   };
 
-  // The daemon's pools and tables have a fixed size, but become resident as they are first used.
   const auto sound = [](const Crowd& crowd) { return crowd.total(&Seat::wrong) + crowd.total(&Seat::failed) == 0; };
   {
     Crowd taken_over(daemon, random);
@@ -153,7 +168,9 @@ TEST_CASE("soak", "[soak]") {
     CHECK(sound(taken_over));
     for (size_t seat = 0; seat < kSpared; seat++) CHECK((*taken_over.seats)[seat].sessions == 1);
   }
-  // A take-over would hide a leak, so the rest has none.
+  // A take-over would hide a leak, so the rest has none. The daemon's pools and tables have a fixed size, but become
+  // resident as they are first used.
+  fill_histories(daemon);
   {
     Crowd warm_up(daemon, random);
     warm_up.run(std::clamp(duration / 40, 1s, 30s), 10);
@@ -178,7 +195,8 @@ TEST_CASE("soak", "[soak]") {
   fmt::print(
       "soak: resident KiB {} at the start, {} when warm, {} at the end; private KiB {} when warm, {} at the end\n",
       cold, warm, status_of(daemon, "VmRSS"), warm_private, end_private);
-  // What is not private is code, the pool of frames, and clients' memory.
+  // What is not private is code, the pool of frames, and clients' memory. The allowance is for the rules' records of
+  // the last 4,096 processes, which take 0.6 MiB, and for freed heap that malloc keeps.
   CHECK(end_private <= warm_private + 4096);
   CHECK(shell("grep -o 'memfd:roced-[a-z]*' /proc/" + std::to_string(daemon.pid()) + "/maps").text ==
         "memfd:roced-rules\n");
