@@ -84,9 +84,9 @@ TEST_CASE("two users cannot take all the connections") {
   if (geteuid() != 0) return skip("a client of another user needs root");
   rlimit descriptors{};
   getrlimit(RLIMIT_NOFILE, &descriptors);
-  descriptors.rlim_cur = descriptors.rlim_max;
-  if (descriptors.rlim_cur < 17000 || setrlimit(RLIMIT_NOFILE, &descriptors) != 0)
-    return skip("it needs 17,000 descriptors");
+  descriptors.rlim_cur = std::max<rlim_t>(descriptors.rlim_cur, 17000);
+  descriptors.rlim_max = std::max(descriptors.rlim_max, descriptors.rlim_cur);
+  if (setrlimit(RLIMIT_NOFILE, &descriptors) != 0) return skip("it needs 17,000 descriptors");
   const Daemon daemon("--socket-mode 666");
   std::deque<ipc::Connection> connections;
   const auto take_all_as = [&](uid_t user) {
