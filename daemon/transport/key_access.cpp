@@ -47,6 +47,14 @@ Copy transfer(Runtime& runtime, const QueuePair& qp, const keys::Actor& actor, s
   return Copy::kStarted;
 }
 
+// A stream keeps only one packet that is half gathered. If a repair and a later packet each took that place in turn,
+// neither would ever leave, so the older keeps it.
+bool yields_to_repair(const QueuePair& qp, uint64_t number) {
+  if (!qp.requester.has_request_holes || !qp.is_copying(Stream::kSources)) return false;
+  const CopyStream& stream = qp.stream(Stream::kSources);
+  return stream.gathered != 0 && stream.gathering >= qp.requester.unacknowledged && stream.gathering < number;
+}
+
 }  // namespace
 
 void record_refusal(Runtime& runtime, const QueuePair& qp, Action action, keys::Refusal refusal,
@@ -75,6 +83,8 @@ bool check_sources(Runtime& runtime, const QueuePair& qp, std::span<LocalBuffer>
                                   const wire::Draft& draft, SendWork& work, uint32_t offset, uint32_t bytes) {
   if (work.is_inline() || bytes == 0)
     return commit_behind_copies(runtime, qp, packet, sink, draft, {work.inline_data() + offset, bytes});
+  if (yields_to_repair(qp, packet.number)) [[unlikely]]
+    return Copy::kWait;
   Gathering gathering(runtime, qp, packet, sink, draft, bytes);
   const auto read = [&](const Granted& from, uint32_t /*done*/, uint32_t part, uint32_t /*left*/) {
     return gathering.add(from, part);

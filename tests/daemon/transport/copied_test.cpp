@@ -385,6 +385,26 @@ TEST_CASE_METHOD(StoppedEngine, "copies: the ACK timeout counts from when a requ
   CHECK(qp.qp->counters.timeouts == 1);
 }
 
+TEST_CASE_METHOD(CopiedQp, "copies: a repair and a new packet that both take several copies do not undo each other") {
+  constexpr int kWrites = 60;
+  sim.runtime().recovery = {};
+  use_engine();
+  std::ranges::copy(pattern(256), region.bytes.begin());
+  Region& target = sim.add_region(256UL * kWrites);
+  SimQp& sender = sim.add_pair({.timeout = 20}).first;
+  int frames = 0;
+  sim.network = [&](const Sent& sent) {
+    return std::vector<Time>(!sent.payload.empty() && ++frames % 9 == 0 ? 0 : 1, 2us);
+  };
+  for (int i = 0; i < kWrites; i++)
+    sender.post(Op::kWrite, {region.sge(0, 64), mapped.sge(0, 64), region.sge(128, 64), mapped.sge(0, 64)},
+                target.sge(256UL * i, 0));
+  for (int step = 0; step < 20000; step++) sim.step_after(10us);
+  CHECK(sender.statuses() == Statuses(kWrites, IBV_WC_SUCCESS));
+  CHECK(sim.runtime().counters.repairs > 0);
+  for (int i = 0; i < kWrites; i++) CHECK_SAME(target.part(256UL * i + 128, 64), region.part(128, 64));
+}
+
 TEST_CASE_METHOD(StoppedEngine, "copies: whatever a client writes to its ring spoils only its own requests") {
   Random random;
   SimQp& other = sim.add_lone_qp();
