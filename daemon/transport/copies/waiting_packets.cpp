@@ -38,6 +38,7 @@ wire::Psn first_unfinished(const QueuePair& qp, const wire::Packet& packet) {
   };
   const bool probe = packet.traits().operation == wire::Operation::kWrite && packet.payload().empty();
   reach(packet.psn() + (probe ? 1 : 0));
+  if (state.fault) reach(state.fault->psn);  // which is reported only once the copies are over
   if (state.holds_completions()) reach(qp.held_at(state.released).psn);
   for (uint64_t count = state.replying; with_replies && count != state.saved_count; count++) {
     if (const SavedRequest& saved = qp.saved_at(count); saved.sent != saved.packets) reach(saved.psn + saved.sent);

@@ -131,6 +131,23 @@ TEST_CASE_METHOD(StoppedEngine, "copies: no RNR NAK acknowledges a message whose
   }
 }
 
+TEST_CASE_METHOD(StoppedEngine, "copies: no RNR NAK acknowledges a request whose copy has failed") {
+  use_engine(0, 256);
+  const auto [opcode, nak] =
+      GENERATE(table<Opcode, std::string>({{kWriteOnly, "NAK62@100"}, {kSendOnly, "NAK63@100"}}));
+  qp.post_receive({region.sge(0, 256)});
+  arrive(opcode, 100, region.sge(0, 256), full);
+  arrive(kWriteOnly, 101, region.sge(256, 256), full);
+  sim.advance(5 * kTimeout);
+  for (const uint32_t jobs : {0, 1, 0}) {
+    sim.engine.run(jobs);  // it fails the first, and stops again before the second
+    sim.advance(kTimeout);
+    arrive(kWriteOnly, 101, region.sge(256, 256), full);
+    CHECK(output() == "RNR@100");
+  }
+  CHECK(resume() == nak);
+}
+
 TEST_CASE_METHOD(StoppedEngine, "copies: a worker that was held up does not blame the engine") {
   arrive(kWriteOnly, 100, region.sge(0, 256), full);
   sim.advance(4 * kTimeout);
