@@ -75,7 +75,9 @@ TEST_CASE_METHOD(Scene, "a client that scribbles on its rings under traffic harm
             const Qp &from = link.initiator.add_qp(), &to = link.target.add_qp();
             connect(from, to);
             from.run(IBV_WR_RDMA_WRITE, {link.local.all()}, link.remote.all());
-            for (int i = 0; i < 50; i++) from.post(IBV_WR_SEND, {link.local.all()});
+            // Empty SENDs go on even if the copy rings are the first to be spoilt, so some QP is sure to fail.
+            const std::vector<ibv_sge> data(round % 2, link.local.all());
+            for (int i = 0; i < 50; i++) from.post(IBV_WR_SEND, data);
             for (int i = 0; i < 25; i++) to.receive({link.remote.all()});
           }
           for (const Device* device : {&link.initiator, &link.target}) {
