@@ -17,12 +17,8 @@ void EventBacklogs::send() const {
 EventSocket::EventSocket(std::vector<ipc::Fd>& client_fds, EventBacklogs& backlogs)
     : EventSocket(ipc::make_one_way_socket(client_fds), backlogs) {}
 
-EventSocket::EventSocket(ipc::Fd socket, EventBacklogs& backlogs) : backlogs_(backlogs), socket_(std::move(socket)) {
-  epoll_event unarmed{EPOLLONESHOT, {.ptr = this}};
-  if (epoll_ctl(backlogs_.fd(), EPOLL_CTL_ADD, socket_.get(), &unarmed) != 0) ipc::throw_errno("epoll_ctl");
-}
-
-EventSocket::~EventSocket() { epoll_ctl(backlogs_.fd(), EPOLL_CTL_DEL, socket_.get(), nullptr); }
+EventSocket::EventSocket(ipc::Fd socket, EventBacklogs& backlogs)
+    : backlogs_(backlogs), socket_(std::move(socket)), room_(backlogs.epoll_, socket_, {EPOLLONESHOT, {.ptr = this}}) {}
 
 void EventSocket::raise(ipc::Event event) {
   if (waiting_ == 0 && try_send(&event, 1)) return;
@@ -57,10 +53,7 @@ bool EventSocket::try_send(const ipc::Event* events, uint32_t count) const {
   return errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM;  // otherwise nobody is left to read them
 }
 
-void EventSocket::await_room() {
-  epoll_event armed{EPOLLOUT | EPOLLONESHOT, {.ptr = this}};
-  epoll_ctl(backlogs_.fd(), EPOLL_CTL_MOD, socket_.get(), &armed);
-}
+void EventSocket::await_room() { room_.change({EPOLLOUT | EPOLLONESHOT, {.ptr = this}}); }
 
 void EventSocket::send_backlog() {
   constexpr uint32_t kAtOnce = 256;  // few enough that even the smallest socket takes all or none

@@ -8,7 +8,7 @@
 #include "daemon/state/image.h"
 #include "daemon/transport/event_sink.h"
 #include "ipc/events.h"
-#include "ipc/support/fd.h"
+#include "ipc/support/epoll_watch.h"
 
 namespace roced::control {
 
@@ -37,9 +37,6 @@ class EventSocket : public transport::EventSink {
   EventSocket(std::vector<ipc::Fd>& client_fds, EventBacklogs& backlogs);
   // Loads what `save` has saved.
   EventSocket(state::Image& image, EventBacklogs& backlogs) : EventSocket(image.get<ipc::Fd>(), backlogs) {}
-  EventSocket(const EventSocket&) = delete;
-  EventSocket& operator=(const EventSocket&) = delete;
-  ~EventSocket() override;
 
   // Each event is an edge on the client's end, even one that has to wait. Takes a lock only while there is a backlog,
   // and nobody who holds that lock waits for a client.
@@ -63,6 +60,7 @@ class EventSocket : public transport::EventSink {
 
   EventBacklogs& backlogs_;
   ipc::Fd socket_;
+  const ipc::EpollWatch room_;
   std::mutex mutex_;
   const std::unique_ptr<ipc::Event[]> backlog_{new ipc::Event[kBacklog]};  // not resident until it is used
   uint32_t first_ = 0;

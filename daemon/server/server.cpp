@@ -198,6 +198,7 @@ void Server::close_sockets() {
     const Client& client = clients_.at(fd);
     if (!client.strand.idle() || client.receiving_descriptors) return false;
     const CloseTimeout close_timeout;
+    shutdown(fd, SHUT_WR);  // another daemon may still have a copy
     clients_.erase(fd);
     return true;
   });

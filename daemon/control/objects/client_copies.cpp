@@ -42,10 +42,8 @@ transport::CopyEngine* ClientCopies::engine_for(const ipc::Range& range) {
 }
 
 void ClientCopies::start() {
-  epoll_event hang_up{EPOLLONESHOT, {.fd = socket_}};
   auto& header = rings_->as<ipc::CopyEngineHeader>();
-  if (header.is_checked == 0 && epoll_ctl(ended_.get(), EPOLL_CTL_ADD, lifeline_.get(), &hang_up) != 0)
-    ipc::throw_errno("epoll_ctl");
+  if (header.is_checked == 0) lifeline_watch_.emplace(ended_, lifeline_, epoll_event{EPOLLONESHOT, {.fd = socket_}});
   engine_->wake = [&header] { syscall(SYS_futex, &header.asleep, FUTEX_WAKE, 1); };
   engine_->start(header, entries_->data());
   running_ = true;

@@ -4,6 +4,7 @@
 
 #include "daemon/control/objects/block_pool.h"
 #include "daemon/control/objects/client_workers.h"
+#include "ipc/support/epoll_watch.h"
 
 namespace roced::control {
 
@@ -58,6 +59,7 @@ class ClientCopies {
   const ipc::Fd& ended_;
   std::optional<BlockPool::Block> rings_, entries_;
   ipc::Fd lifeline_;
+  std::optional<ipc::EpollWatch> lifeline_watch_;
   bool running_ = false;
   keys::Ticket overdue_ = keys::Ticket::kNone;
   const std::shared_ptr<transport::CopyEngine> engine_;

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <fstream>
 
+#include "ipc/connection.h"
 #include "tests/support/hosts.h"
 #include "tests/support/mishap.h"
 #include "tests/support/verbs.h"
@@ -165,6 +166,23 @@ TEST_CASE("the old daemon goes on if the new one is killed at any step, or hangs
   CHECK(daemon.logs("did not answer in time"));
   replace(daemon);
   check_works(link, 9);
+}
+
+// It holds a copy of each descriptor, as an old daemon does until it has exited. So closing one ends nothing.
+TEST_CASE("a new daemon that is stuck leaves no trace of a connection that has ended") {
+  Daemon daemon;
+  std::optional<Link> link(daemon);
+  check_works(*link, 1);
+  const ipc::Connection leaving(daemon.socket());
+  const std::string command = fmt::format("exec {} {} --take-over --socket {}",
+                                          with_mishap(kMessagesOfNewDaemon, "stop"), kRoced, daemon.socket());
+  const Child stuck([&] { return execl("/bin/sh", "sh", "-c", command.c_str(), nullptr) == 0; });
+  REQUIRE(daemon.logs("did not answer in time"));
+  link.reset();
+  check_works(Link(daemon), 2);
+  CHECK_THAT(daemon.log(), !Contains("has lost its device"));
+  leaving.hang_up();
+  CHECK(eventually([&] { return leaving.daemon_gone(); }));
 }
 
 TEST_CASE("what cannot be taken over is refused with its cause, and nothing stops") {
