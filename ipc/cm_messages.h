@@ -88,8 +88,9 @@ struct CmCreateId : Request<cm_type(3), Handle> {
   uint32_t channel, port_space, qp_type;
 };
 
-// Its unread events go too, and so do the requests that a listener has not been told of.
-struct CmDestroyId : Request<cm_type(4), CmEmptied> {
+// Its unread events go too, and so do the requests that a listener has not been told of. The reply has the first
+// of its own.
+struct CmDestroyId : Request<cm_type(4), CmNextEvent> {
   uint32_t id;
 };
 

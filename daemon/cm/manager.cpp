@@ -102,13 +102,15 @@ ipc::Handle Manager::serve(const Caller& caller, const ipc::CmCreateId& request)
   return {add_id(caller.client, request.channel, request.port_space, static_cast<ibv_qp_type>(request.qp_type)).handle};
 }
 
-ipc::CmEmptied Manager::serve(const Caller& caller, const ipc::CmDestroyId& request) {
+ipc::CmNextEvent Manager::serve(const Caller& caller, const ipc::CmDestroyId& request) {
   Id& id = id_of(caller, request.id);
   Channel& channel = channels_.at(id.channel);
   if (id.stage == Stage::kListening) early_requests_.note_closing(id.local.port, now_);
-  take_events(id);
+  const std::vector<ipc::CmEvent> unread = take_events(id);
+  const auto first = std::ranges::find(unread, id.handle, &ipc::CmEvent::id);
+  const ipc::CmRoute route = route_of(id);
   destroy(id);
-  return settle(channel);
+  return {settle(channel), first != unread.end() ? *first : ipc::CmEvent{}, route};
 }
 
 ipc::CmEmptied Manager::serve(const Caller& caller, const ipc::CmMigrate& request) {

@@ -46,7 +46,7 @@ class Manager : private Owners {
   ipc::Done serve(const Caller& caller, const ipc::CmDestroyChannel& request);
   ipc::CmNextEvent serve(const Caller& caller, const ipc::CmGetEvent& request);
   ipc::Handle serve(const Caller& caller, const ipc::CmCreateId& request);
-  ipc::CmEmptied serve(const Caller& caller, const ipc::CmDestroyId& request);
+  ipc::CmNextEvent serve(const Caller& caller, const ipc::CmDestroyId& request);
   ipc::CmEmptied serve(const Caller& caller, const ipc::CmMigrate& request);
   ipc::Done serve(const Caller& caller, const ipc::CmSetOption& request);
   ipc::Done serve(const Caller& caller, const ipc::CmRaise& request);

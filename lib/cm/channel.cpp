@@ -141,6 +141,31 @@ void Channel::settle(const ipc::CmEmptied& reply) const {
   if (char byte = 0; reply.emptied != 0) recv(socket_.get(), &byte, 1, MSG_DONTWAIT);
 }
 
+Channel::Reader::~Reader() {
+  channel_.readers_--;
+  channel_.session.acknowledged.notify_all();
+}
+
+ipc::CmNextEvent Channel::take_from_daemon() {
+  const ipc::CmNextEvent* offered = std::exchange(offered_, nullptr);
+  if (offered != nullptr) session.acknowledged.notify_all();
+  const ipc::CmNextEvent next = offered != nullptr ? *offered : session.call_if_there(ipc::CmGetEvent{{}, handle});
+  settle(next);
+  return next;
+}
+
+void Channel::destroy_id(uint32_t id, std::unique_lock<std::mutex>& lock) {
+  constexpr std::chrono::seconds kLongestOffer(1);  // a reader may have left by longjmp
+  const ipc::CmNextEvent unread = session.call_if_there(ipc::CmDestroyId{{}, id});
+  if (unread.emptied != 0 && unread.event.id != 0 && offered_ == nullptr) {
+    offered_ = &unread;
+    session.acknowledged.wait_for(lock, kLongestOffer, [&] { return offered_ != &unread || readers_ == 0; });
+    if (offered_ != &unread) return;
+    offered_ = nullptr;
+  }
+  settle(unread);
+}
+
 }  // namespace roced::rdmacm
 
 using namespace roced::rdmacm;

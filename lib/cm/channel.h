@@ -12,6 +12,18 @@ namespace roced::rdmacm {
 struct Channel : rdma_event_channel {
   enum class Source { kDaemon, kSystem, kDaemonGone, kNone };
 
+  // A thread in rdma_get_cm_event.
+  class Reader {
+   public:
+    explicit Reader(Channel& channel) : channel_(channel) { channel_.readers_++; }
+    Reader(const Reader&) = delete;
+    Reader& operator=(const Reader&) = delete;
+    ~Reader();
+
+   private:
+    Channel& channel_;
+  };
+
   struct Closer {
     void operator()(Channel* channel) const { channel->close(); }
   };
@@ -33,6 +45,11 @@ struct Channel : rdma_event_channel {
   bool forget_daemon();
   // For the reply of any call that can take the last event off this channel.
   void settle(const ipc::CmEmptied& reply) const;
+  // These two need the session's mutex. The event's id is 0 if there was none.
+  ipc::CmNextEvent take_from_daemon();
+  // The kernel destroys an id at once, but we take long enough for another thread to poll the descriptor and come for
+  // the event. So if a reader would be left with nothing, it gets that one.
+  void destroy_id(uint32_t id, std::unique_lock<std::mutex>& lock);
 
   Session& session;
   uint32_t handle = 0;
@@ -47,6 +64,8 @@ struct Channel : rdma_event_channel {
   ipc::Fd socket_, epoll_;
   int twin_fd_ = -1;
   std::atomic<bool> daemon_forgotten_ = false;
+  std::atomic<uint32_t> readers_ = 0;
+  const ipc::CmNextEvent* offered_ = nullptr;  // by destroy_id
 };
 
 inline bool is_ours(const rdma_event_channel* channel) { return Channel::find(channel) != nullptr; }

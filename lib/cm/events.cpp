@@ -67,8 +67,7 @@ void take_response(Id& id, Event& event) {
 
 // These three return false if there is nothing for the program after all.
 bool from_daemon(Channel& channel, Event& event) {
-  const ipc::CmNextEvent next = channel.session.call_if_there(ipc::CmGetEvent{{}, channel.handle});
-  channel.settle(next);
+  const ipc::CmNextEvent next = channel.take_from_daemon();
   const auto found = channel.session.ids.find(next.event.listener != 0 ? next.event.listener : next.event.id);
   if (found == channel.session.ids.end()) return false;
   Id& id = *found->second;
@@ -196,6 +195,7 @@ ROCED_EXPORT int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** 
   if (channel == nullptr || event == nullptr) return lib::fail(EINVAL, -1);
   const std::shared_ptr<Channel> ours = Channel::find(channel);
   if (!ours) return ROCED_CM_SYSTEM(rdma_get_cm_event, channel, event);
+  const Channel::Reader reader(*ours);
   if (ours->would_block()) return lib::fail(EAGAIN, -1);
   return status_of([&] { *event = &next_event(*ours); });
 }

@@ -55,7 +55,7 @@ void Id::destroy() {
   destroy_twin();
   // A channel that has been destroyed took its ids with it, and is not to be touched.
   if (const std::shared_ptr<Channel> live = Channel::find(channel); handle != 0 && live && !live->closed) {
-    errno_of([&] { events().settle(session.call_if_there(ipc::CmDestroyId{{}, handle})); });
+    errno_of([&] { live->destroy_id(handle, lock); });
   }
   if (!session.inherited()) session.ids.erase(handle);  // a fork may have caught the table in mid-change
   await_acknowledgements(lock);

@@ -1,4 +1,7 @@
 // What event loops expect of an event channel.
+#include <csignal>
+#include <future>
+
 #include "tests/lib/cm/ends.h"
 #include "tests/support/event_loop.h"
 
@@ -54,6 +57,37 @@ TEST_CASE("a loop that is an event behind, and reads one for each edge, goes on 
     const CmEvent event = server.expect(round == 0 ? RDMA_CM_EVENT_ADDR_RESOLVED : RDMA_CM_EVENT_CONNECT_REQUEST);
     if (round != 0) ids.emplace_back(event.id);
   }
+}
+
+// As rping does at its end. On Linux no call holds up a reader, so the event could not be taken from under it.
+TEST_CASE("a reader that has polled gets its event, though another thread is destroying the id") {
+  const Daemon& daemon = Daemon::with_one_worker();
+  const EventChannel events;
+  CmId id = with_an_event(events);
+  REQUIRE(events.readable(30'000));
+  fcntl(events.channel->fd, F_SETFL, O_NONBLOCK);
+  const auto until_it_blocks = [](auto call) {
+    std::promise<pid_t> started;
+    auto thread = started.get_future();
+    auto result = std::async(std::launch::async, [started = std::move(started), call]() mutable {
+      started.set_value(gettid());
+      return call();
+    });
+    const std::string is_asleep = "grep -q sleeping /proc/" + std::to_string(thread.get()) + "/status";
+    CHECK(eventually([&] { return shell(is_asleep).status == 0; }));
+    return result;
+  };
+  kill(daemon.pid(), SIGSTOP);
+  const auto destroyed = until_it_blocks([&] { id.reset(); });
+  rdma_cm_event* event = nullptr;
+  auto read = until_it_blocks([&] { return rdma_get_cm_event(events.channel, &event); });
+  kill(daemon.pid(), SIGCONT);
+  REQUIRE(read.get() == 0);
+  CHECK(event->event == RDMA_CM_EVENT_ADDR_RESOLVED);
+  CHECK(destroyed.wait_for(std::chrono::milliseconds(30)) == std::future_status::timeout);
+  rdma_ack_cm_event(event);
+  destroyed.wait();
+  CHECK(!events.readable());
 }
 
 }  // namespace
