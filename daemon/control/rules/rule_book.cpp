@@ -1,7 +1,6 @@
 #include "daemon/control/rules/rule_book.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "ipc/support/printable.h"
@@ -43,10 +42,8 @@ bool RuleBook::Entry::is_for_qp(uint32_t qpn, uint32_t nth_qp) const {
 RuleBook::RuleBook(const WorkerPool& workers, const ipc::DeviceLimits& limits)
     : holds(workers),
       restricts_requests_(limits.restricts_requests()),
-      flags_file_(ipc::Fd::checked(memfd_create("roced-rules", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create")) {
-  if (ftruncate(flags_file_.get(), sizeof(ipc::RuleFlags)) != 0) ipc::throw_errno("sizing shared memory");
+      flags_file_(ipc::make_sealed_memory("roced-rules", sizeof(ipc::RuleFlags))) {
   flags_ = ipc::Mapping::shared(flags_file_.get(), sizeof(ipc::RuleFlags));
-  if (fcntl(flags_file_.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) ipc::throw_errno("sealing memory");
   // A seal against writing would also keep out the next daemon.
   if (fchmod(flags_file_.get(), S_IRUSR) != 0) ipc::throw_errno("fchmod");
   const std::string path = "/proc/self/fd/" + std::to_string(flags_file_.get());
