@@ -1,6 +1,7 @@
 #include "daemon/transport/carry.h"
 
 #include "daemon/transport/dispatch.h"
+#include "daemon/transport/rate_limits.h"
 #include "daemon/transport/requester/completer.h"
 
 namespace roced::transport {
@@ -17,7 +18,7 @@ namespace {
   // The settings may have changed.
   RateLimits& limits = qp.rate.limits;
   std::get<uint16_t>(peer) = limits.tenant = tenant;
-  limits.any = qp.state() >= IBV_QPS_RTR && (limits.kbps != 0 || runtime.tenants[tenant].bits_per_second != 0);
+  review_limits(runtime, limits, qp.state());
   if (qp.congestion == nullptr) {
     qp.rate.pacer = {};
     qp.responder.cnp_owed = false;

@@ -7,6 +7,7 @@
 #include "daemon/transport/copies/finish.h"
 #include "daemon/transport/dispatch.h"
 #include "daemon/transport/queues/completions.h"
+#include "daemon/transport/rate_limits.h"
 
 namespace roced::transport {
 namespace {
@@ -236,7 +237,7 @@ ModifyResult modify(Runtime& runtime, QueuePair& qp, const ipc::ModifyQp& reques
   if (to == IBV_QPS_RESET) reset(runtime, qp, request);
   RateLimits& limits = qp.rate.limits;
   if ((mask & IBV_QP_RATE_LIMIT) != 0) limits.kbps = wanted.rate_limit;
-  limits.any = to >= IBV_QPS_RTR && (limits.kbps != 0 || runtime.tenants[limits.tenant].bits_per_second != 0);
+  review_limits(runtime, limits, to);
   if (to == IBV_QPS_ERR) enter_error(runtime, qp, Failure::kModified);
   if (qp.state() != IBV_QPS_ERR) qp.attributes.qp_state = static_cast<ibv_qp_state>(to);
   return {};
