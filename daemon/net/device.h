@@ -41,6 +41,7 @@ struct Device {
 
   std::optional<uint32_t> index_of(const wire::Gid& address) const;
   bool has_link_local_first() const { return gid_table == GidTable::kMlx5 || gid_table == GidTable::kRxe; }
+  void set_mtu(std::optional<ibv_mtu> of_link) { mtu = std::min(of_link.value_or(IBV_MTU_256), largest_mtu); }
   // Makes the GID table hold these addresses, as far as it has room. New ones take the lowest free places: IPv4, then
   // IPv6, then link-local. Index 0 is what programs use unless told otherwise, so it is link-local only where the table
   // has that first; with no such address, it is then a copy of the next.

@@ -11,7 +11,7 @@ StandalonePort::StandalonePort(const PortSetup& setup) : Port(setup), pool_(setu
     queues_.emplace_back(options_.vlan, frames_waiting_.get(), worker == 0 ? setup.workers : 1);
   }
   device_.up = false;
-  device_.mtu = std::min(roce_mtu(options_.link_mtu()).value_or(IBV_MTU_256), device_.largest_mtu);
+  device_.set_mtu(roce_mtu(options_.link_mtu()));
   setup.poller.watch(frames_waiting_.get(), [this] { answer_frames(); });
 }
 

@@ -105,7 +105,7 @@ void InterfacePort::follow(const KernelLink& link) {
   device_.netdev = link.name;
   // UDP sockets do not see Ethernet headers, so that driver is told the address when it opens.
   if (std::exchange(device_.mac, link.mac) != link.mac && device_.driver == "udp") close_driver();
-  device_.mtu = std::min(mtu.value_or(IBV_MTU_256), device_.largest_mtu);
+  device_.set_mtu(mtu);
   device_.set_addresses(netlink_.addresses(link.ifindex));
   open_driver(link);
   update_receive_filter();

@@ -12,7 +12,7 @@ RoutedPort::RoutedPort(const PortSetup& setup)
   ipc::require(device_.up || setup.takes_over, EADDRNOTAVAIL,
                "this host has no such address; add it, as with `ip addr add ADDRESS dev lo`");
   rte_eth_random_addr(device_.mac.data());
-  device_.mtu = std::min(roce_mtu(options_.link_mtu()).value_or(IBV_MTU_256), device_.largest_mtu);
+  device_.set_mtu(roce_mtu(options_.link_mtu()));
   device_.set_addresses({address_});
   device_.driver = "udp";
   for (uint32_t worker = 0; worker < setup.workers; worker++) queues_.emplace_back(0, -1, 0);
