@@ -85,6 +85,12 @@ std::vector<Listed> devices_in(const std::string& text) {
   return devices;
 }
 
+// `names` are in the order of the enum's values.
+template <class Enum>
+Enum parse_choice(const std::string& text, const std::vector<std::string>& names) {
+  return static_cast<Enum>(std::ranges::find(names, one_of(text, names)) - names.begin());
+}
+
 ibv_mtu parse_mtu(const std::string& text) {
   const std::string bytes = one_of(text, {"256", "512", "1024", "2048", "4096"});
   return static_cast<ibv_mtu>(std::countr_zero(ipc::parse_number(bytes)) - 7);
@@ -182,8 +188,7 @@ std::vector<Setting> device_settings() {
       {"gid-table", Type::kText, "compact|connectx|mlx5|rxe", R"("connectx")",
        "Where the IPv4 address is: at GID 0 (the default), 0 and 3, 2 and 3, or 1; also ROCED_GID_TABLE",
        [](Config& config, Text text) {
-         const std::vector<std::string> tables{"compact", "connectx", "mlx5", "rxe"};
-         config.network.gid_table = net::GidTable(std::ranges::find(tables, one_of(text, tables)) - tables.begin());
+         config.network.gid_table = parse_choice<net::GidTable>(text, {"compact", "connectx", "mlx5", "rxe"});
        }},
       {"active-mtu", Type::kNumber, "BYTES", "1024",
        "The RoCE MTU of the pair, and the largest of any port (default 4096)",
@@ -191,9 +196,7 @@ std::vector<Setting> device_settings() {
       {"queue-rules", Type::kText, "own|strict|connectx", R"("strict")",
        "With strict, a request keeps its slot until it is polled; connectx adds that NIC's sizes (default own)",
        [](Config& config, Text text) {
-         const std::vector<std::string> rules{"own", "strict", "connectx"};
-         config.protection.limits.queues =
-             ipc::QueueRules(std::ranges::find(rules, one_of(text, rules)) - rules.begin());
+         config.protection.limits.queues = parse_choice<ipc::QueueRules>(text, {"own", "strict", "connectx"});
        }},
   };
   for (const Limit& limit : kLimits) {
