@@ -55,6 +55,12 @@ void take_over(server::Server& server, server::OtherDaemon& old, pid_t its_pid, 
   std::_Exit(1);
 }
 
+// Unwinding would free the stacks of waiting jobs while workers still run their commands.
+std::optional<pid_t> run(server::Server& server) try { return server.run(); } catch (const std::exception& error) {
+  std::cerr << "roced: " << error.what() << '\n';
+  std::_Exit(1);
+}
+
 void serve(const Config& config) {
   ipc::Fd starter = config.detach ? service::detach() : ipc::Fd();
   service::prepare_surroundings();
@@ -95,7 +101,7 @@ void serve(const Config& config) {
   spdlog::info("ready: {}", describe(shared, config));
   if (starter && write(starter.get(), "", 1) == 1) starter = {};
 
-  if (const std::optional<pid_t> next_daemon = server.run()) {
+  if (const std::optional<pid_t> next_daemon = run(server)) {
     service::SystemdNotifier::pass_on_to(*next_daemon);
     log.reset();
     service::give_way();

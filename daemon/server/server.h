@@ -29,7 +29,7 @@ class Server {
   Daemon daemon() { return {shared_, cm_, clients_}; }
 
   // Returns when a stop signal has arrived, and the clients' peers have been told. Or it gives the process that has
-  // taken over, and then this one must end without running a destructor.
+  // taken over. Then, and after an exception, this one must end without running a destructor.
   std::optional<pid_t> run();
 
   // Returns how long traffic stood still. `confine` is called once the daemon needs its privileges no more. After an
