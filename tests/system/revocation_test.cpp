@@ -1,6 +1,7 @@
 // Keys revoked under full traffic on two workers. As soon as a revocation is reported, the test paints the memory
 // with a guard pattern, which must still be whole when the traffic has ended.
 #include <atomic>
+#include <optional>
 
 #include "ipc/rings.h"
 #include "tests/support/verbs.h"
@@ -128,17 +129,25 @@ class Trial {
   roced_pool* pool_ = roced_create_pool(link_.target.pd, 1, ROCED_MAX_SEGMENTS);
 };
 
-constexpr int kMostRounds = 3000;
+// In which round the guard pattern breaks, or 0. An unlucky place of the QPs or memory could hide a break, so they
+// change.
+int round_of_break(const Daemon& daemon, Revocation how, Memory memory, uint32_t bytes, int rounds) {
+  constexpr int kRoundsOfTrial = 100;
+  daemon.use();
+  std::optional<Trial> trial;
+  for (int round = 1; round <= rounds; round++) {
+    if (round % kRoundsOfTrial == 1) trial.emplace(daemon, memory, bytes);
+    if (!trial->run(how)) return round;
+  }
+  return 0;
+}
 
-// In which round the guard pattern breaks on a daemon that is built without the revocation wait.
+// The same on a daemon that is built without the revocation wait. An emulated guest can need thousands.
 int rounds_to_catch(const Daemon& careless, Revocation how, Memory memory, uint32_t bytes) {
+  constexpr int kMostRounds = 20'000;
   // Without the wait, these two would free memory under the worker, which could do anything.
   if (how == Revocation::kDeregister || how == Revocation::kReregister) how = Revocation::kDeallocate;
-  careless.use();
-  Trial trial(careless, memory, bytes);
-  int rounds = 1;
-  while (rounds < kMostRounds && trial.run(how)) rounds++;
-  return rounds;
+  return round_of_break(careless, how, memory, bytes, kMostRounds);
 }
 
 TEST_CASE("no byte moves through a key once its revocation is reported") {
@@ -154,9 +163,8 @@ TEST_CASE("no byte moves through a key once its revocation is reported") {
     const int needed = rounds_to_catch(careless, how, memory, bytes);
     std::printf("without the wait, revocation %d of memory %d broke the guard pattern in round %d\n",
                 static_cast<int>(how), static_cast<int>(memory), needed);
-    CHECK(needed < kMostRounds);
-    Trial trial(*Daemon::with_workers(2), memory, bytes);
-    for (int round = 0; round < 15 + 3 * needed; round++) REQUIRE(trial.run(how));
+    CHECK(needed != 0);
+    REQUIRE(round_of_break(*Daemon::with_workers(2), how, memory, bytes, 15 + 3 * needed) == 0);
   }
 }
 
